@@ -1,0 +1,1 @@
+"""Write, understand and solve differential equations in a notebook."""

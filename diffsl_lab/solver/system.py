@@ -1,0 +1,144 @@
+"""All that the solver knows of a model: function pointers, sizes and sparsity patterns.
+
+Every function of a model has the C signature
+
+    void code(void *data, double *frame, double t, double *x, double *y)
+
+`data` is opaque and read-only. `frame` is the model's scratch memory for one solve: `frame_size`
+doubles, zero at first, with the few `Slots` that the caller reads and writes. `x` and `y` never
+overlap; `x` is only read, and all of `y` is written.
+
+The functions, and what `x` holds:
+
+    setup   nothing. Call it (as `value`) first, and again after writing `params` or `mode`.
+    init    nothing; `y` is `u` as written.
+    rhs     the state; likewise out, stop, reset and switch. `out` is only there if defined.
+    mass    du/dt; `y` is the mass matrix times it.
+    switch  gives the conditions in `rhs` and `mass` that depend on time but not on the state.
+
+The operations on each:
+
+    value      y = f(t, x)
+    jacobian   y = the entries of df/dx at (t, x), in the order of its pattern (rhs and mass only)
+    linearize  as `value`, and keeps the partial derivatives in the frame. They last until the next
+               `value`, `jacobian` or `linearize` of any function on that frame.
+    jvp        y = df/dx x + df/dp frame[param_tangent] + df/dt t, at the point of `linearize`
+    vjp        y = x df/dx, frame[param_cotangent] = x df/dp and frame[time_cotangent] = x df/dt,
+               likewise; `t` is ignored
+
+Derivatives by `p` are total: they include every tensor between the inputs and the function.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Function = Literal["setup", "init", "rhs", "mass", "out", "stop", "reset", "switch"]
+Operation = Literal["value", "jacobian", "linearize", "jvp", "vjp"]
+Entry = tuple[Function, Operation]
+
+
+class Sparsity(NamedTuple):
+    """A square pattern by rows (CSR), with sorted and distinct columns in each row."""
+
+    size: int
+    indptr: NDArray[np.int64]
+    indices: NDArray[np.int64]
+
+
+class Slots(NamedTuple):
+    """Where things start in a frame, in doubles."""
+
+    team: int
+    """The address of a running thread team, as a 64-bit integer; 0 runs on the calling thread."""
+    mode: int
+    """`N`."""
+    params: int
+    held: int
+    """One per switch: +1 or -1 stands in for its condition in `rhs`, `mass` and in other switches'
+    conditions (a condition is met when it is >= 0); 0 leaves it free."""
+    param_tangent: int
+    param_cotangent: int
+    time_cotangent: int
+
+
+class Linked(Protocol):
+    """Some of a model's functions, laid out over one frame. Shared between solves and threads."""
+
+    @property
+    def frame_size(self) -> int: ...
+
+    @property
+    def slots(self) -> Slots: ...
+
+    @property
+    def threads(self) -> int:
+        """How many threads the kernels can use; with 1, start no team for them."""
+
+    def pointers(self, entry: Entry) -> tuple[int, int]:
+        """Return the addresses `(code, data)`, which are valid while this object lives."""
+
+    def account(self, seconds: float) -> bool:
+        """Note time spent solving. True means that `pointers` now gives faster code.
+
+        The faster code gives the same bits and uses the same frame, so a solve can swap it in.
+        """
+
+
+class System(Protocol):
+    """A compiled model."""
+
+    @property
+    def n_states(self) -> int: ...
+
+    @property
+    def n_params(self) -> int: ...
+
+    @property
+    def threads(self) -> int:
+        """The most threads that a solve may use."""
+
+    @property
+    def state_names(self) -> Sequence[str]:
+        """Slow for a large model: read it only to write a message."""
+
+    def size(self, function: Function) -> int:
+        """Return the length of `y`, or 0 if the model has no such function."""
+
+    def depends_on(self, function: Function, what: Literal["time", "params", "state"]) -> bool: ...
+
+    @property
+    def affine_switches(self) -> NDArray[np.bool_]:
+        """Which conditions are affine in time while the others are held."""
+
+    def sparsity(self, function: Literal["rhs", "mass"]) -> Sparsity:
+        """Return the pattern of the function's `jacobian`. Entries in it may still be zero.
+
+        That of `mass` is n by n. That of `rhs` may be larger, so that it stays sparse: its extra
+        rows and columns are intermediates z, with dF = Juu du + Juz dz and dz = Jzu du + Jzz dz
+        (Jzz is strictly lower triangular). To solve (M - c J) x = b, solve
+        [[M - c Juu, -c Juz], [-Jzu, I - Jzz]] (x, z) = (b, 0).
+        """
+
+    def link(self, entries: frozenset[Entry]) -> Linked:
+        """Compile what is missing of `entries` and `setup`, in one batch. Repeat calls are free."""
+
+    def mode_error(self, mode: int, *, resetting: bool) -> str | None:
+        """Say which index is out of range when `N` is `mode`, if any. Running on is memory-safe.
+
+        `resetting` is False at the start of a solve, where `reset` is not evaluated.
+        """
+
+    def explain_nonfinite(
+        self,
+        function: Function,
+        t: float,
+        x: NDArray[np.float64],
+        params: NDArray[np.float64],
+        mode: int,
+    ) -> str | None:
+        """Point at the first expression that gives NaN or infinity here, with its arguments."""

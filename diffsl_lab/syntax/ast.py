@@ -1,0 +1,156 @@
+"""The abstract syntax tree.
+
+Nodes compare by identity, and nothing recurses on them: a sum of 100,000 terms is a tree that
+deep. Brackets and unary plus leave no node.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from diffsl_lab.errors import Diagnostic, Span
+from diffsl_lab.syntax.source import Source
+
+
+@dataclass(slots=True, eq=False)
+class Number:
+    """A literal, or a placeholder that stands for a number. An `int` inside `[ ]`."""
+
+    value: float
+    span: Span
+
+
+@dataclass(slots=True, eq=False)
+class Array:
+    """A placeholder that stands for an array with at least one axis.
+
+    `coords[axis, entry]` is None if it is dense. Entries are distinct and in row-major order.
+    """
+
+    shape: tuple[int, ...]
+    coords: NDArray[np.int64] | None = field(repr=False)
+    values: NDArray[np.float64] = field(repr=False)
+    span: Span
+
+
+@dataclass(slots=True, eq=False)
+class Reference:
+    """`name_indices[start:stop]`. The mode inside `[ ]` is a reference to `N`."""
+
+    name: str
+    indices: str
+    start: Expr | None
+    stop: Expr | None
+    span: Span
+
+
+@dataclass(slots=True, eq=False)
+class Negate:
+    operand: Expr = field(repr=False)
+    span: Span
+
+
+@dataclass(slots=True, eq=False)
+class Binary:
+    """`operator` is one of `+ - * /`, or `%` inside `[ ]`."""
+
+    operator: str
+    left: Expr = field(repr=False)
+    right: Expr = field(repr=False)
+    span: Span
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    function: str
+    args: tuple[Expr, ...] = field(repr=False)
+    span: Span
+
+
+Expr = Number | Array | Reference | Negate | Binary | Call
+
+
+@dataclass(slots=True, eq=False)
+class Read:
+    """`read('path')`."""
+
+    path: str
+    span: Span
+
+
+@dataclass(slots=True, eq=False)
+class Extent:
+    """One axis of a position. `separator` is `:`, `..`, or empty for `a`, which is `a:a+1`."""
+
+    start: int
+    stop: int
+    separator: str
+    span: Span
+
+
+@dataclass(slots=True, eq=False)
+class Identifier:
+    name: str
+    span: Span
+
+
+@dataclass(slots=True, eq=False)
+class Block:
+    position: tuple[Extent, ...] | None
+    label: Identifier | None
+    value: Expr | Read
+    span: Span
+
+
+@dataclass(slots=True, eq=False)
+class Definition:
+    """`name_indices { blocks }`. `header` is the span of `name_indices`."""
+
+    name: str
+    indices: str
+    blocks: tuple[Block, ...]
+    header: Span
+    span: Span
+
+
+@dataclass(slots=True, eq=False)
+class InputList:
+    """`in = [a, b]`."""
+
+    names: tuple[Identifier, ...]
+    span: Span
+
+
+@dataclass(slots=True, eq=False)
+class Module:
+    """A whole model."""
+
+    inputs: InputList | None
+    definitions: tuple[Definition, ...]
+    source: Source = field(repr=False)
+    warnings: tuple[Diagnostic, ...] = ()
+
+
+def operands(node: Expr) -> tuple[Expr, ...]:
+    """Return the direct subexpressions of `node`. What stands inside `[ ]` is not among them."""
+    if isinstance(node, Binary):
+        return node.left, node.right
+    if isinstance(node, Call):
+        return node.args
+    if isinstance(node, Negate):
+        return (node.operand,)
+    return ()
+
+
+def postorder(root: Expr) -> Iterator[Expr]:
+    """Yield every subexpression of `root` after its operands, left to right."""
+    found, pending = [], [root]
+    while pending:
+        node = pending.pop()
+        found.append(node)
+        pending.extend(operands(node))
+    return reversed(found)
