@@ -1,0 +1,30 @@
+# Every target sets up what it needs in .venv. Pass options with ARGS: make test ARGS="-k events"
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
+
+.PHONY: lab test bench lint
+
+lab: $(VENV)/.has-lab
+	$(BIN)/python -m jupyterlab notebooks $(ARGS)
+
+test: $(VENV)/.has-dev $(VENV)/.has-bench
+	$(BIN)/python -m pytest $(ARGS)
+
+bench: $(VENV)/.has-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+lint: $(VENV)/.has-dev
+	$(BIN)/python -m ruff check .
+	$(BIN)/python -m ruff format --check .
+	$(BIN)/python -m mypy
+
+$(VENV)/pyvenv.cfg:
+	$(PYTHON) -m venv $(VENV)
+
+# One marker file per extra, so that pip runs again only when the dependencies change.
+$(VENV)/.has-%: pyproject.toml | $(VENV)/pyvenv.cfg
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	@touch $@
+
+.NOTPARALLEL:
