@@ -1,0 +1,19 @@
+"""From LLVM IR text to machine code: targets, optimisation, linking and the caches."""
+
+from diffsl_lab.jit.disk import digest
+from diffsl_lab.jit.library import Library
+from diffsl_lab.jit.loader import Symbol, is_cached, load
+from diffsl_lab.jit.rendering import render
+from diffsl_lab.jit.targets import FOREIGN_TARGETS, Target, find_target
+
+__all__ = [
+    "FOREIGN_TARGETS",
+    "Library",
+    "Symbol",
+    "Target",
+    "digest",
+    "find_target",
+    "is_cached",
+    "load",
+    "render",
+]

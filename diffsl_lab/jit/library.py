@@ -1,0 +1,63 @@
+"""Object code, linked into this process."""
+
+import ctypes
+import functools
+import itertools
+import sys
+from collections.abc import Iterable, Mapping
+
+import llvmlite.binding as llvm
+
+from diffsl_lab.jit.pipeline import target_machine
+from diffsl_lab.jit.targets import host
+
+_serial_numbers = itertools.count()
+
+
+class Library:
+    """One batch of functions. Their code stays in memory for as long as this object does.
+
+    Attributes
+    ----------
+    addresses
+        Where each exported function is.
+    level
+        The optimisation level that they were compiled at.
+    size
+        The object code's length in bytes.
+    """
+
+    def __init__(
+        self, code: bytes, exports: Iterable[str], imports: Mapping[str, "Library"], level: int
+    ) -> None:
+        exports = list(exports)
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for name, address in _platform_symbols().items():
+            builder.import_symbol(name, address)
+        for name, library in imports.items():
+            builder.import_symbol(name, library.addresses[name])
+        for name in exports:
+            builder.export_symbol(name)
+        self._linker = _linker()
+        self._tracker = builder.link(self._linker, f"library{next(_serial_numbers)}")
+        # LLVM frees a library when its tracker goes, even if another one still calls it.
+        self._needs = set(imports.values())
+        self.addresses: dict[str, int] = {name: self._tracker[name] for name in exports}
+        self.level = level
+        self.size = len(code)
+
+
+@functools.cache
+def _linker() -> llvm.LLJIT:
+    # JITLink keeps an object's sections together, which the small code model relies on.
+    machine = target_machine(host(), optimising=False)
+    return llvm.create_lljit_compiler(machine, use_jit_link=True)
+
+
+def _platform_symbols() -> dict[str, int]:
+    """Return stand-ins for the POSIX functions that modules may call and this system lacks."""
+    if sys.platform == "win32":
+        switch = ctypes.cast(ctypes.windll.kernel32.SwitchToThread, ctypes.c_void_p)
+        return {"sched_yield": switch.value or 0}
+    else:
+        return {}

@@ -1,0 +1,64 @@
+"""Show or export a module at any stage of the pipeline, for this machine or another."""
+
+import os
+import subprocess
+import sys
+from typing import Literal, overload
+
+from diffsl_lab.jit.pipeline import STAGES, check_level, translate
+from diffsl_lab.jit.targets import find_target, host
+
+_CHILD = "from diffsl_lab.jit.rendering import _serve; _serve()"
+
+
+@overload
+def render(
+    ir: str, stage: Literal["llvm", "optimized", "asm"], level: int, target: str | None = None
+) -> str: ...
+@overload
+def render(
+    ir: str, stage: Literal["bitcode", "object"], level: int, target: str | None = None
+) -> bytes: ...
+@overload
+def render(ir: str, stage: str, level: int, target: str | None = None) -> str | bytes: ...
+def render(ir: str, stage: str, level: int, target: str | None = None) -> str | bytes:
+    """Return what the pipeline behind `load` makes of the module `ir`.
+
+    The stages "llvm", "optimized" and "asm" are text; "bitcode" (after optimisation) and "object"
+    are bytes. `target` is a short name or triple from `FOREIGN_TARGETS`, or None for this machine.
+    """
+    check_level(level)
+    if stage not in STAGES:
+        raise ValueError(f"unknown stage {stage!r}: choose {', '.join(STAGES)}")
+    machine = find_target(target)
+    if stage == "object" and machine.triple.startswith("nvptx"):
+        raise ValueError("PTX has no object files: ask for its assembly, and give that to ptxas")
+    if machine == host():
+        output = translate(ir, stage, level, machine)
+    else:
+        output = _translate_apart(ir, stage, level, machine.triple)
+    return output if stage in ("bitcode", "object") else output.decode()
+
+
+def _translate_apart(ir: str, stage: str, level: int, triple: str) -> bytes:
+    """Translate in a subprocess: LLVM ends the process over anything that a target lacks."""
+    child = subprocess.run(
+        [sys.executable, "-P", "-c", _CHILD, stage, str(level), triple],
+        input=ir.encode(),
+        capture_output=True,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+        check=False,
+    )
+    if child.returncode != 0:
+        reason = child.stderr.decode(errors="replace").strip()[:2000]
+        raise RuntimeError(f"LLVM could not build this code for {triple}: {reason}")
+    return child.stdout
+
+
+def _serve() -> None:
+    stage, level, triple = sys.argv[1:]
+    try:
+        output = translate(sys.stdin.buffer.read().decode(), stage, int(level), find_target(triple))
+    except RuntimeError as error:
+        sys.exit(str(error))
+    sys.stdout.buffer.write(output)
