@@ -1,0 +1,83 @@
+"""Linear solvers for Newton matrices: many factorisations of one pattern, and solves with each.
+
+`plan` chooses a method from the pattern alone. A workspace then offers native functions, which
+take its `address` first. None of these addresses changes while the workspace lives.
+
+    void    reset(void *address, void *team)
+    int64_t factor(void *address, double *values)
+    void    solve(void *address, double *b)
+    void    solve_transposed(void *address, double *b)
+
+Call `reset` before each run of factorisations: it forgets all earlier pivots, so that the same
+input gives the same bits. `team` is a running thread team, or null. `factor` reads the entries in
+the pattern's order, and is done with them once it returns `OK` or `SINGULAR`. The solves overwrite
+`b`, and may only follow a `factor` that gave `OK`.
+"""
+
+from __future__ import annotations
+
+from typing import Final, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+OK: Final = 0
+SINGULAR: Final = 1
+"""The matrix is singular, or holds NaN or infinity."""
+NEEDS_MEMORY: Final = 2
+"""Call `grow` from Python, then `factor` with the same values. Long work also pauses this way."""
+
+_LARGEST_SMALL = 12
+
+
+class Workspace(Protocol):
+    """The memory of one solve at a time, and the addresses of the functions that use it."""
+
+    @property
+    def address(self) -> int: ...
+
+    @property
+    def reset(self) -> int: ...
+
+    @property
+    def factor(self) -> int: ...
+
+    @property
+    def solve(self) -> int: ...
+
+    @property
+    def solve_transposed(self) -> int: ...
+
+    def grow(self) -> None:
+        """Supply what `factor` lacked when it returned `NEEDS_MEMORY`."""
+
+
+class Plan(Protocol):
+    """How to factorise matrices of one pattern. Immutable, and shared between threads."""
+
+    @property
+    def kind(self) -> str:
+        """The method. With "dense" there is no workspace: inline `linalg.dense` instead."""
+
+    @property
+    def threaded(self) -> bool:
+        """Whether a thread team would be used."""
+
+    def workspace(self) -> Workspace: ...
+
+
+class _Small:
+    kind = "dense"
+    threaded = False
+
+    def workspace(self) -> Workspace:
+        raise TypeError("a plan of kind 'dense' has no workspace")
+
+
+def plan(size: int, indptr: NDArray[np.int64], indices: NDArray[np.int64]) -> Plan:
+    """Analyse a square pattern, given by rows (CSR) with sorted and distinct columns."""
+    if size <= _LARGEST_SMALL:
+        return _Small()
+    from diffsl_lab.linalg.choice import choose
+
+    return choose(size, indptr, indices)
