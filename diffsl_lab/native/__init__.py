@@ -1,0 +1,133 @@
+"""A small typed subset of Python, translated to LLVM IR. The same functions run under CPython.
+
+    class Sum(Record):
+        n: int
+        values: Floats
+
+    @native
+    def add_up(job: Sum, start: float) -> float:
+        for i in range(job.n):
+            start += job.values[i]
+        return start
+
+    job = Sum(n=3, values=np.ones(3))
+    add_up(job, 0.0)            # CPython, with bounds checks
+    build(add_up)(job, 0.0)     # machine code, without the GIL; also `.address`
+    llvm_ir(add_up)             # its text
+
+Types (annotate every parameter and result; a local takes the type of its first value)
+    float, int (64 bits), bool; `Int32` for C's int in signatures; tuples of these as results.
+    `Floats`, `Ints`, `Int32s`: pointers. `a[i]`; `a[k:]` is the view from k on. No length and no
+        negative positions. In Python, `Floats(ndarray)` wraps and `.numpy` unwraps.
+        `Floats.zeros(n)` allocates; in native code n is constant and the memory is on the stack.
+    `Record` subclasses: passed and nested by reference; fields are 8 bytes each, in order, and zero
+        unless given. A record keeps alive the arrays, records and code that Python put in it. Its
+        constructor takes NumPy arrays for array fields and addresses for function fields.
+    `Address`: an opaque pointer, false when 0. `address_of(x)` and `Address(i)` make one;
+        `Floats.at(a)`, `SomeRecord.at(a)` and `function_at(a, Signature)` cast it. LLVM is told
+        that different fields and element types never share memory, so view each place one way.
+    `Callable[[...], ...]`: a C function pointer. The name of a native function is one, and so is
+        a module-level `c_function("name", Signature)`.
+    `Lanes`: four floats at once. `a.load(i)`, `a.store(i, v)`, `splat(x)`, `total(v)`, `v[k]`,
+        arithmetic (also with floats), `abs`, `fma`, `sqrt`, `larger`, `smaller`.
+
+Statements
+    Assignment (augmented, annotated, tuple), `if`, `while`, `for` over `range` or
+    `reversed(range(...))`, `break`, `continue`, `return`, `pass`, calls (with keywords, defaults).
+
+Expressions
+    Arithmetic but `**`, bit operations, comparisons, `and`, `or`, `not`, `a if c else b`, `abs`,
+    `min`, `max`, `int`, `float`, `bool`: all as in Python, so `//` floors, and `max(a, b)` is `a`
+    if either is NaN. The functions exported here: `sqrt`, `fma`, `isfinite`, the atomics...
+    Module-level numbers, `IntEnum` members and tuples of numbers (tables) are constants.
+
+Specialisation
+    `SIZE = Setting("size", 0)` at module level; `SIZE.value` is a constant, chosen by
+    `build(f, {SIZE: 3})`, or under CPython by `with using({SIZE: 3})`. A branch on a constant is
+    not translated when dead: `n = SIZE.value or job.n`, `if WITH_EVENTS.value: ...`.
+
+`@native(inline=True)` forces inlining and `inline=False` forbids it. `disjoint=True` promises that
+no array parameter that is written overlaps another. No fast-math flag is ever set, so every
+optimisation level gives the same bits. Anything else raises `TranslationError`, with file and line.
+"""
+
+from diffsl_lab.native.compiled import Compiled, build, build_all, is_built, llvm_ir
+from diffsl_lab.native.definitions import Setting, c_function, native, using
+from diffsl_lab.native.kinds import Address, Int32, TranslationError
+from diffsl_lab.native.memory import (
+    LANES,
+    Floats,
+    Int32s,
+    Ints,
+    Lanes,
+    Record,
+    address_of,
+    function_at,
+)
+from diffsl_lab.native.primitives import (
+    atomic_add,
+    atomic_compare_exchange,
+    atomic_load,
+    atomic_store,
+    bits_to_float,
+    copysign,
+    exp,
+    float_to_bits,
+    floor,
+    fma,
+    isfinite,
+    isnan,
+    larger,
+    log,
+    power,
+    smaller,
+    spin_hint,
+    splat,
+    sqrt,
+    thread_yield,
+    total,
+)
+
+__all__ = [
+    "LANES",
+    "Address",
+    "Compiled",
+    "Floats",
+    "Int32",
+    "Int32s",
+    "Ints",
+    "Lanes",
+    "Record",
+    "Setting",
+    "TranslationError",
+    "address_of",
+    "atomic_add",
+    "atomic_compare_exchange",
+    "atomic_load",
+    "atomic_store",
+    "bits_to_float",
+    "build",
+    "build_all",
+    "c_function",
+    "copysign",
+    "exp",
+    "float_to_bits",
+    "floor",
+    "fma",
+    "function_at",
+    "is_built",
+    "isfinite",
+    "isnan",
+    "larger",
+    "llvm_ir",
+    "log",
+    "native",
+    "power",
+    "smaller",
+    "spin_hint",
+    "splat",
+    "sqrt",
+    "thread_yield",
+    "total",
+    "using",
+]

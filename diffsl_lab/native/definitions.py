@@ -1,0 +1,160 @@
+"""Marking functions and constants as native, and fingerprinting them without translation."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import ctypes
+import enum
+import functools
+import hashlib
+import inspect
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass
+from types import FunctionType, MappingProxyType, ModuleType
+from typing import Any, TypeVar, get_origin, overload
+
+from diffsl_lab.native.kinds import Kind, TranslationError, kind_of
+from diffsl_lab.native.memory import FunctionPointer, Record
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True, slots=True)
+class Marks:
+    inline: bool | None
+    disjoint: bool
+
+
+MARKS: dict[object, Marks] = {}
+_SOURCES: dict[str, str] = {}
+
+
+@overload
+def native(function: Function, /) -> Function: ...
+@overload
+def native(
+    *, inline: bool | None = None, disjoint: bool = False
+) -> Callable[[Function], Function]: ...
+def native(function: Any = None, /, *, inline: bool | None = None, disjoint: bool = False) -> Any:
+    """Mark a module-level function as translatable, and return it unchanged."""
+    if function is None:
+        return functools.partial(native, inline=inline, disjoint=disjoint)
+    MARKS[function] = Marks(inline, disjoint)
+    _source(function.__module__)  # Read now: the file may change before the first translation.
+    return function
+
+
+def _source(module: str) -> str:
+    if module not in _SOURCES:
+        loaded = sys.modules[module]
+        read = getattr(loaded.__loader__, "get_source", None)
+        _SOURCES[module] = read(module) if read else inspect.getsource(loaded)
+    return _SOURCES[module]
+
+
+@functools.cache
+def _syntax_trees(module: str) -> dict[str, ast.FunctionDef]:
+    body = ast.parse(_source(module)).body
+    return {node.name: node for node in body if isinstance(node, ast.FunctionDef)}
+
+
+def syntax_tree(function: Callable[..., Any]) -> ast.FunctionDef:
+    tree = _syntax_trees(function.__module__).get(function.__qualname__)
+    if tree is None or function not in MARKS:
+        raise TranslationError(f"{function.__qualname__} is not a module-level native function")
+    return tree
+
+
+@dataclass(frozen=True, slots=True)
+class Setting:
+    """A whole number that is fixed for each build."""
+
+    name: str
+    default: int = 0
+
+    @property
+    def value(self) -> int:
+        return _CHOSEN.get().get(self, self.default)
+
+
+Settings = Mapping[Setting, int]
+NO_SETTINGS: Settings = MappingProxyType({})
+_CHOSEN: ContextVar[Settings] = ContextVar("settings", default=NO_SETTINGS)
+
+
+@contextlib.contextmanager
+def using(settings: Settings) -> Iterator[None]:
+    """Choose settings for native functions that run under CPython."""
+    token = _CHOSEN.set(settings)
+    try:
+        yield
+    finally:
+        _CHOSEN.reset(token)
+
+
+@dataclass(frozen=True, slots=True)
+class CFunction:
+    """A function of the C library, found by name when linking."""
+
+    name: str
+    kind: Kind
+
+    def __call__(self, *arguments: Any) -> Any:
+        library = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
+        address = ctypes.cast(library[self.name], ctypes.c_void_p).value or 0
+        return FunctionPointer(address, self.kind)(*arguments)
+
+
+def c_function(name: str, signature: object) -> Any:
+    """Declare a C library function, given its type as `Callable[[...], ...]`."""
+    return CFunction(name, kind_of(signature))
+
+
+_TRANSLATOR = ("kinds", "values", "intrinsics", "expressions", "statements")
+
+
+@functools.cache
+def fingerprint(module: str) -> str:
+    """Digest everything that can shape the code of a module's native functions."""
+    facts = [_source(f"{__package__}.{part}") for part in _TRANSLATOR]
+    pending: list[Any] = [sys.modules[module]]
+    seen = {id(pending[0])}
+    while pending:
+        for reached in _describe(pending.pop(), facts, package=module.partition(".")[0]):
+            if id(reached) not in seen:
+                seen.add(id(reached))
+                pending.append(reached)
+    return hashlib.sha256("\0".join(facts).encode()).hexdigest()
+
+
+def _describe(item: Any, facts: list[str], package: str) -> Iterator[Any]:
+    """Add the facts of a module or record class, and yield those that it refers to."""
+    if not isinstance(item, ModuleType):
+        facts.append(repr(item._fields))
+        for field in item._fields.values():
+            yield from (k.owner for k in (field.kind, *field.kind.parts) if k.name == "record")
+        return
+    facts.append(_SOURCES.get(item.__name__, ""))
+    for name, value in list(vars(item).items()):
+        if isinstance(value, FunctionType) and value in MARKS:
+            yield sys.modules[value.__module__]
+        elif isinstance(value, ModuleType):
+            # A package's attributes depend on what has been imported so far.
+            is_submodule = value.__name__ == f"{item.__name__}.{name}"
+            if value.__name__.partition(".")[0] == package and not is_submodule:
+                yield value
+        elif isinstance(value, enum.EnumMeta):
+            facts.append(repr(dict(value.__members__)))
+        elif isinstance(value, type) and issubclass(value, Record):
+            yield value
+        elif _is_constant(value) or get_origin(value) is Callable:
+            facts.append(f"{name}={value!r}")
+
+
+def _is_constant(value: object) -> bool:
+    if isinstance(value, tuple):
+        return all(isinstance(item, int | float) for item in value)
+    return isinstance(value, int | float | Setting | CFunction)

@@ -1,0 +1,241 @@
+"""Translation of expressions."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import inspect
+from collections.abc import Callable
+from types import FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+from diffsl_lab.native import intrinsics
+from diffsl_lab.native.definitions import MARKS, CFunction, Setting
+from diffsl_lab.native.kinds import (
+    ADDRESS,
+    BOOL,
+    FLOAT,
+    INT,
+    VECTOR,
+    VOID,
+    Kind,
+    TranslationError,
+    tuple_kind,
+)
+from diffsl_lab.native.memory import signature_kind
+from diffsl_lab.native.values import STATIC, ModuleWriter, Value, Writer, constant, describe
+
+
+class Place(NamedTuple):
+    """Somewhere to load from and store to: a local, a field or an element."""
+
+    kind: Kind
+    pointer: str
+    tag: str = ""
+    wide: bool = False
+    """Whether it is a bool kept in a whole word."""
+
+
+class Expressions(Writer):
+    """Evaluates the expressions of one function, folding what is constant."""
+
+    def __init__(self, module: ModuleWriter, function: Callable[..., Any]) -> None:
+        super().__init__(module)
+        self.scope: dict[str, Any] = function.__globals__
+        self.local_names = frozenset(function.__code__.co_varnames)
+        self.locals: dict[str, Place] = {}
+
+    def value(self, node: ast.expr) -> Value:
+        method: Callable[[Any], Value] | None = getattr(self, f"_{type(node).__name__}", None)
+        if method is None:
+            raise TranslationError(f"`{ast.unparse(node)}` is not native")
+        return method(node)
+
+    def load(self, place: Place) -> Value:
+        kind = INT if place.wide else place.kind
+        loaded = self.emit(kind, f"load {kind.ir}, ptr {place.pointer}{place.tag}")
+        return self.truth(loaded) if place.wide else self.widen(loaded)
+
+    def store(self, place: Place, value: Value) -> None:
+        value = self.convert(value, place.kind)
+        stored = self.convert(value, INT) if place.wide else value
+        self.emit(VOID, f"store {stored}, ptr {place.pointer}{place.tag}")
+
+    def field(self, record: Value, name: str) -> Place:
+        field = record.kind.owner._fields.get(name) if record.kind.name == "record" else None
+        if field is None:
+            raise TranslationError(f"{describe(record.kind)} has no field `{name}`")
+        pointer = self.emit(ADDRESS, f"getelementptr inbounds i64, {record}, i64 {field.position}")
+        tag = self.module.alias_tag(field.label)
+        return Place(field.kind, pointer.text, tag, wide=field.kind is BOOL)
+
+    def entry(self, array: Value, position: ast.expr) -> Place:
+        pointer = self.element(array, self.value(position))
+        kind = array.kind.parts[0]
+        return Place(kind, pointer, self.module.alias_tag(kind.name))
+
+    def _lift(self, known: Any) -> Value:
+        if isinstance(known, FunctionType) and known in MARKS:
+            return Value(signature_kind(known), self.module.symbol(known), known)
+        if isinstance(known, CFunction):
+            *parameters, result = known.kind.parts
+            return Value(known.kind, self.declare(known.name, result, parameters, "nobuiltin"))
+        return constant(known)
+
+    def _Constant(self, node: ast.Constant) -> Value:
+        return constant(node.value)
+
+    def _Name(self, node: ast.Name) -> Value:
+        if node.id in self.locals:
+            return self.load(self.locals[node.id])
+        if node.id not in self.local_names:
+            for scope in (self.scope, vars(builtins)):
+                if node.id in scope:
+                    return self._lift(scope[node.id])
+        raise TranslationError(f"`{node.id}` has no value here")
+
+    def _Attribute(self, node: ast.Attribute) -> Value:
+        owner = self.value(node.value)
+        if isinstance(owner.known, Setting):
+            return constant(int(self.module.settings.get(owner.known, owner.known.default)))
+        if owner.kind is STATIC and hasattr(owner.known, node.attr):
+            return self._lift(getattr(owner.known, node.attr))
+        return self.load(self.field(owner, node.attr))
+
+    def _Subscript(self, node: ast.Subscript) -> Value:
+        owner, position = self.value(node.value), node.slice
+        if isinstance(position, ast.Slice):
+            if position.lower is None or position.upper or position.step:
+                raise TranslationError("the only slice is `a[start:]`")
+            return Value(owner.kind, self.element(owner, self.value(position.lower)))
+        if isinstance(owner.known, tuple):
+            return self._table_entry(owner.known, self.convert(self.value(position), INT))
+        if owner.kind is VECTOR:
+            return self.emit(FLOAT, f"extractelement {owner}, {self.value(position)}")
+        return self.load(self.entry(owner, position))
+
+    def _table_entry(self, numbers: tuple[float, ...], position: Value) -> Value:
+        name, kind = self.module.table(numbers)
+        if position.known is not None:
+            return self.convert(constant(numbers[position.known]), kind)
+        pointer = self.emit(ADDRESS, f"getelementptr inbounds {kind.ir}, ptr {name}, {position}")
+        return self.load(Place(kind, pointer.text))
+
+    def _Tuple(self, node: ast.Tuple) -> Value:
+        return self.pack([self.value(item) for item in node.elts])
+
+    def pack(self, items: list[Value]) -> Value:
+        packed = Value(tuple_kind(tuple(item.kind for item in items)), "poison")
+        for position, item in enumerate(items):
+            packed = self.emit(packed.kind, f"insertvalue {packed}, {item}, {position}")
+        return packed
+
+    def unpack(self, packed: Value, count: int) -> list[Value]:
+        if packed.kind.name != "tuple" or len(packed.kind.parts) != count:
+            raise TranslationError(f"expected a tuple of {count}")
+        parts = enumerate(packed.kind.parts)
+        return [self.emit(kind, f"extractvalue {packed}, {position}") for position, kind in parts]
+
+    def _BinOp(self, node: ast.BinOp) -> Value:
+        left, right = self.value(node.left), self.value(node.right)
+        return intrinsics.arithmetic(self, type(node.op), left, right)
+
+    def _UnaryOp(self, node: ast.UnaryOp) -> Value:
+        if isinstance(node.op, ast.Not):
+            return intrinsics.arithmetic(self, ast.BitXor, self.test(node.operand), constant(True))
+        (operand,) = self.unify(self.value(node.operand))
+        if isinstance(node.op, ast.Invert):
+            return intrinsics.arithmetic(self, ast.BitXor, operand, constant(-1))
+        if isinstance(node.op, ast.UAdd):
+            return operand
+        if operand.known is not None:
+            return constant(-operand.known)
+        if operand.kind is INT:
+            return self.emit(INT, f"sub nsw i64 0, {operand.text}")
+        return self.emit(operand.kind, f"fneg {operand}")
+
+    def test(self, node: ast.expr) -> Value:
+        """Evaluate a condition, whose `and` and `or` may mix types."""
+        if isinstance(node, ast.BoolOp):
+            return self._chain(node.op, node.values, self.test)
+        return self.truth(self.value(node))
+
+    def _BoolOp(self, node: ast.BoolOp) -> Value:
+        return self._chain(node.op, node.values, self.value)
+
+    def _chain(
+        self, op: ast.boolop, nodes: list[ast.expr], evaluate: Callable[[ast.expr], Value]
+    ) -> Value:
+        first = evaluate(nodes[0])
+        if len(nodes) == 1:
+            return first
+        arms = (lambda: first, lambda: self._chain(op, nodes[1:], evaluate))
+        return self._choose(self.truth(first), *(arms if isinstance(op, ast.Or) else arms[::-1]))
+
+    def _Compare(self, node: ast.Compare) -> Value:
+        def onwards(left: Value, position: int) -> Value:
+            right = self.value(node.comparators[position])
+            holds = intrinsics.compare(self, type(node.ops[position]), left, right)
+            if position + 1 == len(node.ops):
+                return holds
+            return self._choose(holds, lambda: onwards(right, position + 1), lambda: holds)
+
+        return onwards(self.value(node.left), 0)
+
+    def _IfExp(self, node: ast.IfExp) -> Value:
+        arms = (lambda: self.value(node.body), lambda: self.value(node.orelse))
+        return self._choose(self.test(node.test), *arms)
+
+    def _choose(self, condition: Value, *arms: Callable[[], Value]) -> Value:
+        """Evaluate the first of two arms if the condition holds, and otherwise the second."""
+        if condition.known is not None:
+            return arms[0 if condition.known else 1]()
+        labels, join = [self.fresh("yes"), self.fresh("no")], self.fresh("join")
+        self.branch(condition, *labels)
+        results = []
+        for label, arm in zip(labels, arms, strict=True):
+            self.begin(label)
+            results.append(arm())
+            self.jump(f"{label}.end")
+        kinds = {result.kind for result in results}
+        kind = next((k for k in (VECTOR, FLOAT, INT) if k in kinds), results[0].kind)
+        incoming = []
+        for label, result in zip(labels, results, strict=True):
+            self.begin(f"{label}.end")
+            incoming.append(f"[{self.convert(result, kind).text}, %{label}.end]")
+            self.jump(join)
+        self.begin(join)
+        return self.emit(kind, f"phi {kind.ir} {', '.join(incoming)}")
+
+    def _Call(self, node: ast.Call) -> Value:
+        if isinstance(node.func, ast.Attribute) and node.func.attr in intrinsics.METHODS:
+            owner = self.value(node.func.value)
+            if owner.kind.name != "record" and not isinstance(owner.known, ModuleType):
+                return self._intrinsic(intrinsics.METHODS[node.func.attr], node, owner)
+        callee = self.value(node.func)
+        if callee.kind is STATIC and callee.known in intrinsics.FUNCTIONS:
+            return self._intrinsic(intrinsics.FUNCTIONS[callee.known], node)
+        if callee.kind.name != "function":
+            raise TranslationError(f"`{ast.unparse(node.func)}` is not a native function")
+        *parameters, result = callee.kind.parts
+        arguments = self._arguments(callee, node)
+        if len(arguments) != len(parameters):
+            raise TranslationError(f"`{ast.unparse(node.func)}` takes {len(parameters)} arguments")
+        converted = list(map(self.convert, arguments, parameters))
+        return self.widen(self.call(result, callee.text, converted))
+
+    def _intrinsic(self, emit: Callable[..., Value], node: ast.Call, *first: Value) -> Value:
+        if node.keywords:
+            raise TranslationError(f"`{ast.unparse(node.func)}` takes no keywords")
+        return emit(self, *first, *map(self.value, node.args))
+
+    def _arguments(self, callee: Value, node: ast.Call) -> list[Value]:
+        arguments = [self.value(argument) for argument in node.args]
+        if not node.keywords and len(arguments) == len(callee.kind.parts) - 1:
+            return arguments
+        named = {str(keyword.arg): self.value(keyword.value) for keyword in node.keywords}
+        if callee.known is None:
+            return arguments
+        bound = inspect.signature(callee.known).bind(*arguments, **named)
+        bound.apply_defaults()
+        return [x if isinstance(x, Value) else constant(x) for x in bound.arguments.values()]

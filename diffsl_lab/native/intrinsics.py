@@ -1,0 +1,252 @@
+"""The IR of operators and built-in functions."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import math
+import operator
+import platform
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from diffsl_lab.native import memory, primitives
+from diffsl_lab.native.kinds import (
+    ADDRESS,
+    BOOL,
+    FLOAT,
+    INT,
+    INT32,
+    VECTOR,
+    VOID,
+    Address,
+    Kind,
+    TranslationError,
+    kind_of,
+)
+from diffsl_lab.native.values import NOTHING, Value, Writer, constant, describe
+
+# Each operator's Python function, and its instructions for integers and for floats.
+_ARITHMETIC: dict[type, tuple[Callable[[Any, Any], Any], str, str]] = {
+    ast.Add: (operator.add, "add nsw", "fadd"),
+    ast.Sub: (operator.sub, "sub nsw", "fsub"),
+    ast.Mult: (operator.mul, "mul nsw", "fmul"),
+    ast.Div: (operator.truediv, "", "fdiv"),
+    ast.FloorDiv: (operator.floordiv, "sdiv", ""),
+    ast.Mod: (operator.mod, "srem", ""),
+    ast.LShift: (operator.lshift, "shl", ""),
+    ast.RShift: (operator.rshift, "ashr", ""),
+    ast.BitAnd: (operator.and_, "and", ""),
+    ast.BitOr: (operator.or_, "or", ""),
+    ast.BitXor: (operator.xor, "xor", ""),
+}
+_COMPARISONS: dict[type, tuple[Callable[[Any, Any], Any], str, str]] = {
+    ast.Eq: (operator.eq, "eq", "oeq"),
+    ast.NotEq: (operator.ne, "ne", "une"),
+    ast.Lt: (operator.lt, "slt", "olt"),
+    ast.LtE: (operator.le, "sle", "ole"),
+    ast.Gt: (operator.gt, "sgt", "ogt"),
+    ast.GtE: (operator.ge, "sge", "oge"),
+}
+_MASK = Kind("mask", "<4 x i1>")
+
+
+def arithmetic(out: Writer, op: type, a: Value, b: Value) -> Value:
+    if op not in _ARITHMETIC:
+        raise TranslationError(f"the operator {op.__name__} is not native")
+    fold, on_ints, on_floats = _ARITHMETIC[op]
+    if not (a.kind is b.kind is BOOL and on_ints in ("and", "or", "xor")):
+        a, b, *_ = out.unify(a, b, constant(0 if on_ints else 0.0))
+    instruction = on_ints if a.kind in (INT, BOOL) else on_floats
+    if not instruction:
+        raise TranslationError(f"the operator {op.__name__} needs integers")
+    if a.known is not None and b.known:
+        return constant(fold(a.known, b.known))
+    if op in (ast.FloorDiv, ast.Mod):
+        return _floored(out, op, a, b)
+    return out.emit(a.kind, f"{instruction} {a}, {b.text}")
+
+
+def _floored(out: Writer, op: type, a: Value, b: Value) -> Value:
+    """Divide as Python does: the machine's division truncates instead."""
+    if b.known and b.known > 0 and b.known.bit_count() == 1:
+        if op is ast.Mod:
+            return out.emit(INT, f"and {a}, {b.known - 1}")
+        return out.emit(INT, f"ashr {a}, {b.known.bit_length() - 1}")
+    rest = out.emit(INT, f"srem {a}, {b.text}")
+    opposed = compare(out, ast.Lt, arithmetic(out, ast.BitXor, rest, b), constant(0))
+    overshot = arithmetic(out, ast.BitAnd, opposed, out.truth(rest))
+    if op is ast.Mod:
+        return arithmetic(out, ast.Add, rest, arithmetic(out, ast.Mult, overshot, b))
+    return arithmetic(out, ast.Sub, out.emit(INT, f"sdiv {a}, {b.text}"), overshot)
+
+
+def compare(out: Writer, op: type, a: Value, b: Value) -> Value:
+    if op not in _COMPARISONS:
+        raise TranslationError(f"the comparison {op.__name__} is not native")
+    fold, on_ints, on_floats = _COMPARISONS[op]
+    a, b = out.unify(a, b)
+    if a.known is not None and b.known is not None:
+        return constant(fold(a.known, b.known))
+    instruction = f"icmp {on_ints}" if a.kind is INT else f"fcmp {on_floats}"
+    return out.emit(_MASK if a.kind is VECTOR else BOOL, f"{instruction} {a}, {b.text}")
+
+
+def _extreme(op: type, out: Writer, *values: Value) -> Value:
+    best, *others = out.unify(*values)
+    for other in others:
+        better = compare(out, op, other, best)
+        if better.known is None:
+            best = out.emit(best.kind, f"select {better}, {other}, {best}")
+        elif better.known:
+            best = other
+    return best
+
+
+def _exact(name: str, out: Writer, *values: Value) -> Value:
+    """Call one of LLVM's correctly rounded floating-point intrinsics."""
+    *arguments, _ = out.unify(*values, constant(0.0))
+    kind = arguments[0].kind
+    return out.call_named(kind, f"llvm.{name}.{'v4f64' if kind is VECTOR else 'f64'}", *arguments)
+
+
+def _libm(name: str, out: Writer, *values: Value) -> Value:
+    arguments = [out.convert(value, FLOAT) for value in values]
+    return out.call_named(FLOAT, name, *arguments, marks="nobuiltin willreturn memory(none)")
+
+
+def _absolute(out: Writer, x: Value) -> Value:
+    if x.kind is INT:
+        return out.call_named(INT, "llvm.abs.i64", x, constant(False))
+    return _exact("fabs", out, x)
+
+
+def _to_int(out: Writer, x: Value) -> Value:
+    if x.kind is FLOAT:
+        return out.call_named(INT, "llvm.fptosi.sat.i64.f64", x)
+    return out.convert(x, INT)
+
+
+def _to_address(out: Writer, x: Value) -> Value:
+    if x.kind is ADDRESS:
+        return x
+    return out.emit(ADDRESS, f"inttoptr {out.convert(x, INT)} to ptr")
+
+
+def _address_of(out: Writer, x: Value) -> Value:
+    if x.kind.ir != "ptr":
+        raise TranslationError(f"{describe(x.kind)} has no address")
+    return Value(ADDRESS, x.text)
+
+
+def _total(out: Writer, v: Value) -> Value:
+    a, b, c, d = (out.emit(FLOAT, f"extractelement {v}, i32 {lane}") for lane in range(4))
+    add = functools.partial(arithmetic, out, ast.Add)
+    return add(add(a, c), add(b, d))
+
+
+def _word(out: Writer, words: Value, position: Value) -> str:
+    return out.element(out.convert(words, memory.Ints._kind), position)
+
+
+def _atomic_load(out: Writer, words: Value, position: Value) -> Value:
+    return out.emit(INT, f"load atomic i64, ptr {_word(out, words, position)} seq_cst, align 8")
+
+
+def _atomic_store(out: Writer, words: Value, position: Value, value: Value) -> Value:
+    word, value = _word(out, words, position), out.convert(value, INT)
+    return out.emit(VOID, f"store atomic {value}, ptr {word} seq_cst, align 8")
+
+
+def _atomic_add(out: Writer, words: Value, position: Value, amount: Value) -> Value:
+    word, amount = _word(out, words, position), out.convert(amount, INT)
+    return out.emit(INT, f"atomicrmw add ptr {word}, {amount} seq_cst")
+
+
+def _atomic_exchange(out: Writer, words: Value, position: Value, old: Value, new: Value) -> Value:
+    word, old, new = _word(out, words, position), out.convert(old, INT), out.convert(new, INT)
+    pair = out.emit(INT, f"cmpxchg ptr {word}, {old}, {new} seq_cst seq_cst")
+    return out.emit(BOOL, f"extractvalue {{i64, i1}} {pair.text}, 1")
+
+
+def _spin_hint(out: Writer) -> Value:
+    machine = platform.machine().lower()
+    if machine in ("x86_64", "amd64"):
+        out.call_named(VOID, "llvm.x86.sse2.pause")
+    elif machine in ("aarch64", "arm64"):
+        out.call_named(VOID, "llvm.aarch64.hint", Value(INT32, "1"))
+    return NOTHING
+
+
+def _thread_yield(out: Writer) -> Value:
+    out.call_named(INT32, "SwitchToThread" if sys.platform == "win32" else "sched_yield")
+    return NOTHING
+
+
+def _cast(out: Writer, target: Value, address: Value) -> Value:
+    return Value(kind_of(target.known), _to_address(out, address).text)
+
+
+def _zeros(out: Writer, target: Value, length: Value) -> Value:
+    if length.known is None:
+        raise TranslationError("the length of a local array must be a constant")
+    kind = kind_of(target.known)
+    ir = f"[{length.known} x {kind.parts[0].ir}]"
+    array = Value(kind, out.allocate("local", ir))
+    size = constant(length.known * target.known._dtype.itemsize)
+    zero = Value(Kind("byte", "i8"), "0")
+    out.call_named(VOID, "llvm.memset.p0.i64", array, zero, size, constant(False))
+    return array
+
+
+def _load_lanes(out: Writer, array: Value, position: Value) -> Value:
+    place = out.element(out.convert(array, memory.Floats._kind), position)
+    tag = out.module.alias_tag(FLOAT.name)
+    return out.emit(VECTOR, f"load {VECTOR.ir}, ptr {place}, align 8{tag}")
+
+
+def _store_lanes(out: Writer, array: Value, position: Value, value: Value) -> Value:
+    place = out.element(out.convert(array, memory.Floats._kind), position)
+    tag = out.module.alias_tag(FLOAT.name)
+    return out.emit(VOID, f"store {out.convert(value, VECTOR)}, ptr {place}, align 8{tag}")
+
+
+FUNCTIONS: dict[object, Callable[..., Value]] = {
+    abs: _absolute,
+    min: functools.partial(_extreme, ast.Lt),
+    max: functools.partial(_extreme, ast.Gt),
+    int: _to_int,
+    float: lambda out, x: out.convert(x, FLOAT),
+    bool: Writer.truth,
+    Address: _to_address,
+    memory.address_of: _address_of,
+    memory.function_at: lambda out, address, signature: _cast(out, signature, address),
+    primitives.smaller: functools.partial(_extreme, ast.Lt),
+    primitives.larger: functools.partial(_extreme, ast.Gt),
+    primitives.fma: functools.partial(_exact, "fma"),
+    primitives.sqrt: functools.partial(_exact, "sqrt"),
+    primitives.floor: functools.partial(_exact, "floor"),
+    primitives.copysign: functools.partial(_exact, "copysign"),
+    primitives.exp: functools.partial(_libm, "exp"),
+    primitives.log: functools.partial(_libm, "log"),
+    primitives.power: functools.partial(_libm, "pow"),
+    primitives.isnan: lambda out, x: compare(out, ast.NotEq, x, x),
+    primitives.isfinite: lambda out, x: compare(out, ast.Lt, _absolute(out, x), constant(math.inf)),
+    primitives.float_to_bits: lambda out, x: out.emit(INT, f"bitcast {x} to i64"),
+    primitives.bits_to_float: lambda out, x: out.emit(FLOAT, f"bitcast {x} to double"),
+    primitives.splat: lambda out, x: out.convert(x, VECTOR),
+    primitives.total: _total,
+    primitives.atomic_load: _atomic_load,
+    primitives.atomic_store: _atomic_store,
+    primitives.atomic_add: _atomic_add,
+    primitives.atomic_compare_exchange: _atomic_exchange,
+    primitives.spin_hint: _spin_hint,
+    primitives.thread_yield: _thread_yield,
+}
+METHODS: dict[str, Callable[..., Value]] = {
+    "at": _cast,
+    "zeros": _zeros,
+    "load": _load_lanes,
+    "store": _store_lanes,
+}

@@ -1,0 +1,61 @@
+"""The types of native code, and how annotations name them."""
+
+from __future__ import annotations
+
+import collections.abc
+from dataclasses import dataclass, field
+from typing import Annotated, Any, NewType, get_args, get_origin
+
+Address = NewType("Address", int)
+Int32 = Annotated[int, "C int"]
+
+
+class TranslationError(TypeError):
+    """A function uses something outside the native subset of Python."""
+
+
+@dataclass(frozen=True, slots=True)
+class Kind:
+    """A native type. `parts` are an array's element, a tuple's items, or parameters and result."""
+
+    name: str
+    ir: str
+    parts: tuple[Kind, ...] = ()
+    owner: Any = field(default=None, repr=False)
+    """The Python class of an array or record."""
+
+
+VOID = Kind("None", "void")
+BOOL = Kind("bool", "i1")
+INT = Kind("int", "i64")
+INT32 = Kind("Int32", "i32")
+FLOAT = Kind("float", "double")
+VECTOR = Kind("Lanes", "<4 x double>")
+ADDRESS = Kind("Address", "ptr")
+
+_PLAIN: dict[Any, Kind] = {
+    None: VOID,
+    type(None): VOID,
+    bool: BOOL,
+    int: INT,
+    float: FLOAT,
+    Address: ADDRESS,
+    Int32: INT32,
+}
+
+
+def tuple_kind(items: tuple[Kind, ...]) -> Kind:
+    return Kind("tuple", "{" + ", ".join(item.ir for item in items) + "}", items)
+
+
+def kind_of(annotation: Any) -> Kind:
+    """Return the native type that an evaluated annotation names."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is tuple:
+        return tuple_kind(tuple(map(kind_of, arguments)))
+    if origin is collections.abc.Callable:
+        return Kind("function", "ptr", tuple(map(kind_of, [*arguments[0], arguments[1]])))
+    kind = _PLAIN.get(annotation) or getattr(annotation, "_kind", None)
+    if not isinstance(kind, Kind):
+        raise TranslationError(f"{annotation!r} is not a native type")
+    return kind

@@ -1,0 +1,205 @@
+"""Typed SSA values, and the writers of one module's and one function's text."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from diffsl_lab.native.definitions import Settings
+from diffsl_lab.native.kinds import (
+    ADDRESS,
+    BOOL,
+    FLOAT,
+    INT,
+    INT32,
+    VECTOR,
+    VOID,
+    Kind,
+    TranslationError,
+)
+
+STATIC = Kind("Python object", "")
+"""A module, class, function or table: known while translating, with no value at run time."""
+
+
+class Value(NamedTuple):
+    kind: Kind
+    text: str
+    known: Any = None
+    """The Python value, if it is known while translating."""
+
+    def __str__(self) -> str:
+        return f"{self.kind.ir} {self.text}"
+
+
+NOTHING = Value(VOID, "")
+
+
+def constant(known: Any) -> Value:
+    if isinstance(known, bool):
+        return Value(BOOL, "true" if known else "false", known)
+    if isinstance(known, int):
+        return Value(INT, str(int(known)), int(known))
+    if isinstance(known, float):
+        return Value(FLOAT, "0x" + struct.pack(">d", known).hex().upper(), float(known))
+    return Value(STATIC, "", known)
+
+
+def describe(kind: Kind) -> str:
+    return kind.owner.__name__ if kind.owner else kind.name
+
+
+class ModuleWriter:
+    """What the functions of one module share."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.globals: dict[str, str] = {}
+        self.pending: list[Callable[..., Any]] = []
+        self._symbols: dict[object, str] = {}
+        self._tags: dict[str, int] = {}
+
+    def symbol(self, function: Callable[..., Any]) -> str:
+        """Name a native function, and queue it for translation."""
+        if function not in self._symbols:
+            self._symbols[function] = f'@"{function.__module__}.{function.__name__}"'
+            self.pending.append(function)
+        return self._symbols[function]
+
+    def table(self, numbers: tuple[float, ...]) -> tuple[str, Kind]:
+        kind = FLOAT if any(isinstance(number, float) for number in numbers) else INT
+        items = ", ".join(str(constant(float(x) if kind is FLOAT else int(x))) for x in numbers)
+        name = self._symbols.setdefault(items, f"@table.{len(self._symbols)}")
+        self.globals[name] = f"{name} = private constant [{len(numbers)} x {kind.ir}] [{items}]"
+        return name, kind
+
+    def alias_tag(self, label: str) -> str:
+        """Return the suffix of a load or store that only touches memory with this label."""
+        return f", !tbaa !{self._tags.setdefault(label, 2 * len(self._tags) + 2)}"
+
+    def metadata(self) -> list[str]:
+        lines = ['!0 = !{!"native"}']
+        for label, tag in self._tags.items():
+            lines.append(f'!{tag - 1} = !{{!"{label}", !0, i64 0}}')
+            lines.append(f"!{tag} = !{{!{tag - 1}, !{tag - 1}, i64 0}}")
+        return lines
+
+
+class Writer:
+    """The instructions of one function."""
+
+    def __init__(self, module: ModuleWriter) -> None:
+        self.module = module
+        self.allocations: list[str] = []
+        self.lines: list[str] = []
+        self.block = "start"
+        self.open = True
+        self._count = 0
+
+    def fresh(self, hint: str) -> str:
+        self._count += 1
+        return f"{hint}.{self._count}"
+
+    def emit(self, kind: Kind, instruction: str) -> Value:
+        if kind is VOID:
+            self.lines.append(instruction)
+            return NOTHING
+        name = "%" + self.fresh("v")
+        self.lines.append(f"{name} = {instruction}")
+        return Value(kind, name)
+
+    def allocate(self, hint: str, ir: str) -> str:
+        name = f'%"{self.fresh(hint)}"'
+        self.allocations.append(f"{name} = alloca {ir}")
+        return name
+
+    def begin(self, label: str) -> None:
+        self.lines.append(f"{label}:")
+        self.block, self.open = label, True
+
+    def end(self, terminator: str) -> None:
+        if self.open:
+            self.lines.append(terminator)
+            self.open = False
+
+    def jump(self, label: str) -> None:
+        self.end(f"br label %{label}")
+
+    def branch(self, condition: Value, yes: str, no: str) -> None:
+        self.end(f"br {condition}, label %{yes}, label %{no}")
+
+    def declare(self, name: str, result: Kind, parameters: Sequence[Kind], marks: str = "") -> str:
+        listed = ", ".join(kind.ir for kind in parameters)
+        self.module.globals[name] = f"declare {result.ir} @{name}({listed}) {marks}"
+        return "@" + name
+
+    def call(self, result: Kind, callee: str, arguments: Sequence[Value]) -> Value:
+        listed = ", ".join(f"{passed(value.kind)} {value.text}" for value in arguments)
+        return self.emit(result, f"call {result.ir} {callee}({listed}) nounwind")
+
+    def call_named(self, result: Kind, name: str, *arguments: Value, marks: str = "") -> Value:
+        callee = self.declare(name, result, [value.kind for value in arguments], marks)
+        return self.call(result, callee, arguments)
+
+    def convert(self, value: Value, kind: Kind) -> Value:
+        """Widen `value` to `kind` where Python and mypy would accept it there."""
+        have = value.kind
+        if have == kind:
+            return value
+        if have.name == kind.name == "record" and issubclass(have.owner, kind.owner):
+            return Value(kind, value.text)
+        if kind is VECTOR and have in (BOOL, INT, FLOAT):
+            first = self.emit(
+                kind, f"insertelement {kind.ir} poison, {self.convert(value, FLOAT)}, i32 0"
+            )
+            return self.emit(
+                kind, f"shufflevector {first}, {kind.ir} poison, <4 x i32> zeroinitializer"
+            )
+        cast = _CASTS.get((have, kind))
+        if cast is None:
+            raise TranslationError(f"expected {describe(kind)}, found {describe(have)}")
+        if value.known is not None and kind in (INT, FLOAT):
+            return constant(int(value.known) if kind is INT else float(value.known))
+        return self.emit(kind, f"{cast} {value} to {kind.ir}")
+
+    def widen(self, value: Value) -> Value:
+        return self.convert(value, INT) if value.kind is INT32 else value
+
+    def unify(self, *values: Value) -> list[Value]:
+        """Convert numbers to the widest type among them."""
+        kinds = [value.kind for value in values]
+        kind = VECTOR if VECTOR in kinds else FLOAT if FLOAT in kinds else INT
+        return [self.convert(value, kind) for value in values]
+
+    def truth(self, value: Value) -> Value:
+        if value.kind is BOOL:
+            return value
+        if value.kind in (INT, FLOAT) and value.known is not None:
+            return constant(bool(value.known))
+        if value.kind is FLOAT:
+            return self.emit(BOOL, f"fcmp une {value}, 0.0")
+        return self.emit(BOOL, f"icmp ne {self.convert(value, INT)}, 0")
+
+    def element(self, array: Value, position: Value) -> str:
+        """Return the address of an array's element."""
+        if array.kind.name != "array":
+            raise TranslationError(f"{describe(array.kind)} is not an array")
+        offset = self.convert(position, INT)
+        step = array.kind.parts[0].ir
+        return self.emit(ADDRESS, f"getelementptr inbounds {step}, {array}, {offset}").text
+
+
+def passed(kind: Kind) -> str:
+    """Return a parameter's type, with the extension that C's calling conventions expect."""
+    return {"i1": "i1 zeroext", "i32": "i32 signext"}.get(kind.ir, kind.ir)
+
+
+_CASTS = {
+    (BOOL, INT): "zext",
+    (BOOL, FLOAT): "uitofp",
+    (INT, FLOAT): "sitofp",
+    (INT, INT32): "trunc",
+    (INT32, INT): "sext",
+    (ADDRESS, INT): "ptrtoint",
+}
