@@ -59,5 +59,4 @@ def _platform_symbols() -> dict[str, int]:
     if sys.platform == "win32":
         switch = ctypes.cast(ctypes.windll.kernel32.SwitchToThread, ctypes.c_void_p)
         return {"sched_yield": switch.value or 0}
-    else:
-        return {}
+    return {}

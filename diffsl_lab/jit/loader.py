@@ -47,7 +47,7 @@ class _Memory:
     def get(self, key: str, level: int) -> Library | None:
         with self._lock:
             library = self._alive.get((key, level))
-            if library in self._recent:
+            if library is not None and library in self._recent:
                 self._recent.move_to_end(library)
             return library
 
