@@ -16,7 +16,11 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Diagnostic:
-    """One finding about a model's text. `line` and `column` count from 1."""
+    """One finding about a model's text. `line` and `column` count from 1.
+
+    `excerpt` is the line as shown: tabs expanded, and shortened if long. The finding lies under
+    its `width` columns that follow the first `indent`. `related` is another place to look at.
+    """
 
     message: str
     line: int
@@ -26,15 +30,22 @@ class Diagnostic:
     filename: str
     hint: str = ""
     severity: str = "error"
+    indent: int = 0
+    related: Diagnostic | None = None
 
     def __str__(self) -> str:
-        gutter = " " * len(str(self.line))
+        places = [(self, "")]
+        if self.related:
+            places.append((self.related, f" {self.related.message}"))
+        places.sort(key=lambda place: place[0].line)
+        gutter = " " * len(str(places[-1][0].line))
         lines = [
             f"{self.severity}: {self.message}",
             f"{gutter}--> {self.filename}:{self.line}:{self.column}",
-            f"{self.line} | {self.excerpt}",
-            f"{gutter} | {' ' * (self.column - 1)}{'^' * self.width}",
         ]
+        for place, label in places:
+            lines.append(f"{place.line:>{len(gutter)}} | {place.excerpt}")
+            lines.append(f"{gutter} | {' ' * place.indent}{'^' * place.width}{label}")
         if self.hint:
             lines.append(f"hint: {self.hint}")
         return "\n".join(lines)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -127,12 +128,17 @@ class InputList:
 
 @dataclass(slots=True, eq=False)
 class Module:
-    """A whole model."""
+    """A whole model.
+
+    `data` holds copies of the values that its placeholders used: parsing `source.text` with them
+    gives this module again.
+    """
 
     inputs: InputList | None
     definitions: tuple[Definition, ...]
     source: Source = field(repr=False)
     warnings: tuple[Diagnostic, ...] = ()
+    data: dict[str, Any] = field(default_factory=dict, repr=False)
 
 
 def operands(node: Expr) -> tuple[Expr, ...]:

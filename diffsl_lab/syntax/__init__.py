@@ -1,0 +1,8 @@
+"""From a model's text to its abstract syntax tree, and back."""
+
+from diffsl_lab.syntax.files import read_text
+from diffsl_lab.syntax.merging import merge
+from diffsl_lab.syntax.parser import parse
+from diffsl_lab.syntax.unparsing import unparse
+
+__all__ = ["merge", "parse", "read_text", "unparse"]

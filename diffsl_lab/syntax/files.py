@@ -1,0 +1,50 @@
+"""Reading text files as people save them."""
+
+from __future__ import annotations
+
+import codecs
+import os
+
+# UTF-32 comes first: its little-endian mark begins with that of UTF-16.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def read_text(path: str | os.PathLike[str], *, limit: int | None = None) -> str:
+    """Return a file's text, with no byte-order mark and with `\\n` ending its lines.
+
+    The file may be in UTF-8, UTF-16 or Latin-1. Raises `ValueError`, before reading it all, if it
+    has more than `limit` characters.
+    """
+    with open(path, "rb") as file:
+        content = file.read(-1 if limit is None else 4 * (limit + 2))  # 4 bytes a character at most
+    text = _decode(content)
+    if limit is not None and len(text) > limit:
+        raise ValueError(f"`{os.fspath(path)}` is too large: the limit is {limit:,} characters")
+    return normalize(text)
+
+
+def normalize(text: str) -> str:
+    """Drop a byte-order mark, and end every line with `\\n`."""
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _decode(content: bytes) -> str:
+    for mark, encoding in _MARKS:
+        if content.startswith(mark):
+            return content.decode(encoding, errors="replace")
+    # UTF-16 without a mark: most characters are ASCII, so every other byte is zero.
+    head = content[:256]
+    for encoding, high_bytes in (("utf-16-le", head[1::2]), ("utf-16-be", head[::2])):
+        if 2 * high_bytes.count(0) > len(high_bytes):
+            return content.decode(encoding, errors="replace")
+    content = content.removeprefix(codecs.BOM_UTF8)
+    try:
+        return content.decode("utf-8")
+    except UnicodeDecodeError:
+        # Windows' superset of Latin-1, which adds curly quotes and dashes.
+        return content.decode("cp1252", errors="replace")

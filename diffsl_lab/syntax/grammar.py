@@ -1,0 +1,223 @@
+"""The grammar, and the AST node that each of its rules builds.
+
+An LALR parser keeps its own stack and the nodes are built as it reduces, so nothing recurses.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from lark import Lark, Transformer
+from lark.lexer import Lexer
+
+from diffsl_lab.errors import Span
+from diffsl_lab.limits import MAX_INTEGER
+from diffsl_lab.syntax import ast
+from diffsl_lab.syntax.lexer import Token
+from diffsl_lab.syntax.source import Mistake
+
+GRAMMAR = r"""
+model:       input_list definitions | definitions
+input_list:  IN "=" "[" (NAME ("," NAME)* ","?)? "]"
+definitions: definition*
+definition:  name "{" blocks ","? "}"
+blocks:      block | blocks "," block
+
+block:       content | position content
+content:     sum | NAME "=" sum | NAME "(" STRING ")"
+position:    POSITION extent ("," extent)* ")" ":"
+extent:      literal | literal (":" | DOTS) literal
+
+?sum:        product | sum ("+" | "-") product          -> binary
+?product:    factor | product ("*" | "/" | "%") factor  -> binary
+?factor:     literal
+           | ("+" | "-") factor                         -> signed
+           | "(" sum ")"                                -> bracketed
+           | NAME "(" sum ("," sum)* ")"                -> call
+           | name                                       -> reference
+           | name "[" sum ((":" | DOTS) sum)? "]"       -> indexed
+literal:     NUMBER | PLACEHOLDER
+?name:       NAME | SUBSCRIPTED
+
+%declare NAME SUBSCRIPTED NUMBER PLACEHOLDER STRING IN POSITION DOTS
+"""
+
+
+@dataclass(slots=True, eq=False)
+class Filled(Token):
+    """A placeholder's token, with the node that it stands for."""
+
+    node: ast.Number | ast.Array = field(init=False)
+
+
+class _Bracketed(NamedTuple):
+    """Brackets and unary plus leave no node, but count towards the span of what holds them."""
+
+    node: ast.Expr
+    span: Span
+
+
+def _node(operand: ast.Expr | _Bracketed) -> ast.Expr:
+    return operand.node if isinstance(operand, _Bracketed) else operand
+
+
+class _Builder(Transformer[Any, Any]):
+    """One method for each rule. It keeps no state, so threads can share it."""
+
+    def model(self, parts: list[Any]) -> tuple[ast.InputList | None, tuple[ast.Definition, ...]]:
+        return parts[0] if len(parts) == 2 else None, parts[-1]
+
+    def input_list(self, tokens: list[Token]) -> ast.InputList:
+        names = tuple(ast.Identifier(name.text, name.span) for name in tokens[3:-1:2])
+        return ast.InputList(names, Span(tokens[0].start, tokens[-1].end))
+
+    def definitions(self, parts: list[ast.Definition]) -> tuple[ast.Definition, ...]:
+        return tuple(parts)
+
+    def definition(self, parts: list[Any]) -> ast.Definition:
+        header = parts[0]
+        name, _, indices = header.text.partition("_")
+        span = Span(header.start, parts[-1].end)
+        return ast.Definition(name, indices, tuple(parts[2]), header.span, span)
+
+    def blocks(self, parts: list[Any]) -> list[Any]:
+        if len(parts) == 1:
+            return parts
+        blocks: list[ast.Block] = parts[0]
+        blocks.append(parts[2])
+        return blocks
+
+    def block(self, parts: list[Any]) -> ast.Block:
+        block: ast.Block = parts[-1]
+        if len(parts) == 2:
+            block.position, start = parts[0]
+            block.span = Span(start, block.span.end)
+        return block
+
+    def content(self, parts: list[Any]) -> ast.Block:
+        first, last = parts[0], parts[-1]
+        if len(parts) == 1:
+            return ast.Block(None, None, _node(last), last.span)
+        span = Span(first.start, last.span.end)
+        if len(parts) == 3:
+            return ast.Block(None, ast.Identifier(first.text, first.span), _node(last), span)
+        if first.text != "read":
+            raise Mistake(first.span, f"`{first.text}` does not take a file", "use `read`")
+        return ast.Block(None, None, ast.Read(parts[2].text[1:-1], span), span)
+
+    def position(self, parts: list[Any]) -> tuple[tuple[ast.Extent, ...], int]:
+        return tuple(parts[1:-2:2]), parts[0].start
+
+    def extent(self, parts: list[Any]) -> ast.Extent:
+        first, last = parts[0], parts[-1]
+        start = _coordinate(first)
+        if len(parts) == 1:
+            return ast.Extent(start, start + 1, "", first.span)
+        span = Span(first.span.start, last.span.end)
+        return ast.Extent(start, _coordinate(last), parts[1].text, span)
+
+    def binary(self, parts: list[Any]) -> ast.Binary:
+        left, operator, right = parts
+        span = Span(left.span.start, right.span.end)
+        return ast.Binary(operator.text, _node(left), _node(right), span)
+
+    def signed(self, parts: list[Any]) -> ast.Negate | _Bracketed:
+        sign, operand = parts
+        span = Span(sign.start, operand.span.end)
+        return (ast.Negate if sign.text == "-" else _Bracketed)(_node(operand), span)
+
+    def bracketed(self, parts: list[Any]) -> _Bracketed:
+        return _Bracketed(_node(parts[1]), Span(parts[0].start, parts[2].end))
+
+    def call(self, parts: list[Any]) -> ast.Call:
+        span = Span(parts[0].start, parts[-1].end)
+        return ast.Call(parts[0].text, tuple(map(_node, parts[2::2])), span)
+
+    def reference(self, parts: list[Token]) -> ast.Reference:
+        name, _, indices = parts[0].text.partition("_")
+        return ast.Reference(name, indices, None, None, parts[0].span)
+
+    def indexed(self, parts: list[Any]) -> ast.Reference:
+        name, _, indices = parts[0].text.partition("_")
+        start = _index(_node(parts[2]))
+        stop = _index(_node(parts[4])) if len(parts) == 6 else None
+        return ast.Reference(name, indices, start, stop, Span(parts[0].start, parts[-1].end))
+
+    def literal(self, parts: list[Token]) -> ast.Number | ast.Array:
+        token = parts[0]
+        if isinstance(token, Filled):
+            return token.node
+        return ast.Number(float(token.text), Span(token.start, token.end))
+
+
+def _whole(node: ast.Number | ast.Array, place: str) -> int:
+    if isinstance(node, ast.Array):
+        raise Mistake(node.span, f"{place} takes whole numbers, but this is an array")
+    if abs(node.value) > MAX_INTEGER:
+        raise Mistake(node.span, f"this number is too large for {place}", _SIZE_HINT)
+    if node.value != int(node.value):
+        raise Mistake(node.span, f"{place} takes whole numbers, but this is {node.value}")
+    return int(node.value)
+
+
+_SIZE_HINT = f"the limit is {MAX_INTEGER:,}"
+
+
+def _coordinate(node: ast.Number | ast.Array) -> int:
+    value = _whole(node, "a position")
+    if value < 0:
+        raise Mistake(node.span, f"positions count from 0, but this is {value}")
+    return value
+
+
+def _index(root: ast.Expr) -> ast.Expr:
+    """Check that `root` is arithmetic on whole numbers and `N`, and make its numbers `int`."""
+    for node in ast.postorder(root):
+        if isinstance(node, ast.Number | ast.Array):
+            whole = _whole(node, "`[ ]`")
+            assert isinstance(node, ast.Number)
+            node.value = whole
+        elif isinstance(node, ast.Call):
+            raise Mistake(
+                node.span, f"`{node.function}` cannot be called inside `[ ]`", _INDEX_HINT
+            )
+        elif isinstance(node, ast.Reference) and (node.name != "N" or node.indices or node.start):
+            raise Mistake(node.span, f"`{node.name}` cannot be used inside `[ ]`", _INDEX_HINT)
+    return root
+
+
+_INDEX_HINT = (
+    "`[ ]` takes whole numbers, the mode `N` and `{{placeholders}}`; for every entry write `x_i`, "
+    "and for a run of entries `x_i[1:4]`"
+)
+
+
+class _NoLexer(Lexer):
+    """Spares lark from building a lexer: the parser is fed our own tokens."""
+
+    def __init__(self, _configuration: object) -> None:
+        pass
+
+    def lex(self, *_arguments: Any) -> Iterator[Any]:
+        return iter(())
+
+
+_PARSER = Lark(
+    GRAMMAR,
+    start="model",
+    parser="lalr",
+    lexer=_NoLexer,
+    transformer=_Builder(),
+    keep_all_tokens=True,
+)
+
+
+def new_parser() -> Callable[..., Any]:
+    """Return `feed(token, is_end=False)`, which gives the input list and definitions at the end.
+
+    It raises lark's `UnexpectedToken`, or a `Mistake`.
+    """
+    feed: Callable[..., Any] = _PARSER.parse_interactive("").parser_state.feed_token
+    return feed

@@ -1,0 +1,307 @@
+"""From the token at which the parser stopped to what the writer got wrong, and the fix."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from diffsl_lab.errors import Span
+from diffsl_lab.syntax import spelling
+from diffsl_lab.syntax.lexer import Token
+from diffsl_lab.syntax.source import Mistake, Source
+from diffsl_lab.syntax.spelling import quoted
+
+_NAMES = ("NAME", "SUBSCRIPTED")
+_ENDS_OPERAND = (*_NAMES, "NUMBER", "PLACEHOLDER", "RPAR", "RSQB")
+_STARTS_OPERAND = (*_NAMES, "NUMBER", "PLACEHOLDER", "LPAR", "POSITION")
+_CLOSERS = {"(": ")", "[": "]", "{": "}"}
+_DEFINITION_HINT = "a model is a list of definitions such as `k { 2 }` and `u_i { x = 1, y = 0 }`"
+_POSITION_HINT = "write `(2): x`, `(0:3, 1): x` or `(0..3, 0..3): x`; sizes can come from `{{n}}`"
+
+
+def starts_definition(tokens: list[Token], at: int) -> bool:
+    return tokens[at].type in (*_NAMES, "BAD_NAME") and tokens[at + 1].type == "LBRACE"
+
+
+@dataclass
+class _Context:
+    """Where the parser stopped: at `tokens[at]`, in the statement that starts at `statement`."""
+
+    source: Source
+    tokens: list[Token]
+    at: int
+    statement: int
+    opened: list[Token]
+
+    @property
+    def token(self) -> Token:
+        return self.tokens[self.at]
+
+    @property
+    def previous(self) -> Token:
+        return self.tokens[self.at - 1]
+
+    @property
+    def following(self) -> Token:
+        return self.tokens[min(self.at + 1, len(self.tokens) - 1)]
+
+    @property
+    def gap(self) -> Span:
+        """The place just after the previous token, where a missing one belongs."""
+        return Span(self.previous.end, self.previous.end)
+
+    @property
+    def tensor(self) -> str:
+        return quoted(self.tokens[self.statement].text.partition("_")[0])
+
+    @property
+    def on_new_line(self) -> bool:
+        return self.source.line(self.previous.span) < self.source.line(self.token.span)
+
+
+def explain(source: Source, tokens: list[Token], first: int, at: int) -> Mistake:
+    """Say why the parser, started at `tokens[first]`, could not take `tokens[at]`."""
+    here = _locate(source, tokens, first, at)
+    token = here.token
+    if token.type == "BAD_NAME":
+        return spelling.bad_name(here.previous, token)
+    if here.opened and here.opened[0].text == "[":
+        return _in_input_list(here)
+    if token.type == "INVALID":
+        return spelling.bad_symbol(tokens, at)
+    if token.type == "STRING":
+        return spelling.misplaced_quote(here.previous, token)
+    return _in_definition(here) if here.opened else _outside_braces(here)
+
+
+def _locate(source: Source, tokens: list[Token], first: int, at: int) -> _Context:
+    statement = first
+    opened: list[Token] = []
+    for position in range(first, at):
+        token = tokens[position]
+        if token.text in _CLOSERS:
+            opened.append(token)
+        elif token.text in (")", "]", "}"):
+            opened.pop()
+            if not opened:
+                statement = position + 1
+    return _Context(source, tokens, at, statement, opened)
+
+
+def _outside_braces(here: _Context) -> Mistake:
+    token, head = here.token, here.tokens[here.statement]
+    if head.type == "IN":
+        if head is token:
+            return Mistake(head.span, "the input list must come first", "move it to the top")
+        hint = "write `in = [a, b]`, or give names and defaults in `in_i { a = 1, b = 2 }`"
+        return Mistake(token.span, "expected `[` after `in =`", hint)
+    if head is token:
+        if token.text == "}":
+            return Mistake(token.span, "this `}` closes nothing", "remove it")
+        if token.text == ",":
+            return Mistake(token.span, "no comma goes between definitions", "remove it")
+        return Mistake(token.span, f"expected a name, found {quoted(token.text)}", _DEFINITION_HINT)
+    if token.text == "=":
+        return _assignment(here)
+    if token.text in ("/", "(") and "=" in _rest_of_line(here, token):
+        message = "a model holds definitions, not equations"
+        return Mistake(head.span, message, spelling.DERIVATIVE_HINT)
+    if token.type == "PLACEHOLDER":
+        fixed = quoted(f"{head.text} {{ {token.text} }}")
+        hint = f"a placeholder goes inside the definition's own braces: {fixed}"
+        return Mistake(token.span, f"expected `{{` after {quoted(head.text)}", hint)
+    return Mistake(here.gap, f"expected `{{` after {quoted(head.text)}", _DEFINITION_HINT)
+
+
+def _rest_of_line(here: _Context, after: Token) -> str:
+    """Return the text that follows `after` on its line, without a comment."""
+    line = here.source.text[after.end : after.end + 200].partition("\n")[0]
+    for comment in ("//", "#", "/*"):
+        line = line.partition(comment)[0]
+    return line.strip()
+
+
+def _assignment(here: _Context) -> Mistake:
+    """Explain `name = value` outside braces."""
+    head = here.previous
+    value = _rest_of_line(here, here.token).partition(";")[0].strip(" ,")
+    name, _, indices = head.text.partition("_")
+    if here.following.text == "{":
+        hint = f"remove it: write {quoted(head.text + ' { ... }')}"
+        return Mistake(here.token.span, "no `=` goes between a name and its braces", hint)
+    message = "a definition puts its value in braces, not after `=`"
+    header = head.text
+    if value.startswith("[") and value.endswith("]"):
+        header, value = f"{name}_{indices or 'i'}", value[1:-1].strip()
+    elif indices and f"_{indices[0]}" not in value:
+        header = name + indices
+        message += f"; and in {quoted(head.text)}, `_` starts the indices"
+    if not value or len(value) > 40 or "{" in value.replace("{{", ""):
+        value = "..."
+    span = Span(head.start, here.token.end)
+    return Mistake(span, message, f"write {quoted(f'{header} {{ {value} }}')}")
+
+
+def _in_input_list(here: _Context) -> Mistake:
+    token = here.token
+    if token.type == "$END" or starts_definition(here.tokens, here.at) or token.text == "{":
+        if token.text == "{" and here.previous.type == "NAME":
+            here.at -= 1
+        return Mistake(here.gap, "the input list is never closed", "add `]` here")
+    if token.type == "SUBSCRIPTED":
+        name = quoted(token.text.partition("_")[0])
+        hint = f"write {name}; `_` starts the indices, so no name holds one"
+        return Mistake(token.span, "the input list takes names without indices", hint)
+    if token.type == "NAME":
+        return _missing_comma(here)
+    hint = "list names alone, or give names and defaults in `in_i { a = 1, b = 2 }`"
+    return Mistake(token.span, f"{quoted(token.text)} cannot stand in the input list", hint)
+
+
+def _in_definition(here: _Context) -> Mistake:
+    token, previous = here.token, here.previous
+    if token.text == "{" and here.source.text.startswith("{{", token.start):
+        opening = Span(token.start, token.start + 2)
+        return Mistake(opening, "this placeholder is never closed", "write `{{name}}`")
+    if token.text == "{" and previous.type in _NAMES:
+        here.at -= 1  # The parser took the next definition's name for an operand.
+        return _unclosed(here)
+    if token.type == "$END" or starts_definition(here.tokens, here.at):
+        return _unclosed(here)
+    if token.text == "{":
+        hint = "group with `( )`; a value from Python goes in `{{ }}`"
+        return Mistake(token.span, "braces do not nest", hint)
+    if here.opened[-1].type == "POSITION":
+        message = f"{quoted(token.text)} cannot stand here: a position holds whole numbers"
+        return Mistake(token.span, message, _POSITION_HINT)
+    if token.text == "=":
+        return _misplaced_equals(here)
+    if previous.type == "RPAR" and here.tokens[here.at - 2].type == "STRING":
+        if token.type not in _STARTS_OPERAND:
+            return spelling.misplaced_quote(here.tokens[here.at - 3], here.tokens[here.at - 2])
+        return _missing_comma(here)
+    if previous.type not in (*_ENDS_OPERAND, "STRING"):
+        return _missing_operand(here)
+    if token.type in _STARTS_OPERAND:
+        return _missing_operator(here)
+    return _misplaced_punctuation(here)
+
+
+def _unclosed(here: _Context) -> Mistake:
+    opener = here.opened[-1]
+    closer = _CLOSERS[opener.text]
+    line = here.source.line(opener.span)
+    if opener.text == "{":
+        message = f"the `{{` of {here.tensor} on line {line} is never closed"
+    elif line < here.source.line(here.previous.span):
+        # Its end may belong on any of the lines since.
+        return Mistake(opener.span, f"this `{opener.text}` is never closed", f"add its `{closer}`")
+    else:
+        column = here.source.diagnostic(opener.span, "").column
+        message = f"the `{opener.text}` in column {column} is never closed"
+    return Mistake(here.gap, message, f"add `{closer}` here")
+
+
+def _misplaced_equals(here: _Context) -> Mistake:
+    previous, before = here.previous, here.tokens[here.at - 2]
+    if len(here.opened) > 1 and before.text == "," and previous.type in _NAMES:
+        here.at -= 2  # A label starts the next block, so a bracket was left open before it.
+        return _unclosed(here)
+    if previous.type == "SUBSCRIPTED" and before.text in ("{", ",", ":"):
+        name, _, indices = previous.text.partition("_")
+        if indices == here.tokens[here.statement].text.partition("_")[2]:
+            hint = f"write {quoted(name + ' =')}, and use it later as {quoted(previous.text)}"
+            return Mistake(previous.span, "a label is written without indices", hint)
+        return spelling.underscore_mistake(previous)
+    hint = "a label is a single name at the start of an entry, as in `dxdt = -k * x`"
+    return Mistake(here.token.span, "`=` cannot stand here", hint)
+
+
+def _missing_operand(here: _Context) -> Mistake:
+    token, previous = here.token, here.previous
+    if previous.text == "{" and token.text == "}":
+        header = here.tokens[here.statement]
+        hint = f"give it a value, as in {quoted(header.text + ' { 0 }')}"
+        return Mistake(header.span, f"{here.tensor} is empty", hint)
+    if token.type == "POSITION":
+        hint = "write `(0:3): name = value`"
+        return Mistake(token.span, "a position comes first in its entry", hint)
+    if token.text == "[":
+        hint = "group with `( )`, and list entries with commas alone: `x_i { 1, 2, 3 }`"
+        return Mistake(token.span, "`[` comes only after a name, to pick its entries", hint)
+    if here.opened[-1].text == "[" and {token.text, previous.text} & {":", ".."}:
+        return Mistake(token.span, "a slice needs both its ends", "write `x_i[0:3]`")
+    if previous.text == "(" and token.text == ")" and here.tokens[here.at - 2].type == "NAME":
+        function = here.tokens[here.at - 2]
+        return Mistake(function.span, f"{quoted(function.text)} is called with no arguments")
+    if previous.text in ("{", ",") and token.text == ",":
+        return Mistake(token.span, "nothing comes before this comma", "remove it")
+    span = here.gap if token.text in (",", ")", "]", "}") else token.span
+    return Mistake(span, f"expected a value after `{previous.text}`, found {quoted(token.text)}")
+
+
+def _missing_operator(here: _Context) -> Mistake:
+    """Explain two operands in a row."""
+    token, previous = here.token, here.previous
+    starts_block = token.type == "POSITION" or here.following.text == "="
+    if previous.type == "STRING" or (starts_block and len(here.opened) > 1):
+        return _unclosed(here)
+    if starts_block or (here.on_new_line and len(here.opened) == 1):
+        return _missing_comma(here)
+    if token.text in ("if", "else", "then") or previous.text == "if":
+        hint = "use `piecewise(condition, value, otherwise)`, or `heaviside`"
+        return Mistake(token.span, "there is no `if`", hint)
+    touching = previous.end == token.start
+    if touching and previous.type == token.type == "NUMBER":
+        span = Span(previous.start, token.end)
+        return Mistake(span, f"{quoted(previous.text + token.text)} is not a number")
+    product = quoted(f"{previous.text} * {token.text}")
+    between = f"between {quoted(previous.text)} and {quoted(token.text)}"
+    if touching:
+        return Mistake(token.span, f"an operator is missing {between}", f"write {product}")
+    message = f"a comma or an operator is missing {between}"
+    return Mistake(here.gap, message, f"put a comma between entries; for a product write {product}")
+
+
+def _missing_comma(here: _Context) -> Mistake:
+    if not here.on_new_line:
+        message = f"a comma is missing after {quoted(here.previous.text)}"
+        return Mistake(here.gap, message, "separate entries with commas")
+    # The language puts an error on the line of the offending token; the gap is shown with it.
+    line = here.source.line(here.previous.span)
+    return Mistake(
+        here.token.span,
+        f"a comma is missing at the end of line {line}, before this entry",
+        "separate entries with commas, also when each has its own line",
+        related=(here.gap, "add `,` here"),
+    )
+
+
+def _misplaced_punctuation(here: _Context) -> Mistake:
+    """Explain a bracket, comma or colon that follows a complete operand."""
+    token, opener = here.token, here.opened[-1]
+    if token.text in (":", ".."):
+        if opener.text == "[":
+            return Mistake(token.span, "a slice has a start and an end, and no step")
+        if opener.text == "(":
+            return Mistake(token.span, "a position ends with `):`", _POSITION_HINT)
+        return Mistake(token.span, "a position goes in brackets", _POSITION_HINT)
+    if token.text == "[":
+        return Mistake(token.span, "`[` comes only after a name, to pick its entries")
+    if opener.text == "{":
+        return Mistake(token.span, f"this `{token.text}` closes nothing", "remove it")
+    if token.text == "," and _closes_later(here):
+        if opener.text == "[":
+            return Mistake(token.span, "`[ ]` takes one position: it picks from a vector")
+        return Mistake(token.span, "a comma cannot stand inside these brackets", _POSITION_HINT)
+    return _unclosed(here)
+
+
+def _closes_later(here: _Context) -> bool:
+    """Return whether the innermost open bracket is closed before its definition ends."""
+    depth = 1
+    for at in range(here.at, len(here.tokens)):
+        text = here.tokens[at].text
+        depth += (text in ("(", "[")) - (text in (")", "]"))
+        if depth == 0 or text in ("{", "}"):
+            break
+    return depth == 0
