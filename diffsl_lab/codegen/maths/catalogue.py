@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from diffsl_lab import jit
-from diffsl_lab.codegen.maths import exponential, logarithmic, trigonometric
+from diffsl_lab.codegen.maths import exponential, hyperbolic, logarithmic, trigonometric
 from diffsl_lab.codegen.maths.builder import ATTRIBUTES, Function, Real, Table, bits_of, spell
 
 LANES = (1, 4)
@@ -19,9 +19,9 @@ _FUNCTIONS: dict[str, tuple[str, Callable[..., Real] | None]] = {
     "exp": ("exp", exponential.exp),
     "log": ("log", logarithmic.log),
     "log10": ("log10", logarithmic.log10),
-    "sinh": ("sinh", exponential.sinh),
-    "cosh": ("cosh", exponential.cosh),
-    "tanh": ("tanh", exponential.tanh),
+    "sinh": ("sinh", hyperbolic.sinh),
+    "cosh": ("cosh", hyperbolic.cosh),
+    "tanh": ("tanh", hyperbolic.tanh),
     "arcsinh": ("asinh", logarithmic.arcsinh),
     "arccosh": ("acosh", logarithmic.arccosh),
     "arcsin": ("asin", None),
@@ -29,7 +29,7 @@ _FUNCTIONS: dict[str, tuple[str, Callable[..., Real] | None]] = {
     "arctan": ("atan", None),
     "arctanh": ("atanh", logarithmic.arctanh),
     "erf": ("erf", None),
-    "expm1": ("expm1", exponential.expm1),
+    "expm1": ("expm1", hyperbolic.expm1),
     "log1p": ("log1p", logarithmic.log1p),
     "sigmoid": ("exp", exponential.sigmoid),  # Its rare cases are NaN and x ≈ -720.
     "pow": ("pow", logarithmic.power),

@@ -55,5 +55,8 @@ LN2 = (0.6931471805599453, 2.3190468138462996e-17)
 LOG10_E = (0.4342944819032518, 1.098319650216765e-17)
 HALF_PI = (math.pi / 2, 6.12323399538461e-17, 3.5215598651832e-27)  # The second has 33 bits.
 
+# For |x| below this, exp(x) and half of it are normal numbers.
+EXP_LIMIT = 708.0
+
 # Adding this rounds a number below 2⁵¹ to an integer, and leaves it in the sum's lowest bits.
 ROUNDER = 1.5 * 2.0**52

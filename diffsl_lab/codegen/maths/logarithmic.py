@@ -20,8 +20,8 @@ from diffsl_lab.codegen.maths.builder import (
     sqrt,
     where,
 )
-from diffsl_lab.codegen.maths.constants import LN2, LOG10_E, LOG_TAIL, ROUNDER
-from diffsl_lab.codegen.maths.exponential import EXP_LIMIT, exp_parts, reduce
+from diffsl_lab.codegen.maths.constants import EXP_LIMIT, LN2, LOG10_E, LOG_TAIL, ROUNDER
+from diffsl_lab.codegen.maths.exponential import exp_parts
 
 # The doubles from about √½ to √2 fall into 128 equal runs. 1 is in the middle of a run whose c is
 # 1, so that nothing cancels where the logarithm is small.
@@ -47,7 +47,7 @@ def _table_rows() -> list[tuple[float, float, float]]:
         n = round(256 / middle) if steps > 0 else 2 * round(128 / middle)  # c = n/256
         # -log c = 2 artanh(p/q), summed in integers so that every platform gets the same table.
         p, q = 256 - n, 256 + n
-        logarithm = sum(2 * one * p**j // (j * q**j) for j in range(1, 40, 2))
+        logarithm = sum(2 * one * p**j // (j * q**j) for j in range(1, 32, 2))
         high = round(logarithm * _GRID / one)
         rows.append((n / 256, high / _GRID, (logarithm - high * one // _GRID) / one))
     return rows
@@ -155,7 +155,7 @@ def power(x: Real, y: Real) -> Real:
     low = fma(r * r * r, polynomial(r, LOG_TAIL), low + fma(half, r, first - high))
     product = y * high
     require(abs(product) < EXP_LIMIT)
-    reduced = reduce(product, fma(y, low, fma(y, high, -product)))
-    head, tail = exp_parts(reduced)
+    scale, p = exp_parts(product, fma(y, low, fma(y, high, -product)))
     sign = (rounded.bits() << 63) & x.bits()  # Set if y is odd and x is negative.
-    return (head + tail) * (reduced.scale.bits() ^ sign).real()
+    scale = (scale.bits() ^ sign).real()
+    return fma(scale, p, scale)

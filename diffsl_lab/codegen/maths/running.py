@@ -56,7 +56,7 @@ def apply(name: str, *arrays: ArrayLike) -> NDArray[np.float64]:
     libraries([name])
     function = _loaded[name, 1].addresses[symbol(name, 1)]
     broadcast = np.broadcast_arrays(*(np.asarray(array, np.float64) for array in arrays))
-    inputs = [np.require(array, requirements="CA") for array in broadcast]
+    inputs = [np.require(array, requirements=["C", "A"]) for array in broadcast]
     results = np.empty(inputs[0].shape)
     if results.size:
         pointers = (array.ctypes.data for array in (inputs[0], inputs[-1], results))
