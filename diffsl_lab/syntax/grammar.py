@@ -5,29 +5,29 @@ An LALR parser keeps its own stack and the nodes are built as it reduces, so not
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from lark import Lark, Transformer
-from lark.lexer import Lexer
+from lark import Transformer
 
 from diffsl_lab.errors import Span
 from diffsl_lab.limits import MAX_INTEGER
 from diffsl_lab.syntax import ast
-from diffsl_lab.syntax.lexer import Token
+from diffsl_lab.syntax.lalr import Parser
+from diffsl_lab.syntax.lexer import EXTENT, Token
 from diffsl_lab.syntax.source import Mistake
 
 GRAMMAR = r"""
-model:       input_list definitions | definitions
+start:       input_list definitions | definitions
 input_list:  IN "=" "[" (NAME ("," NAME)* ","?)? "]"
 definitions: definition*
 definition:  name "{" blocks ","? "}"
 blocks:      block | blocks "," block
 
-block:       content | position content
-content:     sum | NAME "=" sum | NAME "(" STRING ")"
-position:    POSITION extent ("," extent)* ")" ":"
+block:       value | position value
+value:       sum | NAME "=" sum | NAME "(" STRING ")"
+position:    POSITION extent ("," extent)* ")" ":" | PLAIN_POSITION -> plain_position
 extent:      literal | literal (":" | DOTS) literal
 
 ?sum:        product | sum ("+" | "-") product          -> binary
@@ -41,15 +41,18 @@ extent:      literal | literal (":" | DOTS) literal
 literal:     NUMBER | PLACEHOLDER
 ?name:       NAME | SUBSCRIPTED
 
-%declare NAME SUBSCRIPTED NUMBER PLACEHOLDER STRING IN POSITION DOTS
+%declare NAME SUBSCRIPTED NUMBER PLACEHOLDER STRING IN POSITION PLAIN_POSITION DOTS
 """
 
 
-@dataclass(slots=True, eq=False)
-class Filled(Token):
-    """A placeholder's token, with the node that it stands for."""
+Fill = Callable[[Token], ast.Number | ast.Array]
 
-    node: ast.Number | ast.Array = field(init=False)
+
+@dataclass(slots=True, eq=False)
+class Placeholder(Token):
+    """A placeholder's token, with the way to the node that it stands for."""
+
+    fill: Fill
 
 
 class _Bracketed(NamedTuple):
@@ -66,7 +69,7 @@ def _node(operand: ast.Expr | _Bracketed) -> ast.Expr:
 class _Builder(Transformer[Any, Any]):
     """One method for each rule. It keeps no state, so threads can share it."""
 
-    def model(self, parts: list[Any]) -> tuple[ast.InputList | None, tuple[ast.Definition, ...]]:
+    def start(self, parts: list[Any]) -> tuple[ast.InputList | None, tuple[ast.Definition, ...]]:
         return parts[0] if len(parts) == 2 else None, parts[-1]
 
     def input_list(self, tokens: list[Token]) -> ast.InputList:
@@ -96,7 +99,7 @@ class _Builder(Transformer[Any, Any]):
             block.span = Span(start, block.span.end)
         return block
 
-    def content(self, parts: list[Any]) -> ast.Block:
+    def value(self, parts: list[Any]) -> ast.Block:
         first, last = parts[0], parts[-1]
         if len(parts) == 1:
             return ast.Block(None, None, _node(last), last.span)
@@ -109,6 +112,15 @@ class _Builder(Transformer[Any, Any]):
 
     def position(self, parts: list[Any]) -> tuple[tuple[ast.Extent, ...], int]:
         return tuple(parts[1:-2:2]), parts[0].start
+
+    def plain_position(self, parts: list[Token]) -> tuple[tuple[ast.Extent, ...], int]:
+        offset = parts[0].start
+        extents = []
+        for match in EXTENT.finditer(parts[0].text):
+            first, separator, last = match.groups("")
+            start, span = int(first), Span(offset + match.start(), offset + match.end())
+            extents.append(ast.Extent(start, int(last or start + 1), separator, span))
+        return tuple(extents), offset
 
     def extent(self, parts: list[Any]) -> ast.Extent:
         first, last = parts[0], parts[-1]
@@ -147,8 +159,8 @@ class _Builder(Transformer[Any, Any]):
 
     def literal(self, parts: list[Token]) -> ast.Number | ast.Array:
         token = parts[0]
-        if isinstance(token, Filled):
-            return token.node
+        if isinstance(token, Placeholder):
+            return token.fill(token)
         return ast.Number(float(token.text), Span(token.start, token.end))
 
 
@@ -194,30 +206,4 @@ _INDEX_HINT = (
 )
 
 
-class _NoLexer(Lexer):
-    """Spares lark from building a lexer: the parser is fed our own tokens."""
-
-    def __init__(self, _configuration: object) -> None:
-        pass
-
-    def lex(self, *_arguments: Any) -> Iterator[Any]:
-        return iter(())
-
-
-_PARSER = Lark(
-    GRAMMAR,
-    start="model",
-    parser="lalr",
-    lexer=_NoLexer,
-    transformer=_Builder(),
-    keep_all_tokens=True,
-)
-
-
-def new_parser() -> Callable[..., Any]:
-    """Return `feed(token, is_end=False)`, which gives the input list and definitions at the end.
-
-    It raises lark's `UnexpectedToken`, or a `Mistake`.
-    """
-    feed: Callable[..., Any] = _PARSER.parse_interactive("").parser_state.feed_token
-    return feed
+PARSER = Parser(GRAMMAR, _Builder())

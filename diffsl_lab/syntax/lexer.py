@@ -27,11 +27,17 @@ class Token:
 
 COMMENT = r"(?://|\#)[^\n]*|/\*(?s:.*?)\*/"
 
+# A position in its usual spelling is one token, as positions are most of an exported model's text.
+# `(2):` is not among them: it can also be the start of a slice.
+EXTENT = re.compile(r"([0-9]{1,12})(?:(:|\.\.)([0-9]{1,12}))?")
+_PLAIN_POSITION = rf"\((?![0-9]+\)){EXTENT.pattern}(?:,[ ]?{EXTENT.pattern})*\):"
+
 _TOKEN = re.compile(
     rf"""
     \s*+ (?: (?:{COMMENT}) \s*+ )*+
     (?: (?P<NUMBER>      (?: [0-9]+ (?: \.(?!\.) [0-9]* )? | \.[0-9]+ ) (?: [eE][+-]?[0-9]+ )? )
       | (?P<PLACEHOLDER> \{{\{{ [^{{}}]* \}}\}} )
+      | (?P<PLAIN_POSITION> {_PLAIN_POSITION} )
       | (?P<PUNCTUATION> [-+(),:{{}}\[\]%] | \*(?!\*) | /(?!\*) | =(?!=) | \.\. )
       | (?P<NAME>        [A-Za-z][A-Za-z0-9]*+ (?!\w) )
       | (?P<SUBSCRIPTED> [A-Za-z][A-Za-z0-9]*+ _ [A-Za-z][A-Za-z0-9]*+ (?!\w) )

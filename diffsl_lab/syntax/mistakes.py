@@ -11,8 +11,9 @@ from diffsl_lab.syntax.source import Mistake, Source
 from diffsl_lab.syntax.spelling import quoted
 
 _NAMES = ("NAME", "SUBSCRIPTED")
+_POSITIONS = ("POSITION", "PLAIN_POSITION")
 _ENDS_OPERAND = (*_NAMES, "NUMBER", "PLACEHOLDER", "RPAR", "RSQB")
-_STARTS_OPERAND = (*_NAMES, "NUMBER", "PLACEHOLDER", "LPAR", "POSITION")
+_STARTS_OPERAND = (*_NAMES, "NUMBER", "PLACEHOLDER", "LPAR", *_POSITIONS)
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _DEFINITION_HINT = "a model is a list of definitions such as `k { 2 }` and `u_i { x = 1, y = 0 }`"
 _POSITION_HINT = "write `(2): x`, `(0:3, 1): x` or `(0..3, 0..3): x`; sizes can come from `{{n}}`"
@@ -206,7 +207,7 @@ def _misplaced_equals(here: _Context) -> Mistake:
     if len(here.opened) > 1 and before.text == "," and previous.type in _NAMES:
         here.at -= 2  # A label starts the next block, so a bracket was left open before it.
         return _unclosed(here)
-    if previous.type == "SUBSCRIPTED" and before.text in ("{", ",", ":"):
+    if previous.type == "SUBSCRIPTED" and before.text[-1] in "{,:":
         name, _, indices = previous.text.partition("_")
         if indices == here.tokens[here.statement].text.partition("_")[2]:
             hint = f"write {quoted(name + ' =')}, and use it later as {quoted(previous.text)}"
@@ -222,7 +223,7 @@ def _missing_operand(here: _Context) -> Mistake:
         header = here.tokens[here.statement]
         hint = f"give it a value, as in {quoted(header.text + ' { 0 }')}"
         return Mistake(header.span, f"{here.tensor} is empty", hint)
-    if token.type == "POSITION":
+    if token.type in _POSITIONS:
         hint = "write `(0:3): name = value`"
         return Mistake(token.span, "a position comes first in its entry", hint)
     if token.text == "[":
@@ -236,13 +237,15 @@ def _missing_operand(here: _Context) -> Mistake:
     if previous.text in ("{", ",") and token.text == ",":
         return Mistake(token.span, "nothing comes before this comma", "remove it")
     span = here.gap if token.text in (",", ")", "]", "}") else token.span
-    return Mistake(span, f"expected a value after `{previous.text}`, found {quoted(token.text)}")
+    return Mistake(
+        span, f"expected a value after {quoted(previous.text)}, found {quoted(token.text)}"
+    )
 
 
 def _missing_operator(here: _Context) -> Mistake:
     """Explain two operands in a row."""
     token, previous = here.token, here.previous
-    starts_block = token.type == "POSITION" or here.following.text == "="
+    starts_block = token.type in _POSITIONS or here.following.text == "="
     if previous.type == "STRING" or (starts_block and len(here.opened) > 1):
         return _unclosed(here)
     if starts_block or (here.on_new_line and len(here.opened) == 1):

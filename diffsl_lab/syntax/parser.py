@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
-
-from lark.exceptions import UnexpectedToken
 
 from diffsl_lab.errors import CompileError, Diagnostic, Span
 from diffsl_lab.limits import MAX_SOURCE_LENGTH, MAX_SYNTAX_ERRORS
 from diffsl_lab.syntax import ast
 from diffsl_lab.syntax.files import normalize
-from diffsl_lab.syntax.grammar import Filled, new_parser
+from diffsl_lab.syntax.grammar import PARSER, Fill, Placeholder
+from diffsl_lab.syntax.lalr import Stopped
 from diffsl_lab.syntax.lexer import Token, tokenize
 from diffsl_lab.syntax.mistakes import explain, starts_definition
 from diffsl_lab.syntax.placeholders import Placeholders
 from diffsl_lab.syntax.source import Mistake, Source
-
-Fill = Callable[[Token], ast.Number | ast.Array]
 
 
 def parse(
@@ -42,59 +39,36 @@ def parse_with(text: str, filename: str, fill: Fill) -> ast.Module:
         raise CompileError([Source(text[:80], filename).diagnostic(Span(0, 0), message, hint)])
     source = Source(normalize(text), filename)
     tokens = tokenize(source.text)
-    errors: list[Diagnostic] = []
-    causes: set[str] = set()
-    at = 0
-    while len(errors) < MAX_SYNTAX_ERRORS:
-        try:
-            inputs, definitions = _parse_from(source, tokens, at, fill)
-        except _Stopped as stop:
-            # One bad name is one mistake, however many definitions use it.
-            culprit = tokens[stop.at]
-            cause = stop.mistake.message if culprit.type in ("BAD_NAME", "PLACEHOLDER") else None
-            if cause not in causes:
-                errors.append(source.report(stop.mistake))
-            causes.update([cause] if cause else [])
-            at = _resume_point(source, tokens, max(at + 1, stop.at - 1), stop.at)
-            continue
-        if errors:
-            break
-        return ast.Module(
-            inputs, definitions, source, tuple(_warnings(source, tokens, definitions))
-        )
-    raise CompileError(errors)
-
-
-class _Stopped(Exception):
-    """The parser met `mistake` when it was given token number `at`."""
-
-    def __init__(self, mistake: Mistake, at: int) -> None:
-        self.mistake = mistake
-        self.at = at
-
-
-def _parse_from(
-    source: Source, tokens: list[Token], first: int, fill: Fill
-) -> tuple[ast.InputList | None, tuple[ast.Definition, ...]]:
-    feed = new_parser()
-    last = len(tokens) - 1
+    if "{{" in text:
+        tokens = [
+            Placeholder(t.type, t.text, t.start, t.end, fill) if t.type == "PLACEHOLDER" else t
+            for t in tokens
+        ]
     try:
-        for at in range(first, last):
-            token = tokens[at]
-            if token.type == "PLACEHOLDER":
-                # The parser sees it first: one that is out of place need not have a value.
-                filled = Filled(token.type, token.text, token.start, token.end)
-                feed(filled)
-                filled.node = fill(token)
-            else:
-                feed(token)
-        at = last
-        inputs, definitions = feed(tokens[last], is_end=True)
-    except UnexpectedToken:
-        raise _Stopped(explain(source, tokens, first, at), at) from None
-    except Mistake as mistake:
-        raise _Stopped(mistake, at) from None
-    return inputs, definitions
+        inputs, definitions = PARSER.parse(tokens, 0)
+    except Stopped as stop:
+        raise CompileError(map(source.report, _mistakes(source, tokens, stop))) from None
+    return ast.Module(inputs, definitions, source, tuple(_warnings(source, tokens, definitions)))
+
+
+def _mistakes(source: Source, tokens: list[Token], stop: Stopped) -> Iterator[Mistake]:
+    """Yield the mistake behind `stop`, and the first in each later definition."""
+    first = 0
+    reported: set[str] = set()
+    for _ in range(MAX_SYNTAX_ERRORS):
+        mistake = stop.mistake or explain(source, tokens, first, stop.at)
+        # One bad name is one mistake, however many definitions use it.
+        if mistake.message not in reported:
+            yield mistake
+        if tokens[stop.at].type == "BAD_NAME" or source.text.startswith("{{", mistake.span.start):
+            reported.add(mistake.message)
+        first = _resume_point(source, tokens, max(first + 1, stop.at - 1), stop.at)
+        try:
+            PARSER.parse(tokens, first)
+        except Stopped as again:
+            stop = again
+        else:
+            return
 
 
 def _resume_point(source: Source, tokens: list[Token], earliest: int, failed: int) -> int:
