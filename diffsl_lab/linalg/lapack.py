@@ -1,0 +1,93 @@
+"""Dense LU from the LAPACK that SciPy ships, for large matrices whose factors are nearly full."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable
+
+from diffsl_lab.linalg import OK, SINGULAR
+from diffsl_lab.linalg.method import Method, compile_method
+from diffsl_lab.linalg.pattern import Pattern
+from diffsl_lab.native import Address, Floats, Int32s, isfinite, native
+
+_AS_STORED, _TRANSPOSED = ord("N"), ord("T")
+
+
+class _Lapack(Method):
+    size: int
+    indptr: Int32s
+    indices: Int32s
+    matrix: Floats
+    """By rows, so LAPACK sees the transpose, and judges each pivot against its own row."""
+    pivots: Int32s
+    getrf: Callable[[Int32s, Int32s, Floats, Int32s, Int32s, Int32s], None]
+    getrs: Callable[[Int32s, Int32s, Int32s, Floats, Int32s, Int32s, Floats, Int32s, Int32s], None]
+
+
+def lapack_method(pattern: Pattern) -> Method:
+    return _Lapack(
+        **compile_method(_reset, _factor, _solve, _solve_transposed),
+        size=pattern.size,
+        indptr=pattern.indptr,
+        indices=pattern.indices,
+        matrix=Floats.zeros(pattern.size**2),
+        pivots=Int32s.zeros(pattern.size),
+        getrf=_routine("dgetrf"),
+        getrs=_routine("dgetrs"),
+    )
+
+
+def _routine(name: str) -> int:
+    from scipy.linalg import cython_lapack
+
+    capsule = vars(cython_lapack)["__pyx_capi__"][name]
+    get_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
+    get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    label = get_name(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
+    return int(get_pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, label))
+
+
+@native
+def _reset(address: Address, team: Address) -> None:
+    pass
+
+
+@native
+def _factor(address: Address, values: Floats) -> int:
+    job = _Lapack.at(address)
+    size, finite = job.size, True
+    for row in range(size):
+        stored = job.matrix[row * size :]
+        for column in range(size):
+            stored[column] = 0.0
+        for entry in range(job.indptr[row], job.indptr[row + 1]):
+            stored[job.indices[entry]] = values[entry]
+            finite &= isfinite(values[entry])
+    if not finite:
+        return SINGULAR
+    n, info = Int32s.zeros(1), Int32s.zeros(1)
+    n[0] = size
+    job.getrf(n, n, job.matrix, n, job.pivots, info)
+    for row in range(size):
+        pivot = job.matrix[row * (size + 1)]
+        if not isfinite(1.0 / pivot * pivot):
+            return SINGULAR
+    return OK
+
+
+@native
+def _solve(address: Address, b: Floats) -> None:
+    _substitute(_Lapack.at(address), _TRANSPOSED, b)
+
+
+@native
+def _solve_transposed(address: Address, b: Floats) -> None:
+    _substitute(_Lapack.at(address), _AS_STORED, b)
+
+
+@native
+def _substitute(job: _Lapack, letter: int, b: Floats) -> None:
+    text, n, one, info = Int32s.zeros(1), Int32s.zeros(1), Int32s.zeros(1), Int32s.zeros(1)
+    text[0] = letter * 0x01010101  # The first byte is the letter, whatever the byte order.
+    n[0], one[0] = job.size, 1
+    job.getrs(text, n, one, job.matrix, n, job.pivots, b, n, info)

@@ -1,0 +1,281 @@
+"""Sparse LU that exchanges columns, for the matrices on which fixed pivots are unstable.
+
+Rows are eliminated one at a time, as in Gilbert & Peierls (1988), "Sparse partial pivoting in time
+proportional to arithmetic operations", SIAM J. Sci. Stat. Comput. 9(5), 862-874. Later matrices
+follow the stored pattern, as in KLU, and search again from the first pivot that has degraded.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from diffsl_lab.linalg import NEEDS_MEMORY, OK, SINGULAR
+from diffsl_lab.linalg.method import WORK_BETWEEN_PAUSES, Method, compile_method
+from diffsl_lab.linalg.pattern import Pattern
+from diffsl_lab.native import Address, Floats, Int32s, Ints, fma, isfinite, native
+
+# Fractions of the largest entry in the row. The gap between the two makes pivots last.
+_TO_CHOOSE_PREFERRED = 1e-2
+_TO_KEEP = 1e-4
+# A pivot in a hub's column can fill all later rows, so entries there count for less.
+_HUB_DISCOUNT = 1e-4
+
+
+class Preferences(NamedTuple):
+    """The order of the rows, and the column that each should pivot on if it can."""
+
+    rows: NDArray[np.int32]
+    columns: NDArray[np.int32]
+    hubs: int
+
+
+class _Factors(Method):
+    size: int
+    indptr: Int32s
+    indices: Int32s
+    row_at: Int32s
+    preferred: Int32s
+    first_hub: int
+    column_at: Int32s
+    step_of: Int32s
+    # Step k has its row of L from start[k], and its row of U from middle[k]. U's diagonal is 1.
+    start: Ints
+    middle: Ints
+    columns: Int32s
+    entries: Floats
+    capacity: int
+    reciprocal: Floats
+    stored: int
+    """How many steps have a pattern to follow."""
+    resume_at: int
+    row: Floats
+    """The row being eliminated, by column. All zero between steps."""
+    present: Int32s
+    candidates: Int32s
+    """The columns of that row that have no pivot yet."""
+    candidate_count: int
+    heap: Int32s
+    """The steps that have yet to be subtracted from it, least first."""
+    heap_size: int
+    x: Floats
+
+
+class Pivoting:
+    """The method, and the Python side that gives it memory."""
+
+    def __init__(self, pattern: Pattern, preferences: Preferences) -> None:
+        size = pattern.size
+        integers = ("column_at", "step_of", "present", "candidates", "heap", "columns")
+        self.method = _Factors(
+            **compile_method(_reset, _factor, _solve, _solve_transposed),
+            size=size,
+            indptr=pattern.indptr,
+            indices=pattern.indices,
+            row_at=preferences.rows,
+            preferred=preferences.columns,
+            first_hub=size - preferences.hubs,
+            capacity=size,
+            **{name: Int32s.zeros(size) for name in integers},
+            **{name: Ints.zeros(size + 1) for name in ("start", "middle")},
+            **{name: Floats.zeros(size) for name in ("entries", "reciprocal", "row", "x")},
+        )
+        self._enlarge(2 * len(pattern.indices) + size)
+
+    def grow(self) -> None:
+        f = self.method
+        if f.start[f.resume_at] + f.size > f.capacity:
+            self._enlarge(2 * f.capacity)
+
+    def _enlarge(self, capacity: int) -> None:
+        f = self.method
+        columns, entries = Int32s.zeros(capacity), Floats.zeros(capacity)
+        columns.numpy[: f.capacity], entries.numpy[: f.capacity] = f.columns.numpy, f.entries.numpy
+        f.columns, f.entries, f.capacity = columns, entries, capacity
+
+
+@native
+def _reset(address: Address, team: Address) -> None:
+    f = _Factors.at(address)
+    f.stored, f.resume_at = 0, 0
+
+
+@native
+def _factor(address: Address, values: Floats) -> int:
+    f = _Factors.at(address)
+    first, work = f.resume_at, 0
+    f.resume_at = 0
+    if first == 0 and f.stored == 0:
+        for step in range(f.size):
+            f.column_at[step] = f.preferred[step]
+            f.step_of[f.preferred[step]] = step
+    for step in range(first, f.size):
+        if work > WORK_BETWEEN_PAUSES or f.start[step] + f.size > f.capacity:
+            f.resume_at = step
+            return NEEDS_MEMORY
+        if step >= f.stored or not _follow_pattern(f, step, values):
+            f.stored = step
+            _eliminate(f, step, values)
+            if not _choose_pivot(f, step):
+                return SINGULAR
+            f.stored = step + 1
+        work += (f.middle[step] - f.start[step]) * (f.start[step + 1] - f.start[step])
+    return OK
+
+
+@native
+def _follow_pattern(f: _Factors, step: int, values: Floats) -> bool:
+    """Repeat a step with new values, and say whether its pivot will still do."""
+    row, columns, entries = f.row, f.columns, f.entries
+    for entry in range(f.indptr[f.row_at[step]], f.indptr[f.row_at[step] + 1]):
+        row[f.indices[entry]] = values[entry]
+    for entry in range(f.start[step], f.middle[step]):
+        column = columns[entry]
+        entries[entry], row[column] = row[column], 0.0
+        _subtract_row(f, f.step_of[column], entries[entry], row)
+    return _finish_row(f, step) * _TO_KEEP <= 1.0
+
+
+@native
+def _subtract_row(f: _Factors, step: int, times: float, x: Floats) -> None:
+    columns, entries = f.columns, f.entries
+    for entry in range(f.middle[step], f.start[step + 1]):
+        x[columns[entry]] = fma(-times, entries[entry], x[columns[entry]])
+
+
+@native
+def _finish_row(f: _Factors, step: int) -> float:
+    """Move the pivot and the row of U out of `row`. Return the largest multiplier, or NaN."""
+    row, pivot = f.row, f.row[f.column_at[step]]
+    row[f.column_at[step]] = 0.0
+    reciprocal = 1.0 / pivot
+    f.reciprocal[step] = reciprocal
+    largest, check = 0.0, reciprocal * pivot
+    for entry in range(f.start[step], f.middle[step]):
+        check += 0.0 * f.entries[entry]
+    for entry in range(f.middle[step], f.start[step + 1]):
+        column = f.columns[entry]
+        multiplier = row[column] * reciprocal
+        f.entries[entry], row[column] = multiplier, 0.0
+        largest = max(largest, _merit(f, step, column, multiplier))
+        check += 0.0 * multiplier
+    return largest + 0.0 * check
+
+
+@native
+def _merit(f: _Factors, step: int, column: int, value: float) -> float:
+    return abs(value) * (_HUB_DISCOUNT if step < f.first_hub <= f.step_of[column] else 1.0)
+
+
+@native
+def _eliminate(f: _Factors, step: int, values: Floats) -> None:
+    """Find and store a row of L, leaving the rest of the row in `row` and `candidates`."""
+    f.candidate_count = 0
+    _include(f, step, f.column_at[step])
+    for entry in range(f.indptr[f.row_at[step]], f.indptr[f.row_at[step] + 1]):
+        _include(f, step, f.indices[entry])
+        f.row[f.indices[entry]] = values[entry]
+    end = f.start[step]
+    while f.heap_size:
+        earlier = _pop(f)
+        column = f.column_at[earlier]
+        f.columns[end], f.entries[end] = column, f.row[column]
+        f.row[column], f.present[column] = 0.0, 0
+        for entry in range(f.middle[earlier], f.start[earlier + 1]):
+            _include(f, step, f.columns[entry])
+        _subtract_row(f, earlier, f.entries[end], f.row)
+        end += 1
+    f.middle[step] = end
+
+
+@native(inline=True)
+def _include(f: _Factors, step: int, column: int) -> None:
+    if not f.present[column]:
+        f.present[column] = 1
+        if f.step_of[column] < step:
+            _push(f, f.step_of[column])
+        else:
+            f.candidates[f.candidate_count] = column
+            f.candidate_count += 1
+
+
+@native
+def _choose_pivot(f: _Factors, step: int) -> bool:
+    """Pick a pivot among the candidates and store the row of U. False means there is none."""
+    preferred = f.column_at[step]
+    chosen, best = preferred, abs(f.row[preferred]) / _TO_CHOOSE_PREFERRED
+    for i in range(f.candidate_count):
+        column = f.candidates[i]
+        merit = _merit(f, step, column, f.row[column])
+        if merit > best:
+            chosen, best = column, merit
+    other = f.step_of[chosen]
+    f.column_at[step], f.column_at[other] = chosen, preferred
+    f.step_of[preferred], f.step_of[chosen] = other, step
+    end = f.middle[step]
+    for i in range(f.candidate_count):
+        column = f.candidates[i]
+        f.present[column] = 0
+        if column != chosen:
+            f.columns[end] = column
+            end += 1
+    f.start[step + 1] = end
+    return isfinite(_finish_row(f, step))
+
+
+@native(inline=False)
+def _push(f: _Factors, step: int) -> None:
+    heap, at = f.heap, f.heap_size
+    f.heap_size += 1
+    while at > 0 and heap[(at - 1) >> 1] > step:
+        heap[at] = heap[(at - 1) >> 1]
+        at = (at - 1) >> 1
+    heap[at] = step
+
+
+@native
+def _pop(f: _Factors) -> int:
+    f.heap_size -= 1
+    heap, size = f.heap, f.heap_size
+    least, moved, at = heap[0], heap[size], 0
+    while 2 * at + 1 < size:
+        child = 2 * at + 1
+        child += int(heap[child + 1] < heap[child])
+        if moved <= heap[child]:
+            break
+        heap[at] = heap[child]
+        at = child
+    heap[at] = moved
+    return least
+
+
+@native
+def _solve(address: Address, b: Floats) -> None:
+    f = _Factors.at(address)
+    x, columns, entries = f.x, f.columns, f.entries
+    for step in range(f.size):
+        value = b[f.row_at[step]]
+        for entry in range(f.start[step], f.middle[step]):
+            value = fma(-entries[entry], x[columns[entry]], value)
+        x[f.column_at[step]] = value * f.reciprocal[step]
+    for step in reversed(range(f.size)):
+        value = x[f.column_at[step]]
+        for entry in range(f.middle[step], f.start[step + 1]):
+            value = fma(-entries[entry], b[columns[entry]], value)
+        b[f.column_at[step]] = value
+
+
+@native
+def _solve_transposed(address: Address, b: Floats) -> None:
+    f = _Factors.at(address)
+    x, columns, entries = f.x, f.columns, f.entries
+    for step in range(f.size):
+        x[f.column_at[step]] = b[f.column_at[step]]
+        _subtract_row(f, step, b[f.column_at[step]], b)
+    for step in reversed(range(f.size)):
+        value = x[f.column_at[step]] * f.reciprocal[step]
+        b[f.row_at[step]] = value
+        for entry in range(f.start[step], f.middle[step]):
+            x[columns[entry]] = fma(-entries[entry], value, x[columns[entry]])

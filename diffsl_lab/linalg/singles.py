@@ -1,0 +1,53 @@
+"""Eliminate single pivots, whose borders are short. See `layout` for the storage."""
+
+from __future__ import annotations
+
+from diffsl_lab.linalg.layout import Layout
+from diffsl_lab.native import Floats, fma, native
+
+
+@native
+def factor_singles(layout: Layout, lower: Floats, upper: Floats) -> tuple[float, float]:
+    """Return the largest magnitude in U, and a sum that is finite if all the pivots are usable."""
+    starts, targets = layout.front_start, layout.single_targets
+    largest, check, update = 0.0, 0.0, 0
+    for pivot in range(layout.singles):
+        diagonal = starts[pivot]
+        reciprocal = 1.0 / lower[diagonal]
+        check += reciprocal * lower[diagonal]
+        lower[diagonal] = reciprocal
+        for a in range(diagonal + 1, starts[pivot + 1]):
+            left, above = lower[a], upper[a]
+            for b in range(diagonal + 1, a):
+                target = targets[update]
+                lower[target] = fma(-left, upper[b], lower[target])
+                upper[target] = fma(-above, lower[b], upper[target])
+                update += 1
+            target = targets[update]
+            update += 1
+            lower[target] = fma(-left, above * reciprocal, lower[target])
+            lower[a], upper[a] = left * reciprocal, above * reciprocal
+            largest = max(largest, abs(above * reciprocal))
+    return largest, check
+
+
+@native
+def forward_singles(layout: Layout, factor: Floats, lower: Floats, x: Floats) -> None:
+    """Solve with one triangular factor, and with the diagonal, which `lower` holds."""
+    starts, fronts = layout.front_start, layout.fronts
+    for pivot in range(layout.singles):
+        known, diagonal = x[pivot], starts[pivot]
+        for entry in range(diagonal + 1, starts[pivot + 1]):
+            x[fronts[entry]] = fma(-factor[entry], known, x[fronts[entry]])
+        x[pivot] = known * lower[diagonal]
+
+
+@native
+def backward_singles(layout: Layout, factor: Floats, x: Floats) -> None:
+    """Solve with the transpose of one triangular factor."""
+    starts, fronts = layout.front_start, layout.fronts
+    for pivot in reversed(range(layout.singles)):
+        value = x[pivot]
+        for entry in reversed(range(starts[pivot] + 1, starts[pivot + 1])):
+            value = fma(-factor[entry], x[fronts[entry]], value)
+        x[pivot] = value

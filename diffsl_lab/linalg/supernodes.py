@@ -1,0 +1,228 @@
+"""Eliminate supernodes with dense kernels on 4 x 4 tiles. See `layout` for the storage.
+
+Within a panel each strip is brought up to date by those to its left. A finished panel then
+subtracts its product from later panels at once, strip by strip.
+"""
+
+from __future__ import annotations
+
+from diffsl_lab.linalg.grouping import WIDEST_SUPERNODE
+from diffsl_lab.linalg.layout import TILE, Layout
+from diffsl_lab.native import LANES, Floats, Lanes, fma, larger, native, splat, total
+
+_PACKED = LANES * WIDEST_SUPERNODE
+
+
+def scratch_size(layout: Layout) -> int:
+    """Return how many floats the functions here need as `scratch`."""
+    return _PACKED + 2 * LANES * (layout.longest_front + LANES)
+
+
+@native(inline=True)
+def _shape(layout: Layout, supernode: int) -> tuple[int, int]:
+    """Return how many tiles a panel is across and down."""
+    starts = layout.front_start[layout.singles + supernode :]
+    return layout.width[supernode] // LANES, (starts[1] - starts[0]) // LANES
+
+
+@native
+def factor_supernode(
+    layout: Layout, supernode: int, lower: Floats, upper: Floats, scratch: Floats
+) -> tuple[float, float]:
+    """Return the largest magnitude in U, and a sum that is finite if all the pivots are usable."""
+    across, down = _shape(layout, supernode)
+    start = layout.panel_start[supernode]
+    left, above = lower[start:], upper[start:]
+    stride = LANES * (down + 1)
+    for_lower = scratch[_PACKED:]
+    for_upper = for_lower[LANES * stride :]
+    largest, check, strip = splat(0.0), 0.0, 0
+    for column in range(down):
+        done = min(column, across)
+        _multiply(left, above, left, done, column, down, scratch, for_lower)
+        _multiply(above, left, left, done, column, down, scratch, for_upper)
+        if column < across:
+            count = down - column
+            check += _factor_tile(left[strip:], above[strip:], for_lower, for_upper, stride)
+            _finish_strip(left[strip:], above[strip:], left[strip:], for_lower, stride, count)
+            most = _finish_strip(
+                above[strip:], left[strip:], left[strip:], for_upper, stride, count
+            )
+            largest = larger(largest, most)
+            strip += TILE * count
+        else:
+            first = LANES * (column - across)
+            _scatter(layout, supernode, first, for_lower, for_upper, stride, lower, upper)
+    return max(max(largest[0], largest[1]), max(largest[2], largest[3])), check
+
+
+@native(inline=False)
+def _multiply(
+    panel: Floats,
+    mirror: Floats,
+    lower: Floats,
+    strips: int,
+    top: int,
+    down: int,
+    packed: Floats,
+    product: Floats,
+) -> None:
+    """Multiply the first strips of `panel`, from tile `top` down, by D and that row of `mirror`.
+
+    The product is 4 whole columns. Tiles go in pairs, so one too many may be read and written.
+    """
+    strip = 0
+    for k in range(strips):
+        for lane in range(LANES):
+            row = mirror.load(strip + TILE * (top - k) + LANES * lane)
+            packed.store(TILE * k + LANES * lane, row / lower[strip + (LANES + 1) * lane])
+        strip += TILE * (down - k)
+    stride = LANES * (down + 1)
+    for tile in range(top, down, 2):
+        a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = splat(0.0)
+        at = TILE * tile
+        for k in range(strips):
+            for lane in range(0, TILE, LANES):
+                a, b, by = panel.load(at + lane), panel.load(at + TILE + lane), TILE * k + lane
+                a0, b0 = fma(a, packed[by], a0), fma(b, packed[by], b0)
+                a1, b1 = fma(a, packed[by + 1], a1), fma(b, packed[by + 1], b1)
+                a2, b2 = fma(a, packed[by + 2], a2), fma(b, packed[by + 2], b2)
+                a3, b3 = fma(a, packed[by + 3], a3), fma(b, packed[by + 3], b3)
+            at += TILE * (down - k - 1)
+        _store_rows(product[LANES * (tile - top) :], stride, a0, a1, a2, a3)
+        _store_rows(product[LANES * (tile - top + 1) :], stride, b0, b1, b2, b3)
+
+
+@native(inline=True)
+def _store_rows(to: Floats, stride: int, c0: Lanes, c1: Lanes, c2: Lanes, c3: Lanes) -> None:
+    to.store(0, c0)
+    to.store(stride, c1)
+    to.store(2 * stride, c2)
+    to.store(3 * stride, c3)
+
+
+@native
+def _factor_tile(
+    lower: Floats, upper: Floats, for_lower: Floats, for_upper: Floats, stride: int
+) -> float:
+    """Subtract the products from a diagonal tile, and factorise it."""
+    check = 0.0
+    for j in range(LANES):
+        for i in range(j, LANES):
+            left = lower[LANES * j + i] - for_lower[stride * j + i]
+            above = upper[LANES * j + i] - for_upper[stride * j + i]
+            lower[LANES * j + i], upper[LANES * j + i] = left, above
+    for k in range(LANES):
+        column, row = lower[LANES * k :], upper[LANES * k :]
+        reciprocal = 1.0 / column[k]
+        check += reciprocal * column[k]
+        column[k], row[k] = reciprocal, 0.0
+        for j in range(k + 1, LANES):
+            for i in range(j, LANES):
+                at = LANES * j + i
+                lower[at] = fma(-column[i], row[j] * reciprocal, lower[at])
+                upper[at] = fma(-row[i], column[j] * reciprocal, upper[at])
+            column[j] *= reciprocal
+            row[j] *= reciprocal
+    return check
+
+
+@native(inline=False)
+def _finish_strip(
+    strip: Floats, mirror: Floats, lower: Floats, product: Floats, stride: int, count: int
+) -> Lanes:
+    """Subtract the product below a factorised tile and solve. Return the largest magnitudes."""
+    largest = splat(0.0)
+    for lane in range(0, TILE, LANES):
+        largest = larger(largest, abs(strip.load(lane)))
+    m01, m02, m03, m12, m13, m23 = mirror[1], mirror[2], mirror[3], mirror[6], mirror[7], mirror[11]
+    r0, r1, r2, r3 = lower[0], lower[5], lower[10], lower[15]
+    for i in range(1, count):
+        tile, less = strip[TILE * i :], product[LANES * i :]
+        c0 = tile.load(0) - less.load(0)
+        c1 = fma(c0, -m01, tile.load(4) - less.load(stride))
+        c2 = fma(c1, -m12, fma(c0, -m02, tile.load(8) - less.load(2 * stride)))
+        c3 = fma(c1, -m13, fma(c0, -m03, tile.load(12) - less.load(3 * stride)))
+        c0, c1, c2, c3 = c0 * r0, c1 * r1, c2 * r2, fma(c2, -m23, c3) * r3
+        _store_rows(tile, LANES, c0, c1, c2, c3)
+        largest = larger(largest, larger(larger(abs(c0), abs(c1)), larger(abs(c2), abs(c3))))
+    return largest
+
+
+@native
+def _scatter(
+    layout: Layout,
+    supernode: int,
+    first: int,
+    for_lower: Floats,
+    for_upper: Floats,
+    stride: int,
+    lower: Floats,
+    upper: Floats,
+) -> None:
+    """Subtract the products for 4 members of the border from the panels that own them."""
+    start = layout.border_start[supernode]
+    border = layout.border_start[supernode + 1] - start
+    for b in range(first, min(first + LANES, border)):
+        column, rows = layout.column_position[start + b], layout.column_rows[start + b]
+        source = stride * (b - first) - first
+        for a in range(b, border):
+            target = column + layout.row_offsets[rows + a]
+            lower[target] -= for_lower[source + a]
+            upper[target] -= for_upper[source + a]
+
+
+@native
+def forward_supernodes(
+    layout: Layout, factor: Floats, lower: Floats, x: Floats, scratch: Floats
+) -> None:
+    """Solve with one triangular factor, and with the diagonal, which `lower` holds."""
+    for supernode in range(layout.nodes - layout.singles):
+        across, down = _shape(layout, supernode)
+        front = layout.fronts[layout.front_start[layout.singles + supernode] :]
+        own, at = x[front[0] :], layout.panel_start[supernode]
+        for i in range(down):
+            scratch.store(LANES * i, own.load(LANES * i) if i < across else splat(0.0))
+        for k in range(across):
+            tile, known, out = factor[at:], scratch[LANES * k :], own[LANES * k :]
+            x0 = known[0]
+            x1 = fma(-tile[1], x0, known[1])
+            x2 = fma(-tile[6], x1, fma(-tile[2], x0, known[2]))
+            x3 = fma(-tile[11], x2, fma(-tile[7], x1, fma(-tile[3], x0, known[3])))
+            out[0], out[1] = x0 * lower[at], x1 * lower[at + 5]
+            out[2], out[3] = x2 * lower[at + 10], x3 * lower[at + 15]
+            for i in range(1, down - k):
+                tile = factor[at + TILE * i :]
+                rest = fma(tile.load(4), -x1, fma(tile.load(0), -x0, known.load(LANES * i)))
+                known.store(LANES * i, fma(tile.load(12), -x3, fma(tile.load(8), -x2, rest)))
+            at += TILE * (down - k)
+        for i in range(across, down):
+            for lane in range(LANES):
+                x[front[LANES * i + lane]] += scratch[LANES * i + lane]
+
+
+@native
+def backward_supernodes(layout: Layout, factor: Floats, x: Floats, scratch: Floats) -> None:
+    """Solve with the transpose of one triangular factor."""
+    for supernode in reversed(range(layout.nodes - layout.singles)):
+        across, down = _shape(layout, supernode)
+        front = layout.fronts[layout.front_start[layout.singles + supernode] :]
+        own, at = x[front[0] :], layout.panel_start[supernode + 1]
+        for i in range(across, down):
+            for lane in range(LANES):
+                scratch[LANES * i + lane] = x[front[LANES * i + lane]]
+        for k in reversed(range(across)):
+            at -= TILE * (down - k)
+            known, out = scratch[LANES * k :], own[LANES * k :]
+            s0 = s1 = s2 = s3 = splat(0.0)
+            for i in reversed(range(1, down - k)):
+                tile, part = factor[at + TILE * i :], known.load(LANES * i)
+                s0, s1 = fma(tile.load(0), part, s0), fma(tile.load(4), part, s1)
+                s2, s3 = fma(tile.load(8), part, s2), fma(tile.load(12), part, s3)
+            tile = factor[at:]
+            x3 = out[3] - total(s3)
+            x2 = fma(-tile[11], x3, out[2] - total(s2))
+            x1 = fma(-tile[6], x2, fma(-tile[7], x3, out[1] - total(s1)))
+            x0 = fma(-tile[1], x1, fma(-tile[2], x2, fma(-tile[3], x3, out[0] - total(s0))))
+            known[0], known[1], known[2], known[3] = x0, x1, x2, x3
+            out[0], out[1], out[2], out[3] = x0, x1, x2, x3
