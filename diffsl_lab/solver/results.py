@@ -1,0 +1,116 @@
+"""What a solve is asked for, and what it gives back."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+FloatArray = NDArray[np.float64]
+Method = Literal["bdf", "tsit5"]
+Loss = Callable[[FloatArray], tuple[float, FloatArray]]
+"""Maps `y[output, time]` to a value and its derivative by `y`, a float64 array of that shape."""
+
+
+class Options(NamedTuple):
+    """How to solve. The solver trusts these values: check them first."""
+
+    t0: float = 0.0
+    u0: FloatArray | None = None
+    """Stands in for the model's initial values, which then do not depend on the inputs."""
+    rtol: float = 1e-6
+    atol: float | FloatArray = 1e-9
+    method: Method = "bdf"
+    sensitivities: tuple[int, ...] = ()
+    """Positions in the parameter vector."""
+    max_step: float = math.inf
+    max_steps: int = 1_000_000
+    progress: Callable[[float], None] | None = None
+    """Called about ten times a second, in a long solve, with the fraction that is done."""
+    trace: bool = False
+    keep_states: bool = True
+    """Whether to record the states, and their sensitivities, of a model that has `out`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """A root of entry `index` of `stop`. `dt_dp` has one entry per sensitivity, if any."""
+
+    t: float
+    index: int
+    dt_dp: FloatArray | None = None
+
+
+class Stats(NamedTuple):
+    """The work done. `rejected` counts the attempts that are not among the `steps`."""
+
+    steps: int
+    rejected: int
+    rhs_calls: int
+    jacobians: int
+    factorizations: int
+
+
+class Failure(NamedTuple):
+    """Why a solve ended early. `message` gives the time, the likely cause and what to try."""
+
+    t: float
+    message: str
+
+
+class Trace(NamedTuple):
+    """Every attempt at a step: where it began, its length, its order and its fate."""
+
+    t: FloatArray
+    step: FloatArray
+    order: NDArray[np.int64]
+    accepted: NDArray[np.bool_]
+
+
+class Trajectory(NamedTuple):
+    """The result of a solve, complete up to any `failure` or interruption."""
+
+    t: FloatArray
+    y: FloatArray
+    """[output, time]"""
+    states: FloatArray | None
+    """[state, time]; None only if `keep_states` is off."""
+    modes: FloatArray
+    """`N` at each time."""
+    sens: FloatArray | None
+    """[parameter, output, time]"""
+    state_sens: FloatArray | None
+    """[parameter, state, time]"""
+    events: tuple[Event, ...]
+    notes: tuple[str, ...]
+    stats: Stats
+    stopped: bool
+    """Whether the last column is that of a terminal event."""
+    failure: Failure | None
+    interrupted: bool
+    """Whether Ctrl-C ended the solve. The caller should raise `KeyboardInterrupt` again."""
+    trace: Trace | None
+
+
+class Gradient(NamedTuple):
+    """A loss and its derivative by every input; both are NaN if `trajectory` has a failure."""
+
+    value: float
+    grad: FloatArray
+    trajectory: Trajectory
+
+
+class Runs(NamedTuple):
+    """The results of a sweep."""
+
+    y: FloatArray
+    """[run, output, time]; NaN from where a run stopped or failed."""
+    ok: NDArray[np.bool_]
+    reasons: dict[int, str]
+    """Why each failed run failed."""
+    finished: int
+    """How many runs were tried: all of them, unless Ctrl-C or `cancelled` ended the sweep."""
