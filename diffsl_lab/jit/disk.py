@@ -123,4 +123,5 @@ def _key_file(key: str, level: int) -> str:
 def _toolchain() -> str:
     """Identify everything but the IR and the level that shapes object code."""
     versions = (getattr(diffsl_lab, "__version__", ""), llvmlite.__version__)
-    return digest(repr((host(), llvm.llvm_version_info, versions)))
+    recipe = [Path(__file__).with_name(name).read_bytes() for name in ("pipeline.py", "disk.py")]
+    return digest(repr((host(), llvm.llvm_version_info, versions)), *recipe)

@@ -1,10 +1,13 @@
 """Find functions in memory or on disk, and compile the rest as one batch."""
 
+import functools
 import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from queue import Empty, SimpleQueue
 from weakref import WeakValueDictionary
 
 from diffsl_lab.jit import disk
@@ -15,6 +18,8 @@ from diffsl_lab.jit.targets import host
 # How much code that nobody is using stays linked, in case it is wanted again.
 MAX_IDLE_LIBRARIES = 128
 MAX_IDLE_BYTES = 16 * 2**20
+
+LONG_MODULE = 100_000  # Characters of IR that may keep LLVM busy for a noticeable time.
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,13 +99,14 @@ def load(
     offered = {name: library for library in needs for name in library.addresses}
     with _memory.build_lock(keys, level):
         found = {key: library for key in keys if (library := _find(key, level, offered))}
-        missing = [key for key in keys if key not in found]
-        if missing:
-            built = _compile(build(list(missing)), missing, level, offered)
-    libraries = {key: found.get(key) or built for key in keys}
+        libraries = dict(found)
+        if missing := [key for key in keys if key not in found]:
+            ir = build(list(missing))
+            work = functools.partial(_compile, ir, missing, level, offered)
+            built = _interruptibly(work) if len(ir) >= LONG_MODULE else work()
+            libraries |= dict.fromkeys(missing, built)
     return {
-        key: Symbol(library.addresses[key], library, reused=key in found)
-        for key, library in libraries.items()
+        key: Symbol(libraries[key].addresses[key], libraries[key], key in found) for key in keys
     }
 
 
@@ -136,6 +142,30 @@ def _compile(ir: str, keys: list[str], level: int, offered: Mapping[str, Library
     library = _link(batch, imports)
     disk.write(batch)
     return library
+
+
+def _interruptibly(work: Callable[[], Library]) -> Library:
+    """Wait for `work` in a way that Ctrl-C can end, as a call into LLVM cannot be.
+
+    The work itself goes on, and its result is cached.
+    """
+    outcome: SimpleQueue[Library | Exception] = SimpleQueue()
+
+    def run() -> None:
+        try:
+            outcome.put(work())
+        except Exception as error:
+            outcome.put(error)
+
+    if threading.current_thread() is not threading.main_thread():
+        return work()
+    threading.Thread(target=run, name="diffsl-lab-compile", daemon=True).start()
+    while True:
+        with suppress(Empty):  # Not every system lets a signal end a wait.
+            result = outcome.get(timeout=0.1)
+            if isinstance(result, Exception):
+                raise result
+            return result
 
 
 def _link(batch: disk.Batch, imports: Mapping[str, Library]) -> Library:

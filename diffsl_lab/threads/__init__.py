@@ -1,7 +1,7 @@
 """Share loops in native code among a team of threads.
 
-    with Team(available_cores()) as team:
-        solve(..., team.address)    # Native code, which calls `run_parallel(team, task, a, b, n)`.
+with Team(available_cores()) as team:
+    solve(..., team.address)    # Native code, which calls `run_parallel(team, task, a, b, n)`.
 """
 
 from diffsl_lab.threads.cores import available_cores
