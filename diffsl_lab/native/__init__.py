@@ -47,8 +47,10 @@ Specialisation
     not translated when dead: `n = SIZE.value or job.n`, `if WITH_EVENTS.value: ...`.
 
 `@native(inline=True)` forces inlining and `inline=False` forbids it. `disjoint=True` promises that
-no array parameter that is written overlaps another. No fast-math flag is ever set, so every
-optimisation level gives the same bits. Anything else raises `TranslationError`, with file and line.
+no array parameter that is written overlaps another. `rolled=True` keeps LLVM from vectorising a
+function's `for` loops, or unrolling those of unknown length: short loops then run faster, and all
+compile faster. No fast-math flag is ever set, so every optimisation level gives the same bits.
+Anything else raises `TranslationError`, with file and line.
 """
 
 from diffsl_lab.native.compiled import Compiled, build, build_all, is_built, llvm_ir

@@ -26,6 +26,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 class Marks:
     inline: bool | None
     disjoint: bool
+    rolled: bool
 
 
 MARKS: dict[object, Marks] = {}
@@ -36,13 +37,20 @@ _SOURCES: dict[str, str] = {}
 def native(function: Function, /) -> Function: ...
 @overload
 def native(
-    *, inline: bool | None = None, disjoint: bool = False
+    *, inline: bool | None = None, disjoint: bool = False, rolled: bool = False
 ) -> Callable[[Function], Function]: ...
-def native(function: Any = None, /, *, inline: bool | None = None, disjoint: bool = False) -> Any:
+def native(
+    function: Any = None,
+    /,
+    *,
+    inline: bool | None = None,
+    disjoint: bool = False,
+    rolled: bool = False,
+) -> Any:
     """Mark a module-level function as translatable, and return it unchanged."""
     if function is None:
-        return functools.partial(native, inline=inline, disjoint=disjoint)
-    MARKS[function] = Marks(inline, disjoint)
+        return functools.partial(native, inline=inline, disjoint=disjoint, rolled=rolled)
+    MARKS[function] = Marks(inline, disjoint, rolled)
     _source(function.__module__)  # Read now: the file may change before the first translation.
     return function
 

@@ -195,7 +195,8 @@ class _Function(Expressions):
         self._loop_body(node, again, done)
         self.begin(again)
         self.store(counter, intrinsics.arithmetic(self, ast.Add, position, step))
-        self.jump(head)
+        rolled = self.module.rolled_tag() if MARKS[self.function].rolled else ""
+        self.end(f"br label %{head}{rolled}")
         self.begin(done)
 
     def _range(self, node: ast.expr) -> tuple[Value, Value, Value]:

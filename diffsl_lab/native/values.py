@@ -50,6 +50,10 @@ def describe(kind: Kind) -> str:
     return kind.owner.__name__ if kind.owner else kind.name
 
 
+_FIRST_LOOP_TAG = 1 << 20  # Beyond the alias tags.
+_ROLLED = '!{!"llvm.loop.unroll.runtime.disable"}, !{!"llvm.loop.isvectorized", i32 1}'
+
+
 class ModuleWriter:
     """What the functions of one module share."""
 
@@ -59,6 +63,7 @@ class ModuleWriter:
         self.pending: list[Callable[..., Any]] = []
         self._symbols: dict[object, str] = {}
         self._tags: dict[str, int] = {}
+        self._rolled_loops = 0
 
     def symbol(self, function: Callable[..., Any]) -> str:
         """Name a native function, and queue it for translation."""
@@ -78,8 +83,15 @@ class ModuleWriter:
         """Return the suffix of a load or store that only touches memory with this label."""
         return f", !tbaa !{self._tags.setdefault(label, 2 * len(self._tags) + 2)}"
 
+    def rolled_tag(self) -> str:
+        """Return the suffix of the jump that repeats a loop which should stay as it is written."""
+        self._rolled_loops += 1
+        return f", !llvm.loop !{_FIRST_LOOP_TAG + self._rolled_loops - 1}"
+
     def metadata(self) -> list[str]:
         lines = ['!0 = !{!"native"}']
+        for tag in range(_FIRST_LOOP_TAG, _FIRST_LOOP_TAG + self._rolled_loops):
+            lines.append(f"!{tag} = distinct !{{!{tag}, {_ROLLED}}}")
         for label, tag in self._tags.items():
             lines.append(f'!{tag - 1} = !{{!"{label}", !0, i64 0}}')
             lines.append(f"!{tag} = !{{!{tag - 1}, !{tag - 1}, i64 0}}")
