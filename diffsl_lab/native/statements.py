@@ -51,7 +51,7 @@ class _Function(Expressions):
             raise TranslationError(f"{where}: in {self.tree.name}: {error}") from None
         self.end("ret void")
         lines = (x if x[-1] == ":" else "  " + x for x in (*self.allocations, *self.lines))
-        return "\n".join(["", header, "start:", *lines, "}"])
+        return "\n".join(["", header, "start.0:", *lines, "}"])
 
     def _header(self) -> str:
         marks, listed = MARKS[self.function], []

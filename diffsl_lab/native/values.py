@@ -105,7 +105,7 @@ class Writer:
         self.module = module
         self.allocations: list[str] = []
         self.lines: list[str] = []
-        self.block = "start"
+        self.block = "start.0"
         self.open = True
         self._count = 0
 
