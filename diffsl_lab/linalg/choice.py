@@ -1,25 +1,30 @@
-"""Choose a method from the pattern alone."""
+"""Choose a method from the pattern alone. The thresholds come from timing each against the next."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from diffsl_lab.linalg import Plan, Workspace
-from diffsl_lab.linalg.grouping import group
+from diffsl_lab.linalg.copies import copies_method, find_copies, schedule_copies
+from diffsl_lab.linalg.grouping import group, singly
 from diffsl_lab.linalg.guard import GuardedWorkspace
-from diffsl_lab.linalg.lapack import lapack_method
+from diffsl_lab.linalg.lapack import lapack_solver
 from diffsl_lab.linalg.layout import lay_out
-from diffsl_lab.linalg.method import Handle
+from diffsl_lab.linalg.method import Method, Solver
 from diffsl_lab.linalg.ordering import find_ordering
-from diffsl_lab.linalg.pattern import Indices, Pattern, narrow
-from diffsl_lab.linalg.pivoting import Preferences
+from diffsl_lab.linalg.pattern import Indices, Pattern, narrow, ranges
+from diffsl_lab.linalg.pivoting import PivotingSolver
 from diffsl_lab.linalg.sparse import sparse_method
 from diffsl_lab.linalg.tree import elimination_tree
+from diffsl_lab.linalg.tridiagonal import tridiagonal_method, tridiagonal_positions
 
-_SMALLEST_FOR_LAPACK = 200
+_SMALLEST_FOR_LAPACK = 800
+_SMALLEST_TO_PIVOT_WITH_LAPACK = 100
+_MOST_WORK_PER_COPY = 20_000  # Multiplications. Beyond this, supernodes use the cache better.
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,14 +39,66 @@ class _Plan:
 
 def choose(size: int, indptr: Indices, indices: Indices) -> Plan:
     pattern = Pattern(size, narrow(indptr), narrow(indices))
-    lapack = _Plan("lapack", lambda: Handle(lapack_method(pattern)))
-    if size >= _SMALLEST_FOR_LAPACK and len(indices) > 0.6 * size**2:
-        return lapack
+    return _lapack(pattern) or _copies(pattern) or _tridiagonal(pattern) or _general(pattern)
+
+
+def _guarded(
+    kind: str,
+    pattern: Pattern,
+    fixed: Callable[[], Method],
+    fallback: Callable[[], Solver],
+    threaded: bool = False,
+) -> Plan:
+    return _Plan(kind, lambda: GuardedWorkspace(pattern, fixed(), fallback), threaded)
+
+
+def _lapack(pattern: Pattern) -> Plan | None:
+    if pattern.size < _SMALLEST_FOR_LAPACK or len(pattern.indices) < 0.6 * pattern.size**2:
+        return None
+    return _Plan("lapack", partial(lapack_solver, pattern))
+
+
+def _copies(pattern: Pattern) -> Plan | None:
+    copies = find_copies(pattern)
+    if copies is None:
+        return None
+    ordering = find_ordering(copies.pattern)
+    tree = elimination_tree(ordering.earlier)
+    if tree.work() > _MOST_WORK_PER_COPY + 50 * copies.pattern.size:
+        return None
+    schedule = schedule_copies(copies, ordering, lay_out(copies.pattern, ordering, singly(tree)))
+
+    def fallback() -> Solver:
+        each = np.full(copies.pattern.size, copies.number)
+        rows, columns = ranges(ordering.rows * each, each), ranges(ordering.columns * each, each)
+        return PivotingSolver(pattern, rows, columns, ordering.hubs * copies.number)
+
+    fixed = partial(copies_method, schedule)
+    return _guarded("copies", pattern, fixed, fallback, schedule.threaded)
+
+
+def _tridiagonal(pattern: Pattern) -> Plan | None:
+    positions = tridiagonal_positions(pattern)
+    if positions is None:
+        return None
+
+    def fallback() -> Solver:
+        return PivotingSolver(pattern, np.arange(pattern.size), np.arange(pattern.size), hubs=0)
+
+    fixed = partial(tridiagonal_method, pattern.size, positions)
+    return _guarded("tridiagonal", pattern, fixed, fallback)
+
+
+def _general(pattern: Pattern) -> Plan:
     ordering = find_ordering(pattern)
     tree = elimination_tree(ordering.earlier)
-    work = np.square(tree.border, dtype=float).sum()
-    if size >= _SMALLEST_FOR_LAPACK and work > 0.6 * size**3 / 3:
-        return lapack
-    layout = lay_out(pattern, ordering, group(tree))
-    preferences = Preferences(ordering.rows, ordering.columns, ordering.hubs)
-    return _Plan("sparse", lambda: GuardedWorkspace(pattern, sparse_method(layout), preferences))
+    fullness = tree.work() / (pattern.size**3 / 3)
+    if pattern.size >= _SMALLEST_FOR_LAPACK and fullness > 0.6:
+        return _Plan("lapack", partial(lapack_solver, pattern))
+    fallback: Callable[[], Solver]
+    if pattern.size >= _SMALLEST_TO_PIVOT_WITH_LAPACK and fullness > 0.2:
+        fallback = partial(lapack_solver, pattern)
+    else:
+        fallback = partial(PivotingSolver, pattern, ordering.rows, ordering.columns, ordering.hubs)
+    fixed = partial(sparse_method, lay_out(pattern, ordering, group(tree)))
+    return _guarded("sparse", pattern, fixed, fallback)

@@ -1,19 +1,18 @@
 """Use fixed pivots while they are stable, and exchange them when they are not.
 
-Pivots are judged against the rest of their row, so the scale of an equation does not matter. If
-none is much smaller, the factors are accepted. A badly scaled *unknown* can fail that test and do
-no harm, so the factors then get a second chance: to solve a trial system with a small residual.
+The growth of a pivot can be harmless, so factors in doubt get a second chance: to solve a trial
+system with a small residual.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from diffsl_lab.linalg import NEEDS_MEMORY, OK, SINGULAR
-from diffsl_lab.linalg.method import FixedPivots, Handle, Method, compile_method
+from diffsl_lab.linalg.method import DOUBTFUL, Method, Solver, compile_method
 from diffsl_lab.linalg.pattern import Pattern
-from diffsl_lab.linalg.pivoting import Pivoting, Preferences
 from diffsl_lab.native import Address, Floats, Int32s, address_of, fma, isfinite, native
 
-_TRUSTED_MULTIPLIER = 100.0
 _TRUSTED_RESIDUAL = 1e-11
 _LONGEST_REST = 16
 
@@ -22,7 +21,7 @@ class _Guard(Method):
     size: int
     indptr: Int32s
     indices: Int32s
-    fixed: FixedPivots
+    fixed: Method
     pivoting: Method
     can_pivot: bool
     """Whether `pivoting` exists. It is built when first needed, which for most models is never."""
@@ -34,10 +33,10 @@ class _Guard(Method):
     trial: Floats
 
 
-class GuardedWorkspace(Handle):
-    def __init__(self, pattern: Pattern, fixed: FixedPivots, preferences: Preferences) -> None:
-        self._pattern, self._preferences = pattern, preferences
-        self._pivoting: Pivoting | None = None
+class GuardedWorkspace(Solver):
+    def __init__(self, pattern: Pattern, fixed: Method, fallback: Callable[[], Solver]) -> None:
+        self._make_pivoting = fallback
+        self._pivoting: Solver | None = None
         self._guard = _Guard(
             **compile_method(_reset, _factor, _solve, _solve_transposed),
             size=pattern.size,
@@ -52,7 +51,7 @@ class GuardedWorkspace(Handle):
         if self._pivoting is not None:
             self._pivoting.grow()
         elif self._guard.rest:
-            self._pivoting = Pivoting(self._pattern, self._preferences)
+            self._pivoting = self._make_pivoting()
             self._guard.pivoting, self._guard.can_pivot = self._pivoting.method, True
 
 
@@ -70,11 +69,11 @@ def _factor(address: Address, values: Floats) -> int:
     guard = _Guard.at(address)
     if guard.rest == 0:
         fixed = guard.fixed
-        guard.active = Method.at(address_of(fixed))
+        guard.active = fixed
         status = fixed.factor(address_of(fixed), values)
         if status == NEEDS_MEMORY:
             return status
-        if status == OK and (fixed.largest <= _TRUSTED_MULTIPLIER or _passes_trial(guard, values)):
+        if status != DOUBTFUL or _passes_trial(guard, values):
             guard.failures = 0
             return OK
         if not _all_finite(values, guard.indptr[guard.size]):
@@ -90,7 +89,7 @@ def _factor(address: Address, values: Floats) -> int:
     return status
 
 
-@native
+@native(rolled=True)
 def _all_finite(values: Floats, count: int) -> bool:
     for entry in range(count):  # noqa: SIM110
         if not isfinite(values[entry]):
@@ -98,7 +97,7 @@ def _all_finite(values: Floats, count: int) -> bool:
     return True
 
 
-@native
+@native(inline=False, rolled=True)
 def _passes_trial(guard: _Guard, values: Floats) -> bool:
     """Solve for a known vector, and compare each row's residual with the size of its terms."""
     x, indptr, indices = guard.trial, guard.indptr, guard.indices
@@ -114,7 +113,7 @@ def _passes_trial(guard: _Guard, values: Floats) -> bool:
             column = indices[entry]
             residual = fma(values[entry], x[column] - _known(column), residual)
             size += abs(values[entry])
-        if not abs(residual) <= _TRUSTED_RESIDUAL * size:
+        if not (abs(residual) < _TRUSTED_RESIDUAL * size and isfinite(x[row])):
             return False
     return True
 

@@ -6,7 +6,7 @@ import ctypes
 from collections.abc import Callable
 
 from diffsl_lab.linalg import OK, SINGULAR
-from diffsl_lab.linalg.method import Method, compile_method
+from diffsl_lab.linalg.method import Method, Solver, compile_method
 from diffsl_lab.linalg.pattern import Pattern
 from diffsl_lab.native import Address, Floats, Int32s, isfinite, native
 
@@ -24,8 +24,8 @@ class _Lapack(Method):
     getrs: Callable[[Int32s, Int32s, Int32s, Floats, Int32s, Int32s, Floats, Int32s, Int32s], None]
 
 
-def lapack_method(pattern: Pattern) -> Method:
-    return _Lapack(
+def lapack_solver(pattern: Pattern) -> Solver:
+    method = _Lapack(
         **compile_method(_reset, _factor, _solve, _solve_transposed),
         size=pattern.size,
         indptr=pattern.indptr,
@@ -35,6 +35,7 @@ def lapack_method(pattern: Pattern) -> Method:
         getrf=_routine("dgetrf"),
         getrs=_routine("dgetrs"),
     )
+    return Solver(method)
 
 
 def _routine(name: str) -> int:
@@ -52,7 +53,7 @@ def _reset(address: Address, team: Address) -> None:
     pass
 
 
-@native
+@native(rolled=True)
 def _factor(address: Address, values: Floats) -> int:
     job = _Lapack.at(address)
     size, finite = job.size, True

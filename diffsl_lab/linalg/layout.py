@@ -40,6 +40,8 @@ class Layout(Record):
     column_slot: Int32s
     entries: int
     entry_position: Int32s
+    diagonal_position: Int32s
+    """By slot."""
     paddings: int
     padding_position: Int32s
     front_start: Int32s
@@ -65,16 +67,18 @@ def lay_out(pattern: Pattern, ordering: Ordering, grouping: Grouping) -> Layout:
     row_slot, column_slot = slot[inverse(ordering.rows)], slot[inverse(ordering.columns)]
     rows, columns = row_slot[pattern.rows()], column_slot[pattern.indices]
     entry_position = panels.position(np.maximum(rows, columns), np.minimum(rows, columns))
-    half = int(panels.start[-1] + -panels.start[-1] % TILE)  # Aligns U's tiles as L's are.
+    half = int(panels.start[-1])
+    if len(grouping.widths):
+        half += -half % TILE  # Aligns the tiles of U as those of L are.
     entry_position[rows < columns] += half
-    is_padding = np.ones(panels.slots, bool)
-    is_padding[slot] = False
-    padding = np.flatnonzero(is_padding)
+    diagonal_position = panels.diagonal_positions()
+    padding_position = np.delete(diagonal_position, slot)
     tables = {
         "row_slot": row_slot,
         "column_slot": column_slot,
         "entry_position": entry_position,
-        "padding_position": panels.position(padding, padding),
+        "diagonal_position": diagonal_position,
+        "padding_position": padding_position,
         "front_start": panels.front_start,
         "fronts": panels.fronts,
         "single_targets": panels.single_targets(),
@@ -88,7 +92,7 @@ def lay_out(pattern: Pattern, ordering: Ordering, grouping: Grouping) -> Layout:
         nodes=len(panels.width),
         longest_front=int(panels.length.max()),
         entries=len(entry_position),
-        paddings=len(padding),
+        paddings=len(padding_position),
         **{name: narrow(table) for name, table in tables.items()},
     )
 
@@ -139,6 +143,10 @@ class _Panels:
     def position(self, rows: Indices, columns: Indices) -> NDArray[np.int64]:
         """Locate entries of L, given as slots."""
         return self._column_position[columns] + self._row_offset(rows, columns)
+
+    def diagonal_positions(self) -> NDArray[np.int64]:
+        slots = np.arange(self.slots)
+        return self.position(slots, slots)
 
     def single_targets(self) -> NDArray[np.int32]:
         batch = 1 << 14  # Bounds the temporary arrays.

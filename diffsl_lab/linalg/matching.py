@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from diffsl_lab.linalg.pattern import Pattern
+from diffsl_lab.linalg.pattern import Pattern, narrow
 from diffsl_lab.native import Int32s, Record, build, native
 
 
@@ -28,7 +28,7 @@ def match(pattern: Pattern) -> NDArray[np.int32]:
     size = pattern.size
     diagonal = pattern.indices[pattern.indices == pattern.rows()]
     if len(diagonal) == size:
-        return diagonal
+        return narrow(diagonal)
     column_of = np.full(size, -1, np.int32)
     column_of[diagonal] = diagonal
     row_of = column_of.copy()
@@ -46,7 +46,7 @@ def match(pattern: Pattern) -> NDArray[np.int32]:
     return column_of
 
 
-@native
+@native(rolled=True)
 def _match_all(search: _Search, size: int) -> None:
     stamp = 0
     for row in range(size):
@@ -62,7 +62,7 @@ def _match_all(search: _Search, size: int) -> None:
                 column = given_up
 
 
-@native
+@native(rolled=True)
 def _nearest_free_column(search: _Search, start: int, stamp: int) -> int:
     """Search breadth first for an augmenting path, and return its end, or -1."""
     search.queue[0] = start

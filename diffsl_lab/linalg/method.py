@@ -8,11 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from diffsl_lab.native import Address, Floats, Record, address_of, build_all
+from diffsl_lab.linalg import OK
+from diffsl_lab.native import Address, Floats, Record, address_of, build_all, isfinite, native
 from diffsl_lab.native.definitions import NO_SETTINGS, Settings
 
 CACHE_LINE = 8  # Floats.
 WORK_BETWEEN_PAUSES = 200_000_000  # Multiplications: a fraction of a second.
+DOUBTFUL = 3
+"""From a method with fixed pivots, in place of SINGULAR: its factors may be inaccurate, or NaN."""
+_TRUSTED_GROWTH = 1e3
 
 
 class Method(Record):
@@ -24,18 +28,11 @@ class Method(Record):
     solve_transposed: Callable[[Address, Floats], None]
 
 
-class FixedPivots(Method):
-    """A method that never exchanges pivots. Its SINGULAR only means that they will not do."""
-
-    largest: float
-    """The largest magnitude in U, whose diagonal is 1."""
-
-
-class Handle:
+class Solver:
     """A method as a `Workspace`."""
 
     def __init__(self, method: Method) -> None:
-        self._method = method
+        self.method = method
         self.address = int(method.address)
         self.reset = int(address_of(method.reset))
         self.factor = int(address_of(method.factor))
@@ -52,6 +49,17 @@ def compile_method(
     """Build a method's four functions, given in the order of its fields."""
     names = ("reset", "factor", "solve", "solve_transposed")
     return dict(zip(names, build_all(functions, settings), strict=True))
+
+
+@native
+def judge_pivots(least: float, total: float) -> int:
+    """Return OK or DOUBTFUL, given the least and the sum of |diagonal entry / its pivot|.
+
+    A pivot that is too small makes a later one grow. Unlike the size of a multiplier, that growth
+    depends on the units of neither the equations nor the unknowns. The patterns factorised are
+    symmetric, so NaN or infinity anywhere reaches a pivot too.
+    """
+    return OK if least * _TRUSTED_GROWTH >= 1.0 and isfinite(total) else DOUBTFUL
 
 
 def aligned_zeros(length: int, position: int = 0) -> NDArray[np.float64]:

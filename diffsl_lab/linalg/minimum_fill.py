@@ -77,7 +77,7 @@ def minimum_fill_order(graph: Pattern) -> NDArray[np.int32]:
     return order
 
 
-@native
+@native(rolled=True)
 def _eliminate_all(g: _Graph) -> None:
     for vertex in range(g.size):
         _enqueue(g, vertex, 0)
@@ -87,7 +87,7 @@ def _eliminate_all(g: _Graph) -> None:
         _eliminate(g, g.after[g.size + g.lowest])
 
 
-@native
+@native(rolled=True)
 def _eliminate(g: _Graph, pivot: int) -> None:
     if g.used + g.size > g.capacity:
         _compact(g)
@@ -131,7 +131,7 @@ def _dequeue(g: _Graph, vertex: int) -> None:
     g.after[left], g.before[right] = right, left
 
 
-@native
+@native(rolled=True)
 def _emit(g: _Graph, vertex: int) -> None:
     member = vertex
     for _ in range(g.weight[vertex]):
@@ -140,7 +140,7 @@ def _emit(g: _Graph, vertex: int) -> None:
         member = g.next_member[member]
 
 
-@native
+@native(rolled=True)
 def _form_clique(g: _Graph, pivot: int) -> None:
     """Turn the pivot into the clique of all its neighbours, absorbing the cliques it was in."""
     first = g.used
@@ -162,7 +162,7 @@ def _form_clique(g: _Graph, pivot: int) -> None:
     g.start[pivot], g.length[pivot] = first, g.used - first
 
 
-@native
+@native(rolled=True)
 def _measure_cliques(g: _Graph, vertex: int, pivot: int) -> None:
     for i in range(g.start[vertex], g.start[vertex] + g.length[vertex]):
         clique = g.lists[i]
@@ -172,7 +172,7 @@ def _measure_cliques(g: _Graph, vertex: int, pivot: int) -> None:
             g.outside[clique] -= g.weight[vertex]
 
 
-@native
+@native(rolled=True)
 def _prune(g: _Graph, vertex: int, pivot: int) -> None:
     """Replace what the pivot's clique covers in a vertex's list with that clique."""
     items = g.lists[g.start[vertex] :]
@@ -220,23 +220,23 @@ def _merge_alike(g: _Graph, checksum: int) -> None:
         vertex = g.next_alike[vertex]
 
 
-@native
+@native(rolled=True)
 def _mark_list(g: _Graph, vertex: int, mark: int) -> None:
     for i in range(g.start[vertex], g.start[vertex] + g.length[vertex]):
         g.marked[g.lists[i]] = mark
 
 
-@native
+@native(rolled=True)
 def _same_list(g: _Graph, marked: int, other: int) -> bool:
     if g.length[other] != g.length[marked]:
         return False
-    for i in range(g.start[other], g.start[other] + g.length[other]):  # noqa: SIM110
+    for i in range(g.start[other], g.start[other] + g.length[other]):
         if not g.marked[g.lists[i]]:
             return False
     return True
 
 
-@native
+@native(rolled=True)
 def _compact(g: _Graph) -> None:
     g.used = g.pool
     for step in range(g.ordered):

@@ -33,8 +33,8 @@ def find_ordering(pattern: Pattern) -> Ordering:
     graph = _from_edges(size, np.concatenate([one, other]), np.concatenate([other, one]))
     rows, hubs = _hubs_last(graph)
     step = inverse(rows)
-    one, other = step[graph.rows()], step[graph.indices]
-    earlier = _from_edges(size, one[one > other], other[one > other])
+    row, column = step[graph.rows()], step[graph.indices]
+    earlier = _from_edges(size, row[row > column], column[row > column])
     return Ordering(rows, column_of[rows], hubs, earlier)
 
 

@@ -7,29 +7,16 @@ follow the stored pattern, as in KLU, and search again from the first pivot that
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
-
 from diffsl_lab.linalg import NEEDS_MEMORY, OK, SINGULAR
-from diffsl_lab.linalg.method import WORK_BETWEEN_PAUSES, Method, compile_method
-from diffsl_lab.linalg.pattern import Pattern
+from diffsl_lab.linalg.method import WORK_BETWEEN_PAUSES, Method, Solver, compile_method
+from diffsl_lab.linalg.pattern import Indices, Pattern, narrow
 from diffsl_lab.native import Address, Floats, Int32s, Ints, fma, isfinite, native
 
 # Fractions of the largest entry in the row. The gap between the two makes pivots last.
-_TO_CHOOSE_PREFERRED = 1e-2
-_TO_KEEP = 1e-4
+_TO_CHOOSE_PREFERRED = 0.25
+_TO_KEEP = 0.02
 # A pivot in a hub's column can fill all later rows, so entries there count for less.
 _HUB_DISCOUNT = 1e-4
-
-
-class Preferences(NamedTuple):
-    """The order of the rows, and the column that each should pivot on if it can."""
-
-    rows: NDArray[np.int32]
-    columns: NDArray[np.int32]
-    hubs: int
 
 
 class _Factors(Method):
@@ -63,34 +50,35 @@ class _Factors(Method):
     x: Floats
 
 
-class Pivoting:
-    """The method, and the Python side that gives it memory."""
+class PivotingSolver(Solver):
+    """Takes `rows` in order, and pivots on `columns` where it can. The last `hubs` are dense."""
 
-    def __init__(self, pattern: Pattern, preferences: Preferences) -> None:
+    def __init__(self, pattern: Pattern, rows: Indices, columns: Indices, hubs: int) -> None:
         size = pattern.size
         integers = ("column_at", "step_of", "present", "candidates", "heap", "columns")
-        self.method = _Factors(
+        self._factors = _Factors(
             **compile_method(_reset, _factor, _solve, _solve_transposed),
             size=size,
             indptr=pattern.indptr,
             indices=pattern.indices,
-            row_at=preferences.rows,
-            preferred=preferences.columns,
-            first_hub=size - preferences.hubs,
+            row_at=narrow(rows),
+            preferred=narrow(columns),
+            first_hub=size - hubs,
             capacity=size,
             **{name: Int32s.zeros(size) for name in integers},
             **{name: Ints.zeros(size + 1) for name in ("start", "middle")},
             **{name: Floats.zeros(size) for name in ("entries", "reciprocal", "row", "x")},
         )
         self._enlarge(2 * len(pattern.indices) + size)
+        super().__init__(self._factors)
 
     def grow(self) -> None:
-        f = self.method
+        f = self._factors
         if f.start[f.resume_at] + f.size > f.capacity:
             self._enlarge(2 * f.capacity)
 
     def _enlarge(self, capacity: int) -> None:
-        f = self.method
+        f = self._factors
         columns, entries = Int32s.zeros(capacity), Floats.zeros(capacity)
         columns.numpy[: f.capacity], entries.numpy[: f.capacity] = f.columns.numpy, f.entries.numpy
         f.columns, f.entries, f.capacity = columns, entries, capacity
@@ -102,7 +90,7 @@ def _reset(address: Address, team: Address) -> None:
     f.stored, f.resume_at = 0, 0
 
 
-@native
+@native(rolled=True)
 def _factor(address: Address, values: Floats) -> int:
     f = _Factors.at(address)
     first, work = f.resume_at, 0
@@ -125,7 +113,7 @@ def _factor(address: Address, values: Floats) -> int:
     return OK
 
 
-@native
+@native(inline=False, rolled=True)
 def _follow_pattern(f: _Factors, step: int, values: Floats) -> bool:
     """Repeat a step with new values, and say whether its pivot will still do."""
     row, columns, entries = f.row, f.columns, f.entries
@@ -138,14 +126,14 @@ def _follow_pattern(f: _Factors, step: int, values: Floats) -> bool:
     return _finish_row(f, step) * _TO_KEEP <= 1.0
 
 
-@native
+@native(rolled=True)
 def _subtract_row(f: _Factors, step: int, times: float, x: Floats) -> None:
     columns, entries = f.columns, f.entries
     for entry in range(f.middle[step], f.start[step + 1]):
         x[columns[entry]] = fma(-times, entries[entry], x[columns[entry]])
 
 
-@native
+@native(inline=False, rolled=True)
 def _finish_row(f: _Factors, step: int) -> float:
     """Move the pivot and the row of U out of `row`. Return the largest multiplier, or NaN."""
     row, pivot = f.row, f.row[f.column_at[step]]
@@ -169,7 +157,7 @@ def _merit(f: _Factors, step: int, column: int, value: float) -> float:
     return abs(value) * (_HUB_DISCOUNT if step < f.first_hub <= f.step_of[column] else 1.0)
 
 
-@native
+@native(inline=False, rolled=True)
 def _eliminate(f: _Factors, step: int, values: Floats) -> None:
     """Find and store a row of L, leaving the rest of the row in `row` and `candidates`."""
     f.candidate_count = 0
@@ -201,7 +189,7 @@ def _include(f: _Factors, step: int, column: int) -> None:
             f.candidate_count += 1
 
 
-@native
+@native(inline=False, rolled=True)
 def _choose_pivot(f: _Factors, step: int) -> bool:
     """Pick a pivot among the candidates and store the row of U. False means there is none."""
     preferred = f.column_at[step]
@@ -251,7 +239,7 @@ def _pop(f: _Factors) -> int:
     return least
 
 
-@native
+@native(rolled=True)
 def _solve(address: Address, b: Floats) -> None:
     f = _Factors.at(address)
     x, columns, entries = f.x, f.columns, f.entries
@@ -267,7 +255,7 @@ def _solve(address: Address, b: Floats) -> None:
         b[f.column_at[step]] = value
 
 
-@native
+@native(rolled=True)
 def _solve_transposed(address: Address, b: Floats) -> None:
     f = _Factors.at(address)
     x, columns, entries = f.x, f.columns, f.entries

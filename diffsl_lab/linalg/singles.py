@@ -6,15 +6,13 @@ from diffsl_lab.linalg.layout import Layout
 from diffsl_lab.native import Floats, fma, native
 
 
-@native
-def factor_singles(layout: Layout, lower: Floats, upper: Floats) -> tuple[float, float]:
-    """Return the largest magnitude in U, and a sum that is finite if all the pivots are usable."""
+@native(inline=False, rolled=True)
+def factor_singles(layout: Layout, lower: Floats, upper: Floats) -> None:
     starts, targets = layout.front_start, layout.single_targets
-    largest, check, update = 0.0, 0.0, 0
+    update = 0
     for pivot in range(layout.singles):
         diagonal = starts[pivot]
         reciprocal = 1.0 / lower[diagonal]
-        check += reciprocal * lower[diagonal]
         lower[diagonal] = reciprocal
         for a in range(diagonal + 1, starts[pivot + 1]):
             left, above = lower[a], upper[a]
@@ -27,11 +25,9 @@ def factor_singles(layout: Layout, lower: Floats, upper: Floats) -> tuple[float,
             update += 1
             lower[target] = fma(-left, above * reciprocal, lower[target])
             lower[a], upper[a] = left * reciprocal, above * reciprocal
-            largest = max(largest, abs(above * reciprocal))
-    return largest, check
 
 
-@native
+@native(inline=False, rolled=True)
 def forward_singles(layout: Layout, factor: Floats, lower: Floats, x: Floats) -> None:
     """Solve with one triangular factor, and with the diagonal, which `lower` holds."""
     starts, fronts = layout.front_start, layout.fronts
@@ -42,7 +38,7 @@ def forward_singles(layout: Layout, factor: Floats, lower: Floats, x: Floats) ->
         x[pivot] = known * lower[diagonal]
 
 
-@native
+@native(inline=False, rolled=True)
 def backward_singles(layout: Layout, factor: Floats, x: Floats) -> None:
     """Solve with the transpose of one triangular factor."""
     starts, fronts = layout.front_start, layout.fronts

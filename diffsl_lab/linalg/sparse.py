@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
-from diffsl_lab.linalg import NEEDS_MEMORY, OK, SINGULAR
+from diffsl_lab.linalg import NEEDS_MEMORY
 from diffsl_lab.linalg.layout import TILE, Layout
-from diffsl_lab.linalg.method import WORK_BETWEEN_PAUSES, FixedPivots, aligned_zeros, compile_method
+from diffsl_lab.linalg.method import (
+    WORK_BETWEEN_PAUSES,
+    Method,
+    aligned_zeros,
+    compile_method,
+    judge_pivots,
+)
 from diffsl_lab.linalg.singles import backward_singles, factor_singles, forward_singles
 from diffsl_lab.linalg.supernodes import (
     backward_supernodes,
@@ -12,22 +18,24 @@ from diffsl_lab.linalg.supernodes import (
     forward_supernodes,
     scratch_size,
 )
-from diffsl_lab.native import Address, Floats, Setting, isfinite, native
+from diffsl_lab.native import Address, Floats, Setting, native
 
 _WITH_SUPERNODES = Setting("with_supernodes")
 
 
-class _Sparse(FixedPivots):
+class _Sparse(Method):
     layout: Layout
     lower: Floats
     upper: Floats
+    diagonal: Floats
+    """That of the matrix, by slot."""
     x: Floats
     scratch: Floats
     resume_at: int
     """The supernode before which factorising paused, or 0."""
 
 
-def sparse_method(layout: Layout) -> FixedPivots:
+def sparse_method(layout: Layout) -> Method:
     settings = {_WITH_SUPERNODES: layout.nodes > layout.singles}
     # The supernodes' tiles should not straddle cache lines, and are read one too far.
     tiles_start = layout.panel_start[0]
@@ -37,6 +45,7 @@ def sparse_method(layout: Layout) -> FixedPivots:
         layout=layout,
         lower=factors,
         upper=factors[layout.half :],
+        diagonal=Floats.zeros(layout.slots),
         x=aligned_zeros(layout.slots + 1, layout.singles),
         scratch=aligned_zeros(scratch_size(layout)),
     )
@@ -47,31 +56,32 @@ def _reset(address: Address, team: Address) -> None:
     _Sparse.at(address).resume_at = 0
 
 
-@native
+@native(rolled=True)
 def _factor(address: Address, values: Floats) -> int:
     job = _Sparse.at(address)
     layout, first, work = job.layout, job.resume_at, 0
     job.resume_at = 0
     if first == 0:
         _assemble(layout, values, job.lower)
-        job.largest, check = factor_singles(layout, job.lower, job.upper)
-        if not isfinite(check):
-            return SINGULAR
+        for slot in range(layout.slots):
+            job.diagonal[slot] = job.lower[layout.diagonal_position[slot]]
+        factor_singles(layout, job.lower, job.upper)
     if _WITH_SUPERNODES.value:
         for supernode in range(first, layout.nodes - layout.singles):
             if work > WORK_BETWEEN_PAUSES:
                 job.resume_at = supernode
                 return NEEDS_MEMORY
-            largest, check = factor_supernode(layout, supernode, job.lower, job.upper, job.scratch)
-            if not isfinite(check):
-                return SINGULAR
-            job.largest = max(job.largest, largest)
+            factor_supernode(layout, supernode, job.lower, job.upper, job.scratch)
             border = layout.border_start[supernode + 1] - layout.border_start[supernode]
             work += layout.width[supernode] * border * border
-    return OK
+    least, total = 1.0, 0.0
+    for slot in range(layout.slots):
+        ratio = abs(job.diagonal[slot] * job.lower[layout.diagonal_position[slot]])
+        least, total = min(least, ratio), total + ratio
+    return judge_pivots(least, total)
 
 
-@native
+@native(rolled=True)
 def _assemble(layout: Layout, values: Floats, factors: Floats) -> None:
     for position in range(2 * layout.half):
         factors[position] = 0.0
@@ -92,7 +102,7 @@ def _solve_transposed(address: Address, b: Floats) -> None:
     _substitute(_Sparse.at(address), b, True)
 
 
-@native(inline=False)
+@native(inline=False, rolled=True)
 def _substitute(job: _Sparse, b: Floats, transposed: bool) -> None:
     layout, x = job.layout, job.x
     first, second = (job.upper, job.lower) if transposed else (job.lower, job.upper)

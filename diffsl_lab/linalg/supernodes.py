@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from diffsl_lab.linalg.grouping import WIDEST_SUPERNODE
 from diffsl_lab.linalg.layout import TILE, Layout
-from diffsl_lab.native import LANES, Floats, Lanes, fma, larger, native, splat, total
+from diffsl_lab.native import LANES, Floats, Lanes, fma, native, splat, total
 
 _PACKED = LANES * WIDEST_SUPERNODE
 
@@ -25,38 +25,33 @@ def _shape(layout: Layout, supernode: int) -> tuple[int, int]:
     return layout.width[supernode] // LANES, (starts[1] - starts[0]) // LANES
 
 
-@native
+@native(inline=False, rolled=True)
 def factor_supernode(
     layout: Layout, supernode: int, lower: Floats, upper: Floats, scratch: Floats
-) -> tuple[float, float]:
-    """Return the largest magnitude in U, and a sum that is finite if all the pivots are usable."""
+) -> None:
     across, down = _shape(layout, supernode)
     start = layout.panel_start[supernode]
     left, above = lower[start:], upper[start:]
     stride = LANES * (down + 1)
     for_lower = scratch[_PACKED:]
     for_upper = for_lower[LANES * stride :]
-    largest, check, strip = splat(0.0), 0.0, 0
+    strip = 0
     for column in range(down):
         done = min(column, across)
         _multiply(left, above, left, done, column, down, scratch, for_lower)
         _multiply(above, left, left, done, column, down, scratch, for_upper)
         if column < across:
             count = down - column
-            check += _factor_tile(left[strip:], above[strip:], for_lower, for_upper, stride)
+            _factor_tile(left[strip:], above[strip:], for_lower, for_upper, stride)
             _finish_strip(left[strip:], above[strip:], left[strip:], for_lower, stride, count)
-            most = _finish_strip(
-                above[strip:], left[strip:], left[strip:], for_upper, stride, count
-            )
-            largest = larger(largest, most)
+            _finish_strip(above[strip:], left[strip:], left[strip:], for_upper, stride, count)
             strip += TILE * count
         else:
             first = LANES * (column - across)
             _scatter(layout, supernode, first, for_lower, for_upper, stride, lower, upper)
-    return max(max(largest[0], largest[1]), max(largest[2], largest[3])), check
 
 
-@native(inline=False)
+@native(inline=False, rolled=True)
 def _multiply(
     panel: Floats,
     mirror: Floats,
@@ -101,12 +96,11 @@ def _store_rows(to: Floats, stride: int, c0: Lanes, c1: Lanes, c2: Lanes, c3: La
     to.store(3 * stride, c3)
 
 
-@native
+@native(inline=False, rolled=True)
 def _factor_tile(
     lower: Floats, upper: Floats, for_lower: Floats, for_upper: Floats, stride: int
-) -> float:
+) -> None:
     """Subtract the products from a diagonal tile, and factorise it."""
-    check = 0.0
     for j in range(LANES):
         for i in range(j, LANES):
             left = lower[LANES * j + i] - for_lower[stride * j + i]
@@ -115,8 +109,7 @@ def _factor_tile(
     for k in range(LANES):
         column, row = lower[LANES * k :], upper[LANES * k :]
         reciprocal = 1.0 / column[k]
-        check += reciprocal * column[k]
-        column[k], row[k] = reciprocal, 0.0
+        column[k] = reciprocal
         for j in range(k + 1, LANES):
             for i in range(j, LANES):
                 at = LANES * j + i
@@ -124,17 +117,13 @@ def _factor_tile(
                 upper[at] = fma(-row[i], column[j] * reciprocal, upper[at])
             column[j] *= reciprocal
             row[j] *= reciprocal
-    return check
 
 
-@native(inline=False)
+@native(inline=False, rolled=True)
 def _finish_strip(
     strip: Floats, mirror: Floats, lower: Floats, product: Floats, stride: int, count: int
-) -> Lanes:
-    """Subtract the product below a factorised tile and solve. Return the largest magnitudes."""
-    largest = splat(0.0)
-    for lane in range(0, TILE, LANES):
-        largest = larger(largest, abs(strip.load(lane)))
+) -> None:
+    """Subtract the product from the tiles below a factorised one, and divide them by it."""
     m01, m02, m03, m12, m13, m23 = mirror[1], mirror[2], mirror[3], mirror[6], mirror[7], mirror[11]
     r0, r1, r2, r3 = lower[0], lower[5], lower[10], lower[15]
     for i in range(1, count):
@@ -145,11 +134,9 @@ def _finish_strip(
         c3 = fma(c1, -m13, fma(c0, -m03, tile.load(12) - less.load(3 * stride)))
         c0, c1, c2, c3 = c0 * r0, c1 * r1, c2 * r2, fma(c2, -m23, c3) * r3
         _store_rows(tile, LANES, c0, c1, c2, c3)
-        largest = larger(largest, larger(larger(abs(c0), abs(c1)), larger(abs(c2), abs(c3))))
-    return largest
 
 
-@native
+@native(inline=False, rolled=True)
 def _scatter(
     layout: Layout,
     supernode: int,
@@ -172,7 +159,7 @@ def _scatter(
             upper[target] -= for_upper[source + a]
 
 
-@native
+@native(inline=False, rolled=True)
 def forward_supernodes(
     layout: Layout, factor: Floats, lower: Floats, x: Floats, scratch: Floats
 ) -> None:
@@ -201,7 +188,7 @@ def forward_supernodes(
                 x[front[LANES * i + lane]] += scratch[LANES * i + lane]
 
 
-@native
+@native(inline=False, rolled=True)
 def backward_supernodes(layout: Layout, factor: Floats, x: Floats, scratch: Floats) -> None:
     """Solve with the transpose of one triangular factor."""
     for supernode in reversed(range(layout.nodes - layout.singles)):

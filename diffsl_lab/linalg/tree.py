@@ -29,6 +29,10 @@ class Tree(NamedTuple):
     widest: NDArray[np.int32]
     """The largest border in each subtree."""
 
+    def work(self) -> float:
+        """Return the number of multiplications in a factorisation."""
+        return float(np.square(self.border, dtype=float).sum())
+
 
 class _Walk(Record):
     size: int
@@ -92,7 +96,7 @@ def _walk(
     return parent
 
 
-@native
+@native(rolled=True)
 def _follow_paths(walk: _Walk) -> None:
     parent, visited_by, cursor = walk.parent, walk.visited_by, walk.cursor
     for position in range(walk.size):
@@ -110,7 +114,7 @@ def _follow_paths(walk: _Walk) -> None:
                 node = parent[node]
 
 
-@native
+@native(rolled=True)
 def _summarise(size: int, parent: Int32s, border: Int32s, height: Int32s, widest: Int32s) -> None:
     for node in range(size):
         widest[node] = max(widest[node], border[node])

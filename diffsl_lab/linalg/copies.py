@@ -1,0 +1,263 @@
+"""Factorise many uncoupled copies of one small pattern side by side, with SIMD and threads.
+
+This is the shape of a model whose states are vectors that meet only element by element: unknown i
+of copy c is at `i * copies + c`. Each scalar step of the small elimination becomes a vector step
+over a *batch* of copies, which is few enough to stay in the cache.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from diffsl_lab.linalg import OK
+from diffsl_lab.linalg.layout import Layout
+from diffsl_lab.linalg.method import DOUBTFUL, Method, aligned_zeros, compile_method, judge_pivots
+from diffsl_lab.linalg.ordering import Ordering
+from diffsl_lab.linalg.pattern import Pattern, inverse, narrow, offsets, ranges
+from diffsl_lab.native import (
+    LANES,
+    Address,
+    Floats,
+    Int32s,
+    Record,
+    address_of,
+    fma,
+    native,
+    smaller,
+    splat,
+    total,
+)
+from diffsl_lab.threads import run_parallel
+
+_FEWEST_COPIES = 8
+_BLOCK = 4 * LANES
+_LARGEST_BATCH = 128
+_BATCH_FLOATS = 1 << 15
+_FLOATS_WORTH_THREADS = 100_000
+
+
+class Copies(NamedTuple):
+    number: int
+    pattern: Pattern
+    """That of one copy."""
+
+
+def find_copies(pattern: Pattern) -> Copies | None:
+    """Recognise a pattern that is the Kronecker product of a smaller one and an identity."""
+    lengths = np.diff(pattern.indptr)
+    shift = pattern.indices - pattern.rows()
+    count = int(np.gcd.reduce(shift, initial=pattern.size))
+    if count < _FEWEST_COPIES or np.ptp(lengths.reshape(-1, count), axis=1).any():
+        return None
+    starts = pattern.indptr[:-1:count]
+    if (shift != shift[ranges(np.repeat(starts, count), lengths)]).any():
+        return None
+    columns = pattern.indices[ranges(starts, lengths[::count])] // count
+    return Copies(count, Pattern(len(starts), narrow(offsets(lengths[::count])), columns))
+
+
+class Schedule(Record):
+    """What all the workspaces of one plan share."""
+
+    layout: Layout
+    """That of one copy, with single pivots only. Each of its positions holds a batch's vector."""
+    indptr: Int32s
+    copies: int
+    batch: int
+    batches: int
+    batch_floats: int
+    threaded: bool
+    unknown: Int32s
+    """Where the vector for each slot starts within a solution."""
+    exchanges: int
+    exchanged: Int32s
+    """Pairs of such starts. Swapping them in turn puts each equation where its pivot is."""
+
+
+def schedule_copies(copies: Copies, ordering: Ordering, layout: Layout) -> Schedule:
+    vectors = 2 * layout.half
+    batch = min(_LARGEST_BATCH, _BATCH_FLOATS // vectors + 1, copies.number)
+    batch += -batch % _BLOCK
+    exchanged = _exchanges(ordering.columns[inverse(ordering.rows)])
+    return Schedule(
+        layout=layout,
+        indptr=copies.pattern.indptr,
+        copies=copies.number,
+        batch=batch,
+        batches=-(-copies.number // batch),
+        batch_floats=vectors * batch,
+        threaded=vectors * copies.number >= _FLOATS_WORTH_THREADS,
+        unknown=inverse(layout.column_slot.numpy) * copies.number,
+        exchanges=len(exchanged) // 2,
+        exchanged=exchanged * copies.number,
+    )
+
+
+def _exchanges(destination: NDArray[np.int32]) -> NDArray[np.int32]:
+    pending, pairs = destination.tolist(), []
+    for here in range(len(pending)):
+        while (there := pending[here]) != here:
+            pairs += [here, there]
+            pending[here], pending[there] = pending[there], there
+    return np.array(pairs, np.int32)
+
+
+class _Batches(Method):
+    schedule: Schedule
+    team: Address
+    factors: Floats
+    verdicts: Int32s
+    transposed: bool
+
+
+def copies_method(schedule: Schedule) -> Method:
+    return _Batches(
+        **compile_method(_reset, _factor, _solve, _solve_transposed),
+        schedule=schedule,
+        factors=aligned_zeros(schedule.batches * schedule.batch_floats),
+        verdicts=Int32s.zeros(schedule.batches),
+    )
+
+
+@native
+def _reset(address: Address, team: Address) -> None:
+    job = _Batches.at(address)
+    job.team = team if job.schedule.threaded else Address(0)
+
+
+@native(rolled=True)
+def _factor(address: Address, values: Floats) -> int:
+    job = _Batches.at(address)
+    run_parallel(job.team, _factor_batches, address, address_of(values), job.schedule.batches)
+    for batch in range(job.schedule.batches):
+        if job.verdicts[batch] != OK:
+            return DOUBTFUL
+    return OK
+
+
+@native(inline=False, rolled=True)
+def _factor_batches(address: Address, values: Address, begin: int, end: int) -> None:
+    job = _Batches.at(address)
+    s = job.schedule
+    for batch in range(begin, end):
+        factors = job.factors[batch * s.batch_floats :]
+        _assemble(s, Floats.at(values), batch * s.batch, factors)
+        job.verdicts[batch] = _eliminate(s.layout, s.batch, factors)
+
+
+@native(inline=False, rolled=True)
+def _assemble(s: Schedule, values: Floats, first: int, factors: Floats) -> None:
+    count = min(s.batch, s.copies - first)
+    for position in range(s.batch_floats):
+        factors[position] = 0.0
+    for row in range(s.layout.size):
+        start, length = s.indptr[row], s.indptr[row + 1] - s.indptr[row]
+        for entry in range(length):
+            source = values[start * s.copies + first * length + entry :]
+            target = factors[s.batch * s.layout.entry_position[start + entry] :]
+            for i in range(0, count - LANES + 1, LANES):
+                for lane in range(LANES):
+                    target[i + lane] = source[(i + lane) * length]
+            for i in range(count - count % LANES, s.batch):  # Spare places repeat the last copy.
+                target[i] = source[min(i, count - 1) * length]
+
+
+@native(inline=False, rolled=True)
+def _eliminate(layout: Layout, batch: int, lower: Floats) -> int:
+    starts, targets, upper = layout.front_start, layout.single_targets, lower[batch * layout.half :]
+    for pivot in range(layout.size):  # U has no diagonal, which leaves room for the matrix's.
+        for i in range(batch * starts[pivot], batch * (starts[pivot] + 1), LANES):
+            upper.store(i, lower.load(i))
+    least, sums, update = splat(1.0), splat(0.0), 0
+    for pivot in range(layout.size):
+        first = starts[pivot] + 1
+        for i in range(batch * (first - 1), batch * first, LANES):
+            lower.store(i, 1.0 / lower.load(i))
+            ratio = abs(upper.load(i) * lower.load(i))
+            least, sums = smaller(least, ratio), sums + ratio
+        reciprocal = lower[batch * (first - 1) :]
+        for a in range(first, starts[pivot + 1]):
+            left, above = lower[batch * a :], upper[batch * a :]
+            for b in range(first, a):
+                target = batch * targets[update + b - first]
+                _subtract(lower[target:], left, upper[batch * b :], batch)
+                _subtract(upper[target:], above, lower[batch * b :], batch)
+            update += a - first + 1
+            _scale(above, reciprocal, batch)
+            _subtract(lower[batch * targets[update - 1] :], left, above, batch)
+            _scale(left, reciprocal, batch)
+    return judge_pivots(min(min(least[0], least[1]), min(least[2], least[3])), total(sums))
+
+
+@native(inline=False, rolled=True)
+def _subtract(y: Floats, a: Floats, x: Floats, count: int) -> None:
+    for block in range(0, count - _BLOCK + 1, _BLOCK):
+        for i in range(block, block + _BLOCK, LANES):
+            y.store(i, fma(-a.load(i), x.load(i), y.load(i)))
+    for i in range(count & -_BLOCK, count):
+        y[i] = fma(-a[i], x[i], y[i])
+
+
+@native(inline=False, rolled=True)
+def _scale(y: Floats, a: Floats, count: int) -> None:
+    for block in range(0, count - _BLOCK + 1, _BLOCK):
+        for i in range(block, block + _BLOCK, LANES):
+            y.store(i, y.load(i) * a.load(i))
+    for i in range(count & -_BLOCK, count):
+        y[i] *= a[i]
+
+
+@native
+def _solve(address: Address, b: Floats) -> None:
+    job = _Batches.at(address)
+    job.transposed = False
+    run_parallel(job.team, _solve_batches, address, address_of(b), job.schedule.batches)
+
+
+@native
+def _solve_transposed(address: Address, b: Floats) -> None:
+    job = _Batches.at(address)
+    job.transposed = True
+    run_parallel(job.team, _solve_batches, address, address_of(b), job.schedule.batches)
+
+
+@native(inline=False, rolled=True)
+def _solve_batches(address: Address, b: Address, begin: int, end: int) -> None:
+    job = _Batches.at(address)
+    s = job.schedule
+    for batch in range(begin, end):
+        factors, x = job.factors[batch * s.batch_floats :], Floats.at(b)[batch * s.batch :]
+        count = min(s.batch, s.copies - batch * s.batch)
+        if not job.transposed:
+            for pair in range(s.exchanges):
+                _exchange(s, pair, x, count)
+        _substitute(s, factors, x, count, job.transposed)
+        if job.transposed:
+            for pair in reversed(range(s.exchanges)):
+                _exchange(s, pair, x, count)
+
+
+@native(inline=False, rolled=True)
+def _exchange(s: Schedule, pair: int, x: Floats, count: int) -> None:
+    one, other = x[s.exchanged[2 * pair] :], x[s.exchanged[2 * pair + 1] :]
+    for i in range(count):
+        one[i], other[i] = other[i], one[i]
+
+
+@native(inline=False, rolled=True)
+def _substitute(s: Schedule, lower: Floats, x: Floats, count: int, transposed: bool) -> None:
+    starts, fronts = s.layout.front_start, s.layout.fronts
+    upper = lower[s.batch * s.layout.half :]
+    first, second = (upper, lower) if transposed else (lower, upper)
+    for pivot in range(s.layout.size):
+        own = x[s.unknown[pivot] :]
+        for entry in range(starts[pivot] + 1, starts[pivot + 1]):
+            _subtract(x[s.unknown[fronts[entry]] :], first[s.batch * entry :], own, count)
+        _scale(own, lower[s.batch * starts[pivot] :], count)
+    for pivot in reversed(range(s.layout.size)):
+        own = x[s.unknown[pivot] :]
+        for entry in range(starts[pivot] + 1, starts[pivot + 1]):
+            _subtract(own, second[s.batch * entry :], x[s.unknown[fronts[entry]] :], count)
