@@ -16,6 +16,7 @@ the pattern's order, and is done with them once it returns `OK` or `SINGULAR`. T
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Final, Protocol
 
 import numpy as np
@@ -27,7 +28,7 @@ SINGULAR: Final = 1
 NEEDS_MEMORY: Final = 2
 """Call `grow` from Python, then `factor` with the same values. Long work also pauses this way."""
 
-_LARGEST_SMALL = 12
+_LARGEST_SMALL = 24
 
 
 class Workspace(Protocol):
@@ -63,12 +64,18 @@ class Plan(Protocol):
     def threaded(self) -> bool:
         """Whether a thread team would be used."""
 
+    @property
+    def cost(self) -> float:
+        """About how many solves take as long as one factorisation."""
+
     def workspace(self) -> Workspace: ...
 
 
+@dataclass(frozen=True, slots=True)
 class _Small:
-    kind = "dense"
-    threaded = False
+    cost: float
+    kind: str = "dense"
+    threaded: bool = False
 
     def workspace(self) -> Workspace:
         raise TypeError("a plan of kind 'dense' has no workspace")
@@ -77,7 +84,7 @@ class _Small:
 def plan(size: int, indptr: NDArray[np.int64], indices: NDArray[np.int64]) -> Plan:
     """Analyse a square pattern, given by rows (CSR) with sorted and distinct columns."""
     if size <= _LARGEST_SMALL:
-        return _Small()
+        return _Small(cost=2.0 * size)
     from diffsl_lab.linalg.choice import choose
 
     return choose(size, indptr, indices)

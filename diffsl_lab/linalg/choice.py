@@ -19,7 +19,7 @@ from diffsl_lab.linalg.ordering import find_ordering
 from diffsl_lab.linalg.pattern import Indices, Pattern, narrow, ranges
 from diffsl_lab.linalg.pivoting import PivotingSolver
 from diffsl_lab.linalg.sparse import sparse_method
-from diffsl_lab.linalg.tree import elimination_tree
+from diffsl_lab.linalg.tree import Tree, elimination_tree
 from diffsl_lab.linalg.tridiagonal import tridiagonal_method, tridiagonal_positions
 
 _SMALLEST_FOR_LAPACK = 800
@@ -30,6 +30,7 @@ _MOST_WORK_PER_COPY = 20_000  # Multiplications. Beyond this, supernodes use the
 @dataclass(frozen=True, slots=True)
 class _Plan:
     kind: str
+    cost: float
     make_workspace: Callable[[], Workspace]
     threaded: bool = False
 
@@ -39,23 +40,29 @@ class _Plan:
 
 def choose(size: int, indptr: Indices, indices: Indices) -> Plan:
     pattern = Pattern(size, narrow(indptr), narrow(indices))
-    return _lapack(pattern) or _copies(pattern) or _tridiagonal(pattern) or _general(pattern)
+    special = _lapack(pattern, len(indices) / size**2) or _copies(pattern) or _tridiagonal(pattern)
+    return special or _general(pattern)
 
 
 def _guarded(
     kind: str,
+    cost: float,
     pattern: Pattern,
     fixed: Callable[[], Method],
     fallback: Callable[[], Solver],
     threaded: bool = False,
 ) -> Plan:
-    return _Plan(kind, lambda: GuardedWorkspace(pattern, fixed(), fallback), threaded)
+    return _Plan(kind, cost, lambda: GuardedWorkspace(pattern, fixed(), fallback), threaded)
 
 
-def _lapack(pattern: Pattern) -> Plan | None:
-    if pattern.size < _SMALLEST_FOR_LAPACK or len(pattern.indices) < 0.6 * pattern.size**2:
+def _cost(tree: Tree, per_multiplication: float) -> float:
+    return 2.5 + per_multiplication * tree.work() / float(tree.border.sum() + len(tree.border))
+
+
+def _lapack(pattern: Pattern, fullness: float) -> Plan | None:
+    if pattern.size < _SMALLEST_FOR_LAPACK or fullness < 0.6:
         return None
-    return _Plan("lapack", partial(lapack_solver, pattern))
+    return _Plan("lapack", pattern.size / 8, partial(lapack_solver, pattern))
 
 
 def _copies(pattern: Pattern) -> Plan | None:
@@ -74,7 +81,7 @@ def _copies(pattern: Pattern) -> Plan | None:
         return PivotingSolver(pattern, rows, columns, ordering.hubs * copies.number)
 
     fixed = partial(copies_method, schedule)
-    return _guarded("copies", pattern, fixed, fallback, schedule.threaded)
+    return _guarded("copies", _cost(tree, 0.5), pattern, fixed, fallback, schedule.threaded)
 
 
 def _tridiagonal(pattern: Pattern) -> Plan | None:
@@ -86,19 +93,19 @@ def _tridiagonal(pattern: Pattern) -> Plan | None:
         return PivotingSolver(pattern, np.arange(pattern.size), np.arange(pattern.size), hubs=0)
 
     fixed = partial(tridiagonal_method, pattern.size, positions)
-    return _guarded("tridiagonal", pattern, fixed, fallback)
+    return _guarded("tridiagonal", 3.0, pattern, fixed, fallback)
 
 
 def _general(pattern: Pattern) -> Plan:
     ordering = find_ordering(pattern)
     tree = elimination_tree(ordering.earlier)
     fullness = tree.work() / (pattern.size**3 / 3)
-    if pattern.size >= _SMALLEST_FOR_LAPACK and fullness > 0.6:
-        return _Plan("lapack", partial(lapack_solver, pattern))
+    if plan := _lapack(pattern, fullness):
+        return plan
     fallback: Callable[[], Solver]
     if pattern.size >= _SMALLEST_TO_PIVOT_WITH_LAPACK and fullness > 0.2:
         fallback = partial(lapack_solver, pattern)
     else:
         fallback = partial(PivotingSolver, pattern, ordering.rows, ordering.columns, ordering.hubs)
     fixed = partial(sparse_method, lay_out(pattern, ordering, group(tree)))
-    return _guarded("sparse", pattern, fixed, fallback)
+    return _guarded("sparse", _cost(tree, 0.23), pattern, fixed, fallback)

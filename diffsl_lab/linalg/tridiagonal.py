@@ -1,7 +1,7 @@
 """L D U of a tridiagonal matrix, eliminating from both ends towards the middle.
 
 Each sweep is a recurrence, so its speed is set by latency and not by arithmetic. Here two of them
-run at once, and in registers. Entry k of `lower` and `upper` joins k to its neighbour on the way in.
+run at once, and in registers. Entry k of `lower` and `upper` joins k to its inner neighbour.
 """
 
 from __future__ import annotations
