@@ -12,10 +12,21 @@ from scipy.sparse.csgraph import structural_rank
 from scipy.sparse.linalg import splu
 
 from diffsl_lab import linalg
-from diffsl_lab.linalg import NEEDS_MEMORY, OK, SINGULAR, matching, minimum_fill
+from diffsl_lab.linalg import (
+    NEEDS_MEMORY,
+    OK,
+    SINGULAR,
+    matching,
+    minimum_fill,
+    pivoting,
+    sparse,
+    tridiagonal,
+)
+from diffsl_lab.linalg import copies as side_by_side
 from diffsl_lab.linalg.ordering import find_ordering
 from diffsl_lab.linalg.pattern import Pattern, narrow
 from diffsl_lab.linalg.tree import elimination_tree
+from diffsl_lab.native import Floats, using
 from diffsl_lab.threads import Team
 
 PROCEDURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
@@ -330,6 +341,43 @@ def test_the_analysis_stays_in_bounds_and_finds_the_structural_rank(seed, monkey
     np.testing.assert_array_equal(ordering[:2], compiled[:2])
     assert sorted(ordering.rows) == sorted(ordering.columns) == list(range(70))
     assert a.toarray()[ordering.rows, ordering.columns].sum() == structural_rank(a)
+
+
+@pytest.mark.parametrize(
+    ("module", "matrix", "diagonal"),
+    [
+        (tridiagonal, line(26), None),
+        (side_by_side, copies(NO_DIAGONAL + np.eye(4, k=2), 21), None),
+        (sparse, sp.block_diag([grid(4), np.ones((26, 26))]) + line(42), None),
+        (sparse, grid(14), None),
+        (pivoting, grid(6), 1e-14),
+    ],
+)
+def test_the_kernels_stay_in_bounds_under_cpython(module, matrix, diagonal, monkeypatch):
+    a = filled(shape(matrix), diagonal=diagonal)
+    caller, b = Caller(plan_for(a)), np.sin(np.arange(a.shape[0]))
+    assert caller.factor(a) == OK
+    expected = [caller.solve(b), caller.solve(b, transposed=True)]
+    job = caller.workspace.method.pivoting if diagonal else caller.workspace.method.fixed
+    # Python's own record knows the lengths of its arrays; one made from an address does not.
+    monkeypatch.setattr(type(job), "at", lambda address: job)
+    with using({sparse._WITH_SUPERNODES: 1}):
+        module._reset(job.address, 0)
+        module._factor(job.address, Floats(a.data))
+        for solve, solution in zip(
+            (module._solve, module._solve_transposed), expected, strict=True
+        ):
+            x = b.copy()
+            solve(job.address, Floats(x))
+            np.testing.assert_array_equal(x, solution)
+
+
+def test_swapped_blocks_of_constraints_pivot_on_the_stencil_centre():
+    laplacian, one = grid(20) - 7 * sp.eye_array(400), sp.eye_array(400)
+    a = shape(sp.block_array([[None, laplacian], [laplacian, 0.1 * one]]))
+    caller = Caller(plan_for(a))
+    caller.check(a)
+    assert caller.pauses == 0
 
 
 def test_only_large_full_matrices_import_scipy_and_small_ones_import_nothing():

@@ -25,16 +25,20 @@ def match(pattern: Pattern) -> NDArray[np.int32]:
     An algebraic equation need not contain the state that shares its position. Rows that cannot be
     matched, in a matrix that is singular whatever its values, take the columns left over.
     """
-    size = pattern.size
-    diagonal = pattern.indices[pattern.indices == pattern.rows()]
+    size, rows = pattern.size, pattern.rows()
+    diagonal = pattern.indices[pattern.indices == rows]
     if len(diagonal) == size:
         return narrow(diagonal)
     column_of = np.full(size, -1, np.int32)
     column_of[diagonal] = diagonal
     row_of = column_of.copy()
+    # Where whole blocks of equations are out of order, a stencil's centre makes the best pivot, and
+    # it lies on the fullest diagonal. So each row tries its columns in that order.
+    band = pattern.indices - rows + size
+    tried = np.lexsort((-np.bincount(band)[band], rows))
     search = _Search(
         indptr=pattern.indptr,
-        indices=pattern.indices,
+        indices=pattern.indices[tried],
         column_of=column_of,
         row_of=row_of,
         reached_from=Int32s.zeros(size),

@@ -3,7 +3,7 @@
 The graph is kept in quotient form: an eliminated vertex becomes a *clique*, which lists the
 vertices that it has joined together. Degrees are bounded as in Amestoy, Davis & Duff (1996), "An
 approximate minimum degree ordering algorithm", SIAM J. Matrix Anal. Appl. 17(4), 886-905. The next
-vertex is the one with the least mean fill, after Rothberg & Eisenstat (1998), "Node selection
+vertex has the least fill for its weight, after Rothberg & Eisenstat (1998), "Node selection
 strategies for bottom-up sparse matrix ordering", SIAM J. Matrix Anal. Appl. 19(3), 682-695.
 """
 
@@ -115,12 +115,10 @@ def _enqueue(g: _Graph, vertex: int, joined: int) -> None:
     """Queue a vertex, `joined` of whose neighbours are known to be adjacent to each other."""
     degree = g.degree[vertex]
     fill = degree * (degree - 1) - joined * (joined - 1)
-    score = min(int(4.0 * sqrt(fill / g.weight[vertex])), g.size)
+    score = min(int(4.0 * sqrt(fill / sqrt(g.weight[vertex]))), g.size)
     g.lowest = min(g.lowest, score)
-    # Chains are taken first come, first served, so from both ends at once: a solve then has two
-    # independent recurrences to overlap. Elsewhere, staying near the last pivot fills less.
-    left = g.before[g.size + score] if degree <= 2 else g.size + score
-    right = g.after[left]
+    # First come, first served: a chain then goes from both ends, as two independent recurrences.
+    left, right = g.before[g.size + score], g.size + score
     g.before[vertex], g.after[vertex] = left, right
     g.after[left], g.before[right] = vertex, vertex
 
