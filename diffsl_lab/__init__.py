@@ -1,1 +1,21 @@
-"""Write, understand and solve differential equations in a notebook."""
+"""Write, understand and solve differential equations in a notebook.
+
+The names exported here are the public API. The modules below are internal, and may change.
+"""
+
+from typing import Any
+
+__version__ = "0.1.0"
+
+from diffsl_lab.errors import CompileError, ModelWarning, SolveError
+from diffsl_lab.model import Model, compile, load
+from diffsl_lab.solution import Solution
+
+__all__ = ["CompileError", "Model", "ModelWarning", "Solution", "SolveError", "compile", "load"]
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """Make `%load_ext diffsl_lab` add the `%%diffsl` magic."""
+    from kernel_magics import load_ipython_extension as load_magics
+
+    load_magics(shell)

@@ -12,3 +12,21 @@ MAX_PLACEHOLDER_ENTRIES = 100_000_000
 
 # Syntax errors reported at once.
 MAX_SYNTAX_ERRORS = 20
+
+# Stored entries of one tensor, of one intermediate result, or of one stage of a Jacobian.
+MAX_ENTRIES = 100_000_000
+
+# The product of a tensor's lengths, structural zeros included, so that a position fits 64 bits.
+MAX_POSITIONS = 2**62
+
+# Evaluations of one block's expression, each term of a sum counted.
+MAX_LOOP_POINTS = 10**10
+
+# Indices of one tensor.
+MAX_RANK = 16
+
+# Entries of `stop` in a model with `N` in an index, which is worked out for each.
+MAX_MODES = 20_000
+
+# `interp1d` inside the table of an `interp1d`.
+MAX_TABLE_NESTING = 20

@@ -1,0 +1,56 @@
+"""Check a parsed model: names, shapes, dependencies, patterns and the special tensors."""
+
+from __future__ import annotations
+
+from diffsl_lab.analysis.checked import CheckedModel, Files
+from diffsl_lab.analysis.definitions import check_definition
+from diffsl_lab.analysis.patterns import find_patterns
+from diffsl_lab.analysis.roles import check_inputs, check_roles
+from diffsl_lab.analysis.scope import Scope
+from diffsl_lab.errors import CompileError
+from diffsl_lab.limits import MAX_MODES
+from diffsl_lab.syntax import ast
+
+__all__ = ["CheckedModel", "analyse"]
+
+
+def analyse(
+    module: ast.Module,
+    *,
+    mode: int | None = None,
+    complete: bool = True,
+    files: Files | None = None,
+) -> CheckedModel:
+    """Check `module`, and raise a `CompileError` with all its independent faults.
+
+    Indices that use `N` are worked out for `mode`, or else for every value that an event can give
+    it. Unless the model must be `complete`, it may lack `u` and `F`.
+    """
+    scope = _check_shapes(module, (mode or 0,), complete, dict(files or {}))
+    stop = scope.model.special("stop")
+    if mode is None and scope.model.indexes_by_mode and stop and stop.size > 1 and not scope.errors:
+        # Only now is the number of events known.
+        if stop.size > MAX_MODES:
+            message = (
+                f"a model with `N` in an index may have at most {MAX_MODES:,} entries in `stop`"
+            )
+            raise CompileError([module.source.diagnostic(stop.span, message)])
+        scope = _check_shapes(module, tuple(range(stop.size)), complete, scope.model.files)
+    find_patterns(scope)
+    if scope.errors:
+        raise CompileError(dict.fromkeys(scope.errors))
+    warnings = dict.fromkeys([*module.warnings, *scope.model.warnings])
+    scope.model.warnings = sorted(warnings, key=lambda warning: warning.line)
+    return scope.model
+
+
+def _check_shapes(
+    module: ast.Module, modes: tuple[int, ...], complete: bool, files: Files
+) -> Scope:
+    scope = Scope(module, modes, files)
+    listed = {name.name for name in module.inputs.names} if module.inputs else set()
+    for definition in module.definitions:
+        check_definition(definition, definition.name in listed, scope)
+    check_inputs(scope)
+    check_roles(scope, complete)
+    return scope

@@ -1,0 +1,203 @@
+"""A model whose names are resolved and whose shapes are known.
+
+Within a block, indices are numbered as *axes*: the header's first, then the summed ones. An index
+of length 1 is no axis at all, which is how it broadcasts.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import IntFlag
+from math import prod
+from typing import NamedTuple
+
+from diffsl_lab.analysis.support import EVERYWHERE, Axes, FloatArray, IntArray, Support
+from diffsl_lab.errors import Diagnostic, Span
+from diffsl_lab.syntax import ast
+
+SPECIAL_NAMES = ("in", "u", "dudt", "M", "F", "out", "stop", "reset")
+
+Files = dict[tuple[str, tuple[int, ...]], tuple[IntArray, FloatArray]]
+"""What `read` found, by path and shape. A copy of a model must not depend on the files' fate."""
+
+
+class Depends(IntFlag):
+    """What a value depends on, and how."""
+
+    NOTHING = 0
+    PARAMS = 1
+    MODE = 2
+    TIME = 4
+    STATE = 8
+    DUDT = 16
+    NONLINEAR_IN_DUDT = 32
+    SLOPED = 64
+    """Changes with time even while every switch is held."""
+    CURVED = 128
+    """Does so other than along a straight line."""
+    VARYING = TIME | STATE | DUDT
+
+
+def dependency_class(depends: Depends) -> str:
+    """Return the language's name for the class of a value."""
+    for flags, name in (
+        (Depends.DUDT, "dudt-dependent"),
+        (Depends.STATE, "state-dependent"),
+        (Depends.TIME, "time-dependent"),
+        (Depends.PARAMS | Depends.MODE, "input-dependent"),
+    ):
+        if depends & flags:
+            return name
+    return "constant"
+
+
+def is_switch(condition: Depends) -> bool:
+    """Tell whether a condition with these dependencies is a breakpoint of the solver."""
+    return condition & Depends.VARYING == Depends.TIME
+
+
+class View(NamedTuple):
+    """A window on a tensor: its axis n runs from `start[n]` along `axes[n]`, or stays there."""
+
+    tensor: Tensor
+    start: tuple[int, ...]
+    axes: tuple[int | None, ...]
+
+
+class Table(NamedTuple):
+    """The points of an `interp1d`."""
+
+    knots: Tensor
+    values: Tensor
+
+
+class Node(NamedTuple):
+    """One distinct subexpression. `args` holds the positions of earlier nodes of its block.
+
+    `op` is an operator, a function's name, `number`, `view`, `neg`, `sum` (over the axes that its
+    argument has and it lacks), or `choose` (`args[1]` if `args[0]`, the mode, is `data`, otherwise
+    `args[2]`).
+    """
+
+    op: str
+    args: tuple[int, ...]
+    axes: Axes
+    depends: Depends
+    data: float | View | Table | None
+    span: Span
+
+
+@dataclass(slots=True, eq=False)
+class Block:
+    """An expression, whose last node is its value, and the box that it is painted on.
+
+    The tensor's axis n runs from `start[n]` along `axes[n]`; a diagonal block repeats one axis.
+    """
+
+    syntax: ast.Block
+    nodes: list[Node]
+    lengths: dict[int, int]
+    start: tuple[int, ...]
+    shape: tuple[int, ...]
+    axes: tuple[int | None, ...]
+    supports: list[Support] = field(default_factory=list)
+    """The pattern of each node."""
+    painted: Support = EVERYWHERE
+    """The part of the box that this block decides."""
+
+    @property
+    def literal(self) -> float | None:
+        """The value, if the whole expression is a number."""
+        data = self.nodes[-1].data
+        return data if self.nodes[-1].op == "number" and isinstance(data, float) else None
+
+    @property
+    def is_zero(self) -> bool:
+        value = self.syntax.value
+        return isinstance(value, ast.Number) and value.value == 0
+
+    @property
+    def own_axes(self) -> Axes:
+        return tuple(sorted({axis for axis in self.axes if axis is not None}))
+
+    @property
+    def size(self) -> int:
+        return prod(self.lengths[axis] for axis in self.own_axes)
+
+
+@dataclass(slots=True, eq=False)
+class Tensor:
+    """A definition, or something that reads like one: `t`, `N`, a file, an array from Python."""
+
+    name: str
+    span: Span
+    shape: tuple[int, ...] = ()
+    depends: Depends = Depends.NOTHING
+    blocks: list[Block] = field(default_factory=list)
+    uses: dict[Tensor, Span] = field(default_factory=dict)
+    initial: Tensor | None = None
+    """For inputs, `u` and `dudt`, whose values come from outside: what the text says."""
+    mode_errors: dict[int, Diagnostic] = field(default_factory=dict)
+    keys: IntArray | None = None
+    """The pattern, as sorted row-major positions; None if it is dense."""
+    literal_keys: IntArray | None = None
+    literal_values: FloatArray | None = None
+    """The entries that are plain numbers, at `literal_keys` (None: everywhere)."""
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def entries(self) -> int:
+        return self.size if self.keys is None else len(self.keys)
+
+    def upstream(self) -> list[Tensor]:
+        """Return this tensor and all that it is computed from."""
+        found = {self: None}
+        pending = [self]
+        while pending:
+            fresh = [used for used in pending.pop().uses if used not in found]
+            found.update(dict.fromkeys(fresh))
+            pending.extend(fresh)
+        return list(found)
+
+
+class Symbol(NamedTuple):
+    """What a name stands for: a whole tensor or, for a label, a box in one."""
+
+    tensor: Tensor
+    start: tuple[int, ...]
+    shape: tuple[int, ...]
+    span: Span
+    is_label: bool = False
+
+
+@dataclass(eq=False)
+class CheckedModel:
+    module: ast.Module
+    modes: tuple[int, ...]
+    """The values of `N` for which indices have been worked out."""
+    time: Tensor
+    mode: Tensor
+    files: Files
+    tensors: list[Tensor] = field(default_factory=list)
+    """Every tensor, unnamed ones included, each after those that it uses."""
+    symbols: dict[str, Symbol] = field(default_factory=dict)
+    inputs: list[Tensor] = field(default_factory=list)
+    """In the order of the parameter vector."""
+    warnings: list[Diagnostic] = field(default_factory=list)
+    indexes_by_mode: bool = False
+
+    def special(self, name: str) -> Tensor | None:
+        """Return the tensor called `name`; a label of that name does not count."""
+        symbol = self.symbols.get(name)
+        return None if symbol is None or symbol.is_label else symbol.tensor
+
+
+class Rejected(Exception):
+    """A fault in the model. Without a message, it follows from one already reported."""
+
+    def __init__(self, span: Span, message: str = "", hint: str = "") -> None:
+        super().__init__(message)
+        self.span, self.message, self.hint = span, message, hint

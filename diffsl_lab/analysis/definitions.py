@@ -1,0 +1,197 @@
+"""From a definition to a tensor: where its blocks go, its shape, and the names that it adds."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from diffsl_lab.analysis.checked import (
+    SPECIAL_NAMES,
+    Block,
+    Depends,
+    Node,
+    Rejected,
+    Symbol,
+    Tensor,
+)
+from diffsl_lab.analysis.expressions import (
+    Expression,
+    describe_shape,
+    literal_value,
+    with_indices,
+)
+from diffsl_lab.analysis.scope import Scope
+from diffsl_lab.limits import MAX_POSITIONS, MAX_RANK
+from diffsl_lab.syntax import ast
+
+_VARIABLES = {"in": Depends.PARAMS, "u": Depends.STATE, "dudt": Depends.DUDT}
+
+
+def check_definition(definition: ast.Definition, is_input: bool, scope: Scope) -> None:
+    """Add `definition` to the model. If it has a fault, report that and add its names as broken."""
+    name = definition.name
+    labels = [block.label for block in definition.blocks if block.label]
+    symbols: dict[int, Symbol] = {}
+    with scope.reporting(name, definition.header):
+        tensor = written = _tensor(definition, scope)
+        scope.model.tensors.append(written)
+        if is_input or name in _VARIABLES:
+            depends = _VARIABLES.get(name, Depends.PARAMS)
+            tensor = Tensor(name, written.span, written.shape, depends, initial=written)
+            scope.model.tensors.append(tensor)
+        whole = Symbol(tensor, (0,) * len(tensor.shape), tensor.shape, definition.header)
+        symbols = dict(enumerate([whole, *_labels(tensor, written, scope)]))
+    scope.define(name, definition.header, symbols.get(0))
+    for number, label in enumerate(labels, 1):
+        scope.define(label.name, label.span, symbols.get(number))
+
+
+def _tensor(definition: ast.Definition, scope: Scope) -> Tensor:
+    indices = _header_indices(definition)
+    tensor = Tensor(definition.name, definition.header)
+    cursor = (0,) * len(indices)
+    for syntax in definition.blocks:
+        try:
+            block = _block(syntax, definition, tensor, indices, cursor, scope)
+        except Rejected as fault:
+            scope.report(fault)
+            continue
+        tensor.blocks.append(block)
+        if indices:
+            cursor = (block.start[0] + block.shape[0], *block.start[1:])
+    if len(tensor.blocks) < len(definition.blocks):
+        raise Rejected(definition.header)
+    tensor.shape = tuple(
+        max(block.start[axis] + block.shape[axis] for block in tensor.blocks)
+        for axis in range(len(indices))
+    )
+    if tensor.size > MAX_POSITIONS:
+        message = f"`{tensor.name}` is too large: it is {describe_shape(tensor.shape)}"
+        raise Rejected(definition.header, message)
+    for depends in {block.nodes[-1].depends for block in tensor.blocks}:
+        tensor.depends |= depends
+    if tensor.depends and any(isinstance(block.value, ast.Read) for block in definition.blocks):
+        message = f"`{tensor.name}` uses `read`, so all of it must be constant"
+        raise Rejected(definition.header, message, "read the file in a definition of its own")
+    return tensor
+
+
+def _header_indices(definition: ast.Definition) -> str:
+    name, indices, header = definition.name, definition.indices, definition.header
+    if len(set(indices)) < len(indices):
+        hint = f"each letter after `_` names one axis; for a name, write `{name}{indices}`"
+        raise Rejected(header, f"the header of `{name}` repeats an index", hint)
+    if len(indices) > MAX_RANK:
+        raise Rejected(header, f"`{name}` has {len(indices)} indices, and the limit is {MAX_RANK}")
+    if name in SPECIAL_NAMES and name != "in" and len(indices) > 1:
+        message = f"`{name}` must be a scalar or a vector, but has {len(indices)} indices"
+        raise Rejected(header, message, f"write `{name}_i`")
+    if indices or len(definition.blocks) == 1:
+        return indices
+    if name in SPECIAL_NAMES:
+        return "_"  # An index that no reference can name.
+    message = f"`{name}` is a scalar, but has {len(definition.blocks)} blocks"
+    raise Rejected(header, message, f"for a vector, write `{name}_i`")
+
+
+def _block(
+    syntax: ast.Block,
+    definition: ast.Definition,
+    tensor: Tensor,
+    indices: str,
+    cursor: tuple[int, ...],
+    scope: Scope,
+) -> Block:
+    start, box, is_diagonal = cursor, None, False
+    if syntax.position is not None:
+        is_diagonal = _check_position(syntax, definition)
+        start = tuple(extent.start for extent in syntax.position)
+        box = tuple(extent.stop - extent.start for extent in syntax.position)
+    nodes, lengths = _expression(syntax, tensor, indices, box, scope)
+    own = tuple(lengths.get(axis, 1) for axis in range(len(indices)))
+    shape = own if box is None else box
+    axes = tuple(axis if length > 1 else None for axis, length in enumerate(shape))
+    if is_diagonal:
+        long_axes = nodes[-1].axes
+        fits = len(long_axes) <= 1 and all(lengths[axis] == shape[0] for axis in long_axes)
+        axes = (long_axes[0] if long_axes else axes[0],) * len(shape)
+    else:
+        fits = all(length in (1, room) for length, room in zip(own, shape, strict=True))
+    if not fits:
+        room = f"a diagonal of length {shape[0]}" if is_diagonal else describe_shape(shape)
+        message = (
+            f"this block of `{tensor.name}` is {describe_shape(own)}, but its position is {room}"
+        )
+        raise Rejected(syntax.span, message, "`(a:b)` covers the entries a to b - 1")
+    lengths.update((axis, n) for axis, n in zip(axes, shape, strict=True) if axis is not None)
+    return Block(syntax, nodes, lengths, start, shape, axes)
+
+
+def _expression(
+    syntax: ast.Block, tensor: Tensor, indices: str, box: tuple[int, ...] | None, scope: Scope
+) -> tuple[list[Node], dict[int, int]]:
+    value = syntax.value
+    if (literal := literal_value(value)) is not None:  # Exported matrices have thousands.
+        return [Node("number", (), (), Depends.NOTHING, literal, value.span)], {}
+    expression = Expression(scope, tensor, indices)
+    if not isinstance(value, ast.Read):
+        expression.check(value)
+    elif box is None or any(extent.separator != ":" for extent in syntax.position or ()):
+        message = f"`read` of '{value.path}' needs a position with a range `a:b` on every axis"
+        raise Rejected(value.span, message, f"write, say, `(0:10): read('{value.path}')`")
+    else:
+        expression.read(value, box)
+    return expression.nodes, expression.lengths
+
+
+def _check_position(syntax: ast.Block, definition: ast.Definition) -> bool:
+    """Reject a malformed position, and tell whether it is a diagonal."""
+    position, name, rank = syntax.position or (), definition.name, len(definition.indices)
+    if len(position) != rank:
+        message = f"this position has {len(position)} extents, but `{name}` has {rank} indices"
+        raise Rejected(syntax.span, message, f"write {with_indices(name, len(position))}")
+    for extent in position:
+        if extent.stop <= extent.start or extent.start < 0:
+            message = f"the range {extent.start}:{extent.stop} in `{name}` is empty or negative"
+            raise Rejected(extent.span, message, "`a:b` covers the entries a to b - 1")
+    if rank < 2 or all(extent.separator != ".." for extent in position):
+        return False
+    if any(extent.separator != ".." for extent in position):
+        message = f"a diagonal block of `{name}` needs `..` on every axis"
+        raise Rejected(syntax.span, message, "use `:` on every axis for a full box")
+    if len({extent.stop - extent.start for extent in position}) > 1:
+        message = f"the ranges of this diagonal block of `{name}` differ in length"
+        raise Rejected(syntax.span, message, "`(a..a+n, b..b+n)` writes n entries")
+    return True
+
+
+def _labels(tensor: Tensor, written: Tensor, scope: Scope) -> list[Symbol]:
+    labelled = [(block, block.syntax.label) for block in written.blocks if block.syntax.label]
+    shared = _blocks_sharing_a_box(written) if labelled and tensor is written else set()
+    symbols = []
+    for block, label in labelled:
+        owner, start = tensor, block.start
+        if block in shared:
+            # A label names its block, whatever else is painted in the same box.
+            start = (0,) * len(start)
+            owner = replace(tensor, name=label.name, shape=block.shape)
+            owner.blocks = [replace(block, start=start)]
+            scope.model.tensors.append(owner)
+        symbols.append(Symbol(owner, start, block.shape, label.span, is_label=True))
+    return symbols
+
+
+def _blocks_sharing_a_box(tensor: Tensor) -> set[Block]:
+    """Return the labelled blocks whose box meets that of another block."""
+    if len(tensor.blocks) == 1:
+        return set()
+    low = np.array([block.start for block in tensor.blocks])
+    high = low + [block.shape for block in tensor.blocks]
+    if (low[1:, 0] >= high[:-1, 0]).all():
+        return set()
+    return {
+        block
+        for n, block in enumerate(tensor.blocks)
+        if block.syntax.label and ((low < high[n]) & (high > low[n])).all(axis=1).sum() > 1
+    }

@@ -1,0 +1,298 @@
+"""From one block's syntax to its distinct subexpressions, with their axes and dependencies."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from functools import lru_cache
+from math import prod
+
+from diffsl_lab.analysis.checked import (
+    Block,
+    Depends,
+    Node,
+    Rejected,
+    Symbol,
+    Table,
+    Tensor,
+    View,
+    is_switch,
+)
+from diffsl_lab.analysis.functions import check_call
+from diffsl_lab.analysis.indexing import select
+from diffsl_lab.analysis.scope import Scope
+from diffsl_lab.analysis.support import ravel
+from diffsl_lab.errors import Span
+from diffsl_lab.limits import MAX_POSITIONS, MAX_TABLE_NESTING
+from diffsl_lab.syntax import ast
+from diffsl_lab.syntax.frostt import read_frostt
+
+
+def literal_value(value: ast.Expr | ast.Read) -> float | None:
+    """Return the number that `value` is, sign included, if it is one."""
+    if isinstance(value, ast.Number):
+        return float(value.value)
+    if isinstance(value, ast.Negate) and isinstance(value.operand, ast.Number):
+        return -float(value.operand.value)
+    return None
+
+
+def describe_shape(shape: Sequence[int]) -> str:
+    if len(shape) < 2:
+        return f"a vector of length {shape[0]}" if shape else "a scalar"
+    return f"a {' x '.join(map(str, shape))} {'matrix' if len(shape) == 2 else 'tensor'}"
+
+
+def with_indices(name: str, rank: int) -> str:
+    return f"`{name}_{'ijklmnopqrs'[:rank]}`" if rank else f"`{name}`"
+
+
+class Expression:
+    """Checks one block of `owner`, whose header has `indices`."""
+
+    def __init__(self, scope: Scope, owner: Tensor, indices: str, depth: int = 0) -> None:
+        self.nodes: list[Node] = []
+        self.lengths: dict[int, int] = {}
+        self._scope, self._owner, self._header, self._depth = scope, owner, indices, depth
+        self._axes = {index: axis for axis, index in enumerate(indices)}
+        self._length_set_by: dict[int, str] = {}
+        self._known: dict[Hashable, int] = {}
+
+    def check(self, root: ast.Expr) -> None:
+        """Add the nodes of `root`, then the sum over its indices that are not in the header."""
+        order, pending = [], [root]
+        while pending:
+            order.append(pending.pop())
+            pending.extend(_elementwise_operands(order[-1]))
+        stack: list[int] = []
+        for node in reversed(order):
+            first = len(stack) - len(_elementwise_operands(node))
+            stack[first:] = [self._node(node, tuple(stack[first:]))]
+        if prod(self.lengths.values()) > MAX_POSITIONS:
+            raise Rejected(root.span, f"this block of `{self._owner.name}` is too large")
+        value = self.nodes[stack[0]]
+        kept = tuple(axis for axis in value.axes if axis < len(self._header))
+        if kept != value.axes:
+            self._warn_of_repeated_terms(stack[0])
+            self.nodes.append(Node("sum", (stack[0],), kept, value.depends, None, root.span))
+
+    def read(self, read: ast.Read, shape: tuple[int, ...]) -> None:
+        files = self._scope.model.files
+        if (read.path, shape) not in files:
+            try:
+                files[read.path, shape] = read_frostt(read.path, shape)
+            except ValueError as error:
+                raise Rejected(read.span, str(error)) from None
+        self._array(ast.Array(shape, *files[read.path, shape], read.span))
+
+    def _node(self, node: ast.Expr, args: tuple[int, ...]) -> int:
+        if (value := literal_value(node)) is not None:
+            return self._add("number", (), node.span, value)
+        if isinstance(node, ast.Reference):
+            return self._reference(node)
+        if isinstance(node, ast.Binary):
+            return self._add(node.operator, args, node.span)
+        if isinstance(node, ast.Array):
+            return self._array(node)
+        if isinstance(node, ast.Call):
+            check_call(node, node.function in self._scope.declared)
+            table = self._table(node) if node.function == "interp1d" else None
+            return self._add(node.function, args, node.span, table)
+        return self._add("neg", args, node.span)
+
+    def _add(
+        self, op: str, args: tuple[int, ...], span: Span, data: float | View | Table | None = None
+    ) -> int:
+        key = (op, args, data.hex() if isinstance(data, float) else data)
+        if key not in self._known:
+            if isinstance(data, View):
+                axes, depends = {a for a in data.axes if a is not None}, data.tensor.depends
+            else:
+                axes = {axis for arg in args for axis in self.nodes[arg].axes}
+                depends = _dependencies(op, tuple(self.nodes[arg].depends for arg in args))
+            self._known[key] = len(self.nodes)
+            self.nodes.append(Node(op, args, tuple(sorted(axes)), depends, data, span))
+        return self._known[key]
+
+    def _view(self, view: View, span: Span) -> int:
+        self._owner.uses.setdefault(view.tensor, span)
+        return self._add("view", (), span, view)
+
+    def _axis(self, index: str, length: int, name: str, span: Span) -> int | None:
+        if length == 1:
+            return None
+        axis = self._axes.setdefault(index, len(self._axes))
+        other = self._length_set_by.setdefault(axis, name)
+        if (known := self.lengths.setdefault(axis, length)) != length:
+            raise Rejected(
+                span,
+                f"index `{index}` has length {known} in `{other}` but length {length} in `{name}`",
+                "an index has one length in a block; a slice such as "
+                f"`[0:{min(known, length)}]` takes part of a vector",
+            )
+        return axis
+
+    def _reference(self, reference: ast.Reference) -> int:
+        symbol = self._scope.resolve(reference)
+        name, indices, span = reference.name, reference.indices, reference.span
+        if len(indices) > len(symbol.shape):
+            hint = f"write {with_indices(name, len(symbol.shape))}"
+            if len(indices) > len(symbol.shape) + 1 or name + indices in self._scope.declared:
+                hint = f"`_` starts the indices, and is never part of a name: {hint}"
+                hint += f", or `{name}{indices}` for another name"
+            count = f"{len(indices)} {'index' if len(indices) == 1 else 'indices'}"
+            raise Rejected(
+                span, f"`{name}` is {describe_shape(symbol.shape)}, but has {count}", hint
+            )
+        if reference.start is not None:
+            return self._selection(reference, symbol)
+        axes = self._window(reference, symbol.shape)
+        return self._view(View(symbol.tensor, symbol.start, axes), span)
+
+    def _window(self, reference: ast.Reference, shape: Sequence[int]) -> tuple[int | None, ...]:
+        name, indices, span = reference.name, reference.indices, reference.span
+        if any(length > 1 for length in shape[len(indices) :]):
+            message = f"`{name}` is {describe_shape(shape)} here, and needs an index for each axis"
+            raise Rejected(span, message, f"write {with_indices(name, len(shape))}")
+        given = list(zip(indices, shape, strict=False))
+        if len(set(given)) > len(set(indices)):
+            message = f"`{name}_{indices}` repeats an index over axes of different lengths"
+            raise Rejected(span, message, f"`{name}` is {describe_shape(shape)}")
+        axes = [self._axis(index, length, name, span) for index, length in given]
+        return (*axes, *[None] * (len(shape) - len(axes)))
+
+    def _selection(self, reference: ast.Reference, symbol: Symbol) -> int:
+        long_axes = [axis for axis, length in enumerate(symbol.shape) if length > 1]
+        if not symbol.shape or len(long_axes) > 1:
+            message = f"`{reference.name}` is {describe_shape(symbol.shape)}, and cannot be indexed"
+            raise Rejected(reference.span, message, "`[ ]` applies to vectors")
+        along = long_axes[0] if long_axes else 0
+        selection = select(reference, symbol.shape[along], self._scope)
+        axes: tuple[int | None, ...] = (None,) * len(symbol.shape)
+        if selection.width > 1:
+            shape = [selection.width if n == along else 1 for n in range(len(symbol.shape))]
+            axes = self._window(reference, shape)
+
+        def view_from(offset: int) -> int:
+            start = tuple(at + offset * (n == along) for n, at in enumerate(symbol.start))
+            return self._view(View(symbol.tensor, start, axes), reference.span)
+
+        if not selection.uses_mode:
+            return view_from(selection.starts[0])
+        # Each mode's window is fixed, and the mode picks one. So no address is computed at run
+        # time, and the patterns hold for every mode.
+        self._scope.model.indexes_by_mode = True
+        self._owner.mode_errors = selection.errors | self._owner.mode_errors
+        mode = self._view(View(self._scope.model.mode, (), ()), reference.span)
+        starts = selection.starts or {0: 0}
+        chosen = view_from(next(iter(starts.values())))
+        for value, offset in starts.items():
+            args = (mode, view_from(offset), chosen)
+            chosen = self._add("choose", args, reference.span, float(value))
+        return chosen
+
+    def _array(self, array: ast.Array) -> int:
+        name, shape = self._owner.name, array.shape
+        if any(length > 1 for length in shape[len(self._header) :]) or (
+            len(shape) < len(self._header)
+        ):
+            message = f"{self._scope.quote(array.span)} is {describe_shape(shape)}, unlike `{name}`"
+            hint = f"give it a definition of its own rank, such as {with_indices(name, len(shape))}"
+            raise Rejected(array.span, message, hint)
+        keys = None if array.coords is None else ravel(array.coords, shape, len(array.values))
+        if keys is not None and len(keys) == prod(shape):
+            keys = None
+        data = Tensor(name, array.span, shape, keys=keys, literal_keys=keys)
+        data.literal_values = array.values.reshape(-1)
+        self._scope.model.tensors.append(data)
+        text = self._scope.quote(array.span).strip("`")
+        axes = self._window(ast.Reference(text, self._header, None, None, array.span), shape)
+        return self._view(View(data, (0,) * len(shape), axes), array.span)
+
+    def _table(self, call: ast.Call) -> Table:
+        if self._depth >= MAX_TABLE_NESTING:
+            raise Rejected(call.span, "the tables of `interp1d` are nested too deeply")
+        knots, values = (self._column(argument) for argument in call.args[:2])
+        if knots.size != values.size:
+            message = f"`interp1d` has {knots.size} knots but {values.size} values"
+            raise Rejected(call.span, message, "its first two arguments must be equally long")
+        return Table(knots, values)
+
+    def _column(self, root: ast.Expr) -> Tensor:
+        """Make a tensor of an argument of `interp1d`, whose index is its own."""
+        column = Tensor(self._owner.name, root.span)
+        used = (n.indices for n in ast.postorder(root) if isinstance(n, ast.Reference))
+        header = "".join(dict.fromkeys("".join(used))) or "k"
+        has_array = any(isinstance(node, ast.Array) for node in ast.postorder(root))
+        expression = Expression(
+            self._scope, column, header[: 1 if has_array else None], self._depth + 1
+        )
+        expression.check(root)
+        value, text = expression.nodes[-1], self._scope.quote(root.span)
+        if value.depends:
+            message = f"the table of `interp1d` must be constant, and {text} is not"
+            raise Rejected(root.span, message, "only the third argument may vary")
+        if len(expression.lengths) > 1 or value.op == "sum":
+            raise Rejected(root.span, f"`interp1d` needs a vector, but {text} has several indices")
+        column.shape = (prod(expression.lengths.values()),)
+        syntax = ast.Block(None, None, root, root.span)
+        axes = value.axes or (None,)
+        column.blocks = [
+            Block(syntax, expression.nodes, expression.lengths, (0,), column.shape, axes)
+        ]
+        self._scope.model.tensors.append(column)
+        self._owner.uses.setdefault(column, root.span)
+        return column
+
+    def _warn_of_repeated_terms(self, value: int) -> None:
+        """Warn of `A_ij * x_j + b_i`, which adds `b` once for each `j`."""
+        summed = {axis for axis in self.nodes[value].axes if axis >= len(self._header)}
+        pending, seen = [value], {value}
+        while pending:
+            node = self.nodes[pending.pop()]
+            if missing := summed.difference(node.axes):
+                axis = min(missing)
+                index = list(self._axes)[axis]
+                self._scope.warn(
+                    node.span,
+                    f"{self._scope.quote(node.span)} is added {self.lengths[axis]} times, because "
+                    f"the sum over `{index}` covers the whole block",
+                    "name the product first, in a definition of its own, and add to that",
+                )
+                return
+            if node.op in ("+", "-", "neg"):
+                pending.extend(arg for arg in node.args if arg not in seen)
+                seen.update(node.args)
+
+
+def _elementwise_operands(node: ast.Expr) -> tuple[ast.Expr, ...]:
+    if isinstance(node, ast.Call) and node.function == "interp1d":
+        return node.args[2:]
+    return ast.operands(node) if literal_value(node) is None else ()
+
+
+@lru_cache(maxsize=4096)
+def _dependencies(op: str, args: tuple[Depends, ...]) -> Depends:
+    if op in ("heaviside", "piecewise"):
+        return _branch_dependencies(args if op == "piecewise" else (*args, *[Depends.NOTHING] * 2))
+    depends = Depends.NOTHING
+    for arg in args:
+        depends |= arg
+    for flag, bent in ((Depends.DUDT, Depends.NONLINEAR_IN_DUDT), (Depends.SLOPED, Depends.CURVED)):
+        carriers = [bool(arg & flag) for arg in args]
+        if op == "*":
+            is_linear = not all(carriers)
+        elif op == "/":
+            is_linear = not carriers[1]
+        else:
+            is_linear = op in ("+", "-", "neg", "choose") or not any(carriers)
+        if not is_linear:
+            depends |= bent
+    return depends
+
+
+def _branch_dependencies(args: tuple[Depends, ...]) -> Depends:
+    depends = Depends.NOTHING
+    for position, arg in enumerate(args):
+        is_held = position % 2 == 0 and position < len(args) - 1 and is_switch(arg)
+        depends |= arg & ~(Depends.SLOPED | Depends.CURVED) if is_held else arg
+    return depends | Depends.NONLINEAR_IN_DUDT if depends & Depends.DUDT else depends

@@ -1,0 +1,216 @@
+"""Which entries of each subexpression and tensor may be non-zero, and which block decides each."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from diffsl_lab.analysis.checked import SPECIAL_NAMES, Block, Node, Rejected, Tensor, View
+from diffsl_lab.analysis.scope import Scope
+from diffsl_lab.analysis.support import (
+    EVERYWHERE,
+    NOWHERE,
+    IntArray,
+    Lengths,
+    Mask,
+    Support,
+    check_entries,
+    is_increasing,
+    ravel,
+    row_major_strides,
+    run_starts,
+    unravel,
+)
+
+
+def find_patterns(scope: Scope) -> None:
+    """Fill in the pattern of every tensor, block and node."""
+    model = scope.model
+    inputs = {tensor.initial for tensor in model.inputs}
+    variables = {tensor.initial for tensor in model.tensors if tensor.initial}
+    special = {model.special(name) for name in SPECIAL_NAMES}
+    for tensor in model.tensors:
+        if tensor.initial and tensor.initial in inputs:
+            tensor.keys = tensor.initial.keys
+        if not tensor.blocks:
+            continue
+        with scope.reporting(tensor.name, tensor.span):
+            for block in tensor.blocks:
+                _find_supports(block, scope)
+            is_listed = tensor in inputs and tensor.name != "in"
+            _paint(tensor, scope, keep_zeros=is_listed, warn=tensor not in variables or is_listed)
+            if not is_listed and (tensor in special or tensor in variables):
+                check_entries(tensor.size)
+                tensor.keys = None
+
+
+def block_keys(block: Block, support: Support, shape: tuple[int, ...]) -> IntArray:
+    """Return the positions, in a tensor of `shape`, of the points of `support` in `block`."""
+    axes = block.own_axes
+    count = support.count(axes, block.lengths)
+    points = support.points(axes, block.lengths)
+    coords = (
+        start if axis is None else start + points[axis]
+        for start, axis in zip(block.start, block.axes, strict=True)
+    )
+    return ravel(coords, shape, count)
+
+
+def _find_supports(block: Block, scope: Scope) -> None:
+    block.supports = []
+    for node in block.nodes:
+        block.supports.append(_support(node, block, scope))
+    block.painted = block.supports[-1]
+
+
+def _support(node: Node, block: Block, scope: Scope) -> Support:
+    args = [block.supports[arg] for arg in node.args]
+    if isinstance(node.data, View):
+        return _view_support(node.data, block.lengths)
+    if node.op in ("+", "-", "choose"):
+        return args[-2].union(args[-1], block.lengths)
+    if node.op == "*":
+        return args[0].intersect(args[1], block.lengths)
+    if node.op == "sum":
+        return args[0].project(node.axes, block.lengths)
+    if node.op == "/" and not args[1].contains(args[0], block.lengths):
+        divisor = block.nodes[node.args[1]].span
+        raise Rejected(
+            divisor,
+            f"division by {scope.quote(divisor)}, which has entries that are always zero",
+            "give the divisor an entry wherever the numerator has one",
+        )
+    return args[0] if node.op in ("neg", "/") else EVERYWHERE
+
+
+def _view_support(view: View, lengths: Lengths) -> Support:
+    keys, shape = view.tensor.keys, view.tensor.shape
+    if keys is None:
+        return EVERYWHERE
+    rows = 1 if view.axes[0] is None else lengths[view.axes[0]]
+    stride = row_major_strides(shape)[0]
+    low, high = np.searchsorted(keys, [view.start[0] * stride, (view.start[0] + rows) * stride])
+    coords, inside = _within(keys[low:high], shape, view.start, view.axes, lengths)
+    kept = {axis: along[inside] for axis, along in coords.items()}
+    return Support.of(kept, int(inside.sum()), lengths)
+
+
+def _within(
+    keys: IntArray,
+    shape: tuple[int, ...],
+    start: tuple[int, ...],
+    axes: tuple[int | None, ...],
+    lengths: Lengths,
+) -> tuple[dict[int, IntArray], Mask]:
+    """Return the coordinates of `keys` in a window, and which of them lie in it."""
+    coords: dict[int, IntArray] = {}
+    inside = np.ones(len(keys), bool)
+    for absolute, first, axis in zip(unravel(keys, shape), start, axes, strict=True):
+        along = absolute - first
+        if axis is None:
+            inside &= along == 0
+        else:
+            inside &= (along >= 0) & (along < lengths[axis])
+            inside &= along == coords.setdefault(axis, along)
+    return coords, inside
+
+
+def _paint(tensor: Tensor, scope: Scope, keep_zeros: bool, warn: bool) -> None:
+    """Set the pattern and literal entries of `tensor`, and what is left of each block."""
+    blocks = tensor.blocks
+    if len(blocks) == 1 and blocks[0].literal is None:
+        block = blocks[0]
+        if block.painted is EVERYWHERE and block.size == tensor.size:
+            check_entries(tensor.size)
+            return
+    erases = np.array([block.is_zero and not keep_zeros for block in blocks])
+    keys, owners = _written(tensor, erases)
+    keys, owners, covered = _last_writes(tensor, keys, owners, erases)
+    if covered and warn:
+        loser, winner = (blocks[number].syntax.span for number in covered[0])
+        scope.warn(
+            winner,
+            f"this block of `{tensor.name}` overwrites entries of {scope.quote(loser)}",
+            "overlapping blocks are not added; for a diagonal, write `..` in place of `:`",
+        )
+    for number in {loser for loser, _ in covered}:
+        block = blocks[number]
+        if block.literal is None:
+            left = keys[owners == number]
+            coords, _ = _within(left, tensor.shape, block.start, block.axes, block.lengths)
+            block.painted = Support.of(coords, len(left), block.lengths)
+    is_literal = np.array([block.literal is not None for block in blocks]) & ~erases
+    chosen = is_literal[owners]
+    values = np.array([block.literal for block in blocks], float)
+    tensor.literal_keys, tensor.literal_values = keys[chosen], values[owners[chosen]]
+    entries = keys[~erases[owners]]
+    if tensor.shape and len(entries) < tensor.size and not _is_written_vector(tensor, keys):
+        tensor.keys = entries
+
+
+def _written(tensor: Tensor, erases: Mask) -> tuple[IntArray, IntArray]:
+    """List the positions that each block writes, and the number of that block.
+
+    A box of zeros is left out unless it is one entry: it may be huge, and only there for the shape.
+    """
+    check_entries(
+        sum(
+            block.painted.count(block.own_axes, block.lengths)
+            for block, erasing in zip(tensor.blocks, erases, strict=True)
+            if not erasing
+        )
+    )
+    singles, keys, owners = [], [], []
+    for number, block in enumerate(tensor.blocks):
+        if block.painted is NOWHERE:
+            continue
+        if not block.own_axes:
+            singles.append(number)
+        elif not erases[number]:
+            keys.append(block_keys(block, block.painted, tensor.shape))
+            owners.append(np.full(len(keys[-1]), number))
+    starts = np.array([tensor.blocks[number].start for number in singles], np.int64)
+    keys.append(
+        ravel(starts.reshape(len(singles), len(tensor.shape)).T, tensor.shape, len(singles))
+    )
+    owners.append(np.array(singles, np.int64))
+    return np.concatenate(keys), np.concatenate(owners)
+
+
+def _last_writes(
+    tensor: Tensor, keys: IntArray, owners: IntArray, erases: Mask
+) -> tuple[IntArray, IntArray, list[tuple[int, int]]]:
+    """Keep the last write to each position. Also list pairs of a block and one that covers it."""
+    covered: list[tuple[int, int]] = []
+    if not is_increasing(keys):
+        order = np.lexsort((owners, keys))
+        keys, owners = keys[order], owners[order]
+        lost = np.flatnonzero(keys[:-1] == keys[1:])
+        lost = lost[~erases[owners[lost]]]
+        losers, first = np.unique(owners[lost], return_index=True)
+        covered += zip(losers.tolist(), owners[lost[first] + 1].tolist(), strict=True)
+        last = np.append(run_starts(keys)[1:], len(keys)) - 1
+        keys, owners = keys[last], owners[last]
+    stride = row_major_strides(tensor.shape)[0] if tensor.shape else 1
+    for number in np.flatnonzero(erases).tolist():
+        block = tensor.blocks[number]
+        if block.own_axes:
+            rows = np.array([block.start[0], block.start[0] + block.shape[0]])
+            near = slice(*np.searchsorted(keys, rows * stride))
+            _, inside = _within(keys[near], tensor.shape, block.start, block.axes, block.lengths)
+            hit = inside & (owners[near] < number) & ~erases[owners[near]]
+            covered += [(loser, number) for loser in np.unique(owners[near][hit]).tolist()]
+            owners[near][hit] = number
+    return keys, owners, covered
+
+
+def _is_written_vector(tensor: Tensor, keys: IntArray) -> bool:
+    """Tell whether `tensor` is a vector that `keys` and its blocks of zeros cover."""
+    zeros = [block for block in tensor.blocks if block.is_zero]
+    if len(tensor.shape) != 1 or len(keys) + sum(block.size for block in zeros) < tensor.size:
+        return False
+    check_entries(tensor.size)
+    written = np.zeros(tensor.size, bool)
+    written[keys] = True
+    for block in zeros:
+        written[block.start[0] : block.start[0] + block.shape[0]] = True
+    return bool(written.all())

@@ -1,0 +1,156 @@
+"""The rules for the special tensors and the inputs."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from diffsl_lab.analysis.checked import SPECIAL_NAMES, Depends, Rejected, Tensor
+from diffsl_lab.analysis.names import entry_names
+from diffsl_lab.analysis.patterns import block_keys
+from diffsl_lab.analysis.scope import START, Scope
+from diffsl_lab.analysis.support import EVERYWHERE, check_entries, unravel
+from diffsl_lab.errors import Span
+
+_ROLES = {
+    "in": "the inputs",
+    "u": "the states",
+    "dudt": "the names of the states' derivatives",
+    "M": "the mass matrix times `dudt`",
+    "F": "the right-hand side",
+    "out": "the outputs",
+    "stop": "the event functions",
+    "reset": "the state after an event",
+}
+_SOURCES = {
+    Depends.DUDT: "`dudt`",
+    Depends.STATE: "the states `u`",
+    Depends.TIME: "the time `t`",
+    Depends.MODE: "the mode `N`",
+    Depends.PARAMS: "the inputs",
+}
+_FORBIDDEN = {
+    "in": Depends.VARYING | Depends.MODE | Depends.PARAMS,
+    "u": Depends.STATE | Depends.DUDT,
+    "M": Depends.STATE,
+    **dict.fromkeys(("F", "out", "stop", "reset"), Depends.DUDT),
+}
+_EXAMPLES = {"u": "u_i { x = 1 }", "F": "F_i { -x }"}
+
+
+def check_inputs(scope: Scope) -> None:
+    """Find the tensors that make up the parameter vector."""
+    model = scope.model
+    listed = model.module.inputs
+    if tensor := model.special("in"):
+        model.inputs.append(tensor)
+        if listed and listed.names:
+            message = "the inputs are given both as a list and as the tensor `in`"
+            scope.report(Rejected(tensor.span, message, "remove the list"))
+    seen = set()
+    for name in (identifier.name for identifier in listed.names) if listed else ():
+        assert listed is not None
+        tensor, problem = model.special(name), None
+        if name in SPECIAL_NAMES:
+            problem = f"is reserved for {_ROLES[name]}"
+        elif name in seen:
+            problem = "is listed twice"
+        elif tensor:
+            model.inputs.append(tensor)
+            _check_dependencies(tensor, Depends.VARYING | Depends.MODE, scope)
+        elif name not in scope.broken:
+            problem = "is a label, not a tensor" if name in model.symbols else "is never defined"
+        if problem:
+            scope.report(Rejected(listed.span, f"the input `{name}` {problem}"))
+        seen.add(name)
+
+
+def check_roles(scope: Scope, complete: bool) -> None:
+    """Check the special tensors. Unless the model must be `complete`, `u` and `F` may be absent."""
+    model = scope.model
+    defined = {definition.name for definition in model.module.definitions}
+    for name in ("u", "F"):
+        if complete and name not in defined:
+            message = f"the model has no `{name}`, {_ROLES[name]}"
+            scope.report(Rejected(START, message, f"define it, as in `{_EXAMPLES[name]}`"))
+    for name in SPECIAL_NAMES:
+        if (tensor := model.special(name)) and name not in scope.broken:
+            with scope.reporting(name, tensor.span):
+                _check_role(tensor, defined, scope)
+    _warn_of_label_order(scope)
+
+
+def _check_role(tensor: Tensor, defined: set[str], scope: Scope) -> None:
+    name, span = tensor.name, tensor.span
+    reserved = f"`{name}` is reserved for {_ROLES[name]}; rename it if you meant something else"
+    if tensor.initial:
+        _check_coverage(tensor.initial)
+    for needs, needed in (("M", "dudt"), ("reset", "stop")):
+        if name == needs and needed not in defined:
+            hint = reserved if not tensor.depends else f"define `{needed}`, {_ROLES[needed]}"
+            raise Rejected(span, f"`{name}` needs `{needed}`, which is not defined", hint)
+    _check_dependencies(tensor, _FORBIDDEN.get(name, Depends.NOTHING), scope)
+    if name == "M" and tensor.depends & Depends.NONLINEAR_IN_DUDT:
+        hint = "`dudt` may be scaled and added, but not multiplied by itself, divided by or "
+        raise Rejected(span, "`M` must be linear in `dudt`", hint + "passed to a function")
+    states = scope.model.special("u")
+    if name in ("dudt", "M", "F", "reset") and states and states.size != tensor.size:
+        names = entry_names(states, limit=8) + ["..."] * (states.size > 8)
+        hint = f"it needs one entry for each state: {', '.join(names)}"
+        if not tensor.shape and not tensor.depends:
+            hint = reserved
+        elif not tensor.shape:
+            hint += f"; for a vector, write `{name}_i`"
+        if tensor.size < states.size and (line := _line_lacking_a_comma(tensor, scope)):
+            hint += f"; is a comma missing before line {line}?"
+        message = f"`{name}` has length {tensor.size}, but `u` has length {states.size}"
+        raise Rejected(span, message, hint)
+
+
+def _line_lacking_a_comma(tensor: Tensor, scope: Scope) -> int | None:
+    """Return a line of `tensor` that the parser warned of, for going on from the one before."""
+    end = tensor.blocks[-1].syntax.span.end if tensor.blocks else tensor.span.end
+    lines = range(scope.source.line(tensor.span), scope.source.line(Span(end, end)) + 1)
+    return next((w.line for w in scope.model.module.warnings if w.line in lines), None)
+
+
+def _check_dependencies(tensor: Tensor, forbidden: Depends, scope: Scope) -> None:
+    written = tensor.initial or tensor
+    for flag, source in _SOURCES.items():
+        if written.depends & forbidden & flag:
+            used = next(span for other, span in written.uses.items() if other.depends & flag)
+            hint = f"it does so through {scope.quote(used)} on line {scope.source.line(used)}"
+            scope.report(Rejected(tensor.span, f"`{tensor.name}` may not depend on {source}", hint))
+            return
+
+
+def _check_coverage(tensor: Tensor) -> None:
+    check_entries(max(tensor.size, sum(block.size for block in tensor.blocks)))
+    keys = [block_keys(block, EVERYWHERE, tensor.shape) for block in tensor.blocks]
+    writes = np.bincount(np.concatenate(keys), minlength=tensor.size)
+    if len(wrong := np.flatnonzero(writes != 1)):
+        entry = ", ".join(str(along[0]) for along in unravel(wrong[:1], tensor.shape))
+        fault = "overlap at" if writes[wrong[0]] else "leave a gap at"
+        message = f"the blocks of `{tensor.name}` {fault} entry {entry}"
+        raise Rejected(tensor.span, message, "they must cover every entry exactly once")
+
+
+def _warn_of_label_order(scope: Scope) -> None:
+    """Warn of `F_i { dydt = ..., dxdt = ... }` for the states `x, y`."""
+    states, rates = scope.model.special("u"), scope.model.special("F")
+    if not states or not rates or not states.shape or not rates.shape:
+        return
+    for block in rates.blocks:
+        label = block.syntax.label
+        if label is None:
+            continue
+        name = label.name
+        for state in (name[1:-2] * name.endswith("dt"), name[1:]) if name[0] == "d" else ():
+            symbol = scope.model.symbols.get(state)
+            if symbol and symbol.tensor is states and symbol.start != block.start:
+                scope.warn(
+                    label.span,
+                    f"`{name}` is entry {block.start[0]} of `F`, but `{state}` is entry "
+                    f"{symbol.start[0]} of `u`",
+                    "entries of `F` belong to the states by position, whatever their labels",
+                )
+                return

@@ -1,0 +1,116 @@
+"""The names defined so far, and the faults found so far."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+import numpy as np
+
+from diffsl_lab.analysis.checked import CheckedModel, Depends, Files, Rejected, Symbol, Tensor
+from diffsl_lab.analysis.functions import SIGNATURES
+from diffsl_lab.analysis.support import TooLargeError
+from diffsl_lab.errors import Diagnostic, Span
+from diffsl_lab.syntax import ast
+
+START = Span(0, 0)
+# Looking for the nearest name takes a pass over all names, so only the first few faults get one.
+_MOST_SUGGESTIONS = 20
+
+
+class Scope:
+    def __init__(self, module: ast.Module, modes: tuple[int, ...], files: Files) -> None:
+        time = Tensor("t", START, depends=Depends.TIME | Depends.SLOPED)
+        mode = Tensor("N", START, depends=Depends.MODE)
+        self.model = CheckedModel(module, modes, time, mode, files)
+        self.source = module.source
+        self.errors: list[Diagnostic] = []
+        self.broken: set[str] = set()
+        """Names whose definitions have a fault. Using one is no new fault."""
+        self.declared: dict[str, tuple[Span, ast.Definition]] = {}
+        """Where each name in the whole text is first defined."""
+        for definition in module.definitions:
+            self.declared.setdefault(definition.name, (definition.header, definition))
+            for block in definition.blocks:
+                if block.label:
+                    self.declared.setdefault(block.label.name, (block.label.span, definition))
+        pi = Tensor("pi", START, literal_values=np.array([math.pi]))
+        self.model.tensors.append(pi)
+        self._predefined = {
+            tensor.name: Symbol(tensor, (), (), START)
+            for tensor in (time, self.model.mode, pi)
+            if tensor is time or tensor.name not in self.declared
+        }
+
+    @contextmanager
+    def reporting(self, name: str, span: Span) -> Iterator[None]:
+        """Record a fault in the tensor `name` that is raised inside, and carry on."""
+        try:
+            yield
+        except Rejected as fault:
+            self.report(fault)
+        except TooLargeError as error:
+            hint = "entries that no block writes cost nothing; `..` in a position writes a diagonal"
+            self.report(Rejected(span, f"`{name}` is too large: it {error}", hint))
+
+    def report(self, fault: Rejected) -> None:
+        if fault.message:
+            self.errors.append(self.source.diagnostic(fault.span, fault.message, fault.hint))
+
+    def warn(self, span: Span, message: str, hint: str) -> None:
+        self.model.warnings.append(self.source.diagnostic(span, message, hint, "warning"))
+
+    def quote(self, span: Span) -> str:
+        """Return the text of `span` for use in a message."""
+        text = " ".join(self.source.text[span.start : min(span.end, span.start + 400)].split())
+        return f"`{text}`" if len(text) <= 60 else f"`{text[:57]}...`"
+
+    def define(self, name: str, span: Span, symbol: Symbol | None) -> None:
+        """Add a name; without a symbol, as broken."""
+        first = self.declared[name][0]
+        if name == "t":
+            self.report(Rejected(span, "`t` is the time, and cannot be redefined", "rename it"))
+        elif first != span:
+            message = f"`{name}` is already defined on line {self.source.line(first)}"
+            self.report(Rejected(span, message, "tensors and labels share one set of names"))
+            self.broken.add(name)
+        elif symbol is None:
+            self.broken.add(name)
+        else:
+            self.model.symbols[name] = symbol
+
+    def resolve(self, reference: ast.Reference) -> Symbol:
+        name = reference.name
+        if name in self.broken:
+            raise Rejected(reference.span)
+        if symbol := self._predefined.get(name) or self.model.symbols.get(name):
+            return symbol
+        if name in self.declared:
+            raise self._used_too_early(reference)
+        raise Rejected(reference.span, f"`{name}` is not defined", self._suggestion(reference))
+
+    def _used_too_early(self, reference: ast.Reference) -> Rejected:
+        name = reference.name
+        span, definition = self.declared[name]
+        if definition.span.start <= reference.span.start < definition.span.end:
+            message = f"`{name}` cannot be used inside `{definition.name}`, which defines it"
+            return Rejected(reference.span, message, "give the value its own definition, above")
+        message = f"`{name}` is used before its definition on line {self.source.line(span)}"
+        return Rejected(reference.span, message, f"move `{definition.name}` above this definition")
+
+    def _suggestion(self, reference: ast.Reference) -> str:
+        name, joined = reference.name, reference.name + reference.indices
+        if reference.indices and (len(reference.indices) > 1 or joined in self.declared):
+            return f"`_` starts the indices, and is never part of a name: write `{joined}`"
+        if name in SIGNATURES:
+            return f"`{name}` is a function: write `{SIGNATURES[name]}`"
+        if name == "e":
+            return "for Euler's number, write `exp(1)`"
+        if len(self.errors) < _MOST_SUGGESTIONS:
+            known = {other.lower(): other for other in (*self._predefined, *self.declared)}
+            known["time"] = known.get("time", "t")
+            if near := get_close_matches(name.lower(), known, n=1):
+                return f"did you mean `{known[near[0]]}`?"
+        return f"define it above, as `{name} {{ ... }}` or as an input: `in {{ {name} = 1 }}`"

@@ -1,0 +1,139 @@
+"""Check what users pass, by name, before any of it reaches native code."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterable
+from difflib import get_close_matches
+from typing import Any
+
+import numpy as np
+
+from diffsl_lab.analysis.support import FloatArray
+
+
+def reals(value: Any, name: str) -> FloatArray:
+    """Return `value` as a new contiguous array of doubles."""
+    if type(value) is np.ndarray and value.dtype == np.float64:
+        return value.copy()
+    try:
+        array = np.asarray(value)
+        if array.dtype.kind in "biuf" or (
+            array.dtype.kind == "O" and not any(isinstance(x, str | None) for x in array.flat)
+        ):
+            filled = np.ma.filled(value.astype(float), np.nan) if np.ma.isMA(value) else array
+            return np.array(filled, np.float64, order="C")
+    except (TypeError, ValueError, OverflowError):
+        pass
+    shown = repr(value)
+    raise TypeError(f"{name} must hold real numbers, not {shown[:60]}{'...' * (len(shown) > 60)}")
+
+
+def vector(value: Any, name: str, length: int, entries: str) -> FloatArray:
+    """Return `value` as a vector of `length`, one for each of the model's `entries`."""
+    array = reals(value, name)
+    if array.shape == (length,):
+        return array
+    if array.ndim == 0 and length == 1:
+        return array.reshape(1)
+    given = f"length {len(array)}" if array.ndim == 1 else f"shape {array.shape}"
+    raise ValueError(f"{name} has {given}, but the number of {entries} is {length}")
+
+
+def number(value: Any, name: str, *, finite: bool = True) -> float:
+    if type(value) is not float:
+        array = reals(value, name)
+        if array.ndim:
+            raise TypeError(f"{name} must be one number, not an array of shape {array.shape}")
+        value = float(array)
+    if math.isnan(value) or (finite and math.isinf(value)):
+        raise ValueError(f"{name} must be {'finite' if finite else 'a number'}, not {value}")
+    return float(value)
+
+
+def positive(value: Any, name: str, *, finite: bool = True) -> float:
+    checked = number(value, name, finite=finite)
+    if checked <= 0:
+        raise ValueError(f"{name} must be positive, not {checked:g}")
+    return checked
+
+
+def whole(value: Any, name: str, least: int) -> int:
+    """Return `value` as an integer of at least `least`. A float such as 1e6 will do."""
+    try:
+        checked = operator.index(value)
+    except TypeError:
+        real = number(value, name)
+        if not real.is_integer():
+            raise ValueError(f"{name} must be a whole number, not {real}") from None
+        checked = int(real)
+    if not least <= checked < 2**62:
+        raise ValueError(
+            f"{name} must be {f'at least {least}' if checked < least else 'smaller'}, not {checked}"
+        )
+    return checked
+
+
+def choice(value: Any, name: str, allowed: tuple[str, ...]) -> None:
+    if not isinstance(value, str) or value not in allowed:
+        raise ValueError(f"{name} must be {' or '.join(map(repr, allowed))}, not {value!r}")
+
+
+def output_times(value: Any, t0: float) -> FloatArray | float:
+    """Return a final time, or output times that lead away from `t0` in one direction."""
+    times = reals(value, "t")
+    if times.ndim == 0:
+        return number(float(times), "t")
+    if times.ndim > 1 or not len(times):
+        raise ValueError(f"t must be a final time or a list of times, but has shape {times.shape}")
+    first, last = times.item(0), times.item(-1)
+    if t0 <= first and last < math.inf and (times[1:] >= times[:-1]).all():
+        return times
+    if len(faults := np.flatnonzero(~np.isfinite(times))):
+        raise ValueError(f"t must be finite, but t[{faults[0]}] is {times[faults[0]]}")
+    steps = np.diff(times, prepend=t0) * (1 if last >= t0 else -1)
+    if not len(faults := np.flatnonzero(steps < 0)):
+        return times
+    at = faults[0]
+    if at == 0:
+        raise ValueError(
+            f"t must stay on one side of t0 = {t0:g}, but runs from {first:g} to {last:g}"
+        )
+    raise ValueError(
+        f"t must be sorted, leading away from t0 = {t0:g}, "
+        f"but t[{at}] = {times[at]:g} follows {times[at - 1]:g}"
+    )
+
+
+def loss(given: Callable[[FloatArray], Any]) -> Callable[[FloatArray], tuple[float, FloatArray]]:
+    """Return a loss function that checks what the user's returns."""
+    if not callable(given):
+        raise TypeError(f"loss must be a function of the outputs, not {type(given).__name__}")
+
+    def checked(y: FloatArray) -> tuple[float, FloatArray]:
+        result = given(y.copy())
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise TypeError("loss must return a pair: its value, and its derivative by the outputs")
+        slope = reals(result[1], "the derivative of the loss")
+        if slope.shape != y.shape and not (len(y) == 1 and slope.shape == y.shape[1:]):
+            raise ValueError(
+                f"the derivative of the loss has shape {slope.shape}, but y has shape {y.shape}"
+            )
+        if not np.isfinite(slope).all():
+            raise ValueError("the derivative of the loss is not finite")
+        return number(result[0], "the value of the loss"), slope.reshape(y.shape)
+
+    return checked
+
+
+def unknown_name(name: Any, kind: str, known: Iterable[str]) -> str:
+    """Say that there is no `kind` called `name`, and what there is."""
+    names = list(known)
+    message = f"there is no {kind} {name!r}"
+    lowered = {known.lower(): known for known in names[:10_000]}
+    if near := get_close_matches(str(name).lower(), lowered, n=1):
+        return f"{message}: did you mean {lowered[near[0]]!r}?"
+    if not names:
+        return f"{message}: the model has none"
+    return f"{message}: choose from {', '.join(names[:12])}{', ...' * (len(names) > 12)}"

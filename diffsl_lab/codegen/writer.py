@@ -1,0 +1,137 @@
+"""The text of one LLVM function, and the two ways in which its loops get their numbers."""
+
+from __future__ import annotations
+
+import struct
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+from diffsl_lab.analysis.support import IntArray
+from diffsl_lab.codegen.layout import IMAGE_SLOT, X_SLOT, Y_SLOT, Layout, Space, space_of
+from diffsl_lab.errors import Span
+from diffsl_lab.kernels.ir import Access, Buffer
+
+Argument = int | float | tuple[Buffer, int] | IntArray
+Namer = Callable[[Access], str]
+
+
+def double_literal(value: float) -> str:
+    return f"0x{struct.pack('>d', value).hex().upper()}"
+
+
+class Writer(ABC):
+    """Collects instructions, and the source that each comes from.
+
+    A `namer` gives loads and stores the model's own names, which changes no machine code.
+    """
+
+    def __init__(self, namer: Namer | None = None) -> None:
+        self.lines = ["entry:"]
+        self.spans: list[Span | None] = [None]
+        self.span: Span | None = None
+        self.block = "entry"
+        self.declarations: set[str] = set()
+        self.calls: set[tuple[str, int]] = set()
+        """The functions called, with their numbers of lanes."""
+        self._namer = namer
+
+    def statement(self, text: str) -> None:
+        self.lines.append(f"  {text}")
+        self.spans.append(self.span)
+
+    def value(self, text: str, name: str = "v") -> str:
+        register = f"%{name}.{len(self.lines)}"
+        self.statement(f"{register} = {text}")
+        return register
+
+    def label(self, name: str) -> None:
+        self.block = name
+        self.lines.append(f"{name}:")
+        self.spans.append(None)
+
+    def name(self, access: Access) -> str:
+        return self._namer(access) if self._namer else "v"
+
+    def at(self, pointer: str, index: str, kind: str = "double") -> str:
+        if index == "0":
+            return pointer
+        return self.value(f"getelementptr inbounds {kind}, ptr {pointer}, i64 {index}", "at")
+
+    @abstractmethod
+    def outer_range(self, extent: int) -> tuple[str, str]:
+        """Return the bounds of a loop's first dimension."""
+
+    @abstractmethod
+    def integer(self, value: int) -> str: ...
+
+    @abstractmethod
+    def number(self, value: float) -> str: ...
+
+    @abstractmethod
+    def pointer(self, buffer: Buffer, offset: int) -> str: ...
+
+    @abstractmethod
+    def table(self, table: IntArray) -> str: ...
+
+
+class KernelWriter(Writer):
+    """Writes a kernel: sizes, offsets and numbers are arguments, so that many loops share it."""
+
+    PARAMETERS = "ptr %args, ptr %frame, i64 %low, i64 %high"
+
+    def __init__(self, namer: Namer | None = None) -> None:
+        super().__init__(namer)
+        self.arguments: list[Argument] = []
+        self._spaces = {"frame": "%frame"}
+
+    def outer_range(self, extent: int) -> tuple[str, str]:
+        return "%low", "%high"
+
+    def integer(self, value: int) -> str:
+        return self._argument(value, "i64", "n")
+
+    def number(self, value: float) -> str:
+        return self._argument(value, "double", "number")
+
+    def pointer(self, buffer: Buffer, offset: int) -> str:
+        space = self._space(space_of(buffer))
+        return self.at(space, self._argument((buffer, offset), "i64", "offset"))
+
+    def table(self, table: IntArray) -> str:
+        return self.at(self._space("image"), self._argument(table, "i64", "offset"))
+
+    def _argument(self, argument: Argument, kind: str, name: str) -> str:
+        slot = self.at("%args", str(len(self.arguments)), "i64")
+        self.arguments.append(argument)
+        return self.value(f"load {kind}, ptr {slot}", name)
+
+    def _space(self, space: Space) -> str:
+        if space not in self._spaces:
+            slot = {"image": IMAGE_SLOT, "x": X_SLOT, "y": Y_SLOT}[space]
+            self._spaces[space] = self.value(f"load ptr, ptr {self.at('%frame', str(slot))}", space)
+        return self._spaces[space]
+
+
+class ProgramWriter(Writer):
+    """Writes a whole program, with its sizes, offsets and numbers in the code."""
+
+    PARAMETERS = "ptr noalias %image, ptr noalias %frame, double %t, ptr noalias %x, ptr noalias %y"
+
+    def __init__(self, layout: Layout, namer: Namer | None = None) -> None:
+        super().__init__(namer)
+        self._layout = layout
+
+    def outer_range(self, extent: int) -> tuple[str, str]:
+        return "0", str(extent)
+
+    def integer(self, value: int) -> str:
+        return str(value)
+
+    def number(self, value: float) -> str:
+        return double_literal(value)
+
+    def pointer(self, buffer: Buffer, offset: int) -> str:
+        return self.at(f"%{space_of(buffer)}", str(self._layout.offsets[buffer] + offset))
+
+    def table(self, table: IntArray) -> str:
+        return self.at("%image", str(self._layout.table_offset(table)))

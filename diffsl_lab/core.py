@@ -1,0 +1,180 @@
+"""What stands behind a `Model`: its compiled code, its names and its solver."""
+
+from __future__ import annotations
+
+import gc
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from diffsl_lab import arguments
+from diffsl_lab.analysis import analyse
+from diffsl_lab.analysis.checked import Files
+from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.entries import Entries
+from diffsl_lab.runtime import CompiledModel
+from diffsl_lab.runtime.points import Point, Points
+from diffsl_lab.solver.results import Options
+from diffsl_lab.syntax import parse
+
+DEFAULT_RTOL = 1e-6
+DEFAULT_ATOL = 1e-9
+DEFAULT_MAX_STEPS = 1_000_000
+_MOST_THREADS = 1024
+
+
+@dataclass(frozen=True)
+class Build:
+    """What compiling did. Constant tensors, and those that nothing uses, need no code."""
+
+    compiled: tuple[str, ...]
+    """The tensors for which new machine code was made."""
+    reused: tuple[str, ...]
+    """The tensors whose machine code all came from the cache."""
+    seconds: dict[str, float]
+    """The time of each stage."""
+
+    def __str__(self) -> str:
+        stages = ", ".join(f"{stage} {1e3 * time:.1f}" for stage, time in self.seconds.items())
+        names = ", ".join(self.compiled[:8]) + ", ..." * (len(self.compiled) > 8)
+        return (
+            f"compiled {len(self.compiled)}{f' ({names})' * bool(names)}, reused {len(self.reused)}"
+            f" in {1e3 * sum(self.seconds.values()):.0f} ms ({stages})"
+        )
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that it takes to compile a model again, in this process or another."""
+
+    text: str
+    filename: str = "<model>"
+    data: Any = None
+    threads: int | None = None
+    backend: str = "llvm"
+    files: Files | None = None
+    complete: bool = True
+    """Whether the model must have `u` and `F`."""
+
+
+class Core:
+    def __init__(self, recipe: Recipe) -> None:
+        arguments.choice(recipe.backend, "backend", ("llvm", "interpreter"))
+        threads = recipe.threads
+        if threads is not None:
+            threads = min(arguments.whole(threads, "threads", 1), _MOST_THREADS)
+        seconds: dict[str, float] = {}
+        with _stage(seconds, "parse"):
+            module = parse(recipe.text, filename=recipe.filename, data=recipe.data)
+        with _stage(seconds, "analyse"):
+            self.checked = checked = analyse(module, complete=recipe.complete, files=recipe.files)
+        with _stage(seconds, "lower"):
+            self.compiled = CompiledModel(checked, threads, recipe.backend)
+        with _stage(seconds, "generate"):
+            reused = self.compiled.compile_values() if self.compiled.is_native else {}
+        self.build = Build(
+            tuple(name for name in reused if not reused[name]),
+            tuple(name for name in reused if reused[name]),
+            seconds,
+        )
+        self.recipe = replace(recipe, data=module.data, files=checked.files)
+        self.points = Points(self.compiled)
+        states, outputs = checked.special("u"), checked.special("out")
+        self.inputs = Entries(checked.inputs, "input")
+        self.states = Entries([states] if states else [], "state")
+        self.outputs = Entries([outputs], "output") if outputs else self.states
+        self.defaults = self.compiled.lowered.defaults
+        self.defaults.flags.writeable = False
+
+    def __reduce__(self) -> tuple[type[Core], tuple[Recipe]]:
+        return Core, (self.recipe,)
+
+    @cached_property
+    def solver(self) -> Solver:
+        if not (self.checked.special("u") and self.checked.special("F")):
+            raise ValueError("the model needs both `u` and `F` before it can be solved")
+        from diffsl_lab.solver import Solver
+
+        return Solver(self.compiled)
+
+    def params(self, given: Any) -> FloatArray:
+        return (
+            self.defaults if given is None else self.inputs.vector(given, "params", self.defaults)
+        )
+
+    def point(self, t: Any, u: Any, params: Any, mode: Any) -> Point:
+        state = arguments.vector(u, "u", self.states.count, "states")
+        return Point(
+            arguments.number(t, "t"), state, self.params(params), arguments.whole(mode, "N", 0)
+        )
+
+    def initial_state(self, params: FloatArray, t0: float, mode: int = 0) -> FloatArray:
+        if not self.states.count:
+            return np.zeros(0)
+        return self.points.value("init", Point(t0, np.zeros(0), params, mode))
+
+    def options(
+        self,
+        params: FloatArray,
+        *,
+        t0: Any = 0.0,
+        u0: Any = None,
+        rtol: Any = DEFAULT_RTOL,
+        atol: Any = DEFAULT_ATOL,
+        method: Any = "bdf",
+        sensitivities: bool | str | Iterable[str] | None = False,
+        max_step: Any = None,
+        max_steps: Any = DEFAULT_MAX_STEPS,
+    ) -> Options:
+        """Check the options of `Model.solve`."""
+        t0 = arguments.number(t0, "t0")
+        arguments.choice(method, "method", ("bdf", "tsit5"))
+        if u0 is not None:
+            base = self.initial_state(params, t0) if hasattr(u0, "keys") else None
+            u0 = self.states.vector(u0, "u0", base)
+        return Options(
+            t0,
+            u0,
+            arguments.positive(rtol, "rtol"),
+            self._atol(atol),
+            method,
+            () if sensitivities is False else self._varied(sensitivities),
+            math.inf
+            if max_step is None
+            else arguments.positive(max_step, "max_step", finite=False),
+            arguments.whole(max_steps, "max_steps", 1),
+        )
+
+    def _atol(self, given: Any) -> float | FloatArray:
+        if type(given) is float or not (hasattr(given, "keys") or np.ndim(given)):
+            return arguments.positive(given, "atol")
+        atol = self.states.vector(given, "atol", np.full(self.states.count, DEFAULT_ATOL))
+        if len(faults := np.flatnonzero((atol <= 0) | np.isinf(atol))):
+            arguments.positive(atol[faults[0]], f"atol for {self.states.names[faults[0]]!r}")
+        return atol
+
+    def _varied(self, given: bool | str | Iterable[str] | None) -> tuple[int, ...]:
+        if given is None or isinstance(given, bool | np.bool_):
+            return tuple(range(self.inputs.count)) if given else ()
+        if not isinstance(given, Iterable):
+            raise TypeError(f"sensitivities must be True or a list of inputs' names, not {given!r}")
+        return tuple(self.inputs.select(given))
+
+
+@contextmanager
+def _stage(seconds: dict[str, float], name: str) -> Iterator[None]:
+    """Time a stage. It makes many objects and little garbage, so the collector is paused."""
+    was_collecting, started = gc.isenabled(), perf_counter()
+    gc.disable()
+    try:
+        yield
+    finally:
+        seconds[name] = perf_counter() - started
+        if was_collecting:
+            gc.enable()

@@ -1,0 +1,132 @@
+"""Address the entries of a model's inputs, states or outputs by name."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from diffsl_lab import arguments
+from diffsl_lab.analysis.checked import SPECIAL_NAMES, Tensor
+from diffsl_lab.analysis.names import block_entries, entry_names
+from diffsl_lab.analysis.support import FloatArray, IntArray
+
+
+class Entries:
+    """The entries of `tensors`, one after the other. Each is a `kind`, such as "input"."""
+
+    def __init__(self, tensors: Sequence[Tensor], kind: str) -> None:
+        self._tensors, self.kind = tensors, kind
+        self.count = sum(tensor.entries for tensor in tensors)
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(name for tensor in self._tensors for name in entry_names(tensor))
+
+    @cached_property
+    def groups(self) -> dict[str, IntArray]:
+        """The positions of each label, and of each unlabelled tensor or entry, in order.
+
+        They are shaped like the label, but have no axes if there is only one.
+        """
+        groups = dict(self._labels)
+        for tensor in self._tensors:
+            labelled = any(block.syntax.label for block in (tensor.initial or tensor).blocks)
+            if not labelled and tensor.name not in SPECIAL_NAMES:
+                groups[tensor.name] = self._wholes[tensor.name]
+        covered = np.zeros(self.count, bool)
+        for positions in groups.values():
+            covered[positions] = True
+        groups.update((self.names[at], np.array(at)) for at in np.flatnonzero(~covered))
+        return dict(sorted(groups.items(), key=lambda group: group[1].min(initial=self.count)))
+
+    def find(self, name: Any) -> IntArray | None:
+        """Return the positions that `name` stands for: a label, a tensor or a single entry."""
+        if name in self._labels:
+            return self._labels[name]
+        if name in self._wholes:
+            return self._wholes[name]
+        if isinstance(name, str) and name.endswith("]"):
+            at = self._places.get(name.replace(" ", ""))
+            return None if at is None else np.array(at)
+        return None
+
+    def positions(self, name: Any) -> IntArray:
+        found = self.find(name)
+        if found is None:
+            raise ValueError(arguments.unknown_name(name, self.kind, self.groups))
+        return found
+
+    def select(self, names: str | Iterable[str]) -> list[int]:
+        """Return the positions of `names`, flat and each once."""
+        listed = [names] if isinstance(names, str) else names
+        return list(dict.fromkeys(at for n in listed for at in self.positions(n).ravel().tolist()))
+
+    def vector(self, given: Any, name: str, base: FloatArray | None) -> FloatArray:
+        """Return the argument `name`: a flat vector, or a mapping of some names over `base`."""
+        if not hasattr(given, "keys") or base is None or _is_unnamed_series(given):
+            values = arguments.vector(given, name, self.count, f"{self.kind}s")
+        else:
+            values = base.copy()
+            for key, value in _items(given):
+                self._assign(values, key, value, f"{name}[{key!r}]")
+        if np.isnan(values).any():
+            raise ValueError(
+                f"{name} is NaN for the {self.kind} {self.names[np.isnan(values).argmax()]!r}"
+            )
+        return values
+
+    def _assign(self, values: FloatArray, key: Any, value: Any, name: str) -> None:
+        positions = self.positions(key)
+        array = value if type(value) is float else arguments.reals(value, name)
+        shape = np.shape(array) if type(value) is not float else ()
+        if shape and shape not in (positions.shape, (positions.size,)):
+            wanted = f"shape {positions.shape}" if positions.ndim else "one number"
+            raise ValueError(f"{name} has shape {shape}, but the model needs {wanted}")
+        values[positions] = np.reshape(array, positions.shape) if shape else array
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        places = {name: at for at, name in enumerate(self.names)}
+        for name, positions in self._wholes.items():
+            if positions.ndim <= 1:
+                places |= {f"{name}[{k}]": at for k, at in enumerate(positions.ravel().tolist())}
+        return places
+
+    @cached_property
+    def _wholes(self) -> dict[str, IntArray]:
+        wholes, offset = {}, 0
+        for tensor in self._tensors:
+            shape = tensor.shape if tensor.keys is None else (tensor.entries,)
+            wholes[tensor.name] = _shaped(offset + np.arange(tensor.entries), shape)
+            offset += tensor.entries
+        return wholes
+
+    @cached_property
+    def _labels(self) -> dict[str, IntArray]:
+        labels, offset = {}, 0
+        for tensor in self._tensors:
+            for block in (tensor.initial or tensor).blocks:
+                if block.syntax.label:
+                    entries = block_entries(tensor, block)
+                    labels[block.syntax.label.name] = _shaped(
+                        offset + entries[entries >= 0], block.shape
+                    )
+            offset += tensor.entries
+        return labels
+
+
+def _shaped(positions: IntArray, shape: tuple[int, ...]) -> IntArray:
+    if len(positions) == 1:
+        return positions.reshape(())
+    return positions.reshape(shape) if len(positions) == np.prod(shape) else positions
+
+
+def _items(given: Mapping[Any, Any]) -> Iterable[tuple[Any, Any]]:
+    return ((key, given[key]) for key in given.keys())  # noqa: SIM118 (a Series iterates values)
+
+
+def _is_unnamed_series(given: Any) -> bool:
+    return not isinstance(given, Mapping) and not any(isinstance(key, str) for key in given.keys())  # noqa: SIM118

@@ -1,0 +1,1 @@
+"""The loop IR: lowering to it, differentiating it, and interpreting it."""

@@ -1,0 +1,197 @@
+"""Lower one block to loops.
+
+A subexpression is computed inside its parent's loop unless it deserves a loop of its own, a
+*stage*: it has fewer axes (`A_ij * exp(x_j)` takes one exponential per j), it changes less often,
+or it has structural zeros where its parent has entries. A stage covers only the points that its
+parent needs, so `W_ij * log(x_i - x_j)` takes logarithms only where `W` has entries.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from diffsl_lab.analysis.checked import Block, Depends, Node, Table, Tensor, View, is_switch
+from diffsl_lab.analysis.support import EVERYWHERE, NOWHERE, Axes, Support, ravel
+from diffsl_lab.kernels import operations
+from diffsl_lab.kernels.builder import Builder, Value
+from diffsl_lab.kernels.ir import Buffer, Loop, Store
+from diffsl_lab.kernels.storage import Domain, Storage
+
+# These give zero from zeros, so they may run beyond their own pattern.
+_ADDITIVE = ("+", "-", "neg", "choose")
+
+
+class Switch(NamedTuple):
+    """A condition on time alone, and the signs at which the solver holds it."""
+
+    condition: Storage
+    held: Buffer
+
+
+def frequency(depends: Depends) -> int:
+    """Rank how often a value changes: never, with the inputs, or on every call."""
+    return 2 if depends & Depends.VARYING else int(bool(depends))
+
+
+@dataclass(eq=False)
+class _Stage:
+    node: int
+    axes: Axes
+    support: Support
+    storage: Storage
+    is_copy: bool
+    """Whether the node may be computed by another stage, and only copied by this one."""
+    held: Buffer | None = None
+    sources: dict[int, _Stage | None] = field(default_factory=dict)
+    """The nodes that it needs, each with the stage that computes it, or None for this one."""
+    conditions: dict[int, _Stage] = field(default_factory=dict)
+
+
+class BlockLowering:
+    def __init__(
+        self,
+        tensor: Tensor,
+        block: Block,
+        storage: Mapping[Tensor, Storage],
+        table: Callable[[Table], Buffer],
+    ) -> None:
+        self.switches: list[Switch] = []
+        self._tensor, self._block, self._storage, self._table = tensor, block, storage, table
+        self._stages: defaultdict[tuple[int, bool], list[_Stage]] = defaultdict(list)
+        self._unplanned: list[_Stage] = []
+
+    def loops(self) -> Iterator[Loop]:
+        """Yield each stage's loop, the block's own last.
+
+        A constant's loop must be run before the next is asked for: that may read its values.
+        """
+        block = self._block
+        if block.painted is NOWHERE:
+            return
+        storage = self._storage[self._tensor]
+        root = _Stage(len(block.nodes) - 1, block.own_axes, block.painted, storage, is_copy=True)
+        self._unplanned.append(root)
+        domains = {}
+        while self._unplanned:
+            stage = self._unplanned.pop()
+            domains[stage] = self._plan(stage)
+        for key in sorted(self._stages):
+            for stage in self._stages[key]:
+                yield self._emit(stage, *domains[stage], (0,) * len(stage.axes), stage.axes)
+        yield self._emit(root, *domains[root], block.start, block.axes)
+
+    def _plan(self, stage: _Stage) -> tuple[Domain, int]:
+        """Decide which nodes `stage` computes itself. Return its domain, and the node it stores."""
+        nodes, lengths = self._block.nodes, self._block.lengths
+        rank = frequency(stage.storage.buffer.depends)
+        top, node = stage.node, nodes[stage.node]
+        axes, support, is_own = stage.axes, stage.support, not stage.is_copy
+        if node.op == "sum" and node.axes == axes and frequency(node.depends) == rank:
+            top, is_own = node.args[0], False
+            axes, support = nodes[top].axes, support.intersect(self._block.supports[top], lengths)
+        domain = Domain(axes, len(stage.axes), support, lengths)
+        pending = [top]
+        while pending:
+            position = pending.pop()
+            if position in stage.sources:
+                continue
+            node = nodes[position]
+            if (position == top and is_own) or self._stays_inline(position, domain, rank):
+                stage.sources[position] = None
+                for place, arg in enumerate(node.args):
+                    if self._is_held(node, place):
+                        stage.conditions[arg] = self._stage(arg, domain, is_condition=True)
+                    else:
+                        pending.append(arg)
+            else:
+                stage.sources[position] = self._stage(position, domain, is_condition=False)
+        return domain, top
+
+    def _stays_inline(self, position: int, domain: Domain, rank: int) -> bool:
+        node = self._block.nodes[position]
+        if not node.args:
+            return True
+        if node.op == "sum" or node.axes != domain.axes or frequency(node.depends) < rank:
+            return False
+        support = self._block.supports[position]
+        return node.op in _ADDITIVE or support.contains(domain.support, domain.lengths)
+
+    def _is_held(self, node: Node, place: int) -> bool:
+        is_condition = node.op == "heaviside" or (
+            node.op == "piecewise" and place % 2 == 0 and place < len(node.args) - 1
+        )
+        return is_condition and is_switch(self._block.nodes[node.args[place]].depends)
+
+    def _stage(self, position: int, parent: Domain, is_condition: bool) -> _Stage:
+        node, lengths = self._block.nodes[position], self._block.lengths
+        support = parent.support.project(node.axes, lengths)
+        if not is_condition:
+            support = support.intersect(self._block.supports[position], lengths)
+        for stage in self._stages[position, is_condition]:
+            if stage.support.equals(support):
+                return stage
+        shape, keys = tuple(lengths[axis] for axis in node.axes), None
+        if support is not EVERYWHERE:
+            points = support.points(node.axes, lengths)
+            count = support.count(node.axes, lengths)
+            keys = ravel((points[axis] for axis in node.axes), shape, count)
+        name = f"{self._tensor.name}.{position}"
+        storage = Storage.allocate(name, shape, keys, node.depends, tight=is_condition)
+        stage = _Stage(position, node.axes, support, storage, is_copy=is_condition)
+        if is_condition:
+            stage.held = Buffer(f"{name}.held", storage.count)
+            self.switches.append(Switch(storage, stage.held))
+        if support is not NOWHERE:
+            self._stages[position, is_condition].append(stage)
+            self._unplanned.append(stage)
+        return stage
+
+    def _emit(
+        self,
+        stage: _Stage,
+        domain: Domain,
+        top: int,
+        start: tuple[int, ...],
+        axes: tuple[int | None, ...],
+    ) -> Loop:
+        builder = Builder()
+        values: dict[int, Value] = {}
+
+        def read(other: _Stage) -> Value:
+            if other.support is NOWHERE:
+                return builder.const(0)
+            access = domain.access(other.storage, (0,) * len(other.axes), other.axes)
+            value = builder.load(access)
+            if other.held is None:
+                return value
+            held = builder.load(access.on(other.held))
+            return held.call("eq", 0).select(value, held)
+
+        for position in sorted(stage.sources):
+            node, source = self._block.nodes[position], stage.sources[position]
+            builder.span = node.span
+            if source is not None:
+                values[position] = read(source)
+                continue
+            args = [
+                read(stage.conditions[arg]) if self._is_held(node, place) else values[arg]
+                for place, arg in enumerate(node.args)
+            ]
+            values[position] = self._value(node, args, builder, domain)
+        store = Store(domain.access(stage.storage, start, axes), values[top].position)
+        return domain.loop(builder.body, store, self._tensor.name)
+
+    def _value(self, node: Node, args: list[Value], builder: Builder, domain: Domain) -> Value:
+        data = node.data
+        if isinstance(data, View):
+            return builder.load(domain.access(self._storage[data.tensor], data.start, data.axes))
+        if isinstance(data, Table):
+            return builder.emit("interp", *args, data=self._table(data))
+        if data is None:
+            return operations.apply(node.op, args)
+        if node.op == "choose":
+            return args[0].call("eq", builder.number(data)).select(*args[1:])
+        return builder.number(data)

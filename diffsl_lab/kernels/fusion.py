@@ -1,0 +1,151 @@
+"""Fuse a program's loops, across tensors, for the optimised build. No result changes by a bit.
+
+Small loops are written out as straight-line code, and elementwise loops of one length share a
+body. Within a body, a load of what was just stored is that value, and equal work is done once.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+
+from diffsl_lab.kernels.builder import Builder, Value
+from diffsl_lab.kernels.ir import (
+    CHEAP_OPS,
+    LANES,
+    SINGLE,
+    Access,
+    Buffer,
+    Loop,
+    Nest,
+    Store,
+    make_loop,
+)
+from diffsl_lab.kernels.programs import without_dead_stores
+
+_MOST_INSTRUCTIONS_WRITTEN_OUT = 400
+
+
+def fuse(loops: Iterable[Loop], results: Iterable[Buffer]) -> list[Loop]:
+    """Return fewer loops that leave the same values in `results`."""
+    groups: list[_Group | Loop] = []
+    last_write: dict[Buffer, int] = {}
+    last_use: dict[Buffer, int] = {}
+    for loop in loops:
+        reads = {access.buffer for access in loop.loads()}
+        writes = {store.access.buffer for store in loop.stores}
+        earliest = max(
+            [*(last_write.get(b, 0) for b in reads), *(last_use.get(b, 0) for b in writes)]
+        )
+        place = _join(loop, groups, earliest)
+        last_write.update(dict.fromkeys(writes, place))
+        last_use.update({b: max(place, last_use.get(b, 0)) for b in reads | writes})
+    fused = [group if isinstance(group, Loop) else group.loop() for group in groups]
+    return without_dead_stores(fused, results)
+
+
+def _join(loop: Loop, groups: list[_Group | Loop], earliest: int) -> int:
+    """Put `loop` in the first group from `earliest` on that takes it, and return its place."""
+    nest = SINGLE if _is_written_out(loop) else loop.nest
+    is_fusable = len(nest.extents) <= 1 and not nest.sums
+    if is_fusable:
+        for place, group in enumerate([*groups[earliest:], _Group(nest, loop.owner)], earliest):
+            if isinstance(group, _Group) and group.nest == nest and group.accepts(loop):
+                group.add(loop)
+                groups[place : place + 1] = [group]
+                return place
+    groups.append(loop)
+    return len(groups) - 1
+
+
+def _is_written_out(loop: Loop) -> bool:
+    nest = loop.nest
+    if nest.points == 1:
+        return True
+    if nest.sums_in_lanes or nest.points * len(loop.body) > _MOST_INSTRUCTIONS_WRITTEN_OUT:
+        return False
+    if nest.rows < LANES:
+        return True
+    is_contiguous = all(a.table is None and a.strides in ((0,), (1,)) for a in loop.accesses())
+    is_cheap = all(instr.op in CHEAP_OPS for instr in loop.body)
+    return is_cheap and not (is_contiguous and nest.rows >= 2 * LANES)
+
+
+class _Group:
+    """A loop under construction. All its loads come before all its stores."""
+
+    def __init__(self, nest: Nest, owner: str) -> None:
+        self.nest, self._owner = nest, owner
+        self._builder = Builder()
+        self._stored: dict[Hashable, tuple[Access, Value]] = {}
+        self._writes: defaultdict[Buffer, list[Access]] = defaultdict(list)
+        self._reads: defaultdict[Buffer, list[Access]] = defaultdict(list)
+
+    def accepts(self, loop: Loop) -> bool:
+        if not self.nest.extents:
+            return True
+        for access in loop.loads():
+            if access.key not in self._stored and self._meets(access, self._writes):
+                return False
+        # A vector loop repeats its last few points, so it must not read what it writes.
+        return all(
+            access.key in self._stored
+            or not (add or self._meets(access, self._writes) or self._meets(access, self._reads))
+            for access, _, add, _ in loop.stores
+        )
+
+    def add(self, loop: Loop) -> None:
+        if self.nest.extents or not loop.nest.extents:
+            values = self._body(loop, list(loop.loads()))
+            for store in loop.stores:
+                self._store(store.access, values[store.value], store.add)
+            return
+        accesses = loop.accesses()
+        positions = zip(*(access.positions(loop.nest).tolist() for access in accesses), strict=True)
+        totals: dict[Hashable, tuple[Access, Value, bool]] = {}
+        for point in positions:
+            fixed = [Access(a.buffer, at, ()) for a, at in zip(accesses, point, strict=True)]
+            values = self._body(loop, fixed)
+            for store, access in zip(loop.stores, fixed[-len(loop.stores) :], strict=True):
+                value = values[store.value]
+                if access.key in totals:
+                    value = totals[access.key][1] + value
+                totals[access.key] = access, value, store.add
+        for total in totals.values():
+            self._store(*total)
+
+    def loop(self) -> Loop:
+        stores = [Store(access, value.position) for access, value in self._stored.values()]
+        return make_loop(self.nest, self._builder.body, stores, self._owner)
+
+    def _body(self, loop: Loop, loads: list[Access]) -> list[Value]:
+        builder, remaining = self._builder, iter(loads)
+        values: list[Value] = []
+        for op, args, data, builder.span in loop.body:
+            if op == "load":
+                values.append(self._load(next(remaining)))
+            else:
+                values.append(builder.emit(op, *(values[arg] for arg in args), data=data))
+        return values
+
+    def _load(self, access: Access) -> Value:
+        if access.key in self._stored:
+            return self._stored[access.key][1]
+        self._reads[access.buffer].append(access)
+        return self._builder.load(access)
+
+    def _store(self, access: Access, value: Value, add: bool) -> None:
+        self._stored[access.key] = access, self._load(access) + value if add else value
+        self._writes[access.buffer].append(access)
+
+    def _meets(self, access: Access, others: defaultdict[Buffer, list[Access]]) -> bool:
+        if not others[access.buffer]:
+            return False
+        low, high = self._range(access)
+        return any(a <= high and low <= b for a, b in map(self._range, others[access.buffer]))
+
+    def _range(self, access: Access) -> tuple[int, int]:
+        if access.table is not None:
+            return int(access.table.min()), int(access.table.max())
+        last = access.offset + access.strides[0] * (self.nest.extents[0] - 1)
+        return min(access.offset, last), max(access.offset, last)

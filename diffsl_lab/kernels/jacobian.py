@@ -1,0 +1,173 @@
+"""The sparse Jacobian: its pattern, worked out once, and loops that compute its entries.
+
+Every entry of every buffer gets a sparse row, its derivative by the unknowns. A row is a sum of
+earlier rows times partial derivatives, so each product to be taken can be listed beforehand.
+
+A long row that is used many times would fill the matrix: `s { u_i } F_i { -u_i * s }` has n²
+entries. Such an entry is *cut*: it becomes an extra unknown, with its row as an extra equation.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from diffsl_lab.analysis.support import IntArray, expand_ranges, sorted_distinct
+from diffsl_lab.kernels.builder import Builder
+from diffsl_lab.kernels.ir import Access, Buffer, Instr, Loop, Store, make_loop
+from diffsl_lab.kernels.partials import Linearisation, Term
+from diffsl_lab.kernels.shaping import accumulate, assign, flat_nest, listed, merge_small, pack
+from diffsl_lab.kernels.sweeps import Tape
+
+_COLUMN_BITS = 32
+# A row is worth cutting if that saves this factor in products, or if it is long and used at all.
+_SAVING = 16
+_LONG_ROW = 256
+# Up to this many products, cuts must also shrink the matrix, which is factorised more often.
+_AFFORDABLE_PRODUCTS = 4_000_000
+
+
+class Jacobian(NamedTuple):
+    """The pattern by rows, and the loops that write its entries to `values`.
+
+    Beyond the result's rows and the seed's columns come those of `cuts` extra unknowns.
+    """
+
+    indptr: IntArray
+    indices: IntArray
+    cuts: int
+    values: Buffer
+    loops: list[Loop]
+
+
+@dataclass
+class _Rows:
+    """The rows of one buffer's entries. An entry that is an unknown has that column instead."""
+
+    indptr: IntArray
+    columns: IntArray
+    values: Buffer
+    unknown: IntArray
+
+    def lengths(self) -> IntArray:
+        return np.where(self.unknown < 0, np.diff(self.indptr), 0)
+
+
+class _Use(NamedTuple):
+    term: Term
+    loop: Loop
+    targets: IntArray
+    sources: IntArray
+
+
+class _Products(NamedTuple):
+    """A term's factor at `points`, times `entries` of the source's rows or 1, goes to `keys`."""
+
+    use: _Use
+    points: IntArray
+    entries: IntArray | None
+    keys: IntArray
+
+
+def differentiate(tape: Tape, seed: Buffer, unknowns: int, allow_cuts: bool) -> Jacobian:
+    """Differentiate the last buffer of `tape` by the first `unknowns` entries of `seed`."""
+    return _Accumulation(seed, unknowns, allow_cuts).run(tape)
+
+
+class _Accumulation:
+    def __init__(self, seed: Buffer, unknowns: int, allow_cuts: bool) -> None:
+        columns = np.arange(seed.size)
+        columns[unknowns:] = -1
+        no_rows = np.zeros(seed.size + 1, np.int64)
+        self._rows = {seed: _Rows(no_rows, columns[:0], Buffer("", 0), columns)}
+        self._unknowns = self._columns = unknowns
+        self._allow_cuts = allow_cuts
+        self._cuts: list[tuple[_Rows, IntArray]] = []
+        self._loops: list[Loop] = []
+
+    def run(self, tape: Tape) -> Jacobian:
+        for buffer, linearisations in tape.items():
+            self._rows[buffer] = self._rows_of(buffer, linearisations)
+        last = self._rows[next(reversed(tape))]
+        lengths, indices = [np.diff(last.indptr)], [last.columns]
+        for rows, cut in self._cuts:
+            lengths.append(np.diff(rows.indptr)[cut])
+            _, entries = expand_ranges(rows.indptr[cut], lengths[-1])
+            indices.append(rows.columns[entries])
+            places = last.values.size + np.arange(len(entries))
+            last.values.size += len(entries)
+            load = Instr("load", (), listed(rows.values, entries))
+            self._loops.append(assign(last.values, places, load, rows.values.name.split(".")[0]))
+        indptr = np.concatenate([[0], np.cumsum(np.concatenate(lengths))])
+        cuts = self._columns - self._unknowns
+        return Jacobian(indptr, np.concatenate(indices), cuts, last.values, self._loops)
+
+    def _rows_of(self, buffer: Buffer, linearisations: list[Linearisation]) -> _Rows:
+        uses = []
+        for loop, terms in linearisations:
+            targets = loop.stores[0].access.positions(loop.nest) if terms else np.zeros(0, int)
+            uses += [_Use(term, loop, targets, term.source.positions(loop.nest)) for term in terms]
+        if self._allow_cuts:
+            self._cut(buffer, uses)
+        lengths = {b: self._rows[b].lengths() for b in {use.term.source.buffer for use in uses}}
+        products = [p for use in uses for p in self._expand(use, lengths[use.term.source.buffer])]
+        keys = sorted_distinct(np.concatenate([np.zeros(0, np.int64), *(p.keys for p in products)]))
+        values = Buffer(f"{buffer.name}.jacobian", len(keys))
+        loops = (self._loop(p, listed(values, np.searchsorted(keys, p.keys))) for p in products)
+        self._loops += accumulate(values, merge_small(loops))
+        indptr = np.zeros(buffer.size + 1, np.int64)
+        np.cumsum(np.bincount(keys >> _COLUMN_BITS, minlength=buffer.size), out=indptr[1:])
+        return _Rows(indptr, keys & ((1 << _COLUMN_BITS) - 1), values, np.full(buffer.size, -1))
+
+    def _cut(self, buffer: Buffer, uses: list[_Use]) -> None:
+        sources: dict[Buffer, list[IntArray]] = {}
+        for use in uses:
+            sources.setdefault(use.term.source.buffer, []).append(use.sources)
+        for source, positions in sources.items():
+            rows = self._rows[source]
+            if len(rows.columns) <= _SAVING:
+                continue
+            length = rows.lengths()
+            used = np.bincount(np.concatenate(positions), minlength=source.size)
+            is_long = (length > _LONG_ROW) & (used > 2)
+            cut = np.flatnonzero(is_long | (length * used > _SAVING * (length + used)))
+            products, kept = (length * used)[cut].sum(), (length + used)[cut].sum()
+            fill = min(products, buffer.size * self._columns)
+            if len(cut) and (products > _AFFORDABLE_PRODUCTS or fill > 4 * kept):
+                rows.unknown[cut] = self._columns + np.arange(len(cut))
+                self._columns += len(cut)
+                self._cuts.append((rows, cut))
+
+    def _expand(self, use: _Use, lengths: IntArray) -> list[_Products]:
+        rows = self._rows[use.term.source.buffer]
+        found = []
+        unknown = rows.unknown[use.sources]
+        if len(points := np.flatnonzero(unknown >= 0)):
+            keys = use.targets[points] << _COLUMN_BITS | unknown[points]
+            found.append(_Products(use, points, None, keys))
+        if len(points) < len(unknown):
+            points, entries = expand_ranges(rows.indptr[use.sources], lengths[use.sources])
+            if len(points):
+                keys = use.targets[points] << _COLUMN_BITS | rows.columns[entries]
+                found.append(_Products(use, points, entries, keys))
+        return found
+
+    def _loop(self, products: _Products, target: Access) -> Loop:
+        term, loop = products.use.term, products.use.loop
+        builder = Builder()
+        builder.span = term.span
+        data = term.factor.data if term.factor else None
+        factor = None
+        if isinstance(data, Access):
+            factor = listed(data.buffer, data.positions(loop.nest)[products.points])
+        if products.entries is not None:
+            row = builder.load(listed(self._rows[term.source.buffer].values, products.entries))
+            value = term.times(row, factor)
+        elif term.factor:
+            value = builder.emit(term.factor.op, data=factor or data)
+        else:
+            value = builder.const(1)
+        store = Store(target, (-value if term.negative else value).position)
+        return pack(make_loop(flat_nest(len(products.points)), builder.body, [store], loop.owner))

@@ -1,0 +1,143 @@
+"""Lower a checked model to buffers, and the loops that fill each. Constants are evaluated now."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from diffsl_lab.analysis.checked import CheckedModel, Depends, Rejected, Table, Tensor
+from diffsl_lab.analysis.support import FloatArray, TooLargeError, check_entries
+from diffsl_lab.errors import CompileError
+from diffsl_lab.kernels.blocks import BlockLowering, Switch
+from diffsl_lab.kernels.interpreter import Functions, Interpreter
+from diffsl_lab.kernels.ir import Access, Buffer, Instr, Loop
+from diffsl_lab.kernels.shaping import assign, merge_small
+from diffsl_lab.kernels.storage import Storage
+
+
+class LoweredModel:
+    """`functions` evaluates the transcendental functions of constants."""
+
+    def __init__(self, checked: CheckedModel, functions: Functions) -> None:
+        self.checked = checked
+        self.storage: dict[Tensor, Storage] = {}
+        self.producers: dict[Buffer, list[Loop]] = {}
+        """The loops that fill each buffer. They read only buffers listed earlier, or none here."""
+        self.switches: dict[Buffer, Switch] = {}
+        """By the buffer of held signs."""
+        self._functions = functions
+        self._tables: dict[Table, Buffer] = {}
+        self.time = self._variable(checked.time, "t")
+        self.mode = self._variable(checked.mode, "N")
+        self.state = self._variable(checked.special("u"), "u")
+        self.rate = self._variable(checked.special("dudt"), "dudt")
+        self.n_params = sum(tensor.entries for tensor in checked.inputs)
+        self.params = Buffer("in", self.n_params + 1, Depends.PARAMS)
+        offset = 0
+        for tensor in checked.inputs:
+            self.storage[tensor] = Storage(self.params, tensor.shape, tensor.keys, offset)
+            offset += tensor.entries
+        self._lower_tensors()
+        self._order = {buffer: place for place, buffer in enumerate(self.producers)}
+        self.defaults = self._defaults()
+
+    def needed(self, loops: Iterable[Loop]) -> list[Buffer]:
+        """Return the buffers to fill before `loops` can run, in an order that works."""
+        found: set[Buffer] = set()
+        pending = list(loops)
+        while pending:
+            for access in pending.pop().loads():
+                if access.buffer in self.producers and access.buffer not in found:
+                    found.add(access.buffer)
+                    pending += self.producers[access.buffer]
+        return sorted(found, key=self._order.__getitem__)
+
+    def _variable(self, tensor: Tensor | None, name: str) -> Buffer:
+        if tensor is None:
+            return Buffer(name, 0)
+        self.storage[tensor] = Storage(Buffer(name, tensor.size, tensor.depends), tensor.shape)
+        return self.storage[tensor].buffer
+
+    def _lower_tensors(self) -> None:
+        rates = self.checked.special("dudt")
+        source, errors = self.checked.module.source, []
+        for tensor in self.checked.tensors:
+            if tensor in self.storage or (rates and tensor is rates.initial):
+                continue
+            try:
+                self._lower(tensor)
+            except Rejected as fault:
+                errors.append(source.diagnostic(fault.span, fault.message, fault.hint))
+            except TooLargeError as error:
+                errors.append(
+                    source.diagnostic(tensor.span, f"`{tensor.name}` is too large: it {error}")
+                )
+                break
+        if errors:
+            raise CompileError(dict.fromkeys(errors))
+
+    def _lower(self, tensor: Tensor) -> None:
+        storage = Storage.allocate(tensor.name, tensor.shape, tensor.keys, tensor.depends)
+        self.storage[tensor] = storage
+        own = self._literals(tensor, storage)
+        for block in tensor.blocks:
+            if block.literal is not None:
+                continue
+            lowering = BlockLowering(tensor, block, self.storage, self._table)
+            for loop in lowering.loops():
+                target = loop.stores[0].access.buffer
+                if target.values is not None:
+                    Interpreter(self._functions).run([loop])
+                elif target is storage.buffer:
+                    own.append(loop)
+                else:
+                    self.producers[target] = [loop]
+            self.switches.update((switch.held, switch) for switch in lowering.switches)
+        if tensor.depends:
+            self.producers[storage.buffer] = merge_small(own)
+
+    @staticmethod
+    def _literals(tensor: Tensor, storage: Storage) -> list[Loop]:
+        values, keys = tensor.literal_values, tensor.literal_keys
+        if values is None or not len(values):
+            return []
+        positions = storage.locate(np.arange(len(values)) if keys is None else keys)
+        if storage.buffer.values is not None:
+            storage.buffer.values[positions] = values
+            return []
+        load = Instr("load", (), Access(Buffer.constant(tensor.name, values), 0, (1,)), tensor.span)
+        return [assign(storage.buffer, positions, load, tensor.name)]
+
+    def _table(self, table: Table) -> Buffer:
+        if table not in self._tables:
+            knots, values = (self._dense_constant(column) for column in table)
+            if not (np.isfinite(knots).all() and (np.diff(knots) > 0).all()):
+                message = "the knots of `interp1d` must be finite and strictly increasing"
+                raise Rejected(table.knots.span, message, "sort the table, and drop repeated knots")
+            joined = np.concatenate([[len(knots)], knots, values])
+            self._tables[table] = Buffer.constant(f"{table.knots.name}.table", joined)
+        return self._tables[table]
+
+    def _dense_constant(self, tensor: Tensor) -> FloatArray:
+        storage = self.storage[tensor]
+        assert storage.buffer.values is not None
+        check_entries(tensor.size)
+        return storage.buffer.values[storage.locate(np.arange(tensor.size))]
+
+    def _defaults(self) -> FloatArray:
+        """Evaluate the inputs' defaults, in the order of the text: one may use earlier ones."""
+        interpreter = Interpreter(self._functions)
+        params, inputs = interpreter.array(self.params), set(self.checked.inputs)
+        for tensor in self.checked.tensors:
+            if tensor.initial is None or tensor not in inputs:
+                continue
+            written = self.storage[tensor.initial]
+            loops = self.producers.get(written.buffer, [])
+            for buffer in self.needed(loops):
+                interpreter.run(self.producers[buffer])
+            interpreter.run(loops)
+            keys = np.arange(tensor.size) if tensor.keys is None else tensor.keys
+            values = interpreter.array(written.buffer)[written.locate(keys)]
+            params[self.storage[tensor].locate(keys)] = values
+        return params[:-1]

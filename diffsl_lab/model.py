@@ -1,0 +1,356 @@
+"""A compiled model, and the two ways to make one."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from diffsl_lab import arguments, solution
+from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.core import DEFAULT_ATOL, DEFAULT_MAX_STEPS, DEFAULT_RTOL, Build, Core, Recipe
+from diffsl_lab.errors import ModelWarning
+from diffsl_lab.progress import Progress
+from diffsl_lab.solution import Solution
+from diffsl_lab.syntax import read_text, unparse
+from diffsl_lab.syntax.ast import Module
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+    from diffsl_lab.inspection.layouts import TensorLayout
+
+Named = ArrayLike | Mapping[str, ArrayLike]
+Backend = Literal["llvm", "interpreter"]
+
+
+def compile(
+    source: str,
+    *,
+    data: Mapping[str, Any] | None = None,
+    threads: int | None = None,
+    backend: Backend = "llvm",
+) -> Model:
+    """Compile DiffSL text.
+
+    Parameters
+    ----------
+    source
+        The model's text.
+    data
+        The values of its `{{placeholders}}`, by name. They are copied.
+    threads
+        The most threads to use. By default large models use every core, up to 8, and small ones
+        one. Results do not depend on it.
+    backend
+        "interpreter" evaluates the model with NumPy in place of machine code, far more slowly.
+
+    Raises
+    ------
+    CompileError
+        With the line of each fault, and a hint.
+    """
+    if not isinstance(source, str):
+        kind = type(source).__name__
+        raise TypeError(f"source must be the model's text, not {kind}; `load` reads a file")
+    return _compile(Recipe(source, "<model>", data, threads, backend))
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    data: Mapping[str, Any] | None = None,
+    threads: int | None = None,
+    backend: Backend = "llvm",
+) -> Model:
+    """Compile the DiffSL file at `path`. The options are those of `compile`."""
+    return _compile(Recipe(read_text(path), os.fsdecode(path), data, threads, backend))
+
+
+def _compile(recipe: Recipe) -> Model:
+    core = Core(recipe)
+    for warning in core.checked.warnings:
+        warnings.warn(str(warning).removeprefix("warning: "), ModelWarning, stacklevel=3)
+    return Model(core)
+
+
+class Model:
+    """The system `M du/dt = F(u, p, t)`, made by `compile` or `load`.
+
+    A model is immutable, can be pickled, and is safe to use from several threads at once.
+
+    Wherever a method takes `params`, that is None for the defaults, a mapping of some or all of
+    the inputs' names, or the flat vector in the order of `param_names`. `N` is the mode.
+    """
+
+    __slots__ = ("__weakref__", "_core")
+
+    def __init__(self, core: Core) -> None:
+        self._core = core
+
+    def __reduce__(self) -> tuple[type[Model], tuple[Core]]:
+        return Model, (self._core,)
+
+    def __repr__(self) -> str:
+        core = self._core
+        sizes = f"inputs: {core.inputs.count}, outputs: {core.outputs.count}"
+        return f"<Model: states: {core.states.count}, {sizes}>"
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """Each input's default, a number or an array, in order."""
+        core = self._core
+        values = {name: core.defaults[positions] for name, positions in core.inputs.groups.items()}
+        return {name: value if value.ndim else float(value) for name, value in values.items()}
+
+    @property
+    def param_names(self) -> list[str]:
+        """A name for each entry of the parameter vector, such as "k" or "c[3]"."""
+        return list(self._core.inputs.names)
+
+    @property
+    def state_names(self) -> list[str]:
+        """A name for each entry of `u`."""
+        return list(self._core.states.names)
+
+    @property
+    def output_names(self) -> list[str]:
+        """A name for each row of a solution: each entry of `out`, or else each state."""
+        return list(self._core.outputs.names)
+
+    @property
+    def build(self) -> Build:
+        """Which tensors were compiled, which came from the cache, and the time of each stage."""
+        return self._core.build
+
+    @property
+    def ast(self) -> Module:
+        """The syntax tree. Its classes are for reading, and may change."""
+        return self._core.checked.module
+
+    @property
+    def layouts(self) -> dict[str, TensorLayout]:
+        """Each tensor's shape, layout, class and place in memory. For reading; it may change."""
+        from diffsl_lab.inspection.layouts import describe_layouts
+
+        return describe_layouts(self._core)
+
+    def ir(
+        self,
+        name: str = "F",
+        stage: Literal["loops", "llvm", "optimized", "asm"] = "llvm",
+        target: str | None = None,
+        *,
+        derivative: Literal["jvp", "vjp", "jacobian"] | None = None,
+    ) -> str:
+        """Return the code that computes a tensor. The text is for reading, and may change.
+
+        Parameters
+        ----------
+        name
+            A tensor, or "solver" for the solver itself.
+        stage
+            Our loop IR, LLVM IR as we write it or as LLVM leaves it, or assembly.
+        target
+            "aarch64", "riscv64", "wasm32", "nvptx64", "x86_64" or a triple; by default this machine.
+        derivative
+            Show the tensor's part in a derivative instead.
+        """
+        from diffsl_lab.inspection.listings import listing
+
+        return listing(self._core, name, stage, target, derivative).text
+
+    def explore(
+        self, t: ArrayLike | None = None, params: Named | None = None, **options: Any
+    ) -> Any:
+        """Return the workbench widget, for a notebook. The arguments are those of `solve`."""
+        from kernel_magics import explore
+
+        return explore(self, t, params, **options)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as plain DiffSL, with its placeholders filled in."""
+        text = unparse(self.ast)
+        Path(path).write_text(text, encoding="utf-8")
+
+    def export(self, path: str | os.PathLike[str], target: str | None = None) -> None:
+        """Write the model as code that stands alone, with a C header beside it.
+
+        The path's ending chooses LLVM IR (.ll), bitcode (.bc), assembly (.s, .ptx) or an object
+        file (.o), and its stem starts the name of every function. `target` is as for `ir`.
+        """
+        from diffsl_lab.exporting import export
+
+        export(self._core, Path(path), target)
+
+    def y0(self, params: Named | None = None, t0: float = 0.0, *, N: int = 0) -> FloatArray:
+        """Return `u` as written, before algebraic states are made consistent."""
+        core, mode = self._core, arguments.whole(N, "N", 0)
+        return core.initial_state(core.params(params), arguments.number(t0, "t0"), mode)
+
+    def rhs(self, t: float, u: ArrayLike, params: Named | None = None, *, N: int = 0) -> FloatArray:
+        """Return `F`."""
+        return self._core.points.value("rhs", self._core.point(t, u, params, N))
+
+    def out(self, t: float, u: ArrayLike, params: Named | None = None, *, N: int = 0) -> FloatArray:
+        """Return `out`, or the state if the model has none."""
+        core, point = self._core, self._core.point(t, u, params, N)
+        return core.points.value("out", point) if core.compiled.size("out") else point.x
+
+    def stop(
+        self, t: float, u: ArrayLike, params: Named | None = None, *, N: int = 0
+    ) -> FloatArray:
+        """Return `stop`, which is empty if the model has none."""
+        core, point = self._core, self._core.point(t, u, params, N)
+        return core.points.value("stop", point) if core.compiled.size("stop") else np.zeros(0)
+
+    def reset(
+        self, t: float, u: ArrayLike, params: Named | None = None, *, N: int = 0
+    ) -> FloatArray:
+        """Return `reset`, the state after an event."""
+        if not self._core.compiled.size("reset"):
+            raise ValueError("the model has no `reset`")
+        return self._core.points.value("reset", self._core.point(t, u, params, N))
+
+    def jvp(
+        self, t: float, u: ArrayLike, v: ArrayLike, params: Named | None = None, *, N: int = 0
+    ) -> FloatArray:
+        """Return dF/du · v."""
+        core, point = self._core, self._core.point(t, u, params, N)
+        return core.points.jvp("rhs", point, arguments.vector(v, "v", len(point.x), "states"))
+
+    def vjp(
+        self, t: float, u: ArrayLike, w: ArrayLike, params: Named | None = None, *, N: int = 0
+    ) -> FloatArray:
+        """Return w · dF/du."""
+        core, point = self._core, self._core.point(t, u, params, N)
+        return core.points.vjp("rhs", point, arguments.vector(w, "w", len(point.x), "states"))
+
+    def jacobian(
+        self,
+        t: float,
+        u: ArrayLike,
+        params: Named | None = None,
+        *,
+        wrt: Literal["u", "params"] = "u",
+        N: int = 0,
+    ) -> csr_array:
+        """Return dF/du, or dF/dp, as a SciPy sparse array."""
+        arguments.choice(wrt, "wrt", ("u", "params"))
+        operation = "jacobian" if wrt == "u" else "param_jacobian"
+        return self._core.points.jacobian("rhs", operation, self._core.point(t, u, params, N))
+
+    def mass(self, t: float = 0.0, params: Named | None = None, *, N: int = 0) -> csr_array:
+        """Return the mass matrix as a SciPy sparse array: the identity if there is no `M`."""
+        from scipy import sparse
+
+        core = self._core
+        point = core.point(t, np.zeros(core.states.count), params, N)
+        if not core.compiled.size("mass"):
+            return sparse.eye_array(core.states.count, format="csr")
+        return core.points.jacobian("mass", "jacobian", point)
+
+    def tensor(
+        self,
+        name: str,
+        t: float = 0.0,
+        u: ArrayLike | None = None,
+        params: Named | None = None,
+        *,
+        N: int = 0,
+    ) -> FloatArray:
+        """Return any tensor or label as a dense array. `u` is `y0` unless given; `dudt` is 0."""
+        core = self._core
+        if name not in core.checked.symbols:
+            raise KeyError(arguments.unknown_name(name, "tensor or label", core.checked.symbols))
+        state = self.y0(params, t) if u is None else u
+        return core.points.tensor(name, core.point(t, state, params, N))
+
+    def solve(
+        self,
+        t: ArrayLike,
+        params: Named | None = None,
+        *,
+        t0: float = 0.0,
+        u0: Named | None = None,
+        rtol: float = DEFAULT_RTOL,
+        atol: Named = DEFAULT_ATOL,
+        method: Literal["bdf", "tsit5"] = "bdf",
+        sensitivities: bool | Iterable[str] = False,
+        max_step: float | None = None,
+        max_steps: int = DEFAULT_MAX_STEPS,
+    ) -> Solution:
+        """Solve the model.
+
+        Parameters
+        ----------
+        t
+            The final time, or the output times. They may lead forwards or backwards from `t0`.
+        params
+            The inputs.
+        t0
+            The start time.
+        u0
+            The initial state, whole or by name, in place of the model's own. It then counts as
+            fixed: no sensitivity passes through the initial values in `u`.
+        rtol, atol
+            Each step's error in a state x is kept under about `atol + rtol * |x|`. `atol` is a
+            number, a vector, or a mapping of some states' names.
+        method
+            "bdf" solves anything. "tsit5" is faster on models that are not stiff.
+        sensitivities
+            True for derivatives by every input, or a list of names.
+        max_step, max_steps
+            The longest step, and the most steps.
+
+        Raises
+        ------
+        SolveError
+            With the time, the likely cause, what to try, and the `solution` so far.
+        """
+        core = self._core
+        values = core.params(params)
+        options = core.options(
+            values,
+            t0=t0,
+            u0=u0,
+            rtol=rtol,
+            atol=atol,
+            method=method,
+            sensitivities=sensitivities,
+            max_step=max_step,
+            max_steps=max_steps,
+        )
+        return solution.solve(core, t, values, options)
+
+    def gradient(
+        self,
+        t: ArrayLike,
+        loss: Callable[[FloatArray], tuple[float, ArrayLike]],
+        params: Named | None = None,
+        **options: Any,
+    ) -> tuple[float, FloatArray]:
+        """Return a loss and its derivative by each entry of the parameter vector.
+
+        `loss(y)` takes the outputs at the times `t`, as `y[output, time]`, and returns its value
+        and its derivative by `y`. The options are those of `solve`. This is the adjoint method, so
+        the cost hardly grows with the number of inputs.
+        """
+        core = self._core
+        values = core.params(params)
+        checked = core.options(values, **options)._replace(sensitivities=())
+        times = np.atleast_1d(arguments.output_times(t, checked.t0))
+        progress = Progress("differentiating")
+        try:
+            result = core.solver.gradient(
+                times, arguments.loss(loss), values, checked._replace(progress=progress)
+            )
+        finally:
+            progress.close()
+        solution.finish(core, values, checked, times, result.trajectory)
+        return result.value, result.grad

@@ -1,0 +1,213 @@
+"""Some of a model's programs over one frame: as machine code, or for the interpreter."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from functools import partial
+
+import numpy as np
+
+from diffsl_lab import jit
+from diffsl_lab.analysis.support import FloatArray, IntArray
+from diffsl_lab.codegen import functions
+from diffsl_lab.codegen.layout import TEAM_SLOT, Layout, space_of
+from diffsl_lab.codegen.writer import Argument
+from diffsl_lab.kernels.fusion import fuse
+from diffsl_lab.kernels.interpreter import Interpreter
+from diffsl_lab.kernels.ir import Loop, T, X, Y
+from diffsl_lab.kernels.programs import Programs
+from diffsl_lab.runtime.runner import runner
+from diffsl_lab.runtime.sharing import Sharing
+from diffsl_lab.solver.system import Slots
+
+Entry = tuple[str, str]
+SETUP = ("setup", "value")
+
+_POINTER = ctypes.c_void_p
+_PROGRAM = ctypes.CFUNCTYPE(None, _POINTER, _POINTER, ctypes.c_double, _POINTER, _POINTER)
+
+# What the optimised build costs, in seconds, and the share of that to spend running before it.
+_SECONDS_PER_BUILD = 0.01
+_SECONDS_PER_INSTRUCTION = 3e-4
+_PATIENCE = 0.25
+_MOST_INSTRUCTIONS_TO_OPTIMISE = 30_000
+
+
+class LinkedPrograms(ABC):
+    """Implements `diffsl_lab.solver.system.Linked`."""
+
+    threads = 1
+
+    def __init__(self, programs: Programs, entries: Iterable[Entry]) -> None:
+        model = programs.model
+        entries = sorted(set(entries) - {SETUP})
+        self.programs = programs
+        self.loops = {entry: programs.program(*entry) for entry in entries}
+        self.loops[SETUP] = programs.setup(function for function, _ in entries)
+        held = [switch.held for switch in programs.switches]
+        sweeps = [programs.param_tangent, programs.param_cotangent, programs.time_cotangent]
+        self.layout = Layout(
+            [model.mode, model.params, *held, *sweeps],
+            (loop for loops in self.loops.values() for loop in loops),
+        )
+        self.frame_size = self.layout.frame_size
+        at = self.layout.offsets
+        first_held = at[model.params] + model.params.size
+        self.slots = Slots(
+            TEAM_SLOT, at[model.mode], at[model.params], first_held, *(at[b] for b in sweeps)
+        )
+
+    @abstractmethod
+    def pointers(self, entry: Entry) -> tuple[int, int]: ...
+
+    @abstractmethod
+    def account(self, seconds: float) -> bool: ...
+
+    @abstractmethod
+    def call(self, entry: Entry, frame: FloatArray, t: float, x: FloatArray, y: FloatArray) -> None:
+        """Run a program from Python, on contiguous arrays of the right lengths."""
+
+
+class NativePrograms(LinkedPrograms):
+    """Starts with a cached kernel for each loop, and fuses them once the work done pays for it."""
+
+    def __init__(
+        self,
+        programs: Programs,
+        entries: Iterable[Entry],
+        kernel: Callable[[Loop], functions.Function],
+        sharing: Sharing,
+    ) -> None:
+        super().__init__(programs, entries)
+        self._kernel, self._sharing = kernel, sharing
+        self._image = self.layout.image()
+        self._pointers: dict[Entry, tuple[int, int]] = {}
+        self._alive: list[object] = []
+        every_loop = [loop for loops in self.loops.values() for loop in loops]
+        self.threads = sharing.threads if any(map(sharing.splits, every_loop)) else 1
+        self.symbols = self._link_kernels(self.loops, kernel)
+        size = sum(len(loop.body) for loop in every_loop)
+        self._patience = _PATIENCE * (_SECONDS_PER_BUILD + _SECONDS_PER_INSTRUCTION * size)
+        self._may_optimise = size <= _MOST_INSTRUCTIONS_TO_OPTIMISE
+        self._lock = threading.Lock()
+
+    def pointers(self, entry: Entry) -> tuple[int, int]:
+        return self._pointers[entry]
+
+    def call(self, entry: Entry, frame: FloatArray, t: float, x: FloatArray, y: FloatArray) -> None:
+        code, data = self._pointers[entry]
+        _PROGRAM(code)(data, frame.ctypes.data, t, x.ctypes.data, y.ctypes.data)
+
+    def account(self, seconds: float) -> bool:
+        self._patience -= seconds
+        return self._patience < 0 and self._may_optimise and self.optimise()
+
+    def optimise(self) -> bool:
+        """Swap in the optimised build, unless another thread has or is about to."""
+        with self._lock:
+            if not self._may_optimise:
+                return False
+            self._may_optimise = False
+        shared, whole = {}, {}
+        for entry, loops in self.loops.items():
+            if entry == SETUP:
+                continue
+            fused = fuse(loops, self.programs.results(*entry))
+            if self.threads > 1 and any(map(self._sharing.splits, fused)):
+                shared[entry] = fused
+            else:
+                whole[entry] = functions.program(fused, self.layout)
+        self._link_kernels(shared, functions.kernel)
+        symbols = functions.load(whole.values())
+        self._alive.append(symbols)
+        for entry, function in whole.items():
+            self._pointers[entry] = symbols[function.key].address, self._image.ctypes.data
+        return True
+
+    def _link_kernels(
+        self, programs: dict[Entry, list[Loop]], kernel: Callable[[Loop], functions.Function]
+    ) -> dict[str, jit.Symbol]:
+        kernels = {loop: kernel(loop) for loops in programs.values() for loop in loops}
+        symbols = functions.load(kernels.values())
+        arguments, starts = self._arguments(kernels)
+        self._alive += [symbols, arguments]
+        for entry, loops in programs.items():
+            words = [len(loops), self._image.ctypes.data]
+            first = arguments.ctypes.data
+            for loop in loops:
+                words += [
+                    symbols[kernels[loop].key].address,
+                    first + 8 * starts[loop],
+                    loop.nest.extents[0] if loop.nest.extents else 1,
+                    self._sharing.splits(loop),
+                ]
+            plan = np.array(words, np.uint64)
+            self._alive.append(plan)
+            self._pointers[entry] = int(runner().address), plan.ctypes.data
+        return symbols
+
+    def _arguments(
+        self, kernels: dict[Loop, functions.Function]
+    ) -> tuple[IntArray, dict[Loop, int]]:
+        starts: dict[Loop, int] = {}
+        listed: list[Argument] = []
+        for loop, function in kernels.items():
+            starts[loop] = len(listed)
+            listed += function.arguments
+        words = np.zeros(len(listed), np.int64)
+        numbers = words.view(np.float64)
+        for place, argument in enumerate(listed):
+            if isinstance(argument, float):
+                numbers[place] = argument
+            elif isinstance(argument, tuple):
+                words[place] = self.layout.offsets[argument[0]] + argument[1]
+            elif isinstance(argument, np.ndarray):
+                words[place] = self.layout.table_offset(argument)
+            else:
+                words[place] = argument
+        return words, starts
+
+
+class InterpretedPrograms(LinkedPrograms):
+    """Runs the loops with NumPy. The solver reaches them through callbacks, which is slow."""
+
+    def __init__(self, programs: Programs, entries: Iterable[Entry]) -> None:
+        super().__init__(programs, entries)
+        self._sizes = {entry: programs.sizes(*entry) for entry in self.loops}
+        self._callbacks = {entry: _PROGRAM(partial(self._called, entry)) for entry in self.loops}
+        self._failures: dict[int, BaseException] = {}
+
+    def pointers(self, entry: Entry) -> tuple[int, int]:
+        return ctypes.cast(self._callbacks[entry], _POINTER).value or 0, 0
+
+    def account(self, seconds: float) -> bool:
+        if failure := self._failures.pop(threading.get_ident(), None):
+            raise failure
+        return False
+
+    def call(self, entry: Entry, frame: FloatArray, t: float, x: FloatArray, y: FloatArray) -> None:
+        memory = {
+            buffer: frame[offset : offset + buffer.size]
+            for buffer, offset in self.layout.offsets.items()
+            if space_of(buffer) == "frame"
+        }
+        memory[T][0] = t
+        Interpreter(memory={**memory, X: x, Y: y}).run(self.loops[entry])
+
+    def _called(self, entry: Entry, _: int, frame: int, t: float, x: int, y: int) -> None:
+        # An exception, Ctrl-C included, cannot cross native code. It waits for `account`.
+        x_size, y_size = self._sizes[entry]
+        try:
+            self.call(entry, _view(frame, self.frame_size), t, _view(x, x_size), _view(y, y_size))
+        except BaseException as failure:
+            self._failures.setdefault(threading.get_ident(), failure)
+            _view(y, y_size)[:] = np.nan
+
+
+def _view(address: int, size: int) -> FloatArray:
+    if not size:
+        return np.zeros(0)
+    return np.frombuffer((ctypes.c_double * size).from_address(address))

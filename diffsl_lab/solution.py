@@ -1,0 +1,183 @@
+"""The result of a solve."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from diffsl_lab import arguments
+from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.core import Core
+from diffsl_lab.errors import SolveError
+from diffsl_lab.progress import Progress
+from diffsl_lab.runtime.points import Point
+from diffsl_lab.solver.results import Event, Options, Stats, Trajectory
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+class Solution:
+    """What `Model.solve` returns.
+
+    Attributes
+    ----------
+    t
+        The times. Given only a final time, these are the solver's own, with both sides of events.
+    y
+        The outputs, as `y[output, time]`.
+    sens
+        `sens[parameter, output, time]`, in the order of `sens_names`; None unless asked for.
+    events
+        Each has `.t`, `.index` and, with sensitivities, `.dt_dp`.
+    notes
+        Things about the solve that are easy to miss, such as an event that did not fire.
+    stats
+        `.steps`, `.rejected`, `.rhs_calls`, `.jacobians` and `.factorizations`.
+    """
+
+    def __init__(
+        self, core: Core, params: FloatArray, options: Options, end: float, result: Trajectory
+    ) -> None:
+        self._core, self._params, self._options = core, params, options
+        self._end, self._result = end, result
+        self.t: FloatArray = result.t
+        self.y: FloatArray = result.y
+        self.sens: FloatArray | None = result.sens
+        self.events: tuple[Event, ...] = result.events
+        self.notes: tuple[str, ...] = result.notes
+        self.stats: Stats = result.stats
+
+    @property
+    def output_names(self) -> list[str]:
+        """The name of each row of `y`."""
+        return list(self._core.outputs.names)
+
+    @property
+    def sens_names(self) -> list[str]:
+        """The name of each parameter in `sens`."""
+        return [self._core.inputs.names[at] for at in self._options.sensitivities]
+
+    def __getitem__(self, name: str) -> FloatArray:
+        """Return any tensor, label, output or state over time, which is the last axis."""
+        result = self._result
+        if (stored := self._stored(name, result.y, result.states)) is not None:
+            return stored
+        return self._over_time(name, [self._core.points.tensor(name, p) for p in self._points()])
+
+    def __call__(self, t: ArrayLike) -> FloatArray:
+        """Return the outputs at any times within the solve, from the solver's own interpolant.
+
+        Nothing is stored for this: each call takes the same steps again, so pass many at once.
+        """
+        times = arguments.reals(t, "t")
+        flat, start = times.ravel(), self._options.t0
+        result = self._result
+        cut_short = result.stopped or result.failure or result.interrupted
+        end = (self.t[-1] if len(self.t) else start) if cut_short else self._end
+        if len(outside := flat[~((min(start, end) <= flat) & (flat <= max(start, end)))]):
+            raise ValueError(f"t = {outside[0]:g} is outside the solve, from {start:g} to {end:g}")
+        order = np.argsort(flat if end >= start else -flat)
+        wanted = np.append(flat[order], end if result.interrupted else self._end)
+        again = self._core.solver.solve(wanted, self._params, self._options)
+        if again.interrupted:
+            raise KeyboardInterrupt
+        y = np.empty((len(self.y), len(flat)))
+        # Times that coincide with a terminal event share its column.
+        y[:, order] = again.y[:, np.minimum(np.arange(len(flat)), len(again.t) - 1)]
+        return y.reshape(len(y), *times.shape)
+
+    def sensitivity(self, output: str, input: str) -> FloatArray:
+        """Return the derivative of any tensor, label or output by an input, over time.
+
+        The axes of a vector input come first, then those of the output.
+        """
+        result, varied = self._result, self._options.sensitivities
+        if result.sens is None:
+            raise ValueError("there are no sensitivities: solve with `sensitivities=True`")
+        positions, rows = self._core.inputs.positions(input), {at: n for n, at in enumerate(varied)}
+        if any(at not in rows for at in positions.flat):
+            raise ValueError(f"{input!r} was not among the `sensitivities` of this solve")
+        curves = np.array(
+            [self._derivative(output, rows[at], result.sens) for at in positions.flat]
+        )
+        return curves.reshape(positions.shape + curves.shape[1:])
+
+    def to_dataframe(self) -> DataFrame:
+        """Return a pandas table with a column for each output, indexed by the time `t`."""
+        import pandas as pd
+
+        return pd.DataFrame(self.y.T, pd.Index(self.t, name="t"), self.output_names, copy=True)
+
+    def __repr__(self) -> str:
+        span = f", t from {self.t[0]:g} to {self.t[-1]:g}" if len(self.t) else ""
+        events = f", events: {len(self.events)}" * bool(self.events)
+        shape = f"{len(self.y)} x {len(self.t)}"
+        head = f"<Solution: y is {shape}{span}, steps: {self.stats.steps}{events}>"
+        return "\n".join([head, *(f"note: {note}" for note in self.notes)])
+
+    def _stored(self, name: str, y: FloatArray, states: FloatArray | None) -> FloatArray | None:
+        """Return the rows of `y` or `states` that `name` stands for, unless it must be computed."""
+        core = self._core
+        symbol = core.checked.symbols.get(name)
+        is_out = symbol is None or symbol.tensor is core.checked.special("out")
+        if is_out and (rows := core.outputs.find(name)) is not None:
+            return y[rows]
+        if states is not None and (rows := core.states.find(name)) is not None:
+            return states[rows]
+        if name == "out" and symbol is None:
+            return y
+        if symbol is None:
+            raise KeyError(arguments.unknown_name(name, "tensor or label", core.checked.symbols))
+        return None
+
+    def _points(self) -> list[Point]:
+        result = self._result
+        assert result.states is not None
+        return [
+            Point(t, state, self._params, int(mode))
+            for t, state, mode in zip(result.t, result.states.T, result.modes, strict=True)
+        ]
+
+    def _over_time(self, name: str, values: list[FloatArray]) -> FloatArray:
+        shape = self._core.checked.symbols[name].shape
+        stacked = np.moveaxis(np.array(values).reshape(len(values), *shape), 0, -1)
+        return stacked.reshape(-1) if np.prod(shape) == 1 else stacked
+
+    def _derivative(self, name: str, row: int, sens: FloatArray) -> FloatArray:
+        states = self._result.state_sens
+        assert states is not None
+        if (stored := self._stored(name, sens[row], states[row])) is not None:
+            return stored
+        direction = np.zeros(len(self._params))
+        direction[self._options.sensitivities[row]] = 1
+        tangents = zip(self._points(), states[row].T, strict=True)
+        tensor = self._core.points.tensor
+        return self._over_time(name, [tensor(name, p, (du, direction)) for p, du in tangents])
+
+
+def solve(core: Core, t: Any, params: FloatArray, options: Options) -> Solution:
+    """Solve with checked inputs and options."""
+    times, progress = arguments.output_times(t, options.t0), Progress("solving")
+    try:
+        result = core.solver.solve(times, params, Options(*options[:8], progress, *options[9:]))
+    finally:
+        progress.close()
+    return finish(core, params, options, times, result)
+
+
+def finish(
+    core: Core, params: FloatArray, options: Options, times: FloatArray | float, result: Trajectory
+) -> Solution:
+    """Wrap the solver's result, and raise if it is not whole."""
+    end = times if isinstance(times, float) else times.item(-1)
+    solution = Solution(core, params, options, end, result)
+    if result.failure:
+        raise SolveError(result.failure.message, result.failure.t, solution)
+    if result.interrupted:
+        interrupt = KeyboardInterrupt("the solution so far is this exception's `solution`")
+        interrupt.solution = solution  # type: ignore[attr-defined]
+        raise interrupt
+    return solution
