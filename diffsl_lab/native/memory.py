@@ -231,7 +231,7 @@ class Record:
         own = inspect.get_annotations(cls, globals=scope, locals={cls.__name__: cls}, eval_str=True)
         for name, annotation in own.items():
             kind = kind_of(annotation)
-            if kind.name not in _FIELD_CLASSES or name in ("address", "at"):
+            if kind.name not in _FIELD_CLASSES or name in ("address", "at", "memory"):
                 raise TranslationError(f"{cls.__name__}.{name} cannot be a field")
             field = _FIELD_CLASSES[kind.name](f"{cls.__name__}.{name}", len(cls._fields), kind)
             cls._fields[name] = field
@@ -250,7 +250,7 @@ class Record:
         return record
 
     def _attach(self, memory: Any) -> None:
-        view = memoryview(memory).cast("B")
+        self.memory = view = memoryview(memory).cast("B")
         self._ints, self._floats = view.cast("q"), view.cast("d")
         self._kept: dict[int, Any] = {}
         self.address = Address(ctypes.addressof(memory))

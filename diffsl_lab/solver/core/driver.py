@@ -1,0 +1,230 @@
+"""The course of a solve, as phases that it can be left between and resumed at.
+
+BEGIN -> [WEIGH -> SETTLE] -> LAUNCH -> EMIT <-> STEP
+             ^                           |
+             +--------- RESET <------ CROSS
+"""
+
+import math
+
+from diffsl_lab.native import Address, address_of, native
+from diffsl_lab.solver.core import events, tape
+from diffsl_lab.solver.core.consistent import settle, weigh
+from diffsl_lab.solver.core.launch import launch
+from diffsl_lab.solver.core.model import INIT, LINEARIZE, MASS_TIMES, call, push, set_mode
+from diffsl_lab.solver.core.output import emit, new_row
+from diffsl_lab.solver.core.roots import search
+from diffsl_lab.solver.core.state import EPS, MASS, SENS, TAPE, WATCH, Phase, Run, Start, Status
+from diffsl_lab.solver.core.vectors import all_finite, columns_of, copy, dot, fill
+
+LEAST_ATOL = 1e-100
+
+
+@native
+def advance(run: Address) -> int:
+    """Work until the solve ends or fails, needs Python, or has used up its budget."""
+    s = Run.at(run)
+    while s.request.budget > 0:
+        if s.phase == Phase.STEP:
+            status = _step(s)
+        elif s.phase == Phase.EMIT:
+            status = _emit(s)
+        else:
+            status = _start_or_cross(s)
+        if status > Status.REJECTED:
+            return status
+    return Status.PAUSED
+
+
+@native(inline=True)
+def _step(s: Run) -> int:
+    request = s.request
+    if s.steps + s.restarts >= request.max_steps:
+        return Status.TOO_MANY_STEPS
+    if request.tracing and s.trace.count == s.trace.capacity:
+        return Status.TABLE_FULL
+    if TAPE.value and tape.is_full(s):
+        return Status.TAPE_FULL
+    request.budget -= 1
+    began, limit = s.t, _next_limit(s)
+    if abs(limit - began) <= 16.0 * EPS * (abs(began) + s.h):
+        s.reached, s.at_limit, s.phase = limit, True, Phase.EMIT
+        return Status.GOING
+    status = s.step(address_of(s), limit)
+    if status > Status.REJECTED:
+        return status
+    if request.tracing:
+        row = new_row(s.trace)
+        row[0], row[1], row[2], row[3] = began, s.taken, s.taken_order, status == Status.GOING
+    if status == Status.REJECTED:
+        s.rejected += 1
+        return status
+    s.steps += 1
+    if TAPE.value:
+        tape.record_step(s, began)
+    s.reached, s.at_limit, s.phase = s.t, s.t == limit, Phase.EMIT
+    if WATCH.value and s.stops.count:
+        search(s, s.stops, s.t, s.t)
+        if s.stops.found:
+            s.reached = s.stops.root
+    return _emit(s)
+
+
+@native(inline=True)
+def _next_limit(s: Run) -> float:
+    """Return the time that the next step must not pass."""
+    end = s.request.t_end
+    if WATCH.value and s.switches.count:
+        horizon = end if abs(end - s.t) < 2.0 * s.h else s.t + s.direction * 2.0 * s.h
+        search(s, s.switches, horizon, end)
+        if s.switches.found:
+            return s.switches.root
+    return end
+
+
+@native(inline=True)
+def _emit(s: Run) -> int:
+    status = emit(s)
+    if status:
+        return status
+    if WATCH.value and s.stops.found:
+        s.phase = Phase.CROSS
+    elif s.reached == s.request.t_end:
+        return Status.DONE
+    else:
+        s.phase = Phase.CROSS if s.at_limit else Phase.STEP
+    return Status.GOING
+
+
+@native(inline=False)
+def _start_or_cross(s: Run) -> int:
+    s.request.budget -= 1
+    if s.phase == Phase.BEGIN:
+        return _begin(s)
+    if MASS.value and s.phase == Phase.WEIGH:
+        return _weigh(s)
+    if MASS.value and s.phase == Phase.SETTLE:
+        return _settle(s)
+    if WATCH.value and s.phase == Phase.CROSS:
+        return _cross(s)
+    if WATCH.value and s.phase == Phase.RESET:
+        return events.apply_reset(s) or _restart(s, Start.AFTER_RESET)
+    return _launch(s)
+
+
+@native(inline=False)
+def _begin(s: Run) -> int:
+    _clear(s)
+    copy(s.model.params, s.params, s.model.n_params)
+    set_mode(s, 0.0)
+    if s.request.has_u0:
+        copy(s.x, s.u0, s.n)
+    elif SENS.value:
+        call(s, INIT + LINEARIZE, s.t, s.zeros, s.x)
+        for column in range(1, s.columns):
+            push(s, INIT, column, 0.0, s.zeros, s.x[column * s.stride :])
+        if TAPE.value:
+            tape.record_initial(s)
+    else:
+        call(s, INIT, s.t, s.zeros, s.x)
+    if not all_finite(s, s.x):
+        return Status.NONFINITE_STATE
+    if WATCH.value:
+        events.hold_switches(s)
+    return _restart(s, Start.FIRST)
+
+
+@native
+def _clear(s: Run) -> None:
+    """Leave nothing of the last solve, not even a NaN in the padding."""
+    request = s.request
+    s.t, s.direction = request.t0, -1.0 if request.t_end < request.t0 else 1.0
+    s.steps = s.rejected = s.rhs_calls = s.jacobians = s.factorizations = s.restarts = 0
+    s.output.count = s.events.count = s.trace.count = s.tape.count = s.next_time = s.skipped = 0
+    s.keep_every, s.stopped, s.blind_at, s.stiff_at = 1, False, math.nan, math.nan
+    s.noteworthy = False
+    s.epoch += 1
+    width = columns_of(s) * s.stride
+    fill(s.x, 0.0, width)
+    for column in range(columns_of(s)):
+        s.shift[column] = 0.0
+        for i in range(column * s.stride + s.n, (column + 1) * s.stride):
+            s.f[i] = s.v[i] = s.d[i] = s.point[i] = 0.0
+    if request.atol >= 0.0:
+        fill(s.atol, max(request.atol, LEAST_ATOL), s.n)
+    if WATCH.value:
+        for i in range(s.switches.count):
+            s.switches.sign[i], s.switches.crossed[i] = 1.0, 0
+        for i in range(s.stops.count):
+            s.stops.dead[i], s.fired_at[i], s.fired_gap[i] = 0.0, math.inf, math.inf
+            s.zero_at_start[i] = 0
+        s.stops.found = s.switches.found = False
+
+
+@native
+def _restart(s: Run, start: int) -> int:
+    s.start, s.phase = start, Phase.WEIGH if MASS.value else Phase.LAUNCH
+    return Status.GOING
+
+
+@native
+def _weigh(s: Run) -> int:
+    call(s, MASS_TIMES, s.t, s.zeros, s.f)
+    if dot(s.f, s.f, s.stride) > 0.0:
+        return Status.MASS_OFFSET
+    status = weigh(s, s.t)
+    if status:
+        return status
+    if s.explicit and s.mass.singular:
+        return Status.NOT_EXPLICIT
+    copy(s.guess, s.x, s.stride)
+    s.settle_iterations = s.nudges = 0
+    s.phase = Phase.SETTLE
+    return Status.GOING
+
+
+@native
+def _settle(s: Run) -> int:
+    status = settle(s) if s.mass.singular else Status.DONE
+    if status == Status.GOING or status == Status.NEEDS_MEMORY:
+        return status
+    if s.start == Start.BEFORE_RESET:
+        if status != Status.DONE:
+            copy(s.x, s.guess, s.stride)  # The reset may well be there to escape this.
+        s.phase = Phase.RESET
+    elif status == Status.DONE:
+        s.phase = Phase.LAUNCH
+    else:
+        return status
+    return Status.GOING
+
+
+@native
+def _launch(s: Run) -> int:
+    status = launch(s)
+    if status:
+        return status
+    if WATCH.value:
+        events.arm(s)
+    if s.start != Start.BREAKPOINT or (MASS.value and s.mass.singular):
+        s.emitted = math.nan
+    s.reached, s.at_limit, s.phase = s.t, False, Phase.EMIT
+    return Status.GOING
+
+
+@native
+def _cross(s: Run) -> int:
+    if not s.stops.found:
+        events.cross_breakpoint(s)
+        s.restarts += 1
+        return _restart(s, Start.BREAKPOINT)
+    status = events.cross_event(s)
+    if status:
+        return status
+    if s.request.n_times and s.next_time == s.request.n_times:
+        return Status.DONE
+    if MASS.value and s.mass.singular:
+        # Only then does an entry of `stop` that the reset leaves alone keep its residual.
+        return _restart(s, Start.BEFORE_RESET)
+    s.phase = Phase.RESET
+    return Status.GOING

@@ -1,0 +1,173 @@
+"""Events and breakpoints: arming their watches, and carrying the solve across them."""
+
+import math
+
+from diffsl_lab.native import isfinite, isnan, native
+from diffsl_lab.solver.core import tape
+from diffsl_lab.solver.core.history import differentiate, interpolate
+from diffsl_lab.solver.core.model import LINEARIZE, RESET, STOP, call, push, set_mode
+from diffsl_lab.solver.core.output import new_row, slack, write_output
+from diffsl_lab.solver.core.roots import has_crossed, restart, sample
+from diffsl_lab.solver.core.state import EPS, MASS, SENS, TAPE, Run, Start, Status, Watch
+from diffsl_lab.solver.core.vectors import all_finite, columns_of, combine, copy
+
+EVENT_FIELDS = 3
+"""A row of `events` holds the time, the index, another that coincided or -1, and then dt/dp."""
+
+
+@native(inline=False)
+def hold_switches(s: Run) -> None:
+    """Bring every hold up to date, except those marked `crossed`: they await their own turn."""
+    w = s.switches
+    for _ in range(w.count):  # Each round settles the conditions one level of nesting further out.
+        sample(s, w, s.t, w.value)
+        changed = False
+        for i in range(w.count):
+            if not w.crossed[i] and has_crossed(w, i, w.value[i]):
+                w.sign[i], changed = -w.sign[i], True
+        if not changed:
+            return
+
+
+@native(inline=False)
+def arm(s: Run) -> None:
+    """Start both watches at the current time."""
+    w = s.switches
+    if w.count:
+        sample(s, w, s.t, w.value)
+        restart(s, w, 0.25 * s.h if isfinite(w.longest) else math.inf)
+    w = s.stops
+    if not w.count:
+        return
+    sample(s, w, s.t, w.value)
+    reach = 0.25 * s.h
+    for i in range(w.count):
+        g = w.value[i]
+        if s.start != Start.BREAKPOINT:
+            w.sign[i] = 1.0 if g > w.dead[i] else -1.0 if g < -w.dead[i] else 0.0
+            w.dead[i] = 0.0 if isnan(g) else 2.0 * abs(g)
+        if s.start == Start.FIRST and g == 0.0:
+            s.zero_at_start[i], s.noteworthy = 1, True
+        if w.sign[i] == 0.0:  # It may leave zero and come back in no time, as a dying bounce does.
+            reach = min(reach, 1e-3 * s.h, 1e-3 * s.fired_gap[i])
+    restart(s, w, reach)
+
+
+@native(inline=False)
+def cross_event(s: Run) -> int:
+    """Move to the root of `stop`, and record the event."""
+    w = s.stops
+    if s.events.count == s.events.capacity or s.output.count == s.output.capacity:
+        return Status.TABLE_FULL
+    index, other = _find_coincident(s)
+    _arrive(s, w, index)
+    row = new_row(s.events)
+    row[0], row[1], row[2] = s.t, index, other
+    s.noteworthy |= other >= 0
+    for column in range(1, s.reported):
+        row[EVENT_FIELDS + column - 1] = s.shift[column]
+    if not s.model.has_reset:
+        write_output(s, s.t, s.x)
+        s.stopped = True
+        return Status.DONE
+    gap = abs(s.t - s.fired_at[index])
+    dwindling = gap < s.fired_gap[index] and gap < 1e-10 * abs(s.t - s.request.t0)
+    s.fired_at[index], s.fired_gap[index] = s.t, gap
+    return Status.PILE_UP if dwindling or gap < 1e3 * EPS * abs(s.t) else Status.GOING
+
+
+@native
+def _find_coincident(s: Run) -> tuple[int, int]:
+    """Mark the entries that cross within rounding of the root, and return the lowest two."""
+    w = s.stops
+    index = other = -1
+    sample(s, w, w.root + slack(s, w.root), w.trial)
+    for i in reversed(range(w.count)):
+        if w.crossed[i] or has_crossed(w, i, w.trial[i]):
+            w.crossed[i] = 1
+            index, other = i, index
+    return index, other
+
+
+@native(inline=False)
+def _arrive(s: Run, w: Watch, index: int) -> None:
+    """Set the state to that at the root, and sensitivities to derivatives along the moving root."""
+    t = w.root
+    interpolate(s, t, columns_of(s), s.x)
+    if TAPE.value:
+        tape.record_pick(s, t)
+    if SENS.value and (w.function == STOP or s.model.switches_move):
+        differentiate(s, t, s.v)
+        call(s, w.function + LINEARIZE, t, s.x, w.trial)
+        push(s, w.function, 0, 1.0, s.v, w.trial)
+        speed = w.trial[index]
+        if w.scale[index] != 0.0 and 0.0 < abs(speed) < math.inf:
+            for column in range(1, s.columns):
+                x = s.x[column * s.stride :]
+                push(s, w.function, column, 0.0, x, w.trial)
+                s.shift[column] = -w.trial[index] / speed
+                combine(x, x, s.shift[column], s.v, s.stride)
+            if TAPE.value:
+                tape.record_crossing(s, t, w.function, index, speed)
+        elif isnan(s.blind_at):
+            s.blind_at, s.noteworthy = t, True
+    s.t = t
+
+
+@native(inline=False)
+def cross_breakpoint(s: Run) -> None:
+    """Move to the root of a switch, and throw it."""
+    w = s.switches
+    first = 0
+    while not w.crossed[first]:
+        first += 1
+    _arrive(s, w, first)
+    if TAPE.value:
+        tape.record_context(s)
+    # Switches that merely happen to coincide move apart as the inputs change.
+    last = first + 1 if SENS.value and s.model.switches_move else w.count
+    for i in range(first, last):
+        if w.crossed[i]:
+            w.sign[i], w.crossed[i] = -w.sign[i], 0
+    hold_switches(s)
+
+
+@native(inline=False)
+def apply_reset(s: Run) -> int:
+    """Change the mode and then the state."""
+    mode = s.events.data[(s.events.count - 1) * s.events.width + 1]
+    if not s.model.valid_modes[int(mode)]:
+        return Status.NEEDS_MODE_CHECK
+    _note_residuals(s)
+    if TAPE.value:
+        tape.record_context(s)
+        tape.record_reset(s)
+    if mode != s.model.mode[0]:
+        set_mode(s, mode)
+    call(s, RESET + LINEARIZE if SENS.value else RESET, s.t, s.x, s.point)
+    if not all_finite(s, s.point):
+        return Status.NONFINITE_RESET
+    if SENS.value:
+        for column in range(1, s.columns):
+            at = column * s.stride
+            push(s, RESET, column, s.shift[column], s.x[at:], s.point[at:])
+    copy(s.x, s.point, columns_of(s) * s.stride)
+    w = s.switches
+    if not (w.found and w.root == s.t):
+        for i in range(w.count):
+            w.crossed[i] = 0
+    hold_switches(s)
+    return Status.GOING
+
+
+@native
+def _note_residuals(s: Run) -> None:
+    """Set `dead` to how near zero each entry of `stop` must be left to count as zero."""
+    w = s.stops
+    sample(s, w, s.t, w.trial)
+    noise = 1e-9 if MASS.value and s.mass.singular else 1e-14
+    for i in range(w.count):
+        if w.crossed[i] and w.scale[i] != 0.0:
+            w.dead[i] = 2.0 * abs(w.trial[i]) + noise * w.scale[i]
+        elif w.sign[i] != 0.0:
+            w.dead[i] = 0.0

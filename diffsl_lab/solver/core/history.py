@@ -1,0 +1,80 @@
+"""The polynomial that a stepper leaves behind, which outputs and events are read from.
+
+It is in Newton's form: with divided differences D and `nodes[j]` the distance back to the j-th
+point, it is D0 + (t - s.t + nodes[0]) (D1 + (t - s.t + nodes[1]) (D2 + ...)), up to `degree`.
+Points may repeat. The `ROWS` differences of each SIMD vector of states lie together in memory.
+"""
+
+from diffsl_lab.native import LANES, Floats, Lanes, fma, larger, native, splat
+from diffsl_lab.solver.core.state import EPS, ROWS, Run
+from diffsl_lab.solver.core.vectors import columns_of
+
+
+@native(inline=True)
+def differences(history: Floats, position: int) -> Floats:
+    """Return the differences of the states at `position`; row j is at `j * LANES`."""
+    return history[position * ROWS :]
+
+
+@native(inline=False)
+def interpolate(s: Run, t: float, columns: int, x: Floats) -> None:
+    elapsed = t - s.t
+    for i in range(0, columns * s.stride, LANES):
+        rows = differences(s.history, i)
+        value = rows.load(s.degree * LANES)
+        for j in reversed(range(s.degree)):
+            value = fma(elapsed + s.nodes[j], value, rows.load(j * LANES))
+        x.store(i, value)
+
+
+@native(inline=True)
+def value_and_slope(rows: Floats, degree: int, offsets: Floats) -> tuple[Lanes, Lanes]:
+    """Evaluate by Horner's rule, where `offsets` are the distances from the points."""
+    value, slope = rows.load(degree * LANES), splat(0.0)
+    for j in reversed(range(degree)):
+        slope = fma(offsets[j], slope, value)
+        value = fma(offsets[j], value, rows.load(j * LANES))
+    return value, slope
+
+
+@native
+def differentiate(s: Run, t: float, v: Floats) -> None:
+    """Set `v` to the derivative of the state."""
+    for j in range(s.degree):
+        s.psi[j] = t - s.t + s.nodes[j]
+    for i in range(0, s.stride, LANES):
+        _, slope = value_and_slope(differences(s.history, i), s.degree, s.psi)
+        v.store(i, slope)
+
+
+@native
+def start_history(s: Run) -> None:
+    """Begin with the line through `x` that has the slope `v`."""
+    for i in range(0, columns_of(s) * s.stride, LANES):
+        rows = differences(s.history, i)
+        rows.store(0, s.x.load(i))
+        rows.store(LANES, s.v.load(i))
+        for j in range(2, ROWS):
+            rows.store(j * LANES, splat(0.0))
+    for j in range(ROWS):
+        s.nodes[j] = 0.0
+    s.degree = 1
+
+
+@native(inline=True)
+def weight(s: Run, column: int, i: int, a: Lanes, b: Lanes) -> Lanes:
+    """Return the reciprocal of the tolerance of entries that go from `a` to `b`."""
+    atol = s.atol.load(i) * s.atol_scale[column]
+    return 1.0 / fma(s.request.rtol, larger(abs(a), abs(b)), atol)
+
+
+@native(inline=True)
+def aim(s: Run, limit: float) -> bool:
+    """Choose `t_new` and `taken` for the next attempt; False if time can no longer move."""
+    h = min(s.h, s.request.max_step)
+    if abs(limit - s.t) <= min(1.1 * h, s.request.max_step):
+        s.t_new = limit
+    else:
+        s.t_new = fma(s.direction, h, s.t)
+    s.taken = s.t_new - s.t
+    return h > fma(2.0 * EPS, abs(s.t), 1e-150)

@@ -1,0 +1,124 @@
+"""The corrector of BDF: a simplified Newton iteration that keeps its matrix while that pays.
+
+A step solves `M (v + d) = c F(t, predicted + d)` for d, where v is `c` times the predictor's slope.
+
+The rate of convergence is taken to be `drift` times the Jacobian's age, plus what a change of `c`
+since the factorisation adds. When that promises enough, one iteration suffices. Each second
+iteration measures `drift` again and counts as `waste`; the matrix is renewed once the waste would
+have paid for it.
+"""
+
+import math
+
+from diffsl_lab.native import LANES, Address, Floats, fma, native, splat, sqrt, total
+from diffsl_lab.solver.core.linear import factorize, solve
+from diffsl_lab.solver.core.model import RHS, call, column_rate, read_jacobian
+from diffsl_lab.solver.core.state import SENS, WIDTH, Run, Setback, Shape, Status
+from diffsl_lab.solver.core.vectors import fill, offset_of, run_pass, stride_of
+
+MAX_ITERATIONS = 5
+
+
+@native(inline=True)
+def renew_matrix(s: Run) -> int:
+    """Evaluate the Jacobian and factorise, as far as either is due."""
+    wasteful = s.waste >= s.factor_cost
+    allowed = min(s.tune[10], s.tune[11] * s.factor_cost) * abs(s.newton.c)
+    if s.has_factors and s.has_jacobian and not wasteful and abs(s.c - s.newton.c) <= allowed:
+        return Status.GOING
+    stale = not s.has_jacobian or s.drift * s.age > s.tune[12]
+    if stale:
+        read_jacobian(s, s.t_new, s.x)
+    status = factorize(s, s.newton, s.c)
+    if status == Status.NEEDS_MEMORY:
+        return status
+    if stale:
+        s.jacobians += 1
+        s.age = 0
+    s.has_jacobian = s.has_factors = status == Status.GOING
+    s.waste = 0.0
+    return status
+
+
+@native(inline=True)
+def _residual(run: Address, lo: int, hi: int, sums: Floats) -> None:
+    s = Run.at(run)
+    at, mass, b = offset_of(s), s.mass, s.newton.b
+    v, d = s.v[at:], s.d[at:]
+    if mass.shape == Shape.GENERAL:
+        for i in range(lo, min(hi, s.n)):
+            product = 0.0
+            for entry in range(mass.indptr[i], mass.indptr[i + 1]):
+                j = mass.indices[entry]
+                product = fma(mass.values[entry], v[j] + d[j], product)
+            b[i] = fma(s.c, s.f[i], -product)
+        return
+    for i in range(lo, hi, LANES):
+        change = v.load(i) + d.load(i)
+        if mass.shape == Shape.DIAGONAL:
+            change *= mass.diagonal.load(i)
+        b.store(i, fma(s.c, s.f.load(i), -change))
+
+
+@native(inline=True)
+def _update(run: Address, lo: int, hi: int, sums: Floats) -> None:
+    s = Run.at(run)
+    at = offset_of(s)
+    moved = corrected = splat(0.0)
+    for i in range(lo, hi, LANES):
+        move, weights = s.newton.x.load(i) * s.scale, s.weights.load(at + i)
+        d = s.d.load(at + i) + move
+        s.x.store(at + i, s.x.load(at + i) + move)
+        s.d.store(at + i, d)
+        moved = fma(move * weights, move * weights, moved)
+        corrected = fma(d * weights, d * weights, corrected)
+    sums[0], sums[1] = total(moved), total(corrected)
+
+
+@native(inline=True)
+def _iterate(s: Run) -> tuple[float, float]:
+    """Make one iteration, and return the squared sizes of its move and of `d`."""
+    if SENS.value and s.column:
+        column_rate(s, s.column, s.x[offset_of(s) :], s.f)
+    else:
+        call(s, RHS, s.t_new, s.x, s.f)
+        s.rhs_calls += 1
+    matrix = s.newton
+    run_pass(s, _residual, stride_of(s))
+    extended = not WIDTH.value and matrix.size > s.n
+    if extended:
+        fill(matrix.b[s.n :], 0.0, matrix.size - s.n)
+    solve(matrix)
+    if extended:
+        fill(matrix.x[s.n :], 0.0, s.stride - s.n)
+    return run_pass(s, _update, stride_of(s))
+
+
+@native(inline=True)
+def correct(s: Run) -> tuple[int, float]:
+    """Correct one column. Returns a `Setback` and the weighted sum of squares of `d`."""
+    mismatch, s.scale = 0.0, 1.0
+    if s.c != s.newton.c:
+        # Halfway between what is right for stiff components and for the others.
+        s.scale = 2.0 * s.newton.c / (s.c + s.newton.c)
+        mismatch = abs(s.scale - 1.0)
+    age = s.age + s.tune[13]
+    rate = min(fma(s.drift, age, mismatch), 0.9)
+    allowed = s.tune[14] * s.tune[14] * s.n
+    previous = 0.0
+    for iteration in range(MAX_ITERATIONS):
+        moved, corrected = _iterate(s)
+        if not moved < math.inf:
+            return Setback.NONFINITE, corrected
+        if iteration:
+            rate = sqrt(moved / previous)
+            s.waste += 1.0
+            if iteration == 1 or rate > s.drift * age:
+                s.drift = max(rate - mismatch, 0.3 * rate, s.tune[15]) / age
+            if rate > 0.9:
+                # Rounding errors do not shrink, but nor do they matter.
+                return Setback.NONE if moved < 1e-6 * allowed else Setback.DIVERGED, corrected
+        if rate * rate * moved <= allowed * (1.0 - rate) * (1.0 - rate):
+            return Setback.NONE, corrected
+        previous = moved
+    return Setback.DIVERGED, previous

@@ -1,0 +1,159 @@
+"""Finding the first time at which one of several functions crosses zero.
+
+The functions are sampled at their own pace, whatever the solver's steps: as closely as it takes for
+a parabola through three samples to foretell the next, and again wherever such a parabola dips to
+zero. A root is then bracketed by the Illinois method, down to adjacent floats.
+"""
+
+import math
+
+from diffsl_lab.native import Floats, native
+from diffsl_lab.solver.core.history import interpolate
+from diffsl_lab.solver.core.model import STOP, call
+from diffsl_lab.solver.core.state import EPS, Run, Watch
+from diffsl_lab.solver.core.vectors import copy
+
+_ROUGH = 0.25
+"""The miss of the forecast, relative to the function's size, at which samples are too far apart."""
+
+
+@native(inline=False)
+def sample(s: Run, w: Watch, t: float, g: Floats) -> None:
+    x = s.x
+    if w.function == STOP and t != s.t:
+        x = s.point
+        interpolate(s, t, 1, x)
+    call(s, w.function, t, x, g)
+
+
+@native(inline=True)
+def has_crossed(w: Watch, i: int, g: float) -> bool:
+    if w.function == STOP:
+        return w.sign[i] != 0.0 and g * w.sign[i] <= 0.0
+    return (g >= 0.0) != (w.sign[i] > 0.0)
+
+
+@native(inline=False)
+def mark_crossed(w: Watch, g: Floats) -> bool:
+    found = False
+    for i in range(w.count):
+        w.crossed[i] = has_crossed(w, i, g[i])
+        found = found or w.crossed[i] != 0
+    return found
+
+
+@native
+def restart(s: Run, w: Watch, reach: float) -> None:
+    """Forget all but the sample in `value`, which is at the current time."""
+    w.t, w.known, w.gap, w.reach = s.t, 1, 0.0, reach
+    w.found, w.root = mark_crossed(w, w.value), s.t
+    for i in range(w.count):
+        w.scale[i] = 1.0 if w.function != STOP else 0.0
+
+
+@native(inline=False)
+def search(s: Run, w: Watch, until: float, bound: float) -> None:
+    """Sample on to `until`, but not beyond `bound`, and stop at the first root."""
+    length = abs(until - w.t)
+    probes = 0.0
+    while not w.found and (until - w.t) * s.direction > 0.0:
+        # Noise is rough at any spacing, so the closest spacing grows with the effort spent.
+        probes += 1.0
+        closest = max(length * (6e-8 + 1e-12 * probes * probes), 8.0 * EPS * abs(w.t))
+        reach = max(min(w.reach, w.longest), closest)
+        t = bound if abs(bound - w.t) <= reach else w.t + s.direction * reach
+        _probe(s, w, t, reach > closest and abs(t - w.t) > closest)
+
+
+@native(inline=True)
+def _probe(s: Run, w: Watch, t: float, may_refine: bool) -> None:
+    sample(s, w, t, w.ahead)
+    gap = abs(t - w.t)
+    miss, dip = _judge(w, gap)
+    if may_refine and (miss > _ROUGH or dip < gap):
+        w.reach = min(dip, 0.9 * gap if miss <= _ROUGH else 0.5 * gap)
+        return
+    crossed = False
+    for i in range(w.count):
+        crossed = crossed or has_crossed(w, i, w.ahead[i])
+    if crossed:
+        _locate(s, w, t)
+        return
+    for i in range(w.count):
+        g = w.ahead[i]
+        slope = (g - w.value[i]) / gap
+        w.curve[i] = (slope - w.slope[i]) / (gap + w.gap)
+        w.slope[i], w.value[i] = slope, g
+        if w.sign[i] == 0.0 and abs(g) > w.dead[i]:
+            w.sign[i] = 1.0 if g > 0.0 else -1.0
+    growth = 8.0 if w.known == 3 and miss < 0.002 else 2.0 if miss < 0.05 else 1.0
+    w.reach = max(w.reach, growth * gap)
+    w.t, w.gap = t, gap
+    w.known = 1 if miss > _ROUGH else min(w.known + 1, 3)
+
+
+@native(inline=True)
+def _judge(w: Watch, gap: float) -> tuple[float, float]:
+    """Return the worst miss of the forecast, and how soon a parabola dips to zero."""
+    worst, dip = 0.0, math.inf
+    for i in range(w.count if w.known > 1 else 0):
+        sign, before, after = w.sign[i], w.value[i], w.ahead[i]
+        bend = after - before - w.slope[i] * gap
+        miss = abs(bend - w.curve[i] * gap * (gap + w.gap)) if w.known == 3 else 0.0
+        if sign != 0.0 and miss > worst * (abs(before) + abs(after)):
+            worst = miss / (abs(before) + abs(after))
+        if bend * sign > 0.0:
+            # The parabola is before + b x + a x^2, for x from 0 to 1.
+            a = bend * gap / (gap + w.gap)
+            b = after - before - a
+            if b * sign < 0.0 < (2.0 * a + b) * sign:
+                x = -0.5 * b / a
+                if (before + 0.5 * b * x) * sign <= miss:
+                    dip = min(dip, x * gap)
+    return worst, dip
+
+
+@native(inline=False)
+def _locate(s: Run, w: Watch, hi: float) -> None:
+    """Narrow the bracket from `value` to `ahead`, and leave `root` at its far end."""
+    lo = w.t
+    for i in range(w.count):
+        w.scale[i] = abs(w.value[i]) + abs(w.ahead[i])
+    bias, side, width, iteration = 1.0, 0, math.inf, 0
+    while True:
+        tolerance = EPS * max(abs(lo), abs(hi), 1e-3 * s.h)
+        if abs(hi - lo) <= tolerance:
+            break
+        fraction = _first_secant_root(w, bias)
+        iteration += 1
+        if iteration % 4 == 0:
+            if abs(hi - lo) > 0.25 * width:
+                fraction = 0.5
+            width = abs(hi - lo)
+        margin = min(0.75 * tolerance / abs(hi - lo), 0.5)
+        t = lo + min(max(fraction, margin), 1.0 - margin) * (hi - lo)
+        if t == lo or t == hi:
+            t = lo + 0.5 * (hi - lo)
+        sample(s, w, t, w.trial)
+        if mark_crossed(w, w.trial):
+            copy(w.ahead, w.trial, w.count)
+            hi, bias, side = t, 0.5 * bias if side > 0 else 1.0, 1
+        else:
+            copy(w.value, w.trial, w.count)
+            lo, bias, side = t, 2.0 * bias if side < 0 else 1.0, -1
+    w.found, w.root = mark_crossed(w, w.ahead), hi
+    for i in range(w.count):
+        if not abs(w.ahead[i] - w.value[i]) <= 0.1 * w.scale[i]:
+            w.scale[i] = 0.0
+
+
+@native(inline=True)
+def _first_secant_root(w: Watch, bias: float) -> float:
+    """Return the least fraction of the bracket at which a secant crosses zero."""
+    fraction = 1.0
+    for i in range(w.count):
+        if has_crossed(w, i, w.ahead[i]):
+            near = bias * abs(w.value[i])
+            estimate = near / (near + abs(w.ahead[i]))
+            fraction = min(fraction, estimate if estimate >= 0.0 else 0.5)
+    return fraction

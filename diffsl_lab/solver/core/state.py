@@ -1,0 +1,335 @@
+"""The memory of one solve, and the settings by which the solver is built."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from enum import IntEnum
+
+from diffsl_lab.native import Address, Floats, Int32s, Ints, Record, Setting
+
+WIDTH = Setting("width")
+"""The padded size of a small system, whose loops then unroll; 0 reads it at run time."""
+LARGE = Setting("large")
+"""Whether vector passes go block by block, so that threads can share them."""
+MASS = Setting("mass")
+WATCH = Setting("watch")
+"""Whether there are events or switches."""
+SENS = Setting("sensitivities")
+TAPE = Setting("tape")
+
+EPS = sys.float_info.epsilon
+MAX_ORDER = 5
+ROWS = MAX_ORDER + 2
+STAGES = 7
+CONSTANTS = 2
+"""How many numbers precede the values in `Run.jacobian` and `Mass.sources`."""
+
+
+class Status(IntEnum):
+    GOING = 0
+    REJECTED = 1
+    DONE = 2
+    # Requests to Python, after which the solve resumes.
+    PAUSED = 3
+    TABLE_FULL = 4
+    TAPE_FULL = 5
+    NEEDS_MEMORY = 6
+    NEEDS_RANK = 7
+    NEEDS_MODE_CHECK = 8
+    # Failures.
+    NONFINITE_STATE = 9
+    NONFINITE_RATE = 10
+    NONFINITE_RESET = 11
+    MASS_OFFSET = 12
+    NONFINITE_MASS = 13
+    SINGULAR = 14
+    INCONSISTENT = 15
+    COLLAPSED = 16
+    TOO_MANY_STEPS = 17
+    TOO_TIGHT = 18
+    PILE_UP = 19
+    STIFF = 20
+    NOT_EXPLICIT = 21
+    BAD_MODE = 22
+
+
+class Phase(IntEnum):
+    BEGIN = 0
+    WEIGH = 1
+    SETTLE = 2
+    LAUNCH = 3
+    EMIT = 4
+    STEP = 5
+    CROSS = 6
+    RESET = 7
+
+
+class Start(IntEnum):
+    """Why the integration starts or restarts."""
+
+    FIRST = 0
+    BEFORE_RESET = 1
+    AFTER_RESET = 2
+    BREAKPOINT = 3
+
+
+class Setback(IntEnum):
+    """Why an attempt at a step was rejected."""
+
+    NONE = 0
+    ERROR = 1
+    DIVERGED = 2
+    NONFINITE = 3
+    SINGULAR = 4
+
+
+class Shape(IntEnum):
+    IDENTITY = 0
+    DIAGONAL = 1
+    GENERAL = 2
+
+
+class Model(Record):
+    """The model's code, and views of the slots of its frame."""
+
+    entries: Ints
+    """The pair (code, data) of each function and operation."""
+    frame: Floats
+    params: Floats
+    mode: Floats
+    held: Floats
+    tangent: Floats
+    cotangent: Floats
+    time_cotangent: Floats
+    n_params: int
+    n_out: int
+    has_reset: bool
+    switches_move: bool
+    """Whether the times of switches depend on the inputs."""
+    valid_modes: Ints
+
+
+class Matrix(Record):
+    """Entry e is `mass[mass_source[e]] - c * jacobian[jacobian_source[e]]`."""
+
+    size: int
+    count: int
+    mass_source: Int32s
+    jacobian_source: Int32s
+    values: Floats
+    c: float
+    b: Floats
+    x: Floats
+    """The solution, which only a dense matrix keeps apart from `b`."""
+    # A dense matrix has a pitch; any other has a workspace.
+    pitch: int
+    pivots: Ints
+    unit: Floats
+    workspace: Address
+    reset: Callable[[Address, Address], None]
+    factor: Callable[[Address, Floats], int]
+    solve: Callable[[Address, Floats], None]
+    solve_transposed: Callable[[Address, Floats], None]
+    epoch: int
+
+
+class Constraint(Matrix):
+    """Gives the x for which `M x = b` and `J x + a` lies in the range of M."""
+
+    a_row: Ints
+    b_row: Ints
+    """Where each entry of a and of b goes in the right-hand side; -1 for nowhere."""
+
+
+class Mass(Record):
+    shape: int
+    count: int
+    indptr: Ints
+    indices: Ints
+    sources: Floats
+    values: Floats
+    diagonal: Floats
+    has_time: bool
+    has_params: bool
+    # The rest follows from the rank of `analysed`.
+    analysed: Floats
+    by_pattern: bool
+    """Whether it holds for all values that are zero in the same places."""
+    singular: bool
+    movable: Ints
+    rates: Constraint
+    mover: Constraint
+    """Moves a state onto the constraints. It is `rates`, unless other states are held fixed."""
+    ready: bool
+
+
+class Watch(Record):
+    """Functions whose roots are sought: the entries of `stop`, or the conditions of switches."""
+
+    function: int
+    count: int
+    longest: float
+    sign: Floats
+    dead: Floats
+    """How far from zero an entry without a sign must go to get one."""
+    # The latest sample, with its divided differences.
+    t: float
+    value: Floats
+    slope: Floats
+    curve: Floats
+    known: int
+    gap: float
+    reach: float
+    ahead: Floats
+    trial: Floats
+    # The root, once found.
+    found: bool
+    root: float
+    crossed: Ints
+    scale: Floats
+    """Each entry's size near the root; 0 if it jumped across."""
+
+
+class Table(Record):
+    data: Floats
+    width: int
+    count: int
+    capacity: int
+
+
+class Request(Record):
+    t0: float
+    t_end: float
+    rtol: float
+    atol: float
+    """Negative if `Run.atol` already holds a vector."""
+    max_step: float
+    max_steps: int
+    n_times: int
+    spacing: float
+    """Without output times, the longest gap between rows."""
+    has_u0: bool
+    tracing: bool
+    budget: int
+
+
+class Run(Record):
+    # Fixed for the life of a workspace.
+    tune: Floats
+    request: Request
+    model: Model
+    mass: Mass
+    newton: Matrix
+    stops: Watch
+    switches: Watch
+    output: Table
+    events: Table
+    trace: Table
+    tape: Table
+    step: Callable[[Address, float], int]
+    team: Address
+    n: int
+    stride: int
+    columns: int
+    reported: int
+    """How many columns go into the output."""
+    block: int
+    """The length of one column's part of an output row."""
+    explicit: bool
+    factor_cost: float
+    """Of a new Newton matrix, in Newton iterations."""
+
+    params: Floats
+    times: Floats
+    u0: Floats
+    atol: Floats
+    atol_scale: Floats
+    seed_start: Ints
+    seed_index: Ints
+    seed_value: Floats
+    """Each column's direction in the inputs, as a sparse vector."""
+
+    # Vectors with every column.
+    x: Floats
+    f: Floats
+    v: Floats
+    d: Floats
+    weights: Floats
+    point: Floats
+    load: Floats
+    """The derivative of `M v` along each column's direction."""
+    history: Floats
+    stages: Floats
+    stage_points: Floats
+    # Other vectors.
+    guess: Floats
+    zeros: Floats
+    scratch: Floats
+    jacobian: Floats
+    partial_sums: Floats
+    shift: Floats
+    """During a restart, the derivative of its time along each column's direction."""
+    nodes: Floats
+    psi: Floats
+    fired_at: Floats
+    fired_gap: Floats
+    zero_at_start: Ints
+
+    # The driver.
+    phase: int
+    start: int
+    direction: float
+    t: float
+    reached: float
+    emitted: float
+    next_time: int
+    keep_every: int
+    skipped: int
+    at_limit: bool
+    stopped: bool
+    blind_at: float
+    """The first time of a restart that could not be differentiated, or NaN."""
+    noteworthy: bool
+    seeded: int
+    settle_iterations: int
+    nudges: int
+    epoch: int
+    matrix: Address
+    """The one that was factorised last, or that needs memory."""
+
+    # The stepper.
+    h: float
+    order: int
+    degree: int
+    taken: float
+    taken_order: int
+    t_new: float
+    c: float
+    starting: bool
+    steady: int
+    """Steps since the order changed."""
+    failures: int
+    setback: int
+    last_error: float
+    stiff_steps: int
+    stiff_at: float
+    has_jacobian: bool
+    has_factors: bool
+    age: int
+    drift: float
+    waste: float
+
+    # The arguments of a vector pass.
+    task: Callable[[Address, int, int, Floats], None]
+    extent: int
+    column: int
+    scale: float
+    product: float
+
+    steps: int
+    rejected: int
+    rhs_calls: int
+    jacobians: int
+    factorizations: int
+    restarts: int
