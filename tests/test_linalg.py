@@ -34,8 +34,8 @@ FUNCTION = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
 
 
 class Caller:
-    def __init__(self, plan):
-        self.workspace = plan.workspace()
+    def __init__(self, plan, **options):
+        self.workspace = plan.workspace(**options)
         self.pauses = 0
         self.reset()
 
@@ -218,6 +218,22 @@ def test_a_reset_forgets_earlier_pivots(case):
     np.testing.assert_array_equal(run(used, [0, 1, 3, 2]), run(Caller(plan), [0, 1, 3, 2]))
 
 
+@pytest.mark.parametrize("diagonal", [None, 1e-14], ids=["fixed", "pivoting"])
+@pytest.mark.parametrize("name", ["odd line", "ring", "many copies", "grid"])
+def test_optimising_midway_changes_no_bits(name, diagonal, monkeypatch):
+    monkeypatch.setattr("diffsl_lab.linalg.method.is_built", lambda *_, **__: False)
+    monkeypatch.setattr("diffsl_lab.linalg.choice._MOST_WORK_UNOPTIMISED", np.inf)
+    a = filled(shape(PATTERNS[name][1]), diagonal=diagonal)
+    plan, b = plan_for(a), np.sin(np.arange(a.shape[0]))
+    quick, best = Caller(plan, optimised=False), Caller(plan)
+    assert quick.workspace.solve != best.workspace.solve
+    assert quick.factor(a) == best.factor(a) == OK
+    np.testing.assert_array_equal(quick.solve(b), best.solve(b))
+    quick.workspace.optimise()
+    assert quick.workspace.solve == best.workspace.solve
+    np.testing.assert_array_equal(quick.solve(b), best.solve(b))
+
+
 def test_the_scale_of_an_equation_does_not_matter(case):
     pattern, plan = case
     caller, a, b = Caller(plan), filled(pattern), np.ones(pattern.shape[0])
@@ -349,7 +365,7 @@ def test_the_analysis_stays_in_bounds_and_finds_the_structural_rank(seed, monkey
         (tridiagonal, line(26), None),
         (side_by_side, copies(NO_DIAGONAL + np.eye(4, k=2), 21), None),
         (sparse, sp.block_diag([grid(4), np.ones((26, 26))]) + line(42), None),
-        (sparse, grid(14), None),
+        (sparse, grid(15), None),
         (pivoting, grid(6), 1e-14),
     ],
 )

@@ -1,7 +1,7 @@
 """Linear solvers for Newton matrices: many factorisations of one pattern, and solves with each.
 
 `plan` chooses a method from the pattern alone. A workspace then offers native functions, which
-take its `address` first. None of these addresses changes while the workspace lives.
+take its `address` first. All these addresses are good while the workspace lives.
 
     void    reset(void *address, void *team)
     int64_t factor(void *address, double *values)
@@ -49,6 +49,12 @@ class Workspace(Protocol):
     @property
     def solve_transposed(self) -> int: ...
 
+    def optimise(self) -> None:
+        """Switch to the fastest code, at any time between calls; then read the addresses again.
+
+        The factors are kept, and the results stay the same to the bit.
+        """
+
     def grow(self) -> None:
         """Supply what `factor` lacked when it returned `NEEDS_MEMORY`."""
 
@@ -68,7 +74,8 @@ class Plan(Protocol):
     def cost(self) -> float:
         """About how many solves take as long as one factorisation."""
 
-    def workspace(self) -> Workspace: ...
+    def workspace(self, *, optimised: bool = True) -> Workspace:
+        """Allocate one. Unless `optimised`, a small system may get code that compiles sooner."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +84,7 @@ class _Small:
     kind: str = "dense"
     threaded: bool = False
 
-    def workspace(self) -> Workspace:
+    def workspace(self, *, optimised: bool = True) -> Workspace:
         raise TypeError("a plan of kind 'dense' has no workspace")
 
 

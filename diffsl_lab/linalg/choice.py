@@ -9,21 +9,22 @@ from functools import partial
 import numpy as np
 
 from diffsl_lab.linalg import Plan, Workspace
-from diffsl_lab.linalg.copies import copies_method, find_copies, schedule_copies
+from diffsl_lab.linalg.copies import copies_solver, find_copies, schedule_copies
 from diffsl_lab.linalg.grouping import group, singly
-from diffsl_lab.linalg.guard import GuardedWorkspace
+from diffsl_lab.linalg.guard import GuardedSolver
 from diffsl_lab.linalg.lapack import lapack_solver
 from diffsl_lab.linalg.layout import lay_out
-from diffsl_lab.linalg.method import Method, Solver
+from diffsl_lab.linalg.method import Solver
 from diffsl_lab.linalg.ordering import find_ordering
 from diffsl_lab.linalg.pattern import Indices, Pattern, narrow, ranges
 from diffsl_lab.linalg.pivoting import PivotingSolver
-from diffsl_lab.linalg.sparse import sparse_method
+from diffsl_lab.linalg.sparse import sparse_solver
 from diffsl_lab.linalg.tree import Tree, elimination_tree
-from diffsl_lab.linalg.tridiagonal import tridiagonal_method, tridiagonal_positions
+from diffsl_lab.linalg.tridiagonal import tridiagonal_positions, tridiagonal_solver
 
 _SMALLEST_FOR_LAPACK = 800
 _SMALLEST_TO_PIVOT_WITH_LAPACK = 100
+_MOST_WORK_UNOPTIMISED = 20_000  # Roughly, multiplications per factorisation.
 _MOST_WORK_PER_COPY = 20_000  # Multiplications. Beyond this, supernodes use the cache better.
 
 
@@ -31,11 +32,14 @@ _MOST_WORK_PER_COPY = 20_000  # Multiplications. Beyond this, supernodes use the
 class _Plan:
     kind: str
     cost: float
-    make_workspace: Callable[[], Workspace]
+    make_solver: Callable[[], Solver]
     threaded: bool = False
+    least_level: int = 2
 
-    def workspace(self) -> Workspace:
-        return self.make_workspace()
+    def workspace(self, *, optimised: bool = True) -> Workspace:
+        solver = self.make_solver()
+        solver.compile(2 if optimised else self.least_level)
+        return solver
 
 
 def choose(size: int, indptr: Indices, indices: Indices) -> Plan:
@@ -48,11 +52,12 @@ def _guarded(
     kind: str,
     cost: float,
     pattern: Pattern,
-    fixed: Callable[[], Method],
+    fixed: Callable[[], Solver],
     fallback: Callable[[], Solver],
     threaded: bool = False,
 ) -> Plan:
-    return _Plan(kind, cost, lambda: GuardedWorkspace(pattern, fixed(), fallback), threaded)
+    level = 0 if cost * len(pattern.indices) <= _MOST_WORK_UNOPTIMISED else 2
+    return _Plan(kind, cost, lambda: GuardedSolver(pattern, fixed(), fallback), threaded, level)
 
 
 def _cost(tree: Tree, per_multiplication: float) -> float:
@@ -80,7 +85,7 @@ def _copies(pattern: Pattern) -> Plan | None:
         rows, columns = ranges(ordering.rows * each, each), ranges(ordering.columns * each, each)
         return PivotingSolver(pattern, rows, columns, ordering.hubs * copies.number)
 
-    fixed = partial(copies_method, schedule)
+    fixed = partial(copies_solver, schedule)
     return _guarded("copies", _cost(tree, 0.5), pattern, fixed, fallback, schedule.threaded)
 
 
@@ -92,7 +97,7 @@ def _tridiagonal(pattern: Pattern) -> Plan | None:
     def fallback() -> Solver:
         return PivotingSolver(pattern, np.arange(pattern.size), np.arange(pattern.size), hubs=0)
 
-    fixed = partial(tridiagonal_method, pattern.size, positions)
+    fixed = partial(tridiagonal_solver, pattern.size, positions)
     return _guarded("tridiagonal", 3.0, pattern, fixed, fallback)
 
 
@@ -107,5 +112,5 @@ def _general(pattern: Pattern) -> Plan:
         fallback = partial(lapack_solver, pattern)
     else:
         fallback = partial(PivotingSolver, pattern, ordering.rows, ordering.columns, ordering.hubs)
-    fixed = partial(sparse_method, lay_out(pattern, ordering, group(tree)))
+    fixed = partial(sparse_solver, lay_out(pattern, ordering, group(tree)))
     return _guarded("sparse", _cost(tree, 0.23), pattern, fixed, fallback)

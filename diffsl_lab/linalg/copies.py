@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from diffsl_lab.linalg import OK
 from diffsl_lab.linalg.layout import Layout
-from diffsl_lab.linalg.method import DOUBTFUL, Method, aligned_zeros, compile_method, judge_pivots
+from diffsl_lab.linalg.method import DOUBTFUL, Method, Solver, aligned_zeros, judge_pivots
 from diffsl_lab.linalg.ordering import Ordering
 from diffsl_lab.linalg.pattern import Pattern, inverse, narrow, offsets, ranges
 from diffsl_lab.native import (
@@ -113,13 +113,13 @@ class _Batches(Method):
     transposed: bool
 
 
-def copies_method(schedule: Schedule) -> Method:
-    return _Batches(
-        **compile_method(_reset, _factor, _solve, _solve_transposed),
+def copies_solver(schedule: Schedule) -> Solver:
+    method = _Batches(
         schedule=schedule,
         factors=aligned_zeros(schedule.batches * schedule.batch_floats),
         verdicts=Int32s.zeros(schedule.batches),
     )
+    return Solver(method, _reset, _factor, _solve, _solve_transposed)
 
 
 @native

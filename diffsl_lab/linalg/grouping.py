@@ -11,7 +11,7 @@ from diffsl_lab.linalg.tree import Tree
 from diffsl_lab.native import LANES
 
 WIDEST_SUPERNODE = 64  # Keeps a panel in the cache while it updates others.
-_WIDEST_SINGLE_BORDER = 8
+_WIDEST_SINGLE_BORDER = 12
 _LEAST_SUPERNODE_WORK = 4000  # Multiplications that justify compiling the supernodal kernels.
 _SOLVES_PER_FACTORISATION = 8
 

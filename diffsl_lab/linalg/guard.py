@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from diffsl_lab.linalg import NEEDS_MEMORY, OK, SINGULAR
-from diffsl_lab.linalg.method import DOUBTFUL, Method, Solver, compile_method
+from diffsl_lab.linalg.method import DOUBTFUL, Method, Solver
 from diffsl_lab.linalg.pattern import Pattern
 from diffsl_lab.native import Address, Floats, Int32s, address_of, fma, isfinite, native
 
@@ -33,25 +33,33 @@ class _Guard(Method):
     trial: Floats
 
 
-class GuardedWorkspace(Solver):
-    def __init__(self, pattern: Pattern, fixed: Method, fallback: Callable[[], Solver]) -> None:
-        self._make_pivoting = fallback
+class GuardedSolver(Solver):
+    def __init__(self, pattern: Pattern, fixed: Solver, fallback: Callable[[], Solver]) -> None:
+        self._fixed, self._make_pivoting, self._level = fixed, fallback, 2
         self._pivoting: Solver | None = None
         self._guard = _Guard(
-            **compile_method(_reset, _factor, _solve, _solve_transposed),
             size=pattern.size,
             indptr=pattern.indptr,
             indices=pattern.indices,
-            fixed=fixed,
+            fixed=fixed.method,
             trial=Floats.zeros(pattern.size),
         )
-        super().__init__(self._guard)
+        super().__init__(self._guard, _reset, _factor, _solve, _solve_transposed)
+
+    def compile(self, level: int) -> None:
+        super().compile(level)
+        self._fixed.compile(level)
+        if self._pivoting is not None:
+            self._pivoting.compile(level)
+        self._level = level
 
     def grow(self) -> None:
         if self._pivoting is not None:
             self._pivoting.grow()
         elif self._guard.rest:
-            self._pivoting = self._make_pivoting()
+            pivoting = self._make_pivoting()
+            pivoting.compile(self._level)
+            self._pivoting = pivoting
             self._guard.pivoting, self._guard.can_pivot = self._pivoting.method, True
 
 

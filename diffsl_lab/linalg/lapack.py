@@ -6,7 +6,7 @@ import ctypes
 from collections.abc import Callable
 
 from diffsl_lab.linalg import OK, SINGULAR
-from diffsl_lab.linalg.method import Method, Solver, compile_method
+from diffsl_lab.linalg.method import Method, Solver
 from diffsl_lab.linalg.pattern import Pattern
 from diffsl_lab.native import Address, Floats, Int32s, isfinite, native
 
@@ -26,7 +26,6 @@ class _Lapack(Method):
 
 def lapack_solver(pattern: Pattern) -> Solver:
     method = _Lapack(
-        **compile_method(_reset, _factor, _solve, _solve_transposed),
         size=pattern.size,
         indptr=pattern.indptr,
         indices=pattern.indices,
@@ -35,7 +34,7 @@ def lapack_solver(pattern: Pattern) -> Solver:
         getrf=_routine("dgetrf"),
         getrs=_routine("dgetrs"),
     )
-    return Solver(method)
+    return Solver(method, _reset, _factor, _solve, _solve_transposed)
 
 
 def _routine(name: str) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diffsl_lab.linalg import OK
-from diffsl_lab.native import Address, Floats, Record, address_of, build_all, isfinite, native
+from diffsl_lab.native import Address, Floats, Record, build_all, is_built, isfinite, native
 from diffsl_lab.native.definitions import NO_SETTINGS, Settings
 
 CACHE_LINE = 8  # Floats.
@@ -17,6 +17,7 @@ WORK_BETWEEN_PAUSES = 200_000_000  # Multiplications: a fraction of a second.
 DOUBTFUL = 3
 """From a method with fixed pivots, in place of SINGULAR: its factors may be inaccurate, or NaN."""
 _TRUSTED_GROWTH = 1e3
+_FUNCTIONS = ("reset", "factor", "solve", "solve_transposed")
 
 
 class Method(Record):
@@ -29,26 +30,31 @@ class Method(Record):
 
 
 class Solver:
-    """A method as a `Workspace`."""
+    """A method's record, and its four native functions in the order of their fields."""
 
-    def __init__(self, method: Method) -> None:
-        self.method = method
+    def __init__(
+        self, method: Method, *functions: Callable[..., Any], settings: Settings = NO_SETTINGS
+    ) -> None:
+        self.method, self._functions, self._settings = method, functions, settings
+        self._code: list[object] = []
         self.address = int(method.address)
-        self.reset = int(address_of(method.reset))
-        self.factor = int(address_of(method.factor))
-        self.solve = int(address_of(method.solve))
-        self.solve_transposed = int(address_of(method.solve_transposed))
+        self.reset = self.factor = self.solve = self.solve_transposed = 0
+
+    def compile(self, level: int) -> None:
+        """Supply the method's code, optimised at least to `level`."""
+        if level < 2 and is_built(self._functions[0], self._settings, level=2):
+            level = 2
+        code = build_all(self._functions, self._settings, level=level)
+        self._code.append(code)  # The caller may still hold the addresses of older code.
+        for name, function in zip(_FUNCTIONS, code, strict=True):
+            setattr(self.method, name, function)
+            setattr(self, name, int(function.address))
+
+    def optimise(self) -> None:
+        self.compile(2)
 
     def grow(self) -> None:
         """Do nothing: most methods have all their memory from the start."""
-
-
-def compile_method(
-    *functions: Callable[..., Any], settings: Settings = NO_SETTINGS
-) -> dict[str, Any]:
-    """Build a method's four functions, given in the order of its fields."""
-    names = ("reset", "factor", "solve", "solve_transposed")
-    return dict(zip(names, build_all(functions, settings), strict=True))
 
 
 @native

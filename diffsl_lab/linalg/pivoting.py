@@ -8,7 +8,7 @@ follow the stored pattern, as in KLU, and search again from the first pivot that
 from __future__ import annotations
 
 from diffsl_lab.linalg import NEEDS_MEMORY, OK, SINGULAR
-from diffsl_lab.linalg.method import WORK_BETWEEN_PAUSES, Method, Solver, compile_method
+from diffsl_lab.linalg.method import WORK_BETWEEN_PAUSES, Method, Solver
 from diffsl_lab.linalg.pattern import Indices, Pattern, narrow
 from diffsl_lab.native import Address, Floats, Int32s, Ints, fma, isfinite, native
 
@@ -57,7 +57,6 @@ class PivotingSolver(Solver):
         size = pattern.size
         integers = ("column_at", "step_of", "present", "candidates", "heap", "columns")
         self._factors = _Factors(
-            **compile_method(_reset, _factor, _solve, _solve_transposed),
             size=size,
             indptr=pattern.indptr,
             indices=pattern.indices,
@@ -70,7 +69,7 @@ class PivotingSolver(Solver):
             **{name: Floats.zeros(size) for name in ("entries", "reciprocal", "row", "x")},
         )
         self._enlarge(2 * len(pattern.indices) + size)
-        super().__init__(self._factors)
+        super().__init__(self._factors, _reset, _factor, _solve, _solve_transposed)
 
     def grow(self) -> None:
         f = self._factors

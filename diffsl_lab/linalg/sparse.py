@@ -7,8 +7,8 @@ from diffsl_lab.linalg.layout import TILE, Layout
 from diffsl_lab.linalg.method import (
     WORK_BETWEEN_PAUSES,
     Method,
+    Solver,
     aligned_zeros,
-    compile_method,
     judge_pivots,
 )
 from diffsl_lab.linalg.singles import backward_singles, factor_singles, forward_singles
@@ -35,13 +35,12 @@ class _Sparse(Method):
     """The supernode before which factorising paused, or 0."""
 
 
-def sparse_method(layout: Layout) -> Method:
+def sparse_solver(layout: Layout) -> Solver:
     settings = {_WITH_SUPERNODES: layout.nodes > layout.singles}
     # The supernodes' tiles should not straddle cache lines, and are read one too far.
     tiles_start = layout.panel_start[0]
     factors = aligned_zeros(2 * layout.half + TILE, tiles_start)
-    return _Sparse(
-        **compile_method(_reset, _factor, _solve, _solve_transposed, settings=settings),
+    method = _Sparse(
         layout=layout,
         lower=factors,
         upper=factors[layout.half :],
@@ -49,6 +48,7 @@ def sparse_method(layout: Layout) -> Method:
         x=aligned_zeros(layout.slots + 1, layout.singles),
         scratch=aligned_zeros(scratch_size(layout)),
     )
+    return Solver(method, _reset, _factor, _solve, _solve_transposed, settings=settings)
 
 
 @native

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from diffsl_lab.linalg.method import Method, compile_method, judge_pivots
+from diffsl_lab.linalg.method import Method, Solver, judge_pivots
 from diffsl_lab.linalg.pattern import Pattern, narrow
 from diffsl_lab.native import Address, Floats, Int32s, fma, native
 
@@ -33,10 +33,9 @@ def tridiagonal_positions(pattern: Pattern) -> NDArray[np.int32] | None:
     return narrow(np.where(is_lower, size + columns, rows + 2 * size * distance))
 
 
-def tridiagonal_method(size: int, positions: NDArray[np.int32]) -> Method:
+def tridiagonal_solver(size: int, positions: NDArray[np.int32]) -> Solver:
     factors = Floats.zeros(3 * size)
-    return _Tridiagonal(
-        **compile_method(_reset, _factor, _solve, _solve_transposed),
+    method = _Tridiagonal(
         size=size,
         entries=len(positions),
         positions=positions,
@@ -44,6 +43,7 @@ def tridiagonal_method(size: int, positions: NDArray[np.int32]) -> Method:
         lower=factors[size:],
         upper=factors[2 * size :],
     )
+    return Solver(method, _reset, _factor, _solve, _solve_transposed)
 
 
 @native
