@@ -1,0 +1,1 @@
+"""diffsl-lab against its peers. Run `python -m benchmarks --help`."""

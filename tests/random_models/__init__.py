@@ -1,0 +1,1 @@
+"""Random valid models, and what the language says that they compute."""

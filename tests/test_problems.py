@@ -1,0 +1,104 @@
+"""The reference problems, solved with no option but the tolerances."""
+
+import os
+from functools import cache
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+
+import diffsl_lab as dl
+from benchmarks import problems
+
+# The error of pydiffsol 0.6.2's BDF at rtol 1e-6, with its best settings.
+PEER_ERROR = {
+    "robertson": 1e-5,
+    "robertson_dae": 9e-6,
+    "lotka_volterra": 6e-5,
+    "van_der_pol": 1e-4,
+    "hires": 1e-5,
+    "pollution": 3e-6,
+    "transistor_amplifier": 7e-6,
+    "bouncing_ball": 2e-5,
+    "pk_dosing": 4e-6,
+    "battery_spm": 2e-7,
+    "battery_spme": 9e-8,
+    "battery_dfn": 2e-7,
+    "robertson_groups(1000)": 1e-5,
+    "heat1d(1000)": 2e-6,
+    "heat2d(30)": 4e-6,
+    "heat2d(100)": 2e-6,
+    "brusselator2d(32)": 7e-5,
+    "foodweb(20)": 3e-9,
+    "neural_ode(16)": 2e-6,
+    "neural_ode(64)": 5e-7,
+}
+WITHOUT_INPUTS = ("hires", "pollution", "transistor_amplifier")
+# heat2d(100) adds only time to heat2d(30), and 4,482 forward sensitivities are the adjoint's job.
+WITH_ADJOINT = [name for name in problems.ALL if name not in (*WITHOUT_INPUTS, "heat2d(100)")]
+WITH_FORWARD = [name for name in WITH_ADJOINT if name != "neural_ode(64)"]
+DERIVATIVE_RTOL = 1e-8
+
+
+@cache
+def compiled(name):
+    if name in problems.BATTERIES and not find_spec("pybamm") and not os.environ.get("CI"):
+        pytest.skip("PyBaMM is not installed")
+    problem = problems.load(name)
+    return problem, dl.compile(problem.source)
+
+
+@cache
+def forward(name):
+    problem, model = compiled(name)
+    tolerances = problem.tolerances(DERIVATIVE_RTOL)
+    return model.solve(problem.t_eval, problem.params, sensitivities=True, **tolerances).sens
+
+
+def derivative_bound(name):
+    # The references for these are themselves good to only 4 or 5 digits.
+    return 1e-3 if name == "van_der_pol" or name in problems.BATTERIES else 1e-4
+
+
+@pytest.mark.parametrize("name", problems.ALL)
+def test_the_error_falls_with_the_tolerance(name):
+    problem, model = compiled(name)
+    loose, middle, tight = (
+        problem.error(model.solve(problem.t_eval, problem.params, **problem.tolerances(rtol)).y)
+        for rtol in (1e-4, 1e-6, 1e-9)
+    )
+    assert middle <= max(5 * PEER_ERROR[name], 1e-5)
+    # Nothing can be said of errors below the trusted digits of the answer.
+    floor = 10.0**-problem.digits
+    assert middle < max(loose, floor)
+    assert tight < max(middle, floor)
+
+
+@pytest.mark.parametrize("name", WITH_FORWARD)
+def test_forward_sensitivities(name):
+    problem, _ = compiled(name)
+    assert problem.sens_error(forward(name)) < derivative_bound(name)
+
+
+@pytest.mark.parametrize("name", WITH_ADJOINT)
+def test_the_adjoint_of_a_least_squares_loss(name):
+    problem, model = compiled(name)
+    # Observations a tenth of each output's size away, so that every output counts.
+    size = np.abs(problem.y).max(axis=1, keepdims=True) + problem.atol_scale
+    offsets = 0.1 * np.random.default_rng(0).uniform(0.5, 1.5, problem.y.shape)
+    observed = problem.y - size * offsets
+
+    def loss(y):
+        residuals = (y - observed) / size
+        return 0.5 * np.sum(residuals**2), residuals / size
+
+    tolerances = problem.tolerances(DERIVATIVE_RTOL)
+    value, gradient = model.gradient(problem.t_eval, loss, problem.params, **tolerances)
+    exact_value, weights = loss(problem.y)
+    assert value == pytest.approx(exact_value, rel=derivative_bound(name))
+
+    for sens in [problem.sens, *([forward(name)] if name in WITH_FORWARD else [])]:
+        # Inputs differ in size by 20 decades, so each is judged by the terms of its own sum.
+        terms = sens * weights
+        errors = np.abs(gradient - terms.sum(axis=(1, 2))) / np.abs(terms).sum(axis=(1, 2))
+        assert errors.max() < derivative_bound(name)

@@ -1,0 +1,134 @@
+"""Random models against dense NumPy, on both back ends.
+
+To search further, set DIFFSL_LAB_SEEDS to a range such as `1000:5000`.
+"""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import diffsl_lab as dl
+from diffsl_lab.syntax import parse
+from random_models.generator import event_model, point_model
+from random_models.oracle import Oracle
+
+pytestmark = pytest.mark.filterwarnings("ignore::diffsl_lab.errors.ModelWarning")
+
+
+def seeds(count):
+    chosen = os.environ.get("DIFFSL_LAB_SEEDS", f"0:{count}")
+    return pytest.mark.parametrize("seed", range(*map(int, chosen.split(":"))))
+
+
+def assert_close(got, expected, what, tolerance=1e-9):
+    """Entries of one array may cancel, so rounding is judged by the largest of them."""
+    assert np.shape(got) == np.shape(expected), what
+    atol = tolerance * (1 + np.abs(expected).max(initial=0))
+    assert_allclose(got, expected, rtol=0, atol=atol, equal_nan=False, err_msg=what)
+
+
+def test_the_oracle_agrees_with_the_conformance_corpus():
+    files = Path(__file__).with_name("conformance").glob("*.json")
+    cases = [case for path in files for case in json.loads(path.read_text(encoding="utf-8"))]
+    cases = [case for case in cases if "expect" in case and "files" not in case]
+    answered = 0
+    for case in cases:
+        point = [case["t"]], [case["u"]], [case["params"]], [0]
+        oracle, expect = Oracle.of(case["source"], *point, limit=np.inf), case["expect"]
+        rhs = np.ravel(oracle.names["F"].value(0))
+        if np.isnan(rhs).any():  # The corpus tries kinks, where the oracle gives no opinion.
+            continue
+        answered += 1
+        assert_close(rhs, expect["rhs"], case["name"])
+        jacobian = oracle.jacobian("F", 0)[:, : len(rhs)]
+        assert_close(jacobian @ case["v"], expect["jvp"], case["name"])
+        for name, values in expect.get("tensors", {}).items():
+            assert_close(oracle.names[name].value(0), values, case["name"])
+    assert answered > 0.85 * len(cases)
+
+
+def check_values(model, random, point):
+    oracle, t, u = random.oracle, random.t[point], random.u[point]
+    params, mode = (random.params[1] if point else None), random.modes[point]
+    for name, tensor in oracle.names.items():
+        is_plain = name not in ("t", "N", "pi", *oracle.unsettled)
+        if is_plain and "dudt" not in random.depends[name]:
+            assert_close(model.tensor(name, t, u, params, N=mode), tensor.value(point), name)
+    for method, name in (("rhs", "F"), ("out", "out"), ("stop", "stop"), ("reset", "reset")):
+        if name in oracle.names:
+            got = getattr(model, method)(t, u, params, N=mode)
+            assert_close(got, oracle.names[name].value(point), method)
+    if mode == 0:
+        assert_close(model.y0(params, t0=t), oracle.written["u"].value(point), "y0")
+
+
+def check_derivatives(model, random, point):
+    oracle, t, u = random.oracle, random.t[point], random.u[point]
+    params, mode = random.params[point], random.modes[point]
+    by_states, by_inputs = np.hsplit(oracle.jacobian("F", point), [len(u)])
+    v, w = random.numbers.normal(size=(2, len(u)))
+    jvp, vjp = model.jvp(t, u, v, params, N=mode), model.vjp(t, u, w, params, N=mode)
+    assert_close(jvp, by_states @ v, "jvp")
+    assert_close(vjp, w @ by_states, "vjp")
+    # The same products in another order: far closer than either is to the oracle.
+    assert abs(w @ jvp - vjp @ v) <= 1e-11 * (1 + abs(w) @ abs(by_states) @ abs(v))
+    assert_close(model.jacobian(t, u, params, N=mode).toarray(), by_states, "jacobian")
+    got = model.jacobian(t, u, params, wrt="params", N=mode)
+    assert_close(got.toarray(), by_inputs, "jacobian by inputs")
+    mass = oracle.jacobian("M", point)[:, : len(u)] if "M" in oracle.names else np.eye(len(u))
+    assert_close(model.mass(t, params, N=mode).toarray(), mass, "mass")
+
+
+@seeds(120)
+def test_both_back_ends_agree_with_dense_numpy(seed):
+    random = point_model(seed)
+    print(random)
+    for backend in ("interpreter", "llvm"):
+        print(backend)
+        model = dl.compile(random.source, data=random.data, backend=backend)
+        assert len(model.param_names) == random.params.shape[1]
+        for point in (0, 1):
+            check_values(model, random, point)
+            check_derivatives(model, random, point)
+
+
+@seeds(30)
+def test_a_model_means_the_same_with_its_placeholders_written_out(seed):
+    random = point_model(seed)
+    assert not parse(str(random)).data
+    plain = Oracle.of(str(random), random.t, random.u, random.params, random.modes)
+    for name, tensor in random.oracle.names.items():
+        assert_close(plain.names[name].value(1), tensor.value(1), name)
+
+
+@seeds(12)
+def test_forward_adjoint_and_differences_agree_across_resets(seed):
+    random = event_model(seed)
+    print(random)
+    model, params = dl.compile(random.source, data=random.data), random.params[1]
+    tolerances = {"rtol": 1e-10, "atol": 1e-10}
+    events = model.solve(1.7, params, **tolerances).events
+    assert {event.index for event in events} == {0, 1}
+    # Between the events, so that a small change of the inputs moves none across a sample.
+    edges = np.array([0, *(event.t for event in events)])
+    times = [0, *(edges[:-1] + edges[1:]) / 2, edges[-1] + 0.1]
+    solution = model.solve(times, params, sensitivities=True, **tolerances)
+    observed = solution.y + random.numbers.normal(size=solution.y.shape)
+
+    def loss(y):
+        return 0.5 * np.sum((y - observed) ** 2), y - observed
+
+    value, gradient = model.gradient(times, loss, params, **tolerances)
+    assert_close(value, loss(solution.y)[0], "loss", 1e-6)
+    forward = np.tensordot(solution.sens, solution.y - observed)
+    assert_close(gradient, forward, "adjoint against forward", 1e-6)
+
+    # Differences are good to about h² + tolerance / h.
+    h, direction = 1e-4, random.numbers.normal(size=len(params)) / np.sqrt(len(params))
+    above, below = (model.solve(times, params + s * direction, **tolerances).y for s in (h, -h))
+    along = np.tensordot(direction, solution.sens, 1)
+    assert_close(along, (above - below) / (2 * h), "forward against differences", 2e-4)
