@@ -225,16 +225,16 @@ class RandomModel:
         return self.add(lambda: _definition(f"{name}_i", blocks()))
 
     def add_total(self, name):
-        """Define a randomly weighted total of a tensor, through which all its derivatives show."""
+        """Return a randomly weighted total of a tensor, through which all its derivatives show."""
         shape = self.oracle.names[name].shape
         if not shape:
-            return name
+            return f"{name} + 0.5"
         indices = "ijk"[: len(shape)]
         self.data[key := self.fresh("values")] = self.numbers.uniform(-1, 1, shape).round(2) / 8
         weights = self.add(lambda: f"{self.fresh('weights')}_{indices} {{ {{{{{key}}}}} }}")
-        return self.add(
-            lambda: f"{self.fresh('total')} {{ {weights}_{indices} * {name}_{indices} }}"
-        )
+        total = self.fresh("total")
+        self.add(lambda: f"{total} {{ {weights}_{indices} * {name}_{indices} }}")
+        return f"{total} + 0.5"
 
     def add_mass(self):
         rng, runs = self.rng, _runs(self.state_sizes)
@@ -261,14 +261,15 @@ def point_model(seed):
     if rng.random() < 0.5:
         model.add_vector("F", sizes)
     else:
-        varying = [name for name in model.names(STATES) if model.depends[name] & {"u", "in"}]
-        unused = [name for name in varying if name not in model.uses and not name.startswith("x")]
-        totals = [model.add_total(name) for name in unused[-4:]]
         model.add_vector("rest", sizes)
-        entries = (f"({rng.randrange(model.free)}): sin({total} + 0.5)" for total in totals)
-        entries = [f"({model.free - 1}): t", *entries]
-        model.add(lambda: _definition("extra_i", entries))
+        varying = [name for name in model.names(STATES) if model.depends[name] & {"u", "in"}]
+        unused = [name for name in varying if name not in model.uses and name != "rest"]
+        # These are linear and cannot be drawn again, so their size is not limited.
+        limit, model.oracle.limit = model.oracle.limit, np.inf
+        entries = [f"({rng.randrange(model.free)}): {model.add_total(n)}" for n in unused[-4:]]
+        model.add(lambda: _definition("extra_i", [f"({model.free - 1}): t", *entries]))
         model.add(lambda: "F_i { rest_i + extra_i }")
+        model.oracle.limit = limit
     for name in ("out", "stop"):
         if rng.random() < 0.4:
             model.add_vector(name, rng.choices([1, *model.sizes], k=2))
