@@ -30,3 +30,7 @@ MAX_MODES = 20_000
 
 # `interp1d` inside the table of an `interp1d`.
 MAX_TABLE_NESTING = 20
+
+# Bends in time of one `abs`, `min`, `max` or `interp1d` at which the solver stops. Each stop looks
+# at all of them, so beyond this it stops at none.
+MAX_KINKS = 10_000

@@ -6,6 +6,7 @@ of length 1 is no axis at all, which is how it broadcasts.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntFlag
 from math import prod
@@ -15,7 +16,16 @@ from diffsl_lab.analysis.support import EVERYWHERE, Axes, FloatArray, IntArray, 
 from diffsl_lab.errors import Diagnostic, Span
 from diffsl_lab.syntax import ast
 
-SPECIAL_NAMES = ("in", "u", "dudt", "M", "F", "out", "stop", "reset")
+SPECIAL_NAMES = {
+    "in": "the inputs",
+    "u": "the states",
+    "dudt": "the names of the states' derivatives",
+    "M": "the mass matrix times `dudt`",
+    "F": "the right-hand side",
+    "out": "the outputs",
+    "stop": "the event functions",
+    "reset": "the state after an event",
+}
 
 Files = dict[tuple[str, tuple[int, ...]], tuple[IntArray, FloatArray]]
 """What `read` found, by path and shape. A copy of a model must not depend on the files' fate."""
@@ -54,6 +64,13 @@ def dependency_class(depends: Depends) -> str:
 def is_switch(condition: Depends) -> bool:
     """Tell whether a condition with these dependencies is a breakpoint of the solver."""
     return condition & Depends.VARYING == Depends.TIME
+
+
+def condition_places(op: str, count: int) -> range:
+    """Return which of `count` arguments of a function count by their sign alone."""
+    if op == "piecewise":
+        return range(0, count - 1, 2)
+    return range(count - 1, count) if op in ("heaviside", "copysign") else range(0)
 
 
 class View(NamedTuple):
@@ -100,6 +117,8 @@ class Block:
     start: tuple[int, ...]
     shape: tuple[int, ...]
     axes: tuple[int | None, ...]
+    kinks: Sequence[int] = ()
+    """Nodes that depend on time alone, and change sign where the expression bends."""
     supports: list[Support] = field(default_factory=list)
     """The pattern of each node."""
     painted: Support = EVERYWHERE
@@ -137,6 +156,8 @@ class Tensor:
     uses: dict[Tensor, Span] = field(default_factory=dict)
     initial: Tensor | None = None
     """For inputs, `u` and `dudt`, whose values come from outside: what the text says."""
+    jump: Span | None = None
+    """A call whose value may jump at a time that the solver does not locate."""
     mode_errors: dict[int, Diagnostic] = field(default_factory=dict)
     keys: IntArray | None = None
     """The pattern, as sorted row-major positions; None if it is dense."""
@@ -171,6 +192,10 @@ class Symbol(NamedTuple):
     shape: tuple[int, ...]
     span: Span
     is_label: bool = False
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
 
 
 @dataclass(eq=False)

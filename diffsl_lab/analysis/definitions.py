@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from string import ascii_lowercase
 
 import numpy as np
 
@@ -74,6 +75,13 @@ def _tensor(definition: ast.Definition, scope: Scope) -> Tensor:
     if tensor.depends and any(isinstance(block.value, ast.Read) for block in definition.blocks):
         message = f"`{tensor.name}` uses `read`, so all of it must be constant"
         raise Rejected(definition.header, message, "read the file in a definition of its own")
+    is_one_number = tensor.size == 1 and not definition.blocks[0].position
+    if is_one_number and len(indices) > 1 and indices not in ascii_lowercase:
+        scope.warn(
+            definition.header,
+            f"`{tensor.name}_{indices}` is `{tensor.name}` with {len(indices)} indices, not a name",
+            f"`_` starts the indices, and is never part of a name: write `{tensor.name}{indices}`",
+        )
     return tensor
 
 
@@ -108,7 +116,7 @@ def _block(
         is_diagonal = _check_position(syntax, definition)
         start = tuple(extent.start for extent in syntax.position)
         box = tuple(extent.stop - extent.start for extent in syntax.position)
-    nodes, lengths = _expression(syntax, tensor, indices, box, scope)
+    nodes, lengths, kinks = _expression(syntax, tensor, indices, box, scope)
     own = tuple(lengths.get(axis, 1) for axis in range(len(indices)))
     shape = own if box is None else box
     axes = tuple(axis if length > 1 else None for axis, length in enumerate(shape))
@@ -125,15 +133,15 @@ def _block(
         )
         raise Rejected(syntax.span, message, "`(a:b)` covers the entries a to b - 1")
     lengths.update((axis, n) for axis, n in zip(axes, shape, strict=True) if axis is not None)
-    return Block(syntax, nodes, lengths, start, shape, axes)
+    return Block(syntax, nodes, lengths, start, shape, axes, kinks)
 
 
 def _expression(
     syntax: ast.Block, tensor: Tensor, indices: str, box: tuple[int, ...] | None, scope: Scope
-) -> tuple[list[Node], dict[int, int]]:
+) -> tuple[list[Node], dict[int, int], list[int]]:
     value = syntax.value
     if (literal := literal_value(value)) is not None:  # Exported matrices have thousands.
-        return [Node("number", (), (), Depends.NOTHING, literal, value.span)], {}
+        return [Node("number", (), (), Depends.NOTHING, literal, value.span)], {}, []
     expression = Expression(scope, tensor, indices)
     if not isinstance(value, ast.Read):
         expression.check(value)
@@ -142,7 +150,7 @@ def _expression(
         raise Rejected(value.span, message, f"write, say, `(0:10): read('{value.path}')`")
     else:
         expression.read(value, box)
-    return expression.nodes, expression.lengths
+    return expression.nodes, expression.lengths, expression.kinks
 
 
 def _check_position(syntax: ast.Block, definition: ast.Definition) -> bool:

@@ -15,6 +15,7 @@ from diffsl_lab.analysis.checked import (
     Table,
     Tensor,
     View,
+    condition_places,
     is_switch,
 )
 from diffsl_lab.analysis.functions import check_call
@@ -22,7 +23,7 @@ from diffsl_lab.analysis.indexing import select
 from diffsl_lab.analysis.scope import Scope
 from diffsl_lab.analysis.support import ravel
 from diffsl_lab.errors import Span
-from diffsl_lab.limits import MAX_POSITIONS, MAX_TABLE_NESTING
+from diffsl_lab.limits import MAX_KINKS, MAX_POSITIONS, MAX_TABLE_NESTING
 from diffsl_lab.syntax import ast
 from diffsl_lab.syntax.frostt import read_frostt
 
@@ -52,6 +53,7 @@ class Expression:
     def __init__(self, scope: Scope, owner: Tensor, indices: str, depth: int = 0) -> None:
         self.nodes: list[Node] = []
         self.lengths: dict[int, int] = {}
+        self.kinks: list[int] = []
         self._scope, self._owner, self._header, self._depth = scope, owner, indices, depth
         self._axes = {index: axis for axis, index in enumerate(indices)}
         self._length_set_by: dict[int, str] = {}
@@ -67,9 +69,9 @@ class Expression:
         for node in reversed(order):
             first = len(stack) - len(_elementwise_operands(node))
             stack[first:] = [self._node(node, tuple(stack[first:]))]
-        if prod(self.lengths.values()) > MAX_POSITIONS:
-            raise Rejected(root.span, f"this block of `{self._owner.name}` is too large")
         value = self.nodes[stack[0]]
+        if prod(self.lengths[axis] for axis in value.axes) > MAX_POSITIONS:
+            raise Rejected(root.span, f"this block of `{self._owner.name}` is too large")
         kept = tuple(axis for axis in value.axes if axis < len(self._header))
         if kept != value.axes:
             self._warn_of_repeated_terms(stack[0])
@@ -95,9 +97,38 @@ class Expression:
             return self._array(node)
         if isinstance(node, ast.Call):
             check_call(node, node.function in self._scope.declared)
-            table = self._table(node) if node.function == "interp1d" else None
-            return self._add(node.function, args, node.span, table)
+            return self._call(node, args)
         return self._add("neg", args, node.span)
+
+    def _call(self, call: ast.Call, args: tuple[int, ...]) -> int:
+        op, span = call.function, call.span
+        table = self._table(call) if op == "interp1d" else None
+        depends = _dependencies("+", tuple(self.nodes[arg].depends for arg in args))
+        if op == "sign" and is_switch(depends):
+            sides = (args, (self._add("neg", args, span),))
+            return self._add("-", tuple(self._add("heaviside", side, span) for side in sides), span)
+        if is_switch(depends):
+            self._watch_for_kinks(op, args, table, span)
+        jumps = [self.nodes[args[place]].depends for place in condition_places(op, len(args))]
+        if any(condition & Depends.STATE for condition in jumps) or (
+            op in ("sign", "floor", "ceil")
+            and (depends & Depends.STATE or Depends.TIME | Depends.PARAMS in depends)
+        ):
+            self._owner.jump = self._owner.jump or span
+        return self._add(op, args, span, table)
+
+    def _watch_for_kinks(
+        self, op: str, args: tuple[int, ...], table: Table | None, span: Span
+    ) -> None:
+        """Make a bend in time a breakpoint, or a pulse with sloping sides could be stepped over."""
+        axes = {axis for arg in args for axis in self.nodes[arg].axes}
+        count = prod(self.lengths[axis] for axis in axes) * (table.knots.size if table else 1)
+        if count > MAX_KINKS or op not in ("abs", "min", "max", "interp1d"):
+            return
+        if table:
+            axis = self._axis(f"knot {len(self.nodes)}", table.knots.size, op, span)
+            args = (*args, self._view(View(table.knots, (0,), (axis,)), span))
+        self.kinks.append(args[0] if op == "abs" else self._add("-", args, span))
 
     def _add(
         self, op: str, args: tuple[int, ...], span: Span, data: float | View | Table | None = None
@@ -272,8 +303,13 @@ def _elementwise_operands(node: ast.Expr) -> tuple[ast.Expr, ...]:
 
 @lru_cache(maxsize=4096)
 def _dependencies(op: str, args: tuple[Depends, ...]) -> Depends:
-    if op in ("heaviside", "piecewise"):
-        return _branch_dependencies(args if op == "piecewise" else (*args, *[Depends.NOTHING] * 2))
+    for place in condition_places(op, len(args)):
+        if is_switch(args[place]):  # The solver holds it, so it does not slope.
+            args = (
+                *args[:place],
+                args[place] & ~(Depends.SLOPED | Depends.CURVED),
+                *args[place + 1 :],
+            )
     depends = Depends.NOTHING
     for arg in args:
         depends |= arg
@@ -283,16 +319,10 @@ def _dependencies(op: str, args: tuple[Depends, ...]) -> Depends:
             is_linear = not all(carriers)
         elif op == "/":
             is_linear = not carriers[1]
+        elif op == "piecewise" and flag is Depends.SLOPED:
+            is_linear = not any(carriers[place] for place in condition_places(op, len(args)))
         else:
             is_linear = op in ("+", "-", "neg", "choose") or not any(carriers)
         if not is_linear:
             depends |= bent
     return depends
-
-
-def _branch_dependencies(args: tuple[Depends, ...]) -> Depends:
-    depends = Depends.NOTHING
-    for position, arg in enumerate(args):
-        is_held = position % 2 == 0 and position < len(args) - 1 and is_switch(arg)
-        depends |= arg & ~(Depends.SLOPED | Depends.CURVED) if is_held else arg
-    return depends | Depends.NONLINEAR_IN_DUDT if depends & Depends.DUDT else depends

@@ -11,16 +11,6 @@ from diffsl_lab.analysis.scope import START, Scope
 from diffsl_lab.analysis.support import EVERYWHERE, check_entries, unravel
 from diffsl_lab.errors import Span
 
-_ROLES = {
-    "in": "the inputs",
-    "u": "the states",
-    "dudt": "the names of the states' derivatives",
-    "M": "the mass matrix times `dudt`",
-    "F": "the right-hand side",
-    "out": "the outputs",
-    "stop": "the event functions",
-    "reset": "the state after an event",
-}
 _SOURCES = {
     Depends.DUDT: "`dudt`",
     Depends.STATE: "the states `u`",
@@ -51,7 +41,7 @@ def check_inputs(scope: Scope) -> None:
         assert listed is not None
         tensor, problem = model.special(name), None
         if name in SPECIAL_NAMES:
-            problem = f"is reserved for {_ROLES[name]}"
+            problem = f"is reserved for {SPECIAL_NAMES[name]}"
         elif name in seen:
             problem = "is listed twice"
         elif tensor:
@@ -70,7 +60,7 @@ def check_roles(scope: Scope, complete: bool) -> None:
     defined = {definition.name for definition in model.module.definitions}
     for name in ("u", "F"):
         if complete and name not in defined:
-            message = f"the model has no `{name}`, {_ROLES[name]}"
+            message = f"the model has no `{name}`, {SPECIAL_NAMES[name]}"
             scope.report(Rejected(START, message, f"define it, as in `{_EXAMPLES[name]}`"))
     for name in SPECIAL_NAMES:
         if (tensor := model.special(name)) and name not in scope.broken:
@@ -81,12 +71,14 @@ def check_roles(scope: Scope, complete: bool) -> None:
 
 def _check_role(tensor: Tensor, defined: set[str], scope: Scope) -> None:
     name, span = tensor.name, tensor.span
-    reserved = f"`{name}` is reserved for {_ROLES[name]}; rename it if you meant something else"
+    reserved = (
+        f"`{name}` is reserved for {SPECIAL_NAMES[name]}; rename it if you meant something else"
+    )
     if tensor.initial:
         _check_coverage(tensor.initial)
     for needs, needed in (("M", "dudt"), ("reset", "stop")):
         if name == needs and needed not in defined:
-            hint = reserved if not tensor.depends else f"define `{needed}`, {_ROLES[needed]}"
+            hint = reserved if not tensor.depends else f"define `{needed}`, {SPECIAL_NAMES[needed]}"
             raise Rejected(span, f"`{name}` needs `{needed}`, which is not defined", hint)
     _check_dependencies(tensor, _FORBIDDEN.get(name, Depends.NOTHING), scope)
     if name == "M" and tensor.depends & Depends.NONLINEAR_IN_DUDT:

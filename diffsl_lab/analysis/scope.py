@@ -9,7 +9,15 @@ from difflib import get_close_matches
 
 import numpy as np
 
-from diffsl_lab.analysis.checked import CheckedModel, Depends, Files, Rejected, Symbol, Tensor
+from diffsl_lab.analysis.checked import (
+    SPECIAL_NAMES,
+    CheckedModel,
+    Depends,
+    Files,
+    Rejected,
+    Symbol,
+    Tensor,
+)
 from diffsl_lab.analysis.functions import SIGNATURES
 from diffsl_lab.analysis.support import TooLargeError
 from diffsl_lab.errors import Diagnostic, Span
@@ -74,12 +82,22 @@ class Scope:
             self.report(Rejected(span, "`t` is the time, and cannot be redefined", "rename it"))
         elif first != span:
             message = f"`{name}` is already defined on line {self.source.line(first)}"
-            self.report(Rejected(span, message, "tensors and labels share one set of names"))
+            self.report(Rejected(span, message, self._clash_hint(name, span)))
             self.broken.add(name)
         elif symbol is None:
             self.broken.add(name)
         else:
             self.model.symbols[name] = symbol
+
+    def _clash_hint(self, name: str, span: Span) -> str:
+        first, definition = self.declared[name]
+        if name in SPECIAL_NAMES and definition.name == name:
+            return f"`{name}` is reserved for {SPECIAL_NAMES[name]}: rename the other one"
+        written = [self.source.text[start:end] for start, end in (first, span)]
+        if written[0] != written[1] and all("_" in text for text in written):
+            joined = written[1].replace("_", "")
+            return f"`_` starts the indices, and is never part of a name: write `{joined}`"
+        return "tensors and labels share one set of names"
 
     def resolve(self, reference: ast.Reference) -> Symbol:
         name = reference.name

@@ -137,7 +137,7 @@ class _LoopWriter:
             else:
                 results = wide.apply_to_each(op, calls) if calls[0] else [self._leaf(op, data)]
             values.update(zip(group, results, strict=True))
-        added = []
+        added: list[str] = []
         for store in self._loop.stores:
             writer.span, value = body[store.value].span, values[store.value]
             if not self._nest.sums or store.each:

@@ -109,7 +109,7 @@ def _select(core: Core, name: str, derivative: str | None, fused: bool) -> list[
     compiled, programs = core.compiled, core.compiled.programs
     tensor = core.checked.symbols[name].tensor
     tensor = tensor.initial or tensor
-    roots = {function: programs.tensor(function) for function in compiled.functions}
+    roots = {function: programs.tensor(function) for function in compiled.defined}
     own = [function for function, root in roots.items() if root is tensor]
     users = [f for f, root in roots.items() if root and not fused and tensor in root.upstream()]
     if (

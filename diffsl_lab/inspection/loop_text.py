@@ -65,12 +65,10 @@ def loop_lines(loop: Loop, names: Names) -> Iterator[Line]:
     """Yield the text of `loop`. Loads and numbers are written where they are used."""
     nest = loop.nest
     for dim, extent in enumerate(nest.extents):
-        span = f"0..{extent}" if nest.bounds is None or not dim else "rows[i]..rows[i + 1]"
+        bounds = f"0..{extent}" if nest.bounds is None or not dim else "rows[i]..rows[i + 1]"
         lanes = f" by vectors of {LANES}" * (dim == vector_dimension(nest))
-        yield (
-            f"{'  ' * dim}{'for' if dim < nest.kept else 'sum'} {_COUNTERS[dim]} in {span}{lanes}:",
-            None,
-        )
+        keyword = "for" if dim < nest.kept else "sum"
+        yield f"{'  ' * dim}{keyword} {_COUNTERS[dim]} in {bounds}{lanes}:", None
     indent = "  " * len(nest.extents)
     texts: list[str] = []
     count = 0

@@ -13,7 +13,16 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from diffsl_lab.analysis.checked import Block, Depends, Node, Table, Tensor, View, is_switch
+from diffsl_lab.analysis.checked import (
+    Block,
+    Depends,
+    Node,
+    Table,
+    Tensor,
+    View,
+    condition_places,
+    is_switch,
+)
 from diffsl_lab.analysis.support import EVERYWHERE, NOWHERE, Axes, Support, ravel
 from diffsl_lab.kernels import operations
 from diffsl_lab.kernels.builder import Builder, Value
@@ -29,6 +38,8 @@ class Switch(NamedTuple):
 
     condition: Storage
     held: Buffer
+    """Nothing reads this at a kink, where both sides agree."""
+    owner: Tensor
 
 
 def frequency(depends: Depends) -> int:
@@ -74,6 +85,8 @@ class BlockLowering:
         storage = self._storage[self._tensor]
         root = _Stage(len(block.nodes) - 1, block.own_axes, block.painted, storage, is_copy=True)
         self._unplanned.append(root)
+        for kink in block.kinks:
+            self._stage(kink, EVERYWHERE, is_condition=True)
         domains = {}
         while self._unplanned:
             stage = self._unplanned.pop()
@@ -103,11 +116,11 @@ class BlockLowering:
                 stage.sources[position] = None
                 for place, arg in enumerate(node.args):
                     if self._is_held(node, place):
-                        stage.conditions[arg] = self._stage(arg, domain, is_condition=True)
+                        stage.conditions[arg] = self._stage(arg, support, is_condition=True)
                     else:
                         pending.append(arg)
             else:
-                stage.sources[position] = self._stage(position, domain, is_condition=False)
+                stage.sources[position] = self._stage(position, support, is_condition=False)
         return domain, top
 
     def _stays_inline(self, position: int, domain: Domain, rank: int) -> bool:
@@ -120,14 +133,12 @@ class BlockLowering:
         return node.op in _ADDITIVE or support.contains(domain.support, domain.lengths)
 
     def _is_held(self, node: Node, place: int) -> bool:
-        is_condition = node.op == "heaviside" or (
-            node.op == "piecewise" and place % 2 == 0 and place < len(node.args) - 1
-        )
+        is_condition = place in condition_places(node.op, len(node.args))
         return is_condition and is_switch(self._block.nodes[node.args[place]].depends)
 
-    def _stage(self, position: int, parent: Domain, is_condition: bool) -> _Stage:
+    def _stage(self, position: int, parent: Support, is_condition: bool) -> _Stage:
         node, lengths = self._block.nodes[position], self._block.lengths
-        support = parent.support.project(node.axes, lengths)
+        support = parent.project(node.axes, lengths)
         if not is_condition:
             support = support.intersect(self._block.supports[position], lengths)
         for stage in self._stages[position, is_condition]:
@@ -143,7 +154,7 @@ class BlockLowering:
         stage = _Stage(position, node.axes, support, storage, is_copy=is_condition)
         if is_condition:
             stage.held = Buffer(f"{name}.held", storage.count)
-            self.switches.append(Switch(storage, stage.held))
+            self.switches.append(Switch(storage, stage.held, self._tensor))
         if support is not NOWHERE:
             self._stages[position, is_condition].append(stage)
             self._unplanned.append(stage)

@@ -41,7 +41,7 @@ class Builder:
     def load(self, access: Access) -> Value:
         values = access.buffer.values
         if values is not None and not any(access.strides):
-            return self.number(values[access.grid(())])
+            return self.number(float(values[access.grid(())]))
         return self.emit("load", data=access)
 
     def copy(self, body: Iterable[Instr]) -> list[Value]:

@@ -51,17 +51,14 @@ class Programs:
     @cached_property
     def switches(self) -> list[Switch]:
         """The conditions on time in `F` and `M`."""
-        if not self.model.switches:
-            return []
-        read = {
-            access.buffer
-            for function in ("rhs", "mass")
-            if self.tensor(function)
-            for loops in self.schedule(function).values()
-            for loop in loops
-            for access in loop.loads()
-        }
-        return [switch for held, switch in self.model.switches.items() if held in read]
+        switches = self.model.switches.values()
+        return [switch for switch in switches if switch.owner in self.dynamics]
+
+    @cached_property
+    def dynamics(self) -> set[Tensor]:
+        """`F`, `M`, and all that they are computed from."""
+        roots = filter(None, [self.tensor("rhs"), self.tensor("mass")])
+        return {tensor for root in roots for tensor in root.upstream()}
 
     def schedule(self, function: str) -> dict[Buffer, list[Loop]]:
         """Return the buffers that `function` needs, with their loops. The last is its result."""
@@ -95,7 +92,7 @@ class Programs:
             if function not in _HOLDING_SWITCHES:
                 for held in self.model.switches:
                     bindings[held] = Buffer.constant(held.name, np.zeros(held.size))
-            self._programs[function, operation] = [_rebind(loop, bindings) for loop in loops]
+            self._programs[function, operation] = [rebind(loop, bindings) for loop in loops]
         return self._programs[function, operation]
 
     def jacobian(self, function: str, operation: str = "jacobian") -> Jacobian:
@@ -248,7 +245,7 @@ def _taped_loops(tape: Tape) -> list[Loop]:
     return loops
 
 
-def _rebind(loop: Loop, bindings: Mapping[Buffer, Buffer]) -> Loop:
+def rebind(loop: Loop, bindings: Mapping[Buffer, Buffer]) -> Loop:
     if not any(access.buffer in bindings for access in loop.accesses()):
         return loop
     return loop.remap(lambda access: access.on(bindings.get(access.buffer, access.buffer)))

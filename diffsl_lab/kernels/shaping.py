@@ -49,6 +49,12 @@ def copy(
     return tidy(Loop(flat_nest(count), (load,), (Store(Access(target, at[1], (1,)), 0),), owner))
 
 
+def fill(target: Buffer, count: int, owner: str) -> Loop:
+    """Return the loop that sets the first `count` entries to zero."""
+    store = Store(Access(target, 0, (1,)), 0)
+    return tidy(Loop(flat_nest(count), (Instr("const", (), 0.0),), (store,), owner))
+
+
 def rearrange(loop: Loop, kept: Sequence[int], summed: Sequence[int]) -> Loop:
     """Return a box loop over the given dimensions of `loop`."""
     order = [*kept, *summed]

@@ -20,6 +20,7 @@ from diffsl_lab.analysis.support import (
     find,
     ravel,
     row_major_strides,
+    unravel,
 )
 from diffsl_lab.kernels.ir import Access, Buffer, Instr, Loop, Nest, Store, make_loop
 from diffsl_lab.kernels.shaping import flat_nest, listed, pack, tidy
@@ -66,6 +67,16 @@ class Storage:
             return self.offset + keys
         found = find(self.keys, keys)
         return np.where(found < 0, self.buffer.size - 1, self.offset + found)
+
+    def box(self, start: tuple[int, ...], shape: tuple[int, ...]) -> tuple[IntArray, IntArray]:
+        """Return which stored entries lie in a box, and their row-major positions in it."""
+        if self.keys is None:
+            dense = np.arange(prod(shape))
+            moved = (along + at for along, at in zip(unravel(dense, shape), start, strict=True))
+            return ravel(moved, self.shape, len(dense)), dense
+        coords = np.array(unravel(self.keys, self.shape)) - np.array(start)[:, None]
+        stored = np.flatnonzero(((coords >= 0) & (coords < np.array(shape)[:, None])).all(axis=0))
+        return stored, ravel(coords[:, stored], shape, len(stored))
 
 
 class Domain:

@@ -10,7 +10,7 @@ from diffsl_lab.kernels.ir import Access, Buffer, Loop, Store, make_loop
 from diffsl_lab.kernels.partials import Linearisation
 from diffsl_lab.kernels.shaping import accumulate, flatten, merge_small, pack, rearrange, tidy
 
-Tape = Mapping[Buffer, list[Linearisation]]
+Tape = dict[Buffer, list[Linearisation]]
 """The linearised loops that fill each buffer, in order. The last buffer is the result."""
 
 
@@ -48,7 +48,7 @@ def reverse_sweep(tape: Tape, seed: Buffer, results: Mapping[Buffer, Buffer]) ->
     cotangents = {next(reversed(tape)): seed, **results}
     shares: defaultdict[Buffer, list[Loop]] = defaultdict(list)
     loops: list[Loop] = []
-    for buffer in reversed(list(tape)):
+    for buffer in reversed(tape):
         if buffer not in cotangents:
             continue
         loops += accumulate(cotangents[buffer], merge_small(shares.pop(buffer, [])))

@@ -62,9 +62,23 @@ class CompiledModel:
             return self.programs.switches
 
     @property
-    def functions(self) -> list[str]:
+    def defined(self) -> list[str]:
         """The functions that the model defines."""
         return [function for function in ("init", *TENSOR_NAMES) if self.programs.tensor(function)]
+
+    @cached_property
+    def unseen_jump(self) -> str | None:
+        """A caution about derivatives, if `F` may jump where the solver does not stop."""
+        spans = [tensor.jump for tensor in self.programs.dynamics if tensor.jump]
+        if not spans:
+            return None
+        source, span = self.checked.module.source, min(spans)
+        function = source.text[span.start : span.end].partition("(")[0].strip()
+        return (
+            f"`{function}` on line {source.line(span)} switches at a time that may move with the "
+            "inputs. If `F` jumps there, derivatives by the inputs leave that jump out; write it "
+            "with `stop`, `reset` and `N` to include it."
+        )
 
     def size(self, function: str) -> int:
         if function == "switch":
@@ -98,8 +112,8 @@ class CompiledModel:
     def compile_values(self) -> dict[str, bool]:
         """Compile the kernels of every function. Tell, by tensor, whether all were in a cache."""
         with self.lock:
-            loops = self.programs.setup(self.functions)
-            loops += [loop for f in self.functions for loop in self.programs.program(f, "value")]
+            loops = self.programs.setup(self.defined)
+            loops += [loop for f in self.defined for loop in self.programs.program(f, "value")]
             self._value_code = functions.load(map(self.kernel, loops))
             reused: dict[str, bool] = {}
             for loop in loops:
@@ -123,7 +137,7 @@ class CompiledModel:
 
     def mode_error(self, mode: int, *, resetting: bool) -> str | None:
         unused = "init" if resetting else "reset"
-        error = self.index_error((f for f in self.functions if f != unused), mode)
+        error = self.index_error((f for f in self.defined if f != unused), mode)
         return str(error).removeprefix("error: ") if error else None
 
     def explain_nonfinite(

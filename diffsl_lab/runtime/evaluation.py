@@ -64,7 +64,7 @@ class Evaluator:
         if x.shape != (x_size,) or x.dtype != np.float64:
             raise ValueError(f"expected {x_size} doubles, not an array of shape {x.shape}")
         y = np.empty(y_size)
-        self._linked.call((self._function, operation), frame, t, np.require(x, None, "CA"), y)
+        self._linked.call((self._function, operation), frame, t, np.ascontiguousarray(x), y)
         return y
 
 

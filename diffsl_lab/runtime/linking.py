@@ -210,4 +210,4 @@ class InterpretedPrograms(LinkedPrograms):
 def _view(address: int, size: int) -> FloatArray:
     if not size:
         return np.zeros(0)
-    return np.frombuffer((ctypes.c_double * size).from_address(address))
+    return np.ctypeslib.as_array(ctypes.cast(address, ctypes.POINTER(ctypes.c_double)), (size,))

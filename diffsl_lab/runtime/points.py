@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import lru_cache
-from math import prod
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from diffsl_lab.analysis import analyse
 from diffsl_lab.analysis.checked import Symbol
-from diffsl_lab.analysis.support import FloatArray, check_entries, ravel, unravel
+from diffsl_lab.analysis.support import FloatArray, check_entries
 from diffsl_lab.runtime.compiled import CompiledModel
 from diffsl_lab.runtime.evaluation import Evaluator, jacobian_matrix
 
@@ -98,14 +97,9 @@ def _compiler_for_modes(model: CompiledModel) -> Callable[[int], Points]:
     return compile_for
 
 
-def _densify(stored: FloatArray, symbol: Symbol, model: CompiledModel) -> FloatArray:
-    storage = model.lowered.storage[symbol.tensor]
-    if storage.keys is None:
-        box = tuple(slice(a, a + n) for a, n in zip(symbol.start, symbol.shape, strict=True))
-        return np.array(stored.reshape(storage.shape)[box])
-    check_entries(prod(symbol.shape))
-    coords = np.array(unravel(storage.keys, storage.shape)) - np.array(symbol.start)[:, None]
-    inside = ((coords >= 0) & (coords < np.array(symbol.shape)[:, None])).all(axis=0)
-    dense = np.zeros(prod(symbol.shape))
-    dense[ravel(coords[:, inside], symbol.shape, int(inside.sum()))] = stored[inside]
+def _densify(values: FloatArray, symbol: Symbol, model: CompiledModel) -> FloatArray:
+    check_entries(symbol.size)
+    stored, places = model.lowered.storage[symbol.tensor].box(symbol.start, symbol.shape)
+    dense = np.zeros(symbol.size)
+    dense[places] = values[stored]
     return dense.reshape(symbol.shape)

@@ -1,0 +1,101 @@
+"""Mutate valid models at random. The only outcomes allowed are a model or a `CompileError`.
+
+Run it alone as `python tests/compiler/fuzzing.py FIRST_SEED LAST_SEED`, or with `make fuzz`.
+"""
+
+import json
+import random
+import re
+import sys
+import traceback
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+import diffsl_lab as dl
+
+TESTS = Path(__file__).parent.parent
+TOKEN = re.compile(r"[A-Za-z]\w*|\d+\.?\d*(?:e[+-]?\d+)?|\.\.|\s+|.")
+WORDS = (
+    "0 1 2 3 7 40 1e308 1e-320 1e999 99999999999 ( ) [ ] { } , : .. = + - * / % _ ' /* // {{ }} "
+    "t N pi in u u_i u_j dudt dudt_i M F F_i out stop reset read u_i[N] u_i[0:2] [N] [N:N+2] [0] "
+    "(0:2): (0..2,0..2): (1): (0,0): sin( pow( min( abs( sign( heaviside( piecewise( interp1d( "
+    "{{n}} {{A}} {{v}} é \x00"
+).split(" ")
+DATA = {"n": 2, "A": np.eye(2), "v": [1.0, 2.0]}
+CORPUS = [
+    case["source"]
+    for path in sorted((TESTS / "conformance").glob("*.json"))
+    for case in json.loads(path.read_text(encoding="utf-8"))
+]
+
+
+def mutant(seed):
+    rng = random.Random(seed)
+    tokens = TOKEN.findall(rng.choice(CORPUS))
+    for _ in range(rng.choice([1, 1, 1, 2, 2, 3, 6])):
+        at = rng.randrange(len(tokens))
+        token, how = tokens[at], rng.randrange(10)
+        if how < 5:  # Like for like, which keeps the grammar and so reaches the later stages.
+            pool = [*tokens, *WORDS]
+            alike = [w for w in pool if kind(w) == kind(token)]
+            tokens[at] = rng.choice(alike or WORDS)
+        elif how == 5 and "_" in token:
+            tokens[at] = (
+                token.split("_")[0] + "_" + "".join(rng.choices("ijk", k=rng.randint(1, 3)))
+            )
+        elif how == 6:
+            tokens[at:at] = [rng.choice(WORDS)]
+        elif how == 7 and len(tokens) > 3:
+            del tokens[at : at + rng.randint(1, 3)]
+        else:
+            lines, other = "".join(tokens).split("\n"), rng.choice(CORPUS).split("\n")
+            lines.insert(rng.randint(0, len(lines)), rng.choice(other))
+            tokens = TOKEN.findall("\n".join(lines))
+    return "".join(tokens)
+
+
+def kind(token):
+    if token[:1].isalpha() and "(" not in token:
+        return "indexed" if "_" in token else "name"
+    return "number" if token[:1].isdigit() else "operator" if token in "+-*/" else token
+
+
+def exercise(text, solve=True):
+    """Return whether `text` is a model. If it is, evaluate, differentiate and solve it."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", dl.ModelWarning)
+        try:
+            model = dl.compile(text, data=DATA)
+        except dl.CompileError as error:
+            assert 1 <= error.line <= text.count("\n") + 1 and str(error)
+            return False
+    assert len(model.param_names) == sum(np.size(value) for value in model.params.values())
+    try:
+        u = model.y0()
+        model.jvp(0.5, u, model.vjp(0.5, u, model.rhs(0.5, u)))
+        model.jacobian(0.5, u)
+        if solve:
+            model.solve(1.0, max_steps=300)
+    except IndexError as error:
+        assert "with N = 0" in str(error)
+    except dl.SolveError as error:
+        assert str(error)
+    return True
+
+
+def main(first, last):
+    models = failures = 0
+    for seed in range(first, last):
+        try:
+            models += exercise(mutant(seed))
+        except Exception:
+            failures += 1
+            print(f"seed {seed}:\n{mutant(seed)}\n{traceback.format_exc(-2)}", flush=True)
+    print(f"{last - first} mutants, {models} of them models, {failures} failures")
+    return bool(failures)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*map(int, sys.argv[1:])))
