@@ -13,7 +13,7 @@ from diffsl_lab.native import LANES
 WIDEST_SUPERNODE = 64  # Keeps a panel in the cache while it updates others.
 _WIDEST_SINGLE_BORDER = 12
 _LEAST_SUPERNODE_WORK = 4000  # Multiplications that justify compiling the supernodal kernels.
-_SOLVES_PER_FACTORISATION = 8
+_SOLVES_PER_FACTORISATION = 6
 
 
 class Grouping(NamedTuple):

@@ -59,8 +59,8 @@ class GuardedSolver(Solver):
         elif self._guard.rest:
             pivoting = self._make_pivoting()
             pivoting.compile(self._level)
+            self._guard.pivoting, self._guard.can_pivot = pivoting.method, True
             self._pivoting = pivoting
-            self._guard.pivoting, self._guard.can_pivot = self._pivoting.method, True
 
 
 @native

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from diffsl_lab.linalg import NEEDS_MEMORY
-from diffsl_lab.linalg.layout import TILE, Layout
+from diffsl_lab.linalg.layout import Layout
 from diffsl_lab.linalg.method import (
     WORK_BETWEEN_PAUSES,
     Method,
@@ -37,9 +37,7 @@ class _Sparse(Method):
 
 def sparse_solver(layout: Layout) -> Solver:
     settings = {_WITH_SUPERNODES: layout.nodes > layout.singles}
-    # The supernodes' tiles should not straddle cache lines, and are read one too far.
-    tiles_start = layout.panel_start[0]
-    factors = aligned_zeros(2 * layout.half + TILE, tiles_start)
+    factors = aligned_zeros(2 * layout.half, layout.panel_start[0])  # No tile straddles a line.
     method = _Sparse(
         layout=layout,
         lower=factors,

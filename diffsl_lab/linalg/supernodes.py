@@ -10,12 +10,12 @@ from diffsl_lab.linalg.grouping import WIDEST_SUPERNODE
 from diffsl_lab.linalg.layout import TILE, Layout
 from diffsl_lab.native import LANES, Floats, Lanes, fma, native, splat, total
 
-_PACKED = LANES * WIDEST_SUPERNODE
+_PACKED = WIDEST_SUPERNODE + 2 * LANES * WIDEST_SUPERNODE  # The pivots, and two rows of tiles.
 
 
 def scratch_size(layout: Layout) -> int:
     """Return how many floats the functions here need as `scratch`."""
-    return _PACKED + 2 * LANES * (layout.longest_front + LANES)
+    return _PACKED + 2 * LANES * layout.longest_front
 
 
 @native(inline=True)
@@ -32,17 +32,17 @@ def factor_supernode(
     across, down = _shape(layout, supernode)
     start = layout.panel_start[supernode]
     left, above = lower[start:], upper[start:]
-    stride = LANES * (down + 1)
+    stride = LANES * down
     for_lower = scratch[_PACKED:]
     for_upper = for_lower[LANES * stride :]
     strip = 0
     for column in range(down):
-        done = min(column, across)
-        _multiply(left, above, left, done, column, down, scratch, for_lower)
-        _multiply(above, left, left, done, column, down, scratch, for_upper)
+        _multiply(left, above, min(column, across), column, down, scratch, for_lower, for_upper)
         if column < across:
             count = down - column
             _factor_tile(left[strip:], above[strip:], for_lower, for_upper, stride)
+            for lane in range(LANES):
+                scratch[LANES * column + lane] = 1.0 / left[strip + (LANES + 1) * lane]
             _finish_strip(left[strip:], above[strip:], left[strip:], for_lower, stride, count)
             _finish_strip(above[strip:], left[strip:], left[strip:], for_upper, stride, count)
             strip += TILE * count
@@ -53,39 +53,41 @@ def factor_supernode(
 
 @native(inline=False, rolled=True)
 def _multiply(
-    panel: Floats,
-    mirror: Floats,
-    lower: Floats,
+    left: Floats,
+    above: Floats,
     strips: int,
     top: int,
     down: int,
-    packed: Floats,
-    product: Floats,
+    pivots: Floats,
+    for_lower: Floats,
+    for_upper: Floats,
 ) -> None:
-    """Multiply the first strips of `panel`, from tile `top` down, by D and that row of `mirror`.
+    """Multiply each factor's first strips, from tile `top` down, by D and that row of the other.
 
-    The product is 4 whole columns. Tiles go in pairs, so one too many may be read and written.
+    Each product is 4 whole columns. Making both at once gives enough independent sums to keep the
+    arithmetic units busy.
     """
-    strip = 0
+    packed, at = pivots[WIDEST_SUPERNODE:], TILE * top
     for k in range(strips):
         for lane in range(LANES):
-            row = mirror.load(strip + TILE * (top - k) + LANES * lane)
-            packed.store(TILE * k + LANES * lane, row / lower[strip + (LANES + 1) * lane])
-        strip += TILE * (down - k)
-    stride = LANES * (down + 1)
-    for tile in range(top, down, 2):
+            pivot, to = pivots[LANES * k + lane], packed[2 * (TILE * k + LANES * lane) :]
+            to.store(0, above.load(at + LANES * lane) * pivot)
+            to.store(LANES, left.load(at + LANES * lane) * pivot)
+        at += TILE * (down - k - 1)
+    for tile in range(top, down):
         a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = splat(0.0)
         at = TILE * tile
         for k in range(strips):
             for lane in range(0, TILE, LANES):
-                a, b, by = panel.load(at + lane), panel.load(at + TILE + lane), TILE * k + lane
-                a0, b0 = fma(a, packed[by], a0), fma(b, packed[by], b0)
-                a1, b1 = fma(a, packed[by + 1], a1), fma(b, packed[by + 1], b1)
-                a2, b2 = fma(a, packed[by + 2], a2), fma(b, packed[by + 2], b2)
-                a3, b3 = fma(a, packed[by + 3], a3), fma(b, packed[by + 3], b3)
+                a, b = left.load(at + lane), above.load(at + lane)
+                by = packed[2 * (TILE * k + lane) :]
+                a0, b0 = fma(a, by[0], a0), fma(b, by[4], b0)
+                a1, b1 = fma(a, by[1], a1), fma(b, by[5], b1)
+                a2, b2 = fma(a, by[2], a2), fma(b, by[6], b2)
+                a3, b3 = fma(a, by[3], a3), fma(b, by[7], b3)
             at += TILE * (down - k - 1)
-        _store_rows(product[LANES * (tile - top) :], stride, a0, a1, a2, a3)
-        _store_rows(product[LANES * (tile - top + 1) :], stride, b0, b1, b2, b3)
+        _store_rows(for_lower[LANES * (tile - top) :], LANES * down, a0, a1, a2, a3)
+        _store_rows(for_upper[LANES * (tile - top) :], LANES * down, b0, b1, b2, b3)
 
 
 @native(inline=True)
