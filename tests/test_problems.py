@@ -68,8 +68,9 @@ def test_the_error_falls_with_the_tolerance(name):
         for rtol in (1e-4, 1e-6, 1e-9)
     )
     assert middle <= max(5 * PEER_ERROR[name], 1e-5)
-    # Nothing can be said of errors below the trusted digits of the answer.
-    floor = 10.0**-problem.digits
+    # Nothing can be said of errors below the answer's trusted digits, or of rounding (the ball's
+    # parabolas are integrated exactly).
+    floor = max(10.0**-problem.digits, 1e-12)
     assert middle < max(loose, floor)
     assert tight < max(middle, floor)
 
