@@ -136,8 +136,8 @@ PATTERNS = {
     "two species on a torus": ("sparse", sp.kronsum(grid(12, ring), np.ones((2, 2)))),
     "cube": ("sparse", sp.kronsum(grid(8), line(8))),
     "blocks": ("sparse", sp.block_diag([np.ones((k, k)) for k in range(1, 26)])),
-    "full": ("sparse", np.ones((150, 150))),
-    "large and full": ("lapack", np.ones((800, 800))),
+    "full": ("sparse", np.ones((133, 133))),
+    "full, through LAPACK": ("lapack", np.ones((90, 90))),
     "few copies": ("copies", copies(KINETICS, 9)),
     "many copies": ("copies", copies(KINETICS, 301)),
     "copies of a grid": ("copies", copies(grid(5), 35)),
@@ -149,7 +149,10 @@ PATTERNS = {
 def case(request):
     kind, matrix = PATTERNS[request.param]
     pattern = shape(matrix)
-    plan = plan_for(pattern)
+    with pytest.MonkeyPatch.context() as patch:
+        if kind == "lapack":  # At its real sizes LAPACK uses threads, and crawls on a busy machine.
+            patch.setattr("diffsl_lab.linalg.choice._SMALLEST_FOR_LAPACK", 0)
+        plan = plan_for(pattern)
     assert plan.kind == kind
     return pattern, plan
 
@@ -288,6 +291,13 @@ def test_structural_zeros_on_the_diagonal_need_no_pivoting(matrix):
 @pytest.mark.parametrize("matrix", [np.zeros((30, 30)), np.eye(30, k=1), np.eye(30)[[0] * 30]])
 def test_a_pattern_of_too_low_a_rank_is_singular(matrix):
     assert Caller(plan_for(shape(matrix))).factor(shape(matrix)) == SINGULAR
+
+
+def test_a_large_full_matrix_goes_to_lapack():
+    a = filled(shape(np.ones((800, 800))), diagonal=1.0)
+    plan = plan_for(a)
+    assert plan.kind == "lapack"
+    Caller(plan).check(a)
 
 
 def test_memory_grows_with_the_fill_and_is_kept():
