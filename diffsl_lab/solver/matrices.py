@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from diffsl_lab import linalg
 from diffsl_lab.linalg import dense
-from diffsl_lab.native import LANES, Address, Floats, Int32s, Ints
+from diffsl_lab.native import LANES, Floats, Int32s, Ints
 from diffsl_lab.solver.core.state import CONSTANTS, Constraint, Matrix, Shape
 from diffsl_lab.solver.rank import Indices, Mask, Rank, find_rank
 from diffsl_lab.solver.results import FloatArray
@@ -71,7 +71,12 @@ class Recipe(NamedTuple):
     a_row: Indices | None = None
     b_row: Indices | None = None
 
-    def allocate(self, kind: type[SomeMatrix]) -> tuple[SomeMatrix, linalg.Workspace | None]:
+    @property
+    def cost(self) -> float:
+        """How many extra Newton iterations to put up with before factorising again."""
+        return 0.5 + (0.11 * self.size if self.pitch else 0.7 * self.plan.cost)
+
+    def allocate(self, kind: type[SomeMatrix]) -> SomeMatrix:
         count, b = len(self.mass_source), Floats.zeros(padded(self.size))
         matrix = kind(size=self.size, count=count, values=np.zeros(count), b=b, x=b, epoch=-1)
         matrix.mass_source = Int32s(self.mass_source)
@@ -81,12 +86,7 @@ class Recipe(NamedTuple):
         if self.pitch:
             matrix.pitch, matrix.unit = self.pitch, Floats(_UNIT)
             matrix.x, matrix.pivots = Floats.zeros(self.pitch), Ints.zeros(self.size)
-            return matrix, None
-        workspace = self.plan.workspace()
-        for name in ("reset", "factor", "solve", "solve_transposed"):
-            setattr(matrix, name, getattr(workspace, name))
-        matrix.workspace = Address(workspace.address)
-        return matrix, workspace
+        return matrix
 
 
 class Constraints(NamedTuple):

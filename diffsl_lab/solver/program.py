@@ -88,7 +88,7 @@ class Program:
 
     def _optimise(self) -> None:
         self._levels = [2] * len(self._parts)
-        self.code, self.optimised = self._gather(), True
+        self.optimised, self.code = True, self._gather()
 
     def ir(self) -> str:
         """Return the LLVM IR of the stepper."""

@@ -120,7 +120,7 @@ def _sparse_rank(
     size = max(height, width)
     matrix = csc_array((values, (rows, columns)), shape=(size, size))
     random = np.random.default_rng(0)
-    factors = splu((matrix + diags_array(_NEGLIGIBLE * random.uniform(1, 2, size))).tocsc())
+    factors: Any = splu((matrix + diags_array(_NEGLIGIBLE * random.uniform(1, 2, size))).tocsc())
     left = _null_space(matrix.T, lambda b: factors.solve(b, "T"), random)
     right = _null_space(matrix, factors.solve, random)
     nullity = min(left.shape[1], right.shape[1])

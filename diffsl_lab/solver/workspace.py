@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diffsl_lab import linalg
-from diffsl_lab.native import Floats, Ints
+from diffsl_lab.native import Address, Floats, Ints
 from diffsl_lab.solver.core import model as calls
 from diffsl_lab.solver.core.driver import LEAST_ATOL
 from diffsl_lab.solver.core.events import EVENT_FIELDS
@@ -33,7 +33,14 @@ from diffsl_lab.solver.core.state import (
     Watch,
 )
 from diffsl_lab.solver.core.vectors import BLOCK
-from diffsl_lab.solver.matrices import Constraints, Matrices, Recipe, entry_values, padded
+from diffsl_lab.solver.matrices import (
+    Constraints,
+    Matrices,
+    Recipe,
+    SomeMatrix,
+    entry_values,
+    padded,
+)
 from diffsl_lab.solver.program import Code, Program
 from diffsl_lab.solver.rank import Indices
 from diffsl_lab.solver.results import FloatArray, Options
@@ -49,37 +56,6 @@ _REQUEST = struct.Struct("5d2qd3q")
 _CACHE_LINE = 8
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
-TUNE = np.zeros(40)
-TUNE[:27] = [
-    0,
-    -4,
-    0.1,
-    0.1,
-    0.0,
-    0.0,
-    0.7,
-    2.0,
-    0.5,
-    0.3,
-    0.3,
-    0.1,
-    0.02,
-    0.1,
-    0.2,
-    1e-3,
-    0.5,
-    0,
-    1.1,
-    0.3,
-    1,
-    1,
-    1.0,
-    0.0,
-    1.0,
-    0.1,
-    0.7,
-]
-
 
 class Workspace:
     """Reused from solve to solve, which carry nothing over."""
@@ -91,7 +67,7 @@ class Workspace:
         self.arrays: list[NDArray[Any]] = []
         """Those that change in a solve; with the records' own words they make a checkpoint."""
         self.constraints: Constraints | None = None
-        self._factors: dict[int, linalg.Workspace] = {}
+        self._factors: dict[int, tuple[Matrix, linalg.Workspace]] = {}
         self._team = Team(program.threads)
         self._code: Code | None = None
         self.n, self.n_out, self.columns = system.n_states, system.size("out"), columns
@@ -101,7 +77,6 @@ class Workspace:
         self.run = s = Run(request=self.request, n=self.n, stride=padded(self.n), columns=columns)
         s.reported, s.block, s.explicit = self.reported, self.block, program.explicit
         s.team = self._team.address
-        s.tune = Floats(TUNE)
         self._allocate_model()
         self._allocate_vectors()
         self._allocate_matrices()
@@ -185,14 +160,16 @@ class Workspace:
         else:
             s.jacobian = entry_values(len(matrices.jacobian_pattern.indices), -1.0)
             s.newton = self._matrix(matrices.newton, Matrix)
-            s.factor_cost = _factor_cost(matrices.newton)
+            s.factor_cost = matrices.newton.cost
             longest = max(longest, s.newton.count)
         s.partial_sums = Floats.zeros(2 * (longest // BLOCK + 4))
 
-    def _matrix(self, recipe: Recipe, kind: type[Any]) -> Any:
-        matrix, factors = recipe.allocate(kind)
-        if factors is not None:
-            self._factors[matrix.address] = factors
+    def _matrix(self, recipe: Recipe, kind: type[SomeMatrix]) -> SomeMatrix:
+        matrix = recipe.allocate(kind)
+        if not recipe.pitch:
+            factors = recipe.plan.workspace(optimised=self.program.optimised)
+            self._factors[matrix.address] = matrix, factors
+            _connect(matrix, factors)
         return matrix
 
     def _watch(self, function: Function, entry: int) -> Watch:
@@ -266,6 +243,9 @@ class Workspace:
         code = self.program.code
         if code is not self._code:
             self.run.model.entries, self.run.step = code.entries, code.step
+            for matrix, factors in self._factors.values() if self.program.optimised else ():
+                factors.optimise()
+                _connect(matrix, factors)
             self._code = code
         return code
 
@@ -295,7 +275,7 @@ class Workspace:
                 if pause is not None and pause():
                     return status
             elif status == Status.NEEDS_MEMORY:
-                self._factors[self.run.matrix].grow()
+                self._factors[self.run.matrix][1].grow()
                 self.request.budget += 1
             elif status == Status.TABLE_FULL:
                 self._make_room()
@@ -343,16 +323,10 @@ class Workspace:
         mass.singular, mass.by_pattern, mass.ready = singular, new.rank.by_pattern, True
 
 
-def _factor_cost(recipe: Recipe) -> float:
-    """Return about how many Newton iterations take as long as a new matrix."""
-    return (
-        TUNE[27] + TUNE[28] * recipe.size
-        if recipe.pitch
-        else TUNE[29] * recipe.plan.cost + TUNE[30]
-    )
-
-
-TUNE[27:31] = [0.5, 0.25, 0.5, 0.5]
+def _connect(matrix: Matrix, factors: linalg.Workspace) -> None:
+    matrix.workspace = Address(factors.address)
+    for name in ("reset", "factor", "solve", "solve_transposed"):
+        setattr(matrix, name, getattr(factors, name))
 
 
 def _table(width: int) -> Table:

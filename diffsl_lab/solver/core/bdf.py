@@ -10,10 +10,12 @@ Sensitivities are corrected after the state, with its matrix (Feehery, Tolsma & 
 "Efficient sensitivity analysis of large-scale differential-algebraic systems").
 """
 
+import math
+
 from diffsl_lab.native import LANES, Address, Floats, fma, native, splat, total
 from diffsl_lab.solver.core.history import aim, differences, value_and_slope, weight
 from diffsl_lab.solver.core.model import LINEARIZE, RHS, call, find_loads, is_loaded, read_mass
-from diffsl_lab.solver.core.newton import correct, renew_matrix
+from diffsl_lab.solver.core.newton import DISTRUST, correct, renew_matrix
 from diffsl_lab.solver.core.state import MAX_ORDER, ROWS, SENS, Run, Setback, Status
 from diffsl_lab.solver.core.vectors import (
     columns_of,
@@ -25,10 +27,25 @@ from diffsl_lab.solver.core.vectors import (
     stride_of,
 )
 
+# The numerical differentiation formulas trade a little stability for accuracy. These are 0.4 of the
+# kappas of Shampine & Reichelt (1997), "The MATLAB ODE Suite", table 1.
+_KAPPA = (0.0, -0.074, -0.044, -0.033, -0.017, 0.0)
 _HARMONIC = (0.0, 1.0, 3 / 2, 11 / 6, 25 / 12, 137 / 60)
-_KAPPA = (0.0, -0.185, -1 / 9, -0.0823, -0.0415, 0.0)
-_ERROR_CONSTANT = (1.0, 1 / 2, 1 / 3, 1 / 4, 1 / 5, 1 / 6, 1 / 7)
-_EXPONENT = (1 / 2, 1 / 4, 1 / 6, 1 / 8, 1 / 10, 1 / 12, 1 / 14)
+_C_FACTOR = tuple(1.0 / (1.0 - kappa) for kappa in _KAPPA)
+_ERROR_FACTOR = tuple(1.0 + _KAPPA[k] * _HARMONIC[k] * (k + 1) for k in range(MAX_ORDER + 1))
+_EXPONENT = tuple(0.5 / (k + 1) for k in range(MAX_ORDER + 1))
+
+# Step control works with logarithms to base 2. The values are those that cost least at equal
+# achieved error, over two dozen stiff and non-stiff problems.
+_TARGET = -4.0
+"""Of the squared error: steps aim at a quarter of the tolerance."""
+_HOLD_FROM, _HOLD_TO = -0.025, 0.45
+"""Within this range the step stays as it is, and with it the Newton matrix."""
+_RISE_GAIN, _FALL_GAIN = 0.7, 2.0
+_MOST_GROWTH = (0.0, 1.2, 1.0, 0.8, 0.6, 0.4)
+_MOST_GROWTH_AT_START = 3.5
+_RAISING_MARGIN = 0.1
+_SETTLING_STEPS = 3
 
 
 @native
@@ -75,15 +92,14 @@ def _set_formula(s: Run) -> float:
     if s.degree == 1:
         # The start gives a point and a slope, with which the trapezoidal rule is an order better.
         s.c = 0.5 * h
-        return s.tune[16]
-    if s.tune[0] == 0.0:
-        s.c = product / slope / (1.0 - s.tune[17] * _KAPPA[k])
-        return h / s.psi[k] * (1.0 + s.tune[17] * _KAPPA[k] * _HARMONIC[k] * (k + 1))
-    s.c = h / _HARMONIC[k] / (1.0 - s.tune[17] * _KAPPA[k])
-    return max(
-        abs(h * slope / product + h / s.psi[k] - h / s.c),
-        h / s.psi[k] * (1.0 + s.tune[17] * _KAPPA[k] * _HARMONIC[k] * (k + 1)),
-    )
+        return 0.5
+    s.c = product / slope * _C_FACTOR[k]
+    return _error_constant(s, k)
+
+
+@native(inline=True)
+def _error_constant(s: Run, order: int) -> float:
+    return s.taken / s.psi[order] * _ERROR_FACTOR[order]
 
 
 @native(inline=True)
@@ -150,49 +166,56 @@ def _accept(s: Run, error: float) -> None:
     s.t, s.degree = s.t_new, k + 1
     s.age += 1
     s.steady += 1
-    s.drift *= s.tune[18]
+    s.drift *= DISTRUST
     _plan_next(s, lower / s.n, error, higher / s.n)
     s.failures = 0
 
 
 @native(inline=True)
-def _growth(s: Run, order: int, error: float) -> float:
+def _growth(order: int, error: float) -> float:
     """Return log2 of the factor by which a step with this squared error may grow."""
-    return (s.tune[1] - rough_log2(error)) * _EXPONENT[order]
+    return (_TARGET - rough_log2(error)) * _EXPONENT[order]
+
+
+@native(inline=True)
+def _growth_at(s: Run, order: int, squares: float) -> float:
+    constant = _error_constant(s, order)
+    return _growth(order, squares * constant * constant)
+
+
+@native(inline=True)
+def _choose_order(s: Run, growth: float, lower: float, higher: float) -> tuple[int, float]:
+    """Return the order that allows the longest step, and its growth."""
+    k = s.order
+    if not 1e-200 < abs(s.product) < 1e200:
+        return max(k - 1, 1), growth  # The differences would leave the range of a double.
+    down = _growth_at(s, k - 1, lower) if k > 1 else -math.inf
+    if s.starting:
+        # Too few points to judge a higher order: raise it for as long as that has helped.
+        s.starting = k < MAX_ORDER and growth > max(down, 0.0)
+        return k + s.starting, growth
+    if s.steady >= _SETTLING_STEPS:
+        if down > growth:
+            return k - 1, down
+        if k < MAX_ORDER:
+            up = _growth_at(s, k + 1, higher) - _RAISING_MARGIN
+            if up > growth:
+                return k + 1, up
+    return k, growth
 
 
 @native(inline=True)
 def _plan_next(s: Run, lower: float, error: float, higher: float) -> None:
-    """Choose the order and length of the next step."""
-    k, h = s.order, s.taken
-    order, growth = k, _growth(s, k, error)
-    ratio = h / s.psi[k - 1] * (1.0 + s.tune[17] * _KAPPA[k - 1] * _HARMONIC[k - 1] * k)
-    down = _growth(s, k - 1, lower * ratio * ratio) - s.tune[2]
-    if s.starting:
-        s.starting = k < MAX_ORDER and (k == 1 or growth > down) and growth > s.tune[19]
-        order += s.starting
-    elif k > 1 and down > growth and s.steady >= s.tune[20]:
-        order, growth = k - 1, down
-    elif k < MAX_ORDER and s.steady > k * s.tune[21] + 1:
-        ratio = h / s.psi[k + 1] * (1.0 + s.tune[17] * _KAPPA[k + 1] * _HARMONIC[k + 1] * (k + 2))
-        up = _growth(s, k + 1, higher * ratio * ratio) - s.tune[3]
-        if up > growth:
-            order, growth = k + 1, up
-    if not 1e-200 < abs(s.product) < 1e200:
-        order = max(k - 1, 1)  # The differences would leave the range of a double.
-    if order != k:
+    order, growth = _choose_order(s, _growth(s.order, error), lower, higher)
+    if order != s.order:
         s.order, s.steady = order, 0
-    if s.failures:
-        growth = min(growth, 0.0)
-    if -s.tune[4] <= growth <= s.tune[5]:
-        s.h = abs(h)
-    else:
-        if growth < 0.0:
-            growth = growth * s.tune[22] - s.tune[23]
-        elif not s.starting:
-            growth *= s.tune[6]
-        cap = s.tune[7] if s.starting else s.tune[8] + s.tune[9] * (MAX_ORDER - order)
-        s.h = abs(h) * rough_exp2(min(growth, cap))
+    s.h = abs(s.taken)
+    if growth < _HOLD_FROM:
+        s.h *= rough_exp2(max(_FALL_GAIN * growth, -1.0))
+    elif s.starting:
+        s.h *= rough_exp2(min(growth, _MOST_GROWTH_AT_START))
+    elif growth > _HOLD_TO and not s.failures:
+        s.h *= rough_exp2(min(_RISE_GAIN * growth, _MOST_GROWTH[order]))
 
 
 @native(inline=False)
@@ -200,17 +223,16 @@ def _reject(s: Run, setback: int, error: float) -> int:
     s.setback = setback
     s.failures += 1
     factor = 0.25
-    if setback == Setback.ERROR:
-        growth = _growth(s, s.order, error)
-        if s.degree == 1:
-            factor = rough_exp2(max(growth - 0.5, -10.0))
-        else:
-            s.starting = False
-            factor = rough_exp2(max(growth * s.tune[24], -2.0) if s.failures < 3 else -2.0)
-    else:
+    if setback != Setback.ERROR:
         if setback == Setback.DIVERGED and (s.age > 0 or s.newton.c != s.c):
             factor = 1.0  # A fresh matrix may be all that is needed.
         s.has_jacobian = False
+    elif s.degree == 1:
+        factor = rough_exp2(max(_growth(1, error) - 0.5, -10.0))
+    else:
+        s.starting = False
+        if s.failures < 3:
+            factor = rough_exp2(max(1.25 * _growth(s.order, error), -2.0))
     if s.failures > 1 and s.order > 1 and factor < 1.0:
         s.order, s.steady = s.order - 1, 0
     s.h = min(s.h, abs(s.taken)) * factor

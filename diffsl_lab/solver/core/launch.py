@@ -14,6 +14,7 @@ from diffsl_lab.solver.core.model import (
     is_loaded,
     push,
 )
+from diffsl_lab.solver.core.newton import FIRST_DRIFT
 from diffsl_lab.solver.core.state import EPS, MASS, SENS, TAPE, Run, Setback, Status
 from diffsl_lab.solver.core.vectors import (
     all_finite,
@@ -51,7 +52,7 @@ def launch(s: Run) -> int:
     s.order, s.starting, s.setback = 1, True, Setback.NONE
     s.steady = s.failures = s.stiff_steps = 0
     s.has_jacobian = s.has_factors = False
-    s.drift, s.last_error = s.tune[25], -3.0
+    s.drift, s.last_error = FIRST_DRIFT, -3.0
     return Status.GOING
 
 
@@ -115,7 +116,7 @@ def _choose_first_step(s: Run, speed: float) -> None:
     curvature = _probe(s, probe) if probe else 0.0
     if TAPE.value:
         tape.record_launch(s, probe if isfinite(curvature) else 0.0)
-    h = s.tune[26] / sqrt(curvature) if isfinite(curvature) else length
+    h = 0.7 / sqrt(curvature) if isfinite(curvature) else length
     if s.explicit:
         h *= rough_exp2(-0.25 * rough_log2(rtol))
     s.h = max(min(h, 0.01 * span), shortest)

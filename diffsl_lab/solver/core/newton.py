@@ -17,16 +17,25 @@ from diffsl_lab.solver.core.state import SENS, WIDTH, Run, Setback, Shape, Statu
 from diffsl_lab.solver.core.vectors import fill, offset_of, run_pass, stride_of
 
 MAX_ITERATIONS = 5
+FIRST_DRIFT = 0.05
+DISTRUST = 1.04
+"""What `drift` is multiplied by at each step, so that it gets measured again before long."""
+_LEAST_DRIFT = 0.003
+_YOUNGEST = 0.05
+"""The age of a Jacobian in its own step: it was taken at the predictor."""
+_TOLERANCE = 0.1
+_MOST_CHANGE_OF_C = 0.4
+_STALE_RATE = 0.015
 
 
 @native(inline=True)
 def renew_matrix(s: Run) -> int:
     """Evaluate the Jacobian and factorise, as far as either is due."""
     wasteful = s.waste >= s.factor_cost
-    allowed = min(s.tune[10], s.tune[11] * s.factor_cost) * abs(s.newton.c)
+    allowed = _MOST_CHANGE_OF_C * abs(s.newton.c)
     if s.has_factors and s.has_jacobian and not wasteful and abs(s.c - s.newton.c) <= allowed:
         return Status.GOING
-    stale = not s.has_jacobian or s.drift * s.age > s.tune[12]
+    stale = not s.has_jacobian or s.drift * s.age > _STALE_RATE
     if stale:
         read_jacobian(s, s.t_new, s.x)
     status = factorize(s, s.newton, s.c)
@@ -102,9 +111,9 @@ def correct(s: Run) -> tuple[int, float]:
         # Halfway between what is right for stiff components and for the others.
         s.scale = 2.0 * s.newton.c / (s.c + s.newton.c)
         mismatch = abs(s.scale - 1.0)
-    age = s.age + s.tune[13]
+    age = s.age + _YOUNGEST
     rate = min(fma(s.drift, age, mismatch), 0.9)
-    allowed = s.tune[14] * s.tune[14] * s.n
+    allowed = _TOLERANCE * _TOLERANCE * s.n
     previous = 0.0
     for iteration in range(MAX_ITERATIONS):
         moved, corrected = _iterate(s)
@@ -114,7 +123,7 @@ def correct(s: Run) -> tuple[int, float]:
             rate = sqrt(moved / previous)
             s.waste += 1.0
             if iteration == 1 or rate > s.drift * age:
-                s.drift = max(rate - mismatch, 0.3 * rate, s.tune[15]) / age
+                s.drift = max(rate - mismatch, 0.3 * rate, _LEAST_DRIFT) / age
             if rate > 0.9:
                 # Rounding errors do not shrink, but nor do they matter.
                 return Setback.NONE if moved < 1e-6 * allowed else Setback.DIVERGED, corrected

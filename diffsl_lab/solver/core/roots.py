@@ -132,7 +132,7 @@ def _locate(s: Run, w: Watch, hi: float) -> None:
             width = abs(hi - lo)
         margin = min(0.75 * tolerance / abs(hi - lo), 0.5)
         t = lo + min(max(fraction, margin), 1.0 - margin) * (hi - lo)
-        if t == lo or t == hi:
+        if not min(lo, hi) < t < max(lo, hi):
             t = lo + 0.5 * (hi - lo)
         sample(s, w, t, w.trial)
         if mark_crossed(w, w.trial):

@@ -216,7 +216,6 @@ class Request(Record):
 
 class Run(Record):
     # Fixed for the life of a workspace.
-    tune: Floats
     request: Request
     model: Model
     mass: Mass

@@ -198,10 +198,8 @@ def _accept(s: Run, size: float) -> int:
     if s.stiff_steps >= _STIFF_STEPS and isnan(s.stiff_at):
         s.stiff_at, s.noteworthy = s.t, True
     # Stiffness may pass, or an event may end the solve: give up only after a fair try.
-    if s.stiff_steps > 1000 * _STIFF_STEPS:
-        if abs(s.request.t_end - s.t) > s.h * (s.request.max_steps - s.steps):
-            return Status.STIFF
-    return Status.GOING
+    hopeless = abs(s.request.t_end - s.t) > s.h * (s.request.max_steps - s.steps)
+    return Status.STIFF if s.stiff_steps > 1000 * _STIFF_STEPS and hopeless else Status.GOING
 
 
 @native(inline=True)
