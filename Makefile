@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
-.PHONY: lab test bench lint
+.PHONY: lab test bench lint fuzz
 
 lab: $(VENV)/.has-lab
 	$(BIN)/python -m jupyterlab notebooks $(ARGS)
@@ -13,6 +13,10 @@ test: $(VENV)/.has-dev $(VENV)/.has-bench
 
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+fuzz: $(VENV)/.has-dev
+	$(BIN)/python tests/compiler/fuzzing.py 1000 100000
+	DIFFSL_LAB_SEEDS=1000:1500 $(BIN)/python -m pytest -q tests/test_random_models.py tests/compiler/test_machine_code.py
 
 lint: $(VENV)/.has-dev
 	$(BIN)/python -m ruff check .

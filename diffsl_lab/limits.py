@@ -16,6 +16,9 @@ MAX_SYNTAX_ERRORS = 20
 # Stored entries of one tensor, of one intermediate result, or of one stage of a Jacobian.
 MAX_ENTRIES = 100_000_000
 
+# Stored entries of all of a model's tensors together.
+MAX_MODEL_ENTRIES = 250_000_000
+
 # The product of a tensor's lengths, structural zeros included, so that a position fits 64 bits.
 MAX_POSITIONS = 2**62
 

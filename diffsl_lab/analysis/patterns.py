@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from diffsl_lab.analysis.checked import SPECIAL_NAMES, Block, Node, Rejected, Tensor, View
-from diffsl_lab.analysis.scope import Scope
+from diffsl_lab.analysis.scope import TOO_LARGE_HINT, Scope
 from diffsl_lab.analysis.support import (
     EVERYWHERE,
     NOWHERE,
@@ -20,6 +20,7 @@ from diffsl_lab.analysis.support import (
     run_starts,
     unravel,
 )
+from diffsl_lab.limits import MAX_MODEL_ENTRIES
 
 
 def find_patterns(scope: Scope) -> None:
@@ -28,7 +29,12 @@ def find_patterns(scope: Scope) -> None:
     inputs = {tensor.initial for tensor in model.inputs}
     variables = {tensor.initial for tensor in model.tensors if tensor.initial}
     special = {model.special(name) for name in SPECIAL_NAMES}
+    # What the text plainly asks for is added up first, so that refusing it allocates nothing.
+    sizes = {tensor: _plain_entries(tensor) for tensor in model.tensors}
+    total = sum(sizes.values())
     for tensor in model.tensors:
+        if total > MAX_MODEL_ENTRIES:
+            break
         if tensor.initial and tensor.initial in inputs:
             tensor.keys = tensor.initial.keys
         if not tensor.blocks:
@@ -41,6 +47,19 @@ def find_patterns(scope: Scope) -> None:
             if not is_listed and (tensor in special or tensor in variables):
                 check_entries(tensor.size)
                 tensor.keys = None
+            total += tensor.entries - sizes[tensor]
+            sizes[tensor] = tensor.entries
+    if total > MAX_MODEL_ENTRIES:
+        largest = max(sizes, key=sizes.__getitem__)
+        message = (
+            f"`{largest.name}` is too large: with it the model needs {total:,} entries, "
+            f"and the limit is {MAX_MODEL_ENTRIES:,}"
+        )
+        scope.report(Rejected(largest.span, message, TOO_LARGE_HINT))
+
+
+def _plain_entries(tensor: Tensor) -> int:
+    return sum(b.size for b in tensor.blocks if b.literal is not None and not b.is_zero)
 
 
 def block_keys(block: Block, support: Support, shape: tuple[int, ...]) -> IntArray:

@@ -8,8 +8,9 @@ from diffsl_lab.analysis.checked import SPECIAL_NAMES, Depends, Rejected, Tensor
 from diffsl_lab.analysis.names import entry_names
 from diffsl_lab.analysis.patterns import block_keys
 from diffsl_lab.analysis.scope import START, Scope
-from diffsl_lab.analysis.support import EVERYWHERE, check_entries, unravel
+from diffsl_lab.analysis.support import EVERYWHERE, unravel
 from diffsl_lab.errors import Span
+from diffsl_lab.limits import MAX_ENTRIES
 
 _SOURCES = {
     Depends.DUDT: "`dudt`",
@@ -116,7 +117,8 @@ def _check_dependencies(tensor: Tensor, forbidden: Depends, scope: Scope) -> Non
 
 
 def _check_coverage(tensor: Tensor) -> None:
-    check_entries(max(tensor.size, sum(block.size for block in tensor.blocks)))
+    if max(tensor.size, sum(block.size for block in tensor.blocks)) > MAX_ENTRIES:
+        return  # Finding its pattern will say that it is too large.
     keys = [block_keys(block, EVERYWHERE, tensor.shape) for block in tensor.blocks]
     writes = np.bincount(np.concatenate(keys), minlength=tensor.size)
     if len(wrong := np.flatnonzero(writes != 1)):

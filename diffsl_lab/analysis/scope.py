@@ -24,6 +24,7 @@ from diffsl_lab.errors import Diagnostic, Span
 from diffsl_lab.syntax import ast
 
 START = Span(0, 0)
+TOO_LARGE_HINT = "entries that no block writes cost nothing; `..` in a position writes a diagonal"
 # Looking for the nearest name takes a pass over all names, so only the first few faults get one.
 _MOST_SUGGESTIONS = 20
 
@@ -60,8 +61,7 @@ class Scope:
         except Rejected as fault:
             self.report(fault)
         except TooLargeError as error:
-            hint = "entries that no block writes cost nothing; `..` in a position writes a diagonal"
-            self.report(Rejected(span, f"`{name}` is too large: it {error}", hint))
+            self.report(Rejected(span, f"`{name}` is too large: it {error}", TOO_LARGE_HINT))
 
     def report(self, fault: Rejected) -> None:
         if fault.message:

@@ -7,7 +7,7 @@ body. Within a body, a load of what was just stored is that value, and equal wor
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 
 from diffsl_lab.kernels.builder import Builder, Value
 from diffsl_lab.kernels.ir import (
@@ -23,11 +23,14 @@ from diffsl_lab.kernels.ir import (
 )
 from diffsl_lab.kernels.programs import without_dead_stores
 
-_MOST_INSTRUCTIONS_WRITTEN_OUT = 400
+# In instructions. Straight-line code beyond these is slow to compile, and outgrows the CPU's caches.
+_LONGEST_LOOP_WRITTEN_OUT = 400
+_MOST_WRITTEN_OUT = 1_000
 
 
-def fuse(loops: Iterable[Loop], results: Iterable[Buffer]) -> list[Loop]:
+def fuse(loops: Sequence[Loop], results: Iterable[Buffer]) -> list[Loop]:
     """Return fewer loops that leave the same values in `results`."""
+    written_out = _to_write_out(loops)
     groups: list[_Group | Loop] = []
     last_write: dict[Buffer, int] = {}
     last_use: dict[Buffer, int] = {}
@@ -37,16 +40,28 @@ def fuse(loops: Iterable[Loop], results: Iterable[Buffer]) -> list[Loop]:
         earliest = max(
             [*(last_write.get(b, 0) for b in reads), *(last_use.get(b, 0) for b in writes)]
         )
-        place = _join(loop, groups, earliest)
+        place = _join(loop, SINGLE if loop in written_out else loop.nest, groups, earliest)
         last_write.update(dict.fromkeys(writes, place))
         last_use.update({b: max(place, last_use.get(b, 0)) for b in reads | writes})
     fused = [group if isinstance(group, Loop) else group.loop() for group in groups]
     return without_dead_stores(fused, results)
 
 
-def _join(loop: Loop, groups: list[_Group | Loop], earliest: int) -> int:
+def fused_length(loops: Sequence[Loop]) -> int:
+    """Return a bound on the number of instructions that `fuse` makes."""
+    written_out = _to_write_out(loops)
+    return sum(
+        _length_written_out(loop) if loop in written_out else len(loop.body) for loop in loops
+    )
+
+
+def _to_write_out(loops: Sequence[Loop]) -> set[Loop]:
+    chosen = set(filter(_is_worth_writing_out, loops))
+    return chosen if sum(map(_length_written_out, chosen)) <= _MOST_WRITTEN_OUT else set()
+
+
+def _join(loop: Loop, nest: Nest, groups: list[_Group | Loop], earliest: int) -> int:
     """Put `loop` in the first group from `earliest` on that takes it, and return its place."""
-    nest = SINGLE if _is_written_out(loop) else loop.nest
     is_fusable = len(nest.extents) <= 1 and not nest.sums
     if is_fusable:
         for place, group in enumerate([*groups[earliest:], _Group(nest, loop.owner)], earliest):
@@ -58,17 +73,19 @@ def _join(loop: Loop, groups: list[_Group | Loop], earliest: int) -> int:
     return len(groups) - 1
 
 
-def _is_written_out(loop: Loop) -> bool:
+def _length_written_out(loop: Loop) -> int:
+    return loop.nest.points * len(loop.body)
+
+
+def _is_worth_writing_out(loop: Loop) -> bool:
     nest = loop.nest
-    if nest.points == 1:
-        return True
-    if nest.sums_in_lanes or nest.points * len(loop.body) > _MOST_INSTRUCTIONS_WRITTEN_OUT:
+    if nest.sums_in_lanes or _length_written_out(loop) > _LONGEST_LOOP_WRITTEN_OUT:
         return False
     if nest.rows < LANES:
         return True
-    is_contiguous = all(a.table is None and a.strides in ((0,), (1,)) for a in loop.accesses())
+    is_regular = nest.bounds is None and all(access.table is None for access in loop.accesses())
     is_cheap = all(instr.op in CHEAP_OPS for instr in loop.body)
-    return is_cheap and not (is_contiguous and nest.rows >= 2 * LANES)
+    return is_cheap and not (is_regular and nest.rows >= 2 * LANES)
 
 
 class _Group:

@@ -15,7 +15,7 @@ from diffsl_lab.analysis.support import FloatArray, IntArray
 from diffsl_lab.codegen import functions
 from diffsl_lab.codegen.layout import TEAM_SLOT, Layout, space_of
 from diffsl_lab.codegen.writer import Argument
-from diffsl_lab.kernels.fusion import fuse
+from diffsl_lab.kernels.fusion import fuse, fused_length
 from diffsl_lab.kernels.interpreter import Interpreter
 from diffsl_lab.kernels.ir import Loop, T, X, Y
 from diffsl_lab.kernels.programs import Programs
@@ -31,7 +31,7 @@ _PROGRAM = ctypes.CFUNCTYPE(None, _POINTER, _POINTER, ctypes.c_double, _POINTER,
 
 # What the optimised build costs, in seconds, and the share of that to spend running before it.
 _SECONDS_PER_BUILD = 0.01
-_SECONDS_PER_INSTRUCTION = 3e-4
+_SECONDS_PER_INSTRUCTION = 2e-4
 _PATIENCE = 0.25
 _MOST_INSTRUCTIONS_TO_OPTIMISE = 30_000
 
@@ -89,7 +89,7 @@ class NativePrograms(LinkedPrograms):
         every_loop = [loop for loops in self.loops.values() for loop in loops]
         self.threads = sharing.threads if any(map(sharing.splits, every_loop)) else 1
         self.symbols = self._link_kernels(self.loops, kernel)
-        size = sum(len(loop.body) for loop in every_loop)
+        size = sum(fused_length(loops) for entry, loops in self.loops.items() if entry != SETUP)
         self._patience = _PATIENCE * (_SECONDS_PER_BUILD + _SECONDS_PER_INSTRUCTION * size)
         self._may_optimise = size <= _MOST_INSTRUCTIONS_TO_OPTIMISE
         self._lock = threading.Lock()
