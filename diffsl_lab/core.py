@@ -15,12 +15,12 @@ import numpy as np
 
 from diffsl_lab import arguments
 from diffsl_lab.analysis import analyse
-from diffsl_lab.analysis.checked import Files
-from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.analysis.checked import Files, Symbol
+from diffsl_lab.analysis.support import FloatArray, IntArray
 from diffsl_lab.entries import Entries
 from diffsl_lab.runtime import CompiledModel
 from diffsl_lab.runtime.points import Point, Points
-from diffsl_lab.solver.results import Options
+from diffsl_lab.solver import Options, Solver
 from diffsl_lab.syntax import parse
 
 DEFAULT_RTOL = 1e-6
@@ -99,9 +99,19 @@ class Core:
     def solver(self) -> Solver:
         if not (self.checked.special("u") and self.checked.special("F")):
             raise ValueError("the model needs both `u` and `F` before it can be solved")
-        from diffsl_lab.solver import Solver
-
         return Solver(self.compiled)
+
+    def symbol(self, name: Any) -> Symbol:
+        if name not in self.checked.symbols:
+            raise KeyError(arguments.unknown_name(name, "tensor or label", self.checked.symbols))
+        return self.checked.symbols[name]
+
+    def output_rows(self, name: Any) -> IntArray | None:
+        """Return the rows of a solution's `y` that `name` stands for, if it stands for any."""
+        rows = self.outputs.find(name)
+        if rows is None and name == "out" and name not in self.checked.symbols:
+            return np.arange(self.outputs.count)
+        return rows
 
     def params(self, given: Any) -> FloatArray:
         return (

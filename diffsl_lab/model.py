@@ -266,8 +266,7 @@ class Model:
     ) -> FloatArray:
         """Return any tensor or label as a dense array. `u` is `y0` unless given; `dudt` is 0."""
         core = self._core
-        if name not in core.checked.symbols:
-            raise KeyError(arguments.unknown_name(name, "tensor or label", core.checked.symbols))
+        core.symbol(name)
         state = self.y0(params, t) if u is None else u
         return core.points.tensor(name, core.point(t, state, params, N))
 

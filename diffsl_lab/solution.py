@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from diffsl_lab.runtime.points import Point
 from diffsl_lab.solver.results import Event, Options, Stats, Trajectory
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from pandas import DataFrame
 
 
@@ -94,16 +96,41 @@ class Solution:
 
         The axes of a vector input come first, then those of the output.
         """
-        result, varied = self._result, self._options.sensitivities
-        if result.sens is None:
-            raise ValueError("there are no sensitivities: solve with `sensitivities=True`")
-        positions, rows = self._core.inputs.positions(input), {at: n for n, at in enumerate(varied)}
-        if any(at not in rows for at in positions.flat):
-            raise ValueError(f"{input!r} was not among the `sensitivities` of this solve")
-        curves = np.array(
-            [self._derivative(output, rows[at], result.sens) for at in positions.flat]
-        )
-        return curves.reshape(positions.shape + curves.shape[1:])
+        curves = np.array([self._derivative(output, row) for row in self._sens_rows(input)])
+        return curves.reshape(self._core.inputs.positions(input).shape + curves.shape[1:])
+
+    def plot(
+        self,
+        names: str | Iterable[str] | None = None,
+        *,
+        ax: Axes | None = None,
+        logx: bool | None = None,
+        logy: bool = False,
+    ) -> Axes:
+        """Plot the outputs, or any tensors or labels, and return the first axes.
+
+        Curves of very different sizes get panels of their own, unless `ax` is given, and a long
+        vector becomes a heat map. Time is logarithmic where that shows more, unless `logx` says.
+        """
+        from diffsl_lab.plots.solutions import plot_solution
+
+        return plot_solution(self, names, ax, logx, logy)
+
+    def plot_sensitivities(
+        self,
+        outputs: str | Iterable[str] | None = None,
+        inputs: str | Iterable[str] | None = None,
+        *,
+        scaled: bool = True,
+        logx: bool | None = None,
+    ) -> Axes:
+        """Plot p·∂y/∂p, or ∂y/∂p if not `scaled`, beside a ranking of the inputs.
+
+        Of many outputs and inputs, those that matter most are drawn. Returns the first axes.
+        """
+        from diffsl_lab.plots.solutions import plot_sensitivities
+
+        return plot_sensitivities(self, outputs, inputs, scaled, logx)
 
     def to_dataframe(self) -> DataFrame:
         """Return a pandas table with a column for each output, indexed by the time `t`."""
@@ -121,17 +148,26 @@ class Solution:
     def _stored(self, name: str, y: FloatArray, states: FloatArray | None) -> FloatArray | None:
         """Return the rows of `y` or `states` that `name` stands for, unless it must be computed."""
         core = self._core
-        symbol = core.checked.symbols.get(name)
-        is_out = symbol is None or symbol.tensor is core.checked.special("out")
-        if is_out and (rows := core.outputs.find(name)) is not None:
+        if (rows := core.output_rows(name)) is not None:
             return y[rows]
         if states is not None and (rows := core.states.find(name)) is not None:
             return states[rows]
-        if name == "out" and symbol is None:
-            return y
-        if symbol is None:
-            raise KeyError(arguments.unknown_name(name, "tensor or label", core.checked.symbols))
+        core.symbol(name)
         return None
+
+    def _sens_rows(self, inputs: str | Iterable[str] | None) -> list[int]:
+        """Return where some inputs, or all, stand in `sens`."""
+        if self.sens is None:
+            if not self._core.inputs.count:
+                raise ValueError("there are no sensitivities: the model has no inputs")
+            raise ValueError("there are no sensitivities: solve with `sensitivities=True`")
+        rows = {at: row for row, at in enumerate(self._options.sensitivities)}
+        wanted = list(rows) if inputs is None else self._core.inputs.select(inputs)
+        if not wanted:
+            raise ValueError("the list of inputs is empty")
+        if missing := [self._core.inputs.names[at] for at in wanted if at not in rows]:
+            raise ValueError(f"{missing[0]!r} was not among the `sensitivities` of this solve")
+        return [rows[at] for at in wanted]
 
     def _points(self) -> list[Point]:
         result = self._result
@@ -146,9 +182,9 @@ class Solution:
         stacked = np.moveaxis(np.array(values).reshape(len(values), *shape), 0, -1)
         return stacked.reshape(-1) if np.prod(shape) == 1 else stacked
 
-    def _derivative(self, name: str, row: int, sens: FloatArray) -> FloatArray:
-        states = self._result.state_sens
-        assert states is not None
+    def _derivative(self, name: str, row: int) -> FloatArray:
+        sens, states = self._result.sens, self._result.state_sens
+        assert sens is not None and states is not None
         if (stored := self._stored(name, sens[row], states[row])) is not None:
             return stored
         direction = np.zeros(len(self._params))

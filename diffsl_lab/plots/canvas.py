@@ -1,0 +1,140 @@
+"""The parts that all our figures share.
+
+Figures are made through pyplot and handed back as axes, so that a notebook shows each exactly once
+and a script can go on to `plt.show()` or `savefig`. No global setting is changed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm, Normalize
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.plots import choices
+from diffsl_lab.plots.choices import Panel
+
+GREY = "0.55"
+_MOST_MARKED_POINTS = 30
+_MOST_POINTS = 20_000
+_MAP_SIZE = 600
+_MOST_NAMED_ROWS = 30
+_MAP_DECADES = 12
+
+
+def figure(width: float, height: float) -> Figure:
+    return plt.figure(figsize=(width, height), layout="constrained")
+
+
+def panel_axes(count: int, given: Axes | None = None) -> list[Axes]:
+    """Return `count` axes that share their time axis: a new figure's, unless one is `given`."""
+    if given is not None:
+        if not isinstance(given, Axes):
+            raise TypeError(f"ax must be one matplotlib Axes, not {type(given).__name__}")
+        if count > 1:
+            raise ValueError(f"this needs {count} panels, but `ax` is one: choose some by `names`")
+        given.set_xlabel(given.get_xlabel() or "t")
+        return [given]
+    columns = 1 if count <= 4 else 2
+    rows = -(-count // columns)
+    canvas = figure(7.2 if columns == 1 else 11, max(3.8, 0.6 + 1.8 * rows))
+    axes: list[Axes] = []
+    for place in range(count):
+        ax = canvas.add_subplot(rows, columns, place + 1, sharex=axes[0] if axes else None)
+        axes.append(dress(ax, has_time_label=place >= count - columns))
+    return axes
+
+
+def dress(ax: Axes, *, has_time_label: bool = True) -> Axes:
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.grid(axis="y", color=GREY, alpha=0.2, linewidth=0.6)
+    ax.set_axisbelow(True)
+    ax.margins(x=0.01)
+    ax.ticklabel_format(scilimits=(-3, 5), useMathText=True)
+    ax.tick_params(labelbottom=has_time_label)
+    ax.set_xlabel("t" * has_time_label)
+    return ax
+
+
+def choose_time_axis(t: FloatArray, values: FloatArray, logx: bool | None) -> float | None:
+    """Return where a logarithmic time axis starts, or None for a linear one."""
+    if not len(t) or not (choices.wants_log_time(t, values) if logx is None else logx):
+        return None
+    if t.max() <= 0:
+        raise ValueError("logx needs positive times")
+    return choices.log_time_start(t, values)
+
+
+def set_scales(ax: Axes, t: FloatArray, log_start: float | None, logy: bool = False) -> None:
+    if log_start is not None:
+        ax.set_xscale("log", nonpositive="mask")
+        if log_start < t.max():
+            ax.set_xlim(log_start / 1.1, t.max() * 1.1)
+    if logy:
+        ax.set_yscale("log", nonpositive="mask")
+
+
+def draw_curve(ax: Axes, t: FloatArray, values: FloatArray, **style: Any) -> None:
+    """Draw a line. A few points are marked, since the line between them is a guess."""
+    kept = choices.thin(values[None], _MOST_POINTS)
+    if len(t) <= _MOST_MARKED_POINTS:
+        style = {"marker": "o", "markersize": 3.5, **style}
+    ax.plot(t[kept], values[kept], **style)
+
+
+def name_curves(ax: Axes, labels: Sequence[str]) -> None:
+    """Name a lone curve on its axis, and several in a legend that covers none of them."""
+    if len(labels) == 1 and len(ax.get_legend_handles_labels()[1]) == 1 and len(labels[0]) <= 24:
+        ax.set_ylabel(labels[0])
+        return
+    if ax.get_ylabel() in ax.get_legend_handles_labels()[1]:
+        ax.set_ylabel("")
+    legend(ax)
+
+
+def legend(ax: Axes, **options: Any) -> None:
+    if ax.get_figure().get_layout_engine() is None:  # type: ignore[union-attr]
+        ax.legend(fontsize="small", **options)  # Nothing would make room for it outside.
+        return
+    place = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "borderaxespad": 0}
+    ax.legend(**place, frameon=False, fontsize="small", labelspacing=0.3, **options)
+
+
+def draw_map(ax: Axes, t: FloatArray, panel: Panel, log_start: float | None, logy: bool) -> None:
+    """Draw entries against time, with their values as colours."""
+    columns = choices.map_columns(t, log_start, _MAP_SIZE)
+    if not len(columns):
+        return
+    cells, merged = choices.map_rows(panel.values[:, columns], _MAP_SIZE)
+    heights = np.minimum(np.arange(len(cells) + 1) * merged, len(panel.values)) - 0.5
+    times = t[columns]
+    middles = (times[1:] + times[:-1]) / 2 if log_start is None else np.sqrt(times[1:] * times[:-1])
+    edges = np.r_[times[0], middles, times[-1] if len(times) > 1 else times[0] + 1]
+    norm, colours = _colour_scale(cells, logy)
+    mesh = ax.pcolormesh(edges, heights, cells, norm=norm, cmap=colours, rasterized=True)
+    beside = ax.inset_axes((1.02, 0, 0.025, 1)) if ax.figure.get_layout_engine() else None  # type: ignore[union-attr]
+    ax.figure.colorbar(mesh, ax=ax, cax=beside, label=panel.caption)
+    ax.grid(False)
+    if panel.labels:
+        named = range(0, len(panel.labels), -(-len(panel.labels) // _MOST_NAMED_ROWS))
+        ax.set_yticks(named, [panel.labels[row] for row in named], fontsize="x-small")
+        ax.invert_yaxis()
+    else:
+        ax.yaxis.set_major_locator(MaxNLocator("auto", integer=True))
+        ax.set_ylabel("entry")
+
+
+def _colour_scale(cells: FloatArray, logarithmic: bool) -> tuple[Normalize, str]:
+    low, high = map(float, choices.limits(cells.ravel()))
+    if logarithmic and high > 0:
+        least = float(cells[cells > 0].min())
+        return LogNorm(max(least, high / 10**_MAP_DECADES), high), "viridis"
+    if min(-low, high) > 0.05 * (reach := max(-low, high)):
+        return Normalize(-reach, reach), "RdBu_r"
+    return Normalize(low, high), "viridis"

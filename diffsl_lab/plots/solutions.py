@@ -1,0 +1,189 @@
+"""The figures of a solution and of its sensitivities."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from diffsl_lab.analysis.support import FloatArray, IntArray
+from diffsl_lab.plots import canvas, choices
+from diffsl_lab.plots.choices import Panel
+from diffsl_lab.plots.series import Series, select_series
+from diffsl_lab.solution import Solution
+
+Names = str | Iterable[str] | None
+
+_MOST_EVENT_LINES = 40
+_MOST_CURVES_ON_GIVEN_AXES = 20
+_MOST_OUTPUTS, _MOST_INPUTS, _MOST_RANKED = 4, 6, 15
+_BEFORE_FAILURE = 0.98
+_ALARM = "#c62828"
+
+
+def plot_solution(
+    solution: Solution, names: Names, ax: Axes | None, logx: bool | None, logy: bool
+) -> Axes:
+    series, t = select_series(solution._core, names), solution.t
+    values = [one.values(solution) for one in series]
+    log_start = canvas.choose_time_axis(t, np.concatenate(values), logx)
+    if ax is not None:
+        panels = [_one_panel(series, values)]
+    else:
+        panels = choices.arrange(series, values, log_values=logy)
+    axes, colour = canvas.panel_axes(len(panels), ax), 0
+    for place, panel in zip(axes, panels, strict=True):
+        if panel.is_map:
+            canvas.draw_map(place, t, panel, log_start, logy)
+        else:
+            for label, curve in zip(panel.labels, panel.values, strict=True):
+                # Colours run on through the panels, but the user's own axes keep their cycle.
+                own = None if ax is not None else f"C{colour}"
+                canvas.draw_curve(place, t, curve, label=label, color=own)
+                colour += 1
+            canvas.name_curves(place, panel.labels)
+            if solution._result.failure and not logy:
+                _look_before_failure(place, t, panel.values)
+        canvas.set_scales(place, t, log_start, logy and not panel.is_map)
+        _mark_events(place, solution)
+    _say_how_it_ended(axes[0], solution)
+    return axes[0]
+
+
+def _one_panel(series: Sequence[Series], values: Sequence[FloatArray]) -> Panel:
+    if len(series) == 1:
+        return choices.arrange(series, values, log_values=True)[0]
+    if sum(one.size for one in series) > _MOST_CURVES_ON_GIVEN_AXES:
+        return choices.overview(series, values)
+    labels = [one.label(entry) for one in series for entry in range(one.size)]
+    return Panel("", labels, np.concatenate(values))
+
+
+def _look_before_failure(ax: Axes, t: FloatArray, values: FloatArray) -> None:
+    """Keep a blow-up at the very end from flattening all that came before."""
+    if len(t) < 3:
+        return
+    before = np.abs(t - t[0]) <= _BEFORE_FAILURE * abs(t[-1] - t[0])
+    low, high = choices.limits(values[:, before].ravel())
+    least, most = choices.limits(values.ravel())
+    if most - least > 10 * (reach := high - low) > 0:
+        ax.set_ylim(max(least, low - reach) - reach / 20, min(most, high + reach) + reach / 20)
+
+
+def _mark_events(ax: Axes, solution: Solution) -> None:
+    if times := [event.t for event in solution.events]:
+        height, dashes = (1.0, ":") if len(times) <= _MOST_EVENT_LINES else (0.03, "-")
+        style = {"color": canvas.GREY, "linewidth": 0.9, "linestyle": dashes}
+        ax.vlines(times, 0, height, transform=ax.get_xaxis_transform(), **style)
+    if (failure := solution._result.failure) and len(solution.t):
+        ax.vlines(failure.t, 0, 1, transform=ax.get_xaxis_transform(), color=_ALARM, linewidth=1)
+
+
+def _say_how_it_ended(ax: Axes, solution: Solution) -> None:
+    result, count = solution._result, len(solution.events)
+    if result.failure:
+        text = f"the solve failed at t = {result.failure.t:.6g}"
+    elif result.interrupted:
+        text = "the solve was interrupted"
+    elif result.stopped:
+        text = f"stopped by an event at t = {solution.t[-1]:.6g}"
+    elif count:
+        text = f"{count:,} event{'s' * (count > 1)}"
+    else:
+        return
+    ax.set_title(text, loc="right", fontsize="small", color=_ALARM if result.failure else "0.4")
+
+
+def plot_sensitivities(
+    solution: Solution, outputs: Names, inputs: Names, scaled: bool, logx: bool | None
+) -> Axes:
+    chosen = np.array(solution._sens_rows(inputs))
+    series, t = select_series(solution._core, outputs), solution.t
+    values = np.concatenate([one.values(solution) for one in series])
+    log_start = canvas.choose_time_axis(t, values, logx)
+    influence = choices.influence(solution, series, log_start is not None)
+    ranked = chosen[np.argsort(-influence[chosen], kind="stable")]
+    drawn = ranked[: _MOST_INPUTS if inputs is None else choices.MOST_CURVES]
+    most = _MOST_OUTPUTS if outputs is None else 2 * _MOST_OUTPUTS
+    panels, is_all = _sensitivity_panels(solution, series, drawn, scaled, most)
+
+    figure = canvas.figure(10, max(3.8, 0.9 + 1.7 * len(panels)))
+    grid = figure.add_gridspec(len(panels), 2, width_ratios=(2.6, 1))
+    axes: list[Axes] = []
+    for row in range(len(panels)):
+        ax = figure.add_subplot(grid[row, 0], sharex=axes[0] if axes else None)
+        axes.append(canvas.dress(ax, has_time_label=row == len(panels) - 1))
+    for ax, (title, panel) in zip(axes, panels, strict=True):
+        if panel.is_map:
+            canvas.draw_map(ax, t, panel, log_start, logy=False)
+        else:
+            for rank, (label, curve) in enumerate(zip(panel.labels, panel.values, strict=True)):
+                canvas.draw_curve(ax, t, curve, color=f"C{rank}", label=label)
+            ax.set_ylabel(panel.caption)
+        ax.set_title(title, fontsize="medium")
+        canvas.set_scales(ax, t, log_start)
+        _mark_events(ax, solution)
+    if not is_all:
+        axes[0].set_title("the most sensitive outputs", loc="right", fontsize="small", color="0.4")
+    if lines := next((ax.get_lines() for ax in axes if ax.get_lines()), None):
+        columns = max(1, 100 // (8 + max(len(str(line.get_label())) for line in lines)))
+        figure.legend(handles=lines, loc="outside lower left", ncols=columns, frameon=False)
+    _draw_ranking(figure.add_subplot(grid[:, 1]), solution, ranked, influence, len(drawn))
+    return axes[0]
+
+
+def _sensitivity_panels(
+    solution: Solution, series: Sequence[Series], inputs: IntArray, scaled: bool, most: int
+) -> tuple[list[tuple[str, Panel]], bool]:
+    """Return the `most` sensitive panels with their titles, and whether they show every output.
+
+    A scalar has one panel, with a curve for each input. A long vector has a map for each input.
+    """
+    names, sizes = solution.sens_names, choices.input_sizes(solution)[inputs, None, None]
+    caption, labels = "p · ∂y/∂p" if scaled else "∂y/∂p", [names[by] for by in inputs]
+    candidates = []
+    for one in series:
+        raw, values = (
+            np.array([one.derivatives(solution, by) for by in inputs]),
+            one.values(solution),
+        )
+        moves = raw * sizes
+        shown, peaks = moves if scaled else raw, choices.limits(np.abs(moves))[1]
+        if one.size > choices.MOST_CURVES:
+            for turn, label in enumerate(labels):
+                order = (turn, -peaks[turn].max() / choices.magnitude(values))
+                panel = Panel(caption, (), shown[turn], is_map=True)
+                candidates.append((order, f"{one.caption} by {label}", panel))
+        else:
+            for entry in range(one.size):
+                order = (0, -peaks[:, entry].max() / choices.magnitude(values[entry]))
+                candidates.append(
+                    (order, one.label(entry), Panel(caption, labels, shown[:, entry]))
+                )
+    best = sorted(range(len(candidates)), key=lambda at: candidates[at][0])
+    is_all = len(best) <= most or candidates[best[most]][0][0] > 0
+    return [candidates[at][1:] for at in sorted(best[:most])], is_all
+
+
+def _draw_ranking(
+    ax: Axes, solution: Solution, ranked: IntArray, influence: FloatArray, coloured: int
+) -> None:
+    top, names = ranked[:_MOST_RANKED], solution.sens_names
+    is_zero = solution._params[list(solution._options.sensitivities)] == 0
+    colours = [f"C{rank}" if rank < coloured else "0.75" for rank in range(len(top))]
+    bars = ax.barh(range(len(top)), influence[top], height=0.7, color=colours)
+    ax.bar_label(bars, [f"{value:.2g}" for value in influence[top]], padding=3, fontsize="small")
+    labels = [_shortened(names[by]) + " (per unit)" * bool(is_zero[by]) for by in top]
+    ax.set_yticks(range(len(top)), labels, fontsize="small")
+    ax.set_ylim(max(len(top), 8) - 0.5, -0.5)
+    ax.set_xlim(0, 1.25 * (influence[top[0]] or 1))
+    ax.set_xticks([])
+    ax.tick_params(length=0)
+    ax.spines[:].set_visible(False)
+    of_all = f", top {len(top)} of {len(ranked):,}" * (len(top) < len(ranked))
+    ax.set_title(f"influence{of_all}\nrms of p · ∂y/∂p / max |y|", loc="left", fontsize="medium")
+
+
+def _shortened(name: str) -> str:
+    return name if len(name) <= 24 else f"{name[:14]}…{name[-9:]}"
