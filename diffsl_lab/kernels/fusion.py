@@ -23,7 +23,7 @@ from diffsl_lab.kernels.ir import (
 )
 from diffsl_lab.kernels.programs import without_dead_stores
 
-# In instructions. Straight-line code beyond these is slow to compile, and outgrows the CPU's caches.
+# In instructions. More straight-line code is slow to compile, and outgrows the CPU caches.
 _LONGEST_LOOP_WRITTEN_OUT = 400
 _MOST_WRITTEN_OUT = 1_000
 
