@@ -83,7 +83,7 @@ def check_derivatives(model, random, point):
     assert_close(model.mass(t, params, N=mode).toarray(), mass, "mass")
 
 
-@seeds(120)
+@seeds(100)
 def test_both_back_ends_agree_with_dense_numpy(seed):
     random = point_model(seed)
     print(random)

@@ -1,0 +1,190 @@
+"""A run's results as Markdown tables, which also read well in a terminal."""
+
+import math
+from itertools import pairwise
+from statistics import geometric_mean
+
+from benchmarks import curves
+from benchmarks.contestants import OURS, SWEEP_RUNS
+
+TASKS = {
+    "solve": "Solves",
+    "sens": "Solves with forward sensitivities",
+    "adjoint": "Gradients by the adjoint",
+    "sweep": f"Sweeps of {SWEEP_RUNS:,} runs",
+}
+
+
+def markdown(results):
+    goals, sections = [], []
+    for part in (_races, _startup, _threads, _scaling):
+        sections += part(results, goals)
+    summary = _table("Goals", ["Measure", "Goal", "Measured", "Met"], goals)
+    return "\n\n".join([_method(results), summary, *sections]) + "\n"
+
+
+def _method(results):
+    machine, effort = results["machine"], results["effort"]
+    versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
+    return (
+        f"Measured on {machine['cpu']} with {machine['cores']} cores ({machine['system']}; "
+        f"{versions}).\n\n"
+        "Each solver has its own process and is timed through its public API, with its best "
+        "settings; ours has its defaults, threads included. Runs are interleaved and the best time "
+        f"is kept. Each is first warmed for {effort['warm_up']:g} s, which is also when diffsl-lab "
+        "swaps in optimised code. Times are read off work-precision curves, fitted over rtol 1e-4 "
+        "to 1e-8 (ours: 1e-3 to 1e-9), at the error that the peer gets at rtol 1e-6. A peer "
+        "that is far slower than another is run at 1e-6 alone, and one whose error never "
+        f"falls to {curves.WRONG:g} is not counted. IDAKLU is timed on its integration alone."
+    )
+
+
+def _table(title, header, rows):
+    rows = [header, *rows]
+    widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
+    rows.insert(1, ["-" * width for width in widths])
+    lines = ("| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in rows)
+    return f"### {title}\n\n" + "\n".join(lines)
+
+
+def _time(seconds):
+    if seconds is None or not math.isfinite(seconds):
+        return "-"
+    for unit, scale in (("µs", 1e6), ("ms", 1e3)):
+        if seconds * scale < 999.5:
+            return f"{seconds * scale:.3g} {unit}"
+    return f"{seconds:.3g} s"
+
+
+def _times(ratio):
+    return f"{ratio:.0f}×" if ratio >= 99.5 else f"{ratio:.3g}×"
+
+
+def _goal(goals, measure, measured, at_least=None, at_most=None):
+    goal = f"≥ {at_least:g}×" if at_least else f"≤ {at_most:g}×"
+    is_met = measured >= at_least if at_least else measured <= at_most
+    goals.append([measure, goal, _times(measured), "yes" if is_met else "**no**"])
+
+
+def _comparisons(race):
+    """Return each peer that gets the problem right, compared with us; the fastest comes first."""
+    ours, found = race["curves"][OURS], {}
+    for peer, curve in race["curves"].items():
+        if peer != OURS and curves.is_right(curve):
+            found[peer] = curves.compare(ours, curve)
+            found[peer]["ratio"] = found[peer]["theirs"] / found[peer]["ours"]
+    return dict(sorted(found.items(), key=lambda item: item[1]["ratio"]))
+
+
+def _at_reference(race):
+    return next((p for p in race["curves"][OURS] if p["rtol"] == curves.REFERENCE_RTOL), None)
+
+
+def _race_row(name, race, compared):
+    point = _at_reference(race)
+    row = [name, f"{_time(point['seconds'])} ({point['error']:.0e})" if point else "fails"]
+    others = [f"{peer} {_times(found['ratio'])}" for peer, found in list(compared.items())[1:]]
+    for peer, curve in race["curves"].items():
+        if peer != OURS and peer not in compared:
+            others.append(f"{peer} {'is wrong' if curve else 'failed or timed out'}")
+    if not compared:
+        return [*row, *"-----", ", ".join(others)]
+    peer, best = next(iter(compared.items()))
+    figures = [f"{best['error']:.0e}", _time(best["theirs"]), _time(best["ours"])]
+    return [*row, peer, *figures, _times(best["ratio"]), ", ".join(others)]
+
+
+def _races(results, goals):
+    header = ["Problem", "Ours at rtol 1e-6 (error)", "Fastest peer", "At error", "Peer", "Ours"]
+    for task, title in TASKS.items():
+        if not (races := results.get(task)):
+            continue
+        compared = {name: _comparisons(race) for name, race in races.items()}
+        rows = [_race_row(name, races[name], compared[name]) for name in races]
+        _race_goals(task, {name: found for name, found in compared.items() if found}, goals)
+        yield _table(title, [*header, "Ratio", "Other peers"], rows)
+    costs = [_adjoint_cost(results, f"neural_ode({width})") for width in (16, 64)]
+    if all(costs):
+        measure = f"Gradient's cost in solves, width 64 ({costs[1]:.1f}) over 16 ({costs[0]:.1f})"
+        _goal(goals, measure, costs[1] / costs[0], at_most=2)
+
+
+def _race_goals(task, compared, goals):
+    fastest = {name: next(iter(found.values()))["ratio"] for name, found in compared.items()}
+    pydiffsol = [found["pydiffsol"]["ratio"] for found in compared.values() if "pydiffsol" in found]
+    if task == "solve" and pydiffsol:
+        _goal(goals, "Solve against pydiffsol, geometric mean", _mean(pydiffsol), 2)
+    if task in ("solve", "sens") and fastest:
+        what, mean, least = ("Solve", 5, 2) if task == "solve" else ("Sensitivities", 4, 1.5)
+        worst = min(fastest, key=fastest.get)
+        measure = f"{what} against the fastest peer"
+        _goal(goals, f"{measure}, geometric mean of {len(fastest)}", _mean(fastest.values()), mean)
+        _goal(goals, f"{measure}, least ({worst})", fastest[worst], least)
+    else:
+        for name, ratio in fastest.items():
+            what, least = ("Adjoint", 3) if task == "adjoint" else ("Sweep", 10)
+            _goal(goals, f"{what} of {name} against pydiffsol", ratio, least)
+
+
+def _mean(ratios):
+    return geometric_mean(ratios) if all(ratios) else 0.0
+
+
+def _adjoint_cost(results, name):
+    races = [results.get(task, {}).get(name) for task in ("adjoint", "solve")]
+    points = [race and _at_reference(race) for race in races]
+    return points[0]["seconds"] / points[1]["seconds"] if all(points) else None
+
+
+def _startup(results, goals):
+    rows = []
+    for name, found in results.get("startup", {}).items():
+        keys = "ours", "ours_empty", "ours_edit", "peer"
+        rows.append([name, *(_time(found[key]) for key in keys)])
+        if found["peer"]:
+            least = 15 if name.startswith("battery") else 1
+            measure = f"Text to first solution against pydiffsol, {name}"
+            _goal(goals, measure, found["peer"] / found["ours"], least)
+        if found["peer"] and name == "battery_dfn":
+            theirs = found["peer_compile"]
+            _goal(goals, "The same with a wholly empty cache", theirs / found["ours_empty"], 5)
+            _goal(goals, "Compiling it again after an edit", theirs / found["ours_edit"], 50)
+    if rows:
+        header = ["Problem", "Ours, solver cached", "Ours, empty cache", "Ours, compile after edit"]
+        yield _table("From text to the first solution", [*header, "pydiffsol"], rows)
+    if found := results.get("import"):
+        ours, scipy = _time(found["ours"]), _time(found["scipy"])
+        measure = f"New process to first solution ({ours}) over importing SciPy ({scipy})"
+        _goal(goals, measure, found["ours"] / found["scipy"], at_most=3)
+
+
+def _threads(results, goals):
+    if not (found := results.get("threads")):
+        return
+    rows = [
+        [name, threads, _time(one), _time(more), _times(one / more)]
+        for threads in ("two", "default")
+        for name, (one, more) in found[threads].items()
+    ]
+    for name, (one, two) in found["two"].items():
+        _goal(goals, f"Two threads against one, {name}", one / two, 1.7 if "rhs" in name else 1.4)
+    if slowdowns := {name: more / one for name, (one, more) in found["default"].items()}:
+        worst = max(slowdowns, key=slowdowns.get)
+        measure = f"Time with default threads over one thread, most ({worst})"
+        _goal(goals, measure, slowdowns[worst], at_most=1.05)
+    yield _table("Threads", ["Work", "Threads", "On one thread", "On these", "Gain"], rows)
+
+
+def _scaling(results, goals):
+    rows = []
+    for family, sizes in results.get("scaling", {}).items():
+        for at in sizes:
+            figures = _time(at["compile"]), f"{at['bytes'] / 1e6:.0f} MB", _time(at["step"])
+            rows.append([family, f"{at['states']:,}", *figures])
+        limits = {"compile": ("compile time", 13), "bytes": ("memory", 13), "step": ("step", 25)}
+        for key, (what, most) in limits.items():
+            growth = max(large[key] / max(small[key], 1e-9) for small, large in pairwise(sizes))
+            _goal(goals, f"{family} at 10 times the size, {what}", growth, at_most=most)
+    if rows:
+        header = ["Model", "States", "Text to first step", "Memory added", "Time per step"]
+        yield _table("Size", header, rows)
