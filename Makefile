@@ -6,7 +6,7 @@ BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 .PHONY: lab test bench lint fuzz
 
 lab: $(VENV)/.has-lab
-	$(BIN)/python -m jupyterlab notebooks $(ARGS)
+	$(BIN)/python -m jupyterlab notebooks --allow-root $(ARGS)
 
 test: $(VENV)/.has-dev $(VENV)/.has-bench
 	$(BIN)/python -m pytest $(ARGS)

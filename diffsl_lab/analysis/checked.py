@@ -123,25 +123,20 @@ class Block:
     """The pattern of each node."""
     painted: Support = EVERYWHERE
     """The part of the box that this block decides."""
+    literal: float | None = field(init=False)
+    """The value, if the whole expression is a number."""
+    is_zero: bool = field(init=False)
+    own_axes: Axes = field(init=False)
+    size: int = field(init=False)
 
-    @property
-    def literal(self) -> float | None:
-        """The value, if the whole expression is a number."""
-        data = self.nodes[-1].data
-        return data if self.nodes[-1].op == "number" and isinstance(data, float) else None
-
-    @property
-    def is_zero(self) -> bool:
-        value = self.syntax.value
-        return isinstance(value, ast.Number) and value.value == 0
-
-    @property
-    def own_axes(self) -> Axes:
-        return tuple(sorted({axis for axis in self.axes if axis is not None}))
-
-    @property
-    def size(self) -> int:
-        return prod(self.lengths[axis] for axis in self.own_axes)
+    def __post_init__(self) -> None:
+        op, _, _, _, data, _ = self.nodes[-1]
+        self.literal = data if op == "number" and isinstance(data, float) else None
+        self.is_zero = self.literal == 0 and isinstance(self.syntax.value, ast.Number)
+        self.own_axes, self.size = (), 1
+        if self.lengths:
+            self.own_axes = tuple(sorted({axis for axis in self.axes if axis is not None}))
+            self.size = prod(self.lengths[axis] for axis in self.own_axes)
 
 
 @dataclass(slots=True, eq=False)

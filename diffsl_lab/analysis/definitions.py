@@ -111,6 +111,8 @@ def _block(
     cursor: tuple[int, ...],
     scope: Scope,
 ) -> Block:
+    if (entry := _single_number(syntax, len(definition.indices))) is not None:
+        return entry
     start, box, is_diagonal = cursor, None, False
     if syntax.position is not None:
         is_diagonal = _check_position(syntax, definition)
@@ -136,12 +138,22 @@ def _block(
     return Block(syntax, nodes, lengths, start, shape, axes, kinks)
 
 
+def _single_number(syntax: ast.Block, rank: int) -> Block | None:
+    """Take a short cut for `(i, j): number`, of which exported matrices have thousands."""
+    position, literal = syntax.position, literal_value(syntax.value)
+    if literal is None or position is None or len(position) != rank:
+        return None
+    start = tuple([extent.start for extent in position if not extent.separator])
+    if len(start) != rank:
+        return None
+    node = Node("number", (), (), Depends.NOTHING, literal, syntax.value.span)
+    return Block(syntax, [node], {}, start, (1,) * rank, (None,) * rank)
+
+
 def _expression(
     syntax: ast.Block, tensor: Tensor, indices: str, box: tuple[int, ...] | None, scope: Scope
 ) -> tuple[list[Node], dict[int, int], list[int]]:
     value = syntax.value
-    if (literal := literal_value(value)) is not None:  # Exported matrices have thousands.
-        return [Node("number", (), (), Depends.NOTHING, literal, value.span)], {}, []
     expression = Expression(scope, tensor, indices)
     if not isinstance(value, ast.Read):
         expression.check(value)

@@ -139,7 +139,7 @@ class Expression:
                 axes, depends = {a for a in data.axes if a is not None}, data.tensor.depends
             else:
                 axes = {axis for arg in args for axis in self.nodes[arg].axes}
-                depends = _dependencies(op, tuple(self.nodes[arg].depends for arg in args))
+                depends = _dependencies(op, tuple([self.nodes[arg].depends for arg in args]))
             self._known[key] = len(self.nodes)
             self.nodes.append(Node(op, args, tuple(sorted(axes)), depends, data, span))
         return self._known[key]

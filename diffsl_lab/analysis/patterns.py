@@ -41,7 +41,8 @@ def find_patterns(scope: Scope) -> None:
             continue
         with scope.reporting(tensor.name, tensor.span):
             for block in tensor.blocks:
-                _find_supports(block, scope)
+                if block.literal is None:
+                    _find_supports(block, scope)
             is_listed = tensor in inputs and tensor.name != "in"
             _paint(tensor, scope, keep_zeros=is_listed, warn=tensor not in variables or is_listed)
             if not is_listed and (tensor in special or tensor in variables):
@@ -174,8 +175,8 @@ def _written(tensor: Tensor, erases: Mask) -> tuple[IntArray, IntArray]:
     check_entries(
         sum(
             block.painted.count(block.own_axes, block.lengths)
-            for block, erasing in zip(tensor.blocks, erases, strict=True)
-            if not erasing
+            for block, erasing in zip(tensor.blocks, erases.tolist(), strict=True)
+            if block.own_axes and not erasing
         )
     )
     singles, keys, owners = [], [], []

@@ -19,9 +19,7 @@ class Builder:
     def emit(
         self, op: str, *args: Value | float, data: Access | Buffer | float | None = None
     ) -> Value:
-        positions = tuple(
-            (arg if isinstance(arg, Value) else self.const(arg)).position for arg in args
-        )
+        positions = tuple([(a if isinstance(a, Value) else self.const(a)).position for a in args])
         detail: Hashable = data
         if isinstance(data, Access):
             detail = data.key
@@ -52,7 +50,7 @@ class Builder:
         return values
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Value:
     builder: Builder
     position: int

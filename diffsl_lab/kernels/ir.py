@@ -96,7 +96,7 @@ class Nest(NamedTuple):
 SINGLE = Nest((), 0)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Access:
     """The entry `offset + k` of a buffer, or `table[k]`, where k is the point times `strides`."""
 

@@ -51,8 +51,10 @@ class _Rows:
     values: Buffer
     unknown: IntArray
 
-    def lengths(self) -> IntArray:
-        return np.where(self.unknown < 0, np.diff(self.indptr), 0)
+    def lengths(self, entries: IntArray) -> IntArray:
+        return np.where(
+            self.unknown[entries] < 0, self.indptr[entries + 1] - self.indptr[entries], 0
+        )
 
 
 class _Use(NamedTuple):
@@ -111,8 +113,7 @@ class _Accumulation:
             uses += [_Use(term, loop, targets, term.source.positions(loop.nest)) for term in terms]
         if self._allow_cuts:
             self._cut(buffer, uses)
-        lengths = {b: self._rows[b].lengths() for b in {use.term.source.buffer for use in uses}}
-        products = [p for use in uses for p in self._expand(use, lengths[use.term.source.buffer])]
+        products = [each for use in uses for each in self._expand(use)]
         keys = sorted_distinct(np.concatenate([np.zeros(0, np.int64), *(p.keys for p in products)]))
         values = Buffer(f"{buffer.name}.jacobian", len(keys))
         loops = (self._loop(p, listed(values, np.searchsorted(keys, p.keys))) for p in products)
@@ -129,18 +130,22 @@ class _Accumulation:
             rows = self._rows[source]
             if len(rows.columns) <= _SAVING:
                 continue
-            length = rows.lengths()
-            used = np.bincount(np.concatenate(positions), minlength=source.size)
+            every_use = np.concatenate(positions)
+            entries, used = np.unique(
+                every_use[rows.lengths(every_use) > _SAVING], return_counts=True
+            )
+            length = rows.lengths(entries)
             is_long = (length > _LONG_ROW) & (used > 2)
-            cut = np.flatnonzero(is_long | (length * used > _SAVING * (length + used)))
-            products, kept = (length * used)[cut].sum(), (length + used)[cut].sum()
+            chosen = is_long | (length * used > _SAVING * (length + used))
+            cut = entries[chosen]
+            products, kept = (length * used)[chosen].sum(), (length + used)[chosen].sum()
             fill = min(products, buffer.size * self._columns)
             if len(cut) and (products > _AFFORDABLE_PRODUCTS or fill > 4 * kept):
                 rows.unknown[cut] = self._columns + np.arange(len(cut))
                 self._columns += len(cut)
                 self._cuts.append((rows, cut))
 
-    def _expand(self, use: _Use, lengths: IntArray) -> list[_Products]:
+    def _expand(self, use: _Use) -> list[_Products]:
         rows = self._rows[use.term.source.buffer]
         found = []
         unknown = rows.unknown[use.sources]
@@ -148,7 +153,7 @@ class _Accumulation:
             keys = use.targets[points] << _COLUMN_BITS | unknown[points]
             found.append(_Products(use, points, None, keys))
         if len(points) < len(unknown):
-            points, entries = expand_ranges(rows.indptr[use.sources], lengths[use.sources])
+            points, entries = expand_ranges(rows.indptr[use.sources], rows.lengths(use.sources))
             if len(points):
                 keys = use.targets[points] << _COLUMN_BITS | rows.columns[entries]
                 found.append(_Products(use, points, entries, keys))
