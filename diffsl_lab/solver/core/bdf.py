@@ -189,18 +189,20 @@ def _choose_order(s: Run, growth: float, lower: float, higher: float) -> tuple[i
     k = s.order
     if not 1e-200 < abs(s.product) < 1e200:
         return max(k - 1, 1), growth  # The differences would leave the range of a double.
-    down = _growth_at(s, k - 1, lower) if k > 1 else -math.inf
+    # Order 2 is as stable as order 1, which can look better than it is: never go back to that.
+    down = _growth_at(s, k - 1, lower) if k > 2 else -math.inf
     if s.starting:
         # Too few points to judge a higher order: raise it for as long as that has helped.
         s.starting = k < MAX_ORDER and growth > max(down, 0.0)
         return k + s.starting, growth
-    if s.steady >= _SETTLING_STEPS:
-        if down > growth:
-            return k - 1, down
-        if k < MAX_ORDER:
-            up = _growth_at(s, k + 1, higher) - _RAISING_MARGIN
-            if up > growth:
-                return k + 1, up
+    # One step's estimate can be small by chance, above all just after a change of order.
+    s.leaning = s.leaning + 1 if down > growth else 0
+    if s.leaning >= 2 and s.steady >= _SETTLING_STEPS:
+        return k - 1, down
+    if k < MAX_ORDER and s.steady >= _SETTLING_STEPS and not s.leaning:
+        up = _growth_at(s, k + 1, higher) - _RAISING_MARGIN
+        if up > growth:
+            return k + 1, up
     return k, growth
 
 

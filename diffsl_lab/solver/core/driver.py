@@ -10,6 +10,7 @@ import math
 from diffsl_lab.native import Address, address_of, native
 from diffsl_lab.solver.core import events, tape
 from diffsl_lab.solver.core.consistent import settle, weigh
+from diffsl_lab.solver.core.history import interpolate
 from diffsl_lab.solver.core.launch import launch
 from diffsl_lab.solver.core.model import INIT, LINEARIZE, MASS_TIMES, call, push, set_mode
 from diffsl_lab.solver.core.output import emit, new_row
@@ -18,6 +19,7 @@ from diffsl_lab.solver.core.state import EPS, MASS, SENS, TAPE, WATCH, Phase, Ru
 from diffsl_lab.solver.core.vectors import all_finite, columns_of, copy, dot, fill
 
 LEAST_ATOL = 1e-100
+_MOST_FAILURES = 4
 
 
 @native
@@ -58,6 +60,8 @@ def _step(s: Run) -> int:
         row[0], row[1], row[2], row[3] = began, s.taken, s.taken_order, status == Status.GOING
     if status == Status.REJECTED:
         s.rejected += 1
+        if MASS.value and s.mass.singular and s.failures == _MOST_FAILURES and s.degree > 1:
+            return _start_afresh(s)
         return status
     s.steps += 1
     if TAPE.value:
@@ -68,6 +72,16 @@ def _step(s: Run) -> int:
         if s.stops.found:
             s.reached = s.stops.root
     return _emit(s)
+
+
+@native(inline=False)
+def _start_afresh(s: Run) -> int:
+    """Restart from the last point. If that is off the constraints, no shorter step would help."""
+    interpolate(s, s.t, columns_of(s), s.x)
+    if TAPE.value:
+        tape.record_pick(s, s.t)
+    s.restarts += 1
+    return _restart(s, Start.BREAKPOINT)
 
 
 @native(inline=True)

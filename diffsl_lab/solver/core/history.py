@@ -5,9 +5,11 @@ point, it is D0 + (t - s.t + nodes[0]) (D1 + (t - s.t + nodes[1]) (D2 + ...)), u
 Points may repeat. The `ROWS` differences of each SIMD vector of states lie together in memory.
 """
 
-from diffsl_lab.native import LANES, Floats, Lanes, fma, larger, native, splat
-from diffsl_lab.solver.core.state import EPS, ROWS, Run
+from diffsl_lab.native import LANES, Floats, Lanes, fma, larger, native, smaller, splat
+from diffsl_lab.solver.core.state import EPS, ROWS, SENS, Run
 from diffsl_lab.solver.core.vectors import columns_of
+
+_MOST_TIGHTENING = 0.01
 
 
 @native(inline=True)
@@ -64,8 +66,14 @@ def start_history(s: Run) -> None:
 @native(inline=True)
 def weight(s: Run, column: int, i: int, a: Lanes, b: Lanes) -> Lanes:
     """Return the reciprocal of the tolerance of entries that go from `a` to `b`."""
-    atol = s.atol.load(i) * s.atol_scale[column]
-    return 1.0 / fma(s.request.rtol, larger(abs(a), abs(b)), atol)
+    size, atol = larger(abs(a), abs(b)), s.atol.load(i)
+    if SENS.value and column:
+        # A sensitivity that dwarfs its state is mostly a shift in time, and what is left once that
+        # has passed is no more accurate than the state's size allows: so that size counts.
+        scale = s.atol_scale[column]
+        least = size * max(_MOST_TIGHTENING, 100.0 * EPS / s.request.rtol)
+        size, atol = smaller(size, larger(abs(s.x.load(i)) * scale, least)), atol * scale
+    return 1.0 / fma(s.request.rtol, size, atol)
 
 
 @native(inline=True)

@@ -50,7 +50,7 @@ def launch(s: Run) -> int:
     _choose_first_step(s, speed)
     start_history(s)
     s.order, s.starting, s.setback = 1, True, Setback.NONE
-    s.steady = s.failures = s.stiff_steps = 0
+    s.steady = s.leaning = s.failures = s.stiff_steps = 0
     s.has_jacobian = s.has_factors = False
     s.drift, s.last_error = FIRST_DRIFT, -3.0
     return Status.GOING

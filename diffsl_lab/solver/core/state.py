@@ -308,6 +308,8 @@ class Run(Record):
     starting: bool
     steady: int
     """Steps since the order changed."""
+    leaning: int
+    """For how many steps a lower order has looked better."""
     failures: int
     setback: int
     last_error: float
