@@ -1,0 +1,119 @@
+"""A solve that keeps its steps, and that gives what it has instead of raising."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from diffsl_lab import arguments
+from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.model import Model
+from diffsl_lab.solution import Solution
+from diffsl_lab.solver.results import Trace
+
+_USUAL_SPAN = 10.0
+_PROBE = {"rtol": 1e-4, "max_steps": 400}
+_PROBE_SPAN = 1e9
+_MOST_STATES_TO_PROBE = 5000
+_EVENTS_TO_SHOW = 5
+_SETTLED = 0.01
+"""An output has settled once it stays within this share of its range from its last value."""
+
+
+class Run(NamedTuple):
+    solution: Solution
+    failure: str | None
+    interrupted: bool
+    trace: Trace | None
+
+
+def run(
+    model: Model,
+    t: Any,
+    params: Any = None,
+    *,
+    progress: Callable[[float], None] | None = None,
+    **options: Any,
+) -> Run:
+    """Solve as `Model.solve` does. `progress` may raise `KeyboardInterrupt` to give up."""
+    core = model._core
+    values = core.params(params)
+    checked = core.options(values, **options)
+    times = arguments.output_times(t, checked.t0)
+    result = core.solver.solve(times, values, checked._replace(progress=progress, trace=True))
+    end = times if isinstance(times, float) else times.item(-1)
+    return Run(
+        Solution(core, values, checked, end, result),
+        result.failure.message if result.failure else None,
+        result.interrupted,
+        result.trace,
+    )
+
+
+def check_arguments(model: Model, t: Any, params: Any, **options: Any) -> FloatArray:
+    """Raise whatever `Model.solve` would about its arguments. Return the parameter vector."""
+    values = model._core.params(params)
+    t0 = model._core.options(values, **options).t0
+    if t is not None:
+        arguments.output_times(t, t0)
+    return values.copy()
+
+
+def choose_end_time(model: Model, params: Any = None, **options: Any) -> tuple[float, str]:
+    """Return an end time that shows what the model does, and the reason, from a rough solve."""
+    t0 = float(options.get("t0", 0.0))
+    if model._core.states.count <= _MOST_STATES_TO_PROBE:
+        rough: dict[str, Any] = (
+            options | _PROBE | {"method": "bdf", "sensitivities": False, "max_step": None}
+        )
+        probe = run(model, t0 + _PROBE_SPAN, params, **rough)
+        if probe.interrupted:
+            raise KeyboardInterrupt
+        span, reason = _telling_span(probe.solution, t0)
+        if span > 0:
+            return t0 + _round_up(span), reason
+    return t0 + _USUAL_SPAN, ""
+
+
+def _telling_span(probe: Solution, t0: float) -> tuple[float, str]:
+    t, y = probe.t - t0, probe.y
+    if len(t) < 3 or not np.isfinite(y).all():
+        return 0.0, ""
+    if probe._result.stopped:
+        return t[-1], "the model stops by then"
+    if len(probe.events) >= _EVENTS_TO_SHOW:
+        return probe.events[_EVENTS_TO_SHOW - 1].t - t0, "it covers the first few events"
+    noise = 10 * _PROBE["rtol"] * np.abs(y).max(axis=1)
+    allowed = np.maximum(_SETTLED * np.ptp(y, axis=1), noise)
+    moving = np.flatnonzero((np.abs(y - y[:, -1:]) > allowed[:, None]).any(axis=0))
+    if not len(moving):
+        return 0.0, ""
+    if t[moving[-1]] < t[-1] / 3:
+        return t[moving[-1] + 1], "the outputs have settled by then"
+    early, late = (np.abs(half).max(axis=1) for half in np.array_split(y, 2, axis=1))
+    if probe.stats.steps >= _PROBE["max_steps"] and (late <= 2 * early).all():
+        return t[-1] / 2, "it takes a few hundred steps"
+    return 0.0, ""
+
+
+def _round_up(span: float) -> float:
+    power = math.floor(math.log10(span))
+    rounded = (float(f"{leading}e{power}") for leading in (1, 1.5, 2, 3, 4, 5, 6, 8, 10, 15))
+    return next(each for each in rounded if each >= span)
+
+
+def sizes(model: Model) -> dict[str, int]:
+    """Count the states, inputs and outputs, without making their names."""
+    core = model._core
+    return {f"{each.kind}s": each.count for each in (core.states, core.inputs)} | {
+        "outputs": core.outputs.count
+    }
+
+
+def named_inputs(model: Model, values: FloatArray) -> dict[str, Any]:
+    """Return a parameter vector in the form of `Model.params`."""
+    groups = model._core.inputs.groups
+    return {name: values[at] if at.ndim else float(values[at]) for name, at in groups.items()}

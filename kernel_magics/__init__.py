@@ -1,0 +1,34 @@
+"""The notebook's side of diffsl-lab: the `%%diffsl` magic and the workbench widget."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from diffsl_lab import Model
+    from kernel_magics.widget import Workbench
+
+__all__ = ["explore", "load_ipython_extension"]
+
+
+def load_ipython_extension(shell: Any) -> None:
+    from kernel_magics import completion
+    from kernel_magics.magics import DiffSL
+
+    shell.register_magics(DiffSL(shell))
+    completion.install(shell)
+
+
+def explore(model: Model, t: Any = None, params: Any = None, **options: Any) -> Workbench:
+    """Return a workbench for `model`. The arguments are those of `Model.solve`."""
+    from IPython.core.getipython import get_ipython
+
+    from kernel_magics import notebook
+    from kernel_magics.session import Session
+    from kernel_magics.widget import Workbench
+
+    session, shell = Session(model, t, params, options), get_ipython()
+    session.start()
+    notebook.close_earlier(shell)
+    notebook.keep(shell, widget := Workbench(session))
+    return widget

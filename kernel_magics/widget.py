@@ -1,0 +1,124 @@
+"""The workbench: one widget, whose front end asks for each view when it needs it."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import anywidget
+import numpy as np
+import traitlets
+
+from diffsl_lab import Model, Solution
+from kernel_magics.code_views import CodeViews
+from kernel_magics.model_views import ModelViews
+from kernel_magics.session import Session
+from kernel_magics.solve_views import SolveViews
+from kernel_magics.static import Report, summary
+
+_FRONT_END = Path(__file__).with_name("frontend")
+
+
+@functools.cache
+def _files(suffix: str) -> dict[str, str]:
+    paths = sorted(_FRONT_END.glob(f"*{suffix}"))
+    return {path.name: path.read_text(encoding="utf-8") for path in paths}
+
+
+class Workbench(anywidget.AnyWidget):
+    """What `%%diffsl` shows and `Model.explore` returns."""
+
+    _esm = _files(".js")["loader.js"]
+    _css = "\n".join(_files(".css").values())
+    _modules = traitlets.Dict[str, str]().tag(sync=True)
+    _opening = traitlets.Dict[str, Any]().tag(sync=True)
+    """The first picture. It is part of the state, so a saved notebook shows it with no kernel."""
+
+    def __init__(self, session: Session, variable: str = "") -> None:
+        self._session = session
+        solving = SolveViews(session, lambda done: self.send({"progress": done}))
+        self._change = solving.change
+        self._views: dict[str, Callable[..., Any]] = (
+            solving.views | ModelViews(session).views | CodeViews(session).views
+        )
+        opening = {
+            "name": session.name,
+            "variable": variable,
+            "summary": summary(session),
+            "solvable": not session.missing,
+            "build": solving.build(),
+            "controls": None if session.missing else solving.controls(),
+            "series": solving.offered(),
+            "solution": None if session.missing else solving.solution(),
+        }
+        content = _pack(opening, buffers := list[bytes]())
+        super().__init__(_modules=_files(".js"), _opening={"content": content, "buffers": buffers})
+        self.on_msg(_answer)
+
+    @property
+    def model(self) -> Model:
+        return self._session.model
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """The inputs as the sliders have them. Assign some or all of them to move the sliders."""
+        return self._session.params
+
+    @params.setter
+    def params(self, given: Any) -> None:
+        self._session.change(params=self.params | dict(given) if hasattr(given, "keys") else given)
+        self.send({"changed": True})
+
+    @property
+    def solution(self) -> Solution:
+        """The solution for the present settings, as far as it got."""
+        return self._session.solve().solution
+
+    def close(self) -> None:
+        # ipywidgets keeps every open widget alive, and does not close a widget's layout with it.
+        if self.comm is not None:
+            self.layout.close()
+        super().close()
+
+    def __repr__(self) -> str:
+        return f"<Workbench: {summary(self._session)}>"
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        if not self._session.missing:
+            self._session.solve()
+        bundle, metadata = super()._repr_mimebundle_(**options) or ({}, {})
+        return bundle | Report(self._session)._repr_mimebundle_(), metadata
+
+
+def _answer(widget: Workbench, request: dict[str, Any], _: object) -> None:
+    """Every request gets a reply, or the front end would wait for ever."""
+    buffers: list[bytes] = []
+    try:
+        if changes := request.get("changes"):
+            widget._change(**changes)
+        reply = {"content": _pack(widget._views[request["view"]](**request["args"]), buffers)}
+    except KeyboardInterrupt:
+        reply = {"error": "Interrupted."}
+    except ValueError as error:
+        reply = {"error": str(error)}
+    except Exception as error:
+        widget.log.exception("the workbench could not answer %r", request)
+        reply = {"error": f"{type(error).__name__}: {error}"}
+    widget.send({"id": request.get("id"), **reply}, buffers)
+
+
+def _pack(value: Any, buffers: list[bytes]) -> Any:
+    """Return `value` as JSON, with its arrays moved to `buffers`."""
+    if isinstance(value, np.ndarray):
+        buffers.append(value.astype(value.dtype.newbyteorder("<")).tobytes())
+        return {"$buffer": len(buffers) - 1, "type": value.dtype.name, "shape": list(value.shape)}
+    if isinstance(value, dict):
+        return {key: _pack(each, buffers) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_pack(each, buffers) for each in value]
+    if isinstance(value, np.generic):
+        value = value.item()
+    return None if isinstance(value, float) and not math.isfinite(value) else value
