@@ -31,11 +31,12 @@ def _method(results):
         f"{versions}).\n\n"
         "Each solver has its own process and is timed through its public API, with its best "
         "settings; ours has its defaults, threads included. Runs are interleaved and the best time "
-        f"is kept. Each is first warmed for {effort['warm_up']:g} s, which is also when diffsl-lab "
-        "swaps in optimised code. Times are read off work-precision curves, fitted over rtol 1e-4 "
-        "to 1e-8 (ours: 1e-3 to 1e-9), at the error that the peer gets at rtol 1e-6. A peer "
-        "that is far slower than another is run at 1e-6 alone, and one whose error never "
-        f"falls to {curves.WRONG:g} is not counted. IDAKLU is timed on its integration alone."
+        f"is kept. Each is first warmed for {effort['warm_up']:g} s (ours, on large models, for "
+        "twice that), which is when diffsl-lab swaps in optimised code. Times are read off "
+        "work-precision curves, fitted over rtol 1e-4 to 1e-8 (ours: 1e-3 to 1e-9), at the error "
+        "that the peer gets at rtol 1e-6. A peer that is clearly not the fastest is run at 1e-6 "
+        f"alone, and one whose error never falls to {curves.WRONG:g} is not counted. IDAKLU is "
+        "timed on its integration alone, and SciPy is given our compiled functions."
     )
 
 
