@@ -74,8 +74,8 @@ def _notes(ws: Workspace) -> tuple[str, ...]:
     )
     if not math.isnan(s.blind_at):
         notes.append(
-            f"At t = {s.blind_at:.9g} a condition jumps across zero or only grazes it, so that time "
-            "has no derivative. Derivatives treat it as fixed, which is wrong if an input moves it."
+            f"At t = {s.blind_at:.9g} a condition jumps across zero or only grazes it, so that "
+            "time has no derivative. It is treated as fixed, which is wrong if an input moves it."
         )
     if not math.isnan(s.stiff_at):
         notes.append(

@@ -122,19 +122,16 @@ def _worst_states(ws: Workspace) -> str:
 def _collapsed(ws: Workspace) -> str:
     s = ws.run
     x, slope = _last_accepted(ws)
-    scale = abs(x) + s.atol.numpy[: ws.n] / max(s.request.rtol, 1e-16)
-    growth = abs(slope * (s.t - s.request.t0)) / scale
-    fastest = int(np.nan_to_num(growth).argmax())
     where = ""
     if s.setback in (Setback.NONFINITE, Setback.SINGULAR):
         ahead = (x + 4.0 * s.taken * slope, x)
         where = next(filter(None, (_source(ws, "rhs", s.t_new, point) for point in ahead)), "")
-    if growth[fastest] > 1e6 or abs(x).max() > 1e100:
-        position = fastest if growth[fastest] > 1e6 else int(abs(x).argmax())
+    constraints = " a constraint that loses its solution," if s.mass.singular else ""
+    if (position := _runaway(ws, x, slope)) is not None:
         return (
-            f"{_names(ws, [position])} blows up or meets a singularity: it is {x[position]:.6g} and "
-            f"changes at a rate of {slope[position]:.3g}.{where}\n"
-            "Check the signs and the denominators in `F`, or end the solve earlier."
+            f"{_names(ws, [position])} blows up or meets a singularity: it is {x[position]:.6g} "
+            f"and changes at a rate of {slope[position]:.3g}.{where}\nLook in `F` for a wrong "
+            f"sign,{constraints} or a denominator that vanishes; or end the solve earlier."
         )
     if s.setback == Setback.NONFINITE or where:
         return f"`F` is not finite, however short the step.{where}\n{_DOMAIN_HINT}"
@@ -145,7 +142,6 @@ def _collapsed(ws: Workspace) -> str:
         )
     if s.request.rtol < 1e-13:
         return _too_tight(ws)
-    constraints = " a constraint that loses its solution," if s.mass.singular else ""
     return (
         f"the step shrank to nothing, mostly because of {_worst_states(ws)}. Look for a jump in "
         f"`F` that depends on a state (make it an event, with `stop` and `reset`),{constraints} "
@@ -153,14 +149,24 @@ def _collapsed(ws: Workspace) -> str:
     )
 
 
+def _runaway(ws: Workspace, x: FloatArray, slope: FloatArray) -> int | None:
+    """Find a state that is huge, or that changes a million times faster than the solve is long."""
+    s = ws.run
+    if abs(x).max() > 1e100:
+        return int(abs(x).argmax())
+    size = abs(x) + s.atol.numpy[: ws.n] / max(s.request.rtol, 1e-16)
+    growth = np.nan_to_num(abs(slope * (s.t - s.request.t0)) / size)
+    return int(growth.argmax()) if growth.max() > 1e6 else None
+
+
 def _too_many_steps(ws: Workspace) -> str:
     s = ws.run
     events = f" There were {ws.events.count} events." if ws.events.count else ""
     method = ' use method="bdf" if the model is stiff,' if s.explicit else ""
     return (
-        f"too many steps (max_steps = {s.request.max_steps}). The step is now {s.h:.3g}, set mostly "
-        f"by {_worst_states(ws)}.{events} Raise `max_steps`, loosen the tolerances,{method} or look "
-        "for a switch in `F` that flips back and forth."
+        f"too many steps (max_steps = {s.request.max_steps}). The step is now {s.h:.3g}, set "
+        f"mostly by {_worst_states(ws)}.{events} Raise `max_steps`, loosen the tolerances,{method} "
+        "or look for a switch in `F` that flips back and forth."
     )
 
 

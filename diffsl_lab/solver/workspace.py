@@ -52,6 +52,7 @@ SMOOTH_ROWS = 256
 MOST_ROW_BYTES = 2**28
 """Without output times, steps are thinned out to keep the results below this."""
 _SLICE_SECONDS = 0.05
+_FIRST_SLICE_WORK = 10**7
 _REQUEST = struct.Struct("5d2qd3q")
 _CACHE_LINE = 8
 _GOLDEN = (math.sqrt(5) - 1) / 2
@@ -89,7 +90,7 @@ class Workspace:
         self._searches_switches = system.size("switch") and not system.affine_switches.all()
         # A first guess of how many steps take a slice of time; the clock then corrects it.
         work = columns * (200 + program.linked.frame_size + 10 * len(s.jacobian.numpy))
-        self._first_budget = 1 + 10**7 // work
+        self._first_budget = 1 + _FIRST_SLICE_WORK // work
         self.params, self._times = s.params.numpy[: system.n_params], np.empty(0)
         self._atol_scale = s.atol_scale.numpy[1:]
         self._chosen: tuple[int, ...] = ()

@@ -12,7 +12,7 @@ Sensitivities are corrected after the state, with its matrix (Feehery, Tolsma & 
 
 import math
 
-from diffsl_lab.native import LANES, Address, Floats, fma, native, splat, total
+from diffsl_lab.native import LANES, Address, Floats, fma, native, splat, sqrt, total
 from diffsl_lab.solver.core.history import aim, differences, value_and_slope, weight
 from diffsl_lab.solver.core.model import LINEARIZE, RHS, call, find_loads, is_loaded, read_mass
 from diffsl_lab.solver.core.newton import DISTRUST, correct, renew_matrix
@@ -57,7 +57,9 @@ def step(run: Address, limit: float) -> int:
     constant = _set_formula(s)
     for column in range(columns_of(s)):
         s.column = column
-        run_pass(s, _predict, stride_of(s))
+        squares, _ = run_pass(s, _predict, stride_of(s))
+        if not column:
+            s.looseness = sqrt(s.n / squares)
     if s.mass.has_time:
         read_mass(s, s.t_new)
     status = renew_matrix(s)
@@ -105,14 +107,17 @@ def _error_constant(s: Run, order: int) -> float:
 @native(inline=True)
 def _predict(run: Address, lo: int, hi: int, sums: Floats) -> None:
     s = Run.at(run)
-    at = offset_of(s)
+    at, squares = offset_of(s), splat(0.0)
     for i in range(lo, hi, LANES):
         rows = differences(s.history, at + i)
         value, slope = value_and_slope(rows, s.order, s.psi)
-        s.weights.store(at + i, weight(s, s.column, i, rows.load(0), value))
+        weights = weight(s, s.column, i, rows.load(0), value)
+        squares = fma(value * weights, value * weights, squares)
+        s.weights.store(at + i, weights)
         s.v.store(at + i, slope * s.c)
         s.d.store(at + i, splat(0.0))
         s.x.store(at + i, value)
+    sums[0] = total(squares)
 
 
 @native(inline=True)

@@ -49,7 +49,8 @@ def arm(s: Run) -> None:
         if s.start == Start.FIRST and g == 0.0:
             s.zero_at_start[i], s.noteworthy = 1, True
         if w.sign[i] == 0.0:  # It may leave zero and come back in no time, as a dying bounce does.
-            reach = min(reach, 1e-3 * s.h, 1e-3 * s.fired_gap[i])
+            s.h = min(s.h, s.fired_gap[i])
+            reach = 1e-3 * s.h
     restart(s, w, reach)
 
 

@@ -3,9 +3,9 @@
 A step solves `M (v + d) = c F(t, predicted + d)` for d, where v is `c` times the predictor's slope.
 
 The rate of convergence is taken to be `drift` times the Jacobian's age, plus what a change of `c`
-since the factorisation adds. When that promises enough, one iteration suffices. Each second
-iteration measures `drift` again and counts as `waste`; the matrix is renewed once the waste would
-have paid for it.
+since the factorisation adds, plus an allowance for loose tolerances, within which F need not be near
+linear. When that promises enough, one iteration suffices. Each second iteration measures `drift`
+again and counts as `waste`; the matrix is renewed once the waste would have paid for it.
 """
 
 import math
@@ -18,12 +18,14 @@ from diffsl_lab.solver.core.vectors import fill, offset_of, run_pass, stride_of
 
 MAX_ITERATIONS = 5
 FIRST_DRIFT = 0.05
-DISTRUST = 1.04
+DISTRUST = 1.08
 """What `drift` is multiplied by at each step, so that it gets measured again before long."""
 _LEAST_DRIFT = 0.003
 _YOUNGEST = 0.05
 """The age of a Jacobian in its own step: it was taken at the predictor."""
 _TOLERANCE = 0.1
+_CURVATURE = 300.0
+"""The Jacobian may change by this many times the relative change of the state, as a diode's does."""
 _MOST_CHANGE_OF_C = 0.4
 _STALE_RATE = 0.015
 
@@ -112,7 +114,7 @@ def correct(s: Run) -> tuple[int, float]:
         s.scale = 2.0 * s.newton.c / (s.c + s.newton.c)
         mismatch = abs(s.scale - 1.0)
     age = s.age + _YOUNGEST
-    rate = min(fma(s.drift, age, mismatch), 0.9)
+    rate = min(fma(s.drift, age, mismatch + s.looseness * _CURVATURE), 0.9)
     allowed = _TOLERANCE * _TOLERANCE * s.n
     previous = 0.0
     for iteration in range(MAX_ITERATIONS):
@@ -123,7 +125,7 @@ def correct(s: Run) -> tuple[int, float]:
             rate = sqrt(moved / previous)
             s.waste += 1.0
             if iteration == 1 or rate > s.drift * age:
-                s.drift = max(rate - mismatch, 0.3 * rate, _LEAST_DRIFT) / age
+                s.drift = max(max(rate - mismatch, 0.3 * rate) / age, _LEAST_DRIFT / (age + 1.0))
             if rate > 0.9:
                 # Rounding errors do not shrink, but nor do they matter.
                 return Setback.NONE if moved < 1e-6 * allowed else Setback.DIVERGED, corrected

@@ -320,6 +320,8 @@ class Run(Record):
     age: int
     drift: float
     waste: float
+    looseness: float
+    """The tolerance relative to the state."""
 
     # The arguments of a vector pass.
     task: Callable[[Address, int, int, Floats], None]

@@ -1,0 +1,129 @@
+"""Forward sensitivities against finite differences, and the adjoint against both."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import diffsl_lab as dl
+from diffsl_lab.solver import gradient
+
+TIGHT = {"rtol": 1e-9, "atol": 1e-11}
+TIMES = [0, 1e-5, 0.4, 1, 1, 1.7, 3]
+INPUTS = "in_i { a = 0.9, b = 1.3, c = 0.6 }"
+PAIR = "u_i { x = a, z = c } dudt_i { dx = 0, dz = 0 }"
+
+ODES = {
+    "reset": "u_i { x = a, v = 0 } F_i { v, -b * 4 - c * v } stop { x - 0.1 * c * t }"
+    "reset_i { x, -0.9 * v + 0.2 * a * t } out_i { x * b, v * t }",
+    "modes": "u { x = c } F { (1 - 2 * N) * a * x } stop_i { x - 0.4 * c - 0.01 * N, x - b }"
+    "reset { x * (1.01 - 0.02 * N) } out_i { x, N * a * x }",
+    "stop": "u_i { x = a, y = 1 } F_i { -b * x * y, c * x } stop { x - 0.2 * c }"
+    "out_i { x, y * t * b }",
+    "switches": "u { x = a } F { -x * x + c * heaviside(t - a) * heaviside(b - t)"
+    "+ heaviside(sin(3 * b * t + 1) - c) }",
+    "coincident switches": "u { x = 1 } F { -x + heaviside(t - a) + 2 * heaviside(t - 1.5 * c) }",
+    "switch on an event": "u { x = 1 } F { -x + heaviside(t - a) } stop { t - a } reset { b * x }",
+    "varying mass": f"{PAIR} M_i {{ (b + t * c) * dx + dz, 2 * a * dz }} F_i {{ -x * z, x - z }}"
+    "stop { t - b } reset_i { x + c, z }",
+}
+DAES = {
+    "constraint": f"{PAIR} M_i {{ b * dx, 0 }} F_i {{ -z * x, z * z * z + z - c * x - sin(a * t) }}"
+    "stop { z - 0.55 } reset_i { x + b / 3, z }",
+    "switched constraint": f"{PAIR} M_i {{ dx, 0 }} F_i {{ z - x, z - c * x * x * heaviside(t - b) }}",
+    "held states": f"{PAIR} M_i {{ dx + b * dz, 0 }} F_i {{ -x, z - c * x * x }}"
+    "stop { x - 0.7 * c } reset_i { 1, z }",
+    "turning null space": f"{PAIR} M_i {{ dx - b * dz, b * dz - dx }}"
+    "F_i { cos(t) - x, -c * z - z * z * z } stop { t - 2 * a } reset_i { x + 1, z }",
+    "terminal": f"{PAIR} M_i {{ dx, 0 }} F_i {{ -z, z - b * x - c * t }} stop {{ z - 0.6 * c }}",
+}
+CASES = [(name, method) for name in ODES for method in ("bdf", "tsit5")]
+CASES += [(name, "bdf") for name in DAES]
+
+
+def weighted(y):
+    weights = np.cos(np.arange(y.size)).reshape(y.shape)
+    return np.sum(weights * y), weights
+
+
+def contracted(sens):
+    return np.array([weighted(rows)[0] for rows in sens])
+
+
+def differences(model, read, **options):
+    params = np.array(list(model.params.values()))
+    moves = 1e-4 * np.eye(len(params))
+    solve = lambda p: read(model.solve(TIMES, p, rtol=1e-12, atol=1e-13, **options))  # noqa: E731
+    return np.array([(solve(params + move) - solve(params - move)) / 2e-4 for move in moves])
+
+
+@pytest.mark.parametrize(("name", "method"), CASES)
+def test_forward_adjoint_and_differences_agree(name, method):
+    model = dl.compile(INPUTS + (ODES | DAES)[name])
+    solution = model.solve(TIMES, sensitivities=True, method=method, **TIGHT)
+    # Central differences of this size are good to about 1e-6.
+    assert_allclose(solution.sens, differences(model, lambda s: s.y), rtol=2e-5, atol=2e-5)
+    moves = differences(model, lambda s: np.array([event.t for event in s.events]))
+    for event, expected in zip(solution.events, moves.T, strict=True):
+        assert_allclose(event.dt_dp, expected, rtol=2e-5, atol=2e-5)
+    _, adjoint = model.gradient(TIMES, weighted, method=method, **TIGHT)
+    assert_allclose(adjoint, contracted(solution.sens), rtol=2e-6, atol=2e-6)
+
+
+@pytest.mark.parametrize(("name", "method"), CASES)
+def test_checkpoints_do_not_change_the_gradient(monkeypatch, name, method):
+    model = dl.compile(INPUTS + (ODES | DAES)[name])
+    times = np.linspace(0, 3, 200)
+    _, whole = model.gradient(times, weighted, method=method, **TIGHT)
+    monkeypatch.setattr(gradient, "TAPE_BYTES", 0)
+    _, pieced = model.gradient(times, weighted, method=method, **TIGHT)
+    assert_allclose(pieced, whole, rtol=1e-5, atol=1e-5)
+
+
+def test_checkpoints_grow_with_the_logarithm_of_the_length(monkeypatch):
+    alive, counts = set(), []
+
+    class Counted(gradient._Checkpoint):
+        def __init__(self, workspace):
+            super().__init__(workspace)
+            alive.add(id(self))
+            counts.append(len(alive))
+
+        def __del__(self):
+            alive.discard(id(self))
+
+    monkeypatch.setattr(gradient, "_Checkpoint", Counted)
+    monkeypatch.setattr(gradient, "TAPE_BYTES", 0)
+    model = dl.compile("in { w = 1 } u_i { x = 0, v = 1 } F_i { w * v, -w * x } out { x }")
+    _, adjoint = model.gradient([300], lambda y: (y.sum(), np.ones_like(y)), **TIGHT)
+    assert_allclose(adjoint, [300 * np.cos(300)], atol=1e-2)
+    assert len(counts) > 100
+    assert max(counts) < 20
+
+
+@pytest.mark.parametrize("method", ["bdf", "tsit5"])
+def test_a_state_at_rest_does_not_let_the_steps_outrun_the_gradient(method):
+    model = dl.compile("in { push = 0 } u_i { x = 0, v = 0 } F_i { v, push - x } out { x }")
+    _, adjoint = model.gradient([20], lambda y: (y.sum(), np.ones_like(y)), method=method)
+    assert_allclose(adjoint, [1 - np.cos(20)], atol=1e-4)
+
+
+def test_some_inputs_backwards_from_given_states():
+    model = dl.compile("in_i { k = 1e-13, c = 2 } u { x = c } F { -1e13 * k * x }")
+    solution = model.solve([0], t0=1, u0=[3], sensitivities=["c", "k"], **TIGHT)
+    assert_allclose(solution.sens[:, 0, 0], [0, 3e13 * np.e], rtol=1e-7)
+
+
+def test_a_time_without_a_derivative_is_noted():
+    model = dl.compile("in { w = 0.2 } u { x = 0 } F { heaviside(w - (t - floor(t))) }")
+    solution = model.solve([2.5], sensitivities=True)
+    assert_allclose(solution.sens, [[[3]]])
+    assert "has no derivative" in solution.notes[0]
+
+
+def test_a_dense_jacobian_that_is_kept_sparse():
+    model = dl.compile("in { k = 2 } u_i { (0:501): x = 1 } s { x_i } F_i { -k * x_i * s / 501 }")
+    solution = model.solve([1], sensitivities=True, **TIGHT)
+    assert_allclose(solution.y, 1 / 3, rtol=1e-6)
+    assert_allclose(solution.sens, -1 / 9, rtol=1e-6)
+    _, adjoint = model.gradient([1], lambda y: (y.sum(), np.ones_like(y)), **TIGHT)
+    assert_allclose(adjoint, [-501 / 9], rtol=1e-6)

@@ -1,0 +1,111 @@
+"""The order of each method, and the small dense solver."""
+
+import math
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from diffsl_lab.linalg import dense
+from diffsl_lab.native import LANES, Floats, Ints, build
+from diffsl_lab.runtime import compile_system
+from diffsl_lab.solver import Options, Solver
+from diffsl_lab.solver.core.state import ROWS, Status
+from diffsl_lab.solver.matrices import padded
+
+# Linear, so that one Newton iteration with a fresh matrix is exact. The solution is `exact`.
+MODEL = "u { x = 1 } F { cos(t) * x }"
+
+
+def exact(t):
+    return np.exp(np.sin(t))
+
+
+def started(method):
+    """Return a workspace at t = 0, whose tolerance accepts any step."""
+    solver = Solver(compile_system(MODEL))
+    solver.solve(np.zeros(1), np.zeros(0), Options(atol=1e6, method=method))
+    ((workspace,),) = solver._idle.values()
+    return workspace
+
+
+def mesh(steps, *, uneven):
+    even = np.linspace(0, 1, steps + 1)
+    return even + uneven * 0.3 * even * (1 - even)
+
+
+def bdf_error(order, times):
+    s = started("bdf").run
+    # Start from the exact history: a low-order start-up would mask the order under test.
+    past = -times[1] * np.arange(order + 1)
+    differences = exact(past)
+    for j in range(1, order + 1):
+        differences[j:] = np.diff(differences[j - 1 :]) / (past[j:] - past[:-j])
+    s.history.numpy[: (order + 1) * LANES : LANES] = differences
+    s.nodes.numpy[:ROWS], s.degree = times[1] * np.arange(ROWS), order + 1
+    for t in times[1:]:
+        s.order, s.h, s.has_jacobian = order, 1.0, False
+        assert s.step(s.address, t) == Status.GOING
+    return abs(s.x[0] - exact(1))
+
+
+def tsit5_error(times):
+    s = started("tsit5").run
+    for t in times[1:]:
+        s.h = 1.0
+        assert s.step(s.address, t) == Status.GOING
+    return abs(s.x[0] - exact(1))
+
+
+@pytest.mark.parametrize("uneven", [False, True])
+@pytest.mark.parametrize("order", [1, 2, 3, 4, 5])
+def test_halving_the_step_shows_the_bdf_order(order, uneven):
+    coarse, fine = (bdf_error(order, mesh(steps, uneven=uneven)) for steps in (160, 320))
+    # The next error term, O(h) relative to the leading one, shifts the estimate by under 0.15.
+    assert math.log2(coarse / fine) == pytest.approx(order, abs=0.15)
+
+
+def test_halving_the_step_shows_the_order_of_tsit5():
+    coarse, fine = (tsit5_error(mesh(steps, uneven=False)) for steps in (32, 64))
+    # The method makes its leading error term small, so the next one fades slowly.
+    assert math.log2(coarse / fine) == pytest.approx(5, abs=0.25)
+
+
+def test_the_interpolant_of_tsit5_is_exact_for_quartics():
+    solver, times = Solver(compile_system("u { x = 0 } F { 4 * t * t * t }")), np.linspace(0, 2, 99)
+    result = solver.solve(times, np.zeros(0), Options(method="tsit5"))
+    assert_allclose(result.y[0], times**4, atol=1e-12)
+
+
+def test_the_trace_has_every_attempt():
+    solver = Solver(compile_system("u_i { x = 2, v = 0 } F_i { v, 100 * (1 - x * x) * v - x }"))
+    result = solver.solve(200.0, np.zeros(0), Options(rtol=1e-3, trace=True))
+    trace = result.trace
+    assert (trace.accepted.sum(), (~trace.accepted).sum()) == result.stats[:2]
+    assert trace.step[trace.accepted].sum() == pytest.approx(200)
+    assert set(trace.order) == {1, 2, 3, 4, 5}
+    assert result.stats.jacobians <= result.stats.factorizations < result.stats.steps
+
+
+def inverted(matrix):
+    size, pitch = len(matrix), padded(len(matrix))
+    columns, unit = np.zeros((pitch, pitch)), np.eye(2 * dense.LARGEST)[dense.LARGEST]
+    columns[:size, :size] = matrix.T
+    regular = build(dense.invert)(Floats(columns), size, pitch, Ints.zeros(size), Floats(unit))
+    return Floats(columns) if regular else None
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 4, 7, 13, 24])
+def test_a_dense_system_is_solved_with_pivoting(size):
+    random = np.random.default_rng(size)
+    matrix = random.standard_normal((size, size)) * (1 - np.eye(size) if size > 1 else 1)
+    b, x = Floats.zeros(padded(size)), Floats.zeros(padded(size))
+    b.numpy[:size] = random.standard_normal(size)
+    for multiply, operator in ((dense.multiply, matrix), (dense.multiply_transposed, matrix.T)):
+        build(multiply)(inverted(matrix), padded(size), b, x)
+        assert_allclose(operator @ x.numpy[:size], b.numpy[:size], atol=1e-12)
+
+
+@pytest.mark.parametrize("corner", [4, math.nan, math.inf])
+def test_a_singular_dense_system_is_reported(corner):
+    assert inverted(np.array([[1, 2], [2, corner]])) is None

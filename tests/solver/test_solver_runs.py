@@ -1,0 +1,124 @@
+"""The same input gives the same bits, however the solve is built, sliced or shared out."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from benchmarks.problems import scalable
+from diffsl_lab import native
+from diffsl_lab.runtime import compile_system
+from diffsl_lab.solver import Options, Solver, program, workspace
+from diffsl_lab.solver.core import driver
+
+BUSY = """
+in_i { a = 0.9, b = 1.3 }
+u_i { x = a, z = 0 } dudt_i { dx = 0, dz = 0 } M_i { b * dx, 0 }
+F_i { heaviside(t - b) - z * x - 0.3, z * z * z + z - x }
+stop { x - 0.5 } reset_i { x + b / 3, z }
+"""
+PARAMS = np.array([0.9, 1.3])
+TIMES = np.linspace(0, 2, 5)
+
+
+def assert_same(got, expected):
+    assert got.failure is None
+    assert got.stats == expected.stats
+    assert_array_equal(got.y, expected.y)
+    assert_array_equal(got.sens, expected.sens)
+
+
+def test_cpython_and_both_optimisation_levels_agree(monkeypatch):
+    options = Options(rtol=1e-3, atol=1e-4, sensitivities=(1,))
+    results = []
+    for level in (0, 2):
+        monkeypatch.setattr(program._Part, "is_optimised", lambda _, level=level: level == 2)
+        solver = Solver(compile_system(BUSY))
+        results.append(solver.solve(TIMES, PARAMS, options))
+    assert results[0].events
+    assert_same(*results)
+
+    ((ws,),) = solver._idle.values()
+    code, parts = ws.install(), ws.program._parts
+    interpreted = code._replace(step=parts[1].function)
+    monkeypatch.setattr(ws.program, "code", interpreted)
+    monkeypatch.setattr(ws.program, "account", lambda seconds: None)
+    monkeypatch.setattr(
+        ws, "advance", lambda _: ws.drive(lambda _: driver.advance(ws.run.address), None)
+    )
+    with native.using(dict(parts[0].settings + parts[1].settings)), np.errstate(all="ignore"):
+        assert_same(solver.solve(TIMES, PARAMS, options), results[0])
+
+
+@pytest.mark.parametrize("source", [BUSY, scalable.foodweb(6)], ids=["dense", "sparse"])
+def test_slices_and_earlier_solves_change_nothing(monkeypatch, source):
+    params = PARAMS if source is BUSY else np.array([50.0, 1000.0])
+    solver, options = Solver(compile_system(source)), Options(sensitivities=(0, 1))
+    whole = solver.solve(2.0, params, options)
+    solver.solve(1.0, 1.1 * params, options)
+    monkeypatch.setattr(workspace, "_SLICE_SECONDS", 0.0)
+    monkeypatch.setattr(workspace, "_FIRST_SLICE_WORK", 0)
+    done = []
+    sliced = Solver(compile_system(source)).solve(
+        2.0, params, options._replace(progress=done.append)
+    )
+    assert_same(sliced, whole)
+    assert_same(solver.solve(2.0, params, options), whole)
+    assert len(done) > whole.stats.steps
+    assert 0 <= min(done) < 0.5 < max(done) <= 1
+
+
+def test_an_interruption_keeps_the_rows_so_far():
+    def interrupt(done):
+        raise KeyboardInterrupt
+
+    solver = Solver(compile_system("u_i { x = 1, y = 0 } F_i { y, -x }"))
+    times, options = np.linspace(0, 1e7, 10**5), Options(rtol=1e-9, max_steps=10**12)
+    result = solver.solve(times, np.zeros(0), options._replace(progress=interrupt))
+    assert result.interrupted
+    assert 1 < len(result.t) < len(times)
+    assert_allclose(result.y[0], np.cos(result.t), atol=1e-2)
+    assert_allclose(solver.solve(times[:2], np.zeros(0), options).y, result.y[:, :2], atol=1e-6)
+
+
+def test_python_threads_share_a_solver():
+    solver, options = Solver(compile_system(BUSY)), Options(sensitivities=(0, 1))
+    rows = [PARAMS * (1 + k / 100) for k in range(32)]
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(lambda row: solver.solve(TIMES, row, options), rows))
+    for row, result in zip(rows, results, strict=True):
+        assert_same(result, solver.solve(TIMES, row, options))
+
+
+@pytest.mark.parametrize("method", ["bdf", "tsit5"])
+def test_the_number_of_threads_changes_nothing(method):
+    source = "u_i { (0:9001): x = 1 } F_i { -x_i * x_i }"
+    options = Options(method=method, u0=np.linspace(1, 2, 9001))
+    one, three = (
+        Solver(compile_system(source, threads)).solve(TIMES, np.zeros(0), options)
+        for threads in (1, 3)
+    )
+    assert_same(one, three)
+    assert_allclose(one.y, 1 / (1 / options.u0[:, None] + TIMES), rtol=1e-4)
+
+
+def test_each_run_of_a_sweep_is_the_single_solve_and_a_failure_loses_no_other():
+    solver = Solver(compile_system("in { k = 1 } u { x = 1 } F { k * x * x } stop { x - 0.3 }"))
+    table = np.array([[-0.5], [0.8], [-2.0], [0.1]])
+    runs = solver.sweep(TIMES, table, Options())
+    assert runs.ok.tolist() == [True, False, True, True]
+    assert list(runs.reasons) == [1]
+    assert "blows up" in runs.reasons[1]
+    for row, y, reached in zip(table, runs.y, (5, 3, 3, 5), strict=True):
+        assert_array_equal(y[:, :reached], solver.solve(TIMES, row, Options()).y[:, :reached])
+        assert np.isnan(y[:, reached:]).all()
+
+
+def test_a_cancelled_sweep_keeps_the_finished_runs():
+    solver, table = Solver(compile_system(BUSY)), np.tile(PARAMS, (5000, 1))
+    runs = solver.sweep(TIMES, table, Options(), cancelled=lambda: True)
+    assert 0 < runs.finished < len(table)
+    assert runs.ok.sum() == runs.finished
+    assert np.isfinite(runs.y[: runs.finished]).all()
+    assert np.isnan(runs.y[runs.finished :]).all()
