@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from enum import IntFlag
 from math import prod
 from typing import NamedTuple
 
+from diffsl_lab.analysis.dependencies import Depends
 from diffsl_lab.analysis.support import EVERYWHERE, Axes, FloatArray, IntArray, Support
 from diffsl_lab.errors import Diagnostic, Span
 from diffsl_lab.syntax import ast
@@ -29,48 +29,6 @@ SPECIAL_NAMES = {
 
 Files = dict[tuple[str, tuple[int, ...]], tuple[IntArray, FloatArray]]
 """What `read` found, by path and shape. A copy of a model must not depend on the files' fate."""
-
-
-class Depends(IntFlag):
-    """What a value depends on, and how."""
-
-    NOTHING = 0
-    PARAMS = 1
-    MODE = 2
-    TIME = 4
-    STATE = 8
-    DUDT = 16
-    NONLINEAR_IN_DUDT = 32
-    SLOPED = 64
-    """Changes with time even while every switch is held."""
-    CURVED = 128
-    """Does so other than along a straight line."""
-    VARYING = TIME | STATE | DUDT
-
-
-def dependency_class(depends: Depends) -> str:
-    """Return the language's name for the class of a value."""
-    for flags, name in (
-        (Depends.DUDT, "dudt-dependent"),
-        (Depends.STATE, "state-dependent"),
-        (Depends.TIME, "time-dependent"),
-        (Depends.PARAMS | Depends.MODE, "input-dependent"),
-    ):
-        if depends & flags:
-            return name
-    return "constant"
-
-
-def is_switch(condition: Depends) -> bool:
-    """Tell whether a condition with these dependencies is a breakpoint of the solver."""
-    return condition & Depends.VARYING == Depends.TIME
-
-
-def condition_places(op: str, count: int) -> range:
-    """Return which of `count` arguments of a function count by their sign alone."""
-    if op == "piecewise":
-        return range(0, count - 1, 2)
-    return range(count - 1, count) if op in ("heaviside", "copysign") else range(0)
 
 
 class View(NamedTuple):
@@ -93,7 +51,7 @@ class Node(NamedTuple):
 
     `op` is an operator, a function's name, `number`, `view`, `neg`, `sum` (over the axes that its
     argument has and it lacks), or `choose` (`args[1]` if `args[0]`, the mode, is `data`, otherwise
-    `args[2]`).
+    `args[2]`). `counted` and `kept` are explained in `breakpoints`.
     """
 
     op: str

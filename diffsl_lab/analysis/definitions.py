@@ -7,15 +7,8 @@ from string import ascii_lowercase
 
 import numpy as np
 
-from diffsl_lab.analysis.checked import (
-    SPECIAL_NAMES,
-    Block,
-    Depends,
-    Node,
-    Rejected,
-    Symbol,
-    Tensor,
-)
+from diffsl_lab.analysis.checked import SPECIAL_NAMES, Block, Node, Rejected, Symbol, Tensor
+from diffsl_lab.analysis.dependencies import Depends
 from diffsl_lab.analysis.expressions import (
     Expression,
     describe_shape,

@@ -3,27 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from functools import lru_cache
 from math import prod
 
+from diffsl_lab.analysis import breakpoints
 from diffsl_lab.analysis.checked import (
     Block,
-    Depends,
     Node,
     Rejected,
     Symbol,
     Table,
     Tensor,
     View,
-    condition_places,
-    is_switch,
 )
+from diffsl_lab.analysis.dependencies import Depends, combine, condition_places, is_switch
 from diffsl_lab.analysis.functions import check_call
 from diffsl_lab.analysis.indexing import select
 from diffsl_lab.analysis.scope import Scope
 from diffsl_lab.analysis.support import ravel
 from diffsl_lab.errors import Span
-from diffsl_lab.limits import MAX_KINKS, MAX_POSITIONS, MAX_TABLE_NESTING
+from diffsl_lab.limits import MAX_POSITIONS, MAX_TABLE_NESTING
 from diffsl_lab.syntax import ast
 from diffsl_lab.syntax.frostt import read_frostt
 
@@ -88,49 +86,33 @@ class Expression:
 
     def _node(self, node: ast.Expr, args: tuple[int, ...]) -> int:
         if (value := literal_value(node)) is not None:
-            return self._add("number", (), node.span, value)
+            return self.add("number", (), node.span, value)
         if isinstance(node, ast.Reference):
             return self._reference(node)
         if isinstance(node, ast.Binary):
-            return self._add(node.operator, args, node.span)
+            return self.add(node.operator, args, node.span)
         if isinstance(node, ast.Array):
             return self._array(node)
         if isinstance(node, ast.Call):
             check_call(node, node.function in self._scope.declared)
             return self._call(node, args)
-        return self._add("neg", args, node.span)
+        return self.add("neg", args, node.span)
 
     def _call(self, call: ast.Call, args: tuple[int, ...]) -> int:
         op, span = call.function, call.span
         table = self._table(call) if op == "interp1d" else None
-        depends = _dependencies("+", tuple(self.nodes[arg].depends for arg in args))
-        if op == "sign" and is_switch(depends):
-            sides = (args, (self._add("neg", args, span),))
-            return self._add("-", tuple(self._add("heaviside", side, span) for side in sides), span)
-        if is_switch(depends):
-            self._watch_for_kinks(op, args, table, span)
-        jumps = [self.nodes[args[place]].depends for place in condition_places(op, len(args))]
-        if any(condition & Depends.STATE for condition in jumps) or (
+        depends = combine("+", tuple(self.nodes[arg].depends for arg in args))
+        if is_switch(depends) and (node := breakpoints.expose(self, op, args, table, span)):
+            return node
+        conditions = [self.nodes[args[place]].depends for place in condition_places(op, len(args))]
+        if any(condition & Depends.STATE for condition in conditions) or (
             op in ("sign", "floor", "ceil")
             and (depends & Depends.STATE or Depends.TIME | Depends.PARAMS in depends)
         ):
             self._owner.jump = self._owner.jump or span
-        return self._add(op, args, span, table)
+        return self.add(op, args, span, table)
 
-    def _watch_for_kinks(
-        self, op: str, args: tuple[int, ...], table: Table | None, span: Span
-    ) -> None:
-        """Make a bend in time a breakpoint, or a pulse with sloping sides could be stepped over."""
-        axes = {axis for arg in args for axis in self.nodes[arg].axes}
-        count = prod(self.lengths[axis] for axis in axes) * (table.knots.size if table else 1)
-        if count > MAX_KINKS or op not in ("abs", "min", "max", "interp1d"):
-            return
-        if table:
-            axis = self._axis(f"knot {len(self.nodes)}", table.knots.size, op, span)
-            args = (*args, self._view(View(table.knots, (0,), (axis,)), span))
-        self.kinks.append(args[0] if op == "abs" else self._add("-", args, span))
-
-    def _add(
+    def add(
         self, op: str, args: tuple[int, ...], span: Span, data: float | View | Table | None = None
     ) -> int:
         key = (op, args, data.hex() if isinstance(data, float) else data)
@@ -139,16 +121,16 @@ class Expression:
                 axes, depends = {a for a in data.axes if a is not None}, data.tensor.depends
             else:
                 axes = {axis for arg in args for axis in self.nodes[arg].axes}
-                depends = _dependencies(op, tuple([self.nodes[arg].depends for arg in args]))
+                depends = combine(op, tuple([self.nodes[arg].depends for arg in args]))
             self._known[key] = len(self.nodes)
             self.nodes.append(Node(op, args, tuple(sorted(axes)), depends, data, span))
         return self._known[key]
 
-    def _view(self, view: View, span: Span) -> int:
+    def view(self, view: View, span: Span) -> int:
         self._owner.uses.setdefault(view.tensor, span)
-        return self._add("view", (), span, view)
+        return self.add("view", (), span, view)
 
-    def _axis(self, index: str, length: int, name: str, span: Span) -> int | None:
+    def axis(self, index: str, length: int, name: str, span: Span) -> int | None:
         if length == 1:
             return None
         axis = self._axes.setdefault(index, len(self._axes))
@@ -177,7 +159,7 @@ class Expression:
         if reference.start is not None:
             return self._selection(reference, symbol)
         axes = self._window(reference, symbol.shape)
-        return self._view(View(symbol.tensor, symbol.start, axes), span)
+        return self.view(View(symbol.tensor, symbol.start, axes), span)
 
     def _window(self, reference: ast.Reference, shape: Sequence[int]) -> tuple[int | None, ...]:
         name, indices, span = reference.name, reference.indices, reference.span
@@ -188,7 +170,7 @@ class Expression:
         if len(set(given)) > len(set(indices)):
             message = f"`{name}_{indices}` repeats an index over axes of different lengths"
             raise Rejected(span, message, f"`{name}` is {describe_shape(shape)}")
-        axes = [self._axis(index, length, name, span) for index, length in given]
+        axes = [self.axis(index, length, name, span) for index, length in given]
         return (*axes, *[None] * (len(shape) - len(axes)))
 
     def _selection(self, reference: ast.Reference, symbol: Symbol) -> int:
@@ -205,7 +187,7 @@ class Expression:
 
         def view_from(offset: int) -> int:
             start = tuple(at + offset * (n == along) for n, at in enumerate(symbol.start))
-            return self._view(View(symbol.tensor, start, axes), reference.span)
+            return self.view(View(symbol.tensor, start, axes), reference.span)
 
         if not selection.uses_mode:
             return view_from(selection.starts[0])
@@ -213,12 +195,12 @@ class Expression:
         # time, and the patterns hold for every mode.
         self._scope.model.indexes_by_mode = True
         self._owner.mode_errors = selection.errors | self._owner.mode_errors
-        mode = self._view(View(self._scope.model.mode, (), ()), reference.span)
+        mode = self.view(View(self._scope.model.mode, (), ()), reference.span)
         starts = selection.starts or {0: 0}
         chosen = view_from(next(iter(starts.values())))
         for value, offset in starts.items():
             args = (mode, view_from(offset), chosen)
-            chosen = self._add("choose", args, reference.span, float(value))
+            chosen = self.add("choose", args, reference.span, float(value))
         return chosen
 
     def _array(self, array: ast.Array) -> int:
@@ -237,7 +219,7 @@ class Expression:
         self._scope.model.tensors.append(data)
         text = self._scope.quote(array.span).strip("`")
         axes = self._window(ast.Reference(text, self._header, None, None, array.span), shape)
-        return self._view(View(data, (0,) * len(shape), axes), array.span)
+        return self.view(View(data, (0,) * len(shape), axes), array.span)
 
     def _table(self, call: ast.Call) -> Table:
         if self._depth >= MAX_TABLE_NESTING:
@@ -299,30 +281,3 @@ def _elementwise_operands(node: ast.Expr) -> tuple[ast.Expr, ...]:
     if isinstance(node, ast.Call) and node.function == "interp1d":
         return node.args[2:]
     return ast.operands(node) if literal_value(node) is None else ()
-
-
-@lru_cache(maxsize=4096)
-def _dependencies(op: str, args: tuple[Depends, ...]) -> Depends:
-    for place in condition_places(op, len(args)):
-        if is_switch(args[place]):  # The solver holds it, so it does not slope.
-            args = (
-                *args[:place],
-                args[place] & ~(Depends.SLOPED | Depends.CURVED),
-                *args[place + 1 :],
-            )
-    depends = Depends.NOTHING
-    for arg in args:
-        depends |= arg
-    for flag, bent in ((Depends.DUDT, Depends.NONLINEAR_IN_DUDT), (Depends.SLOPED, Depends.CURVED)):
-        carriers = [bool(arg & flag) for arg in args]
-        if op == "*":
-            is_linear = not all(carriers)
-        elif op == "/":
-            is_linear = not carriers[1]
-        elif op == "piecewise" and flag is Depends.SLOPED:
-            is_linear = not any(carriers[place] for place in condition_places(op, len(args)))
-        else:
-            is_linear = op in ("+", "-", "neg", "choose") or not any(carriers)
-        if not is_linear:
-            depends |= bent
-    return depends

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from diffsl_lab.analysis.checked import SPECIAL_NAMES, Depends, Rejected, Tensor
+from diffsl_lab.analysis.checked import SPECIAL_NAMES, Rejected, Tensor
+from diffsl_lab.analysis.dependencies import Depends
 from diffsl_lab.analysis.names import entry_names
 from diffsl_lab.analysis.patterns import block_keys
 from diffsl_lab.analysis.scope import START, Scope

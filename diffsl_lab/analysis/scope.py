@@ -9,15 +9,8 @@ from difflib import get_close_matches
 
 import numpy as np
 
-from diffsl_lab.analysis.checked import (
-    SPECIAL_NAMES,
-    CheckedModel,
-    Depends,
-    Files,
-    Rejected,
-    Symbol,
-    Tensor,
-)
+from diffsl_lab.analysis.checked import SPECIAL_NAMES, CheckedModel, Files, Rejected, Symbol, Tensor
+from diffsl_lab.analysis.dependencies import Depends
 from diffsl_lab.analysis.functions import SIGNATURES
 from diffsl_lab.analysis.support import TooLargeError
 from diffsl_lab.errors import Diagnostic, Span

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from diffsl_lab.analysis.checked import Depends, Symbol
+from diffsl_lab.analysis.checked import Symbol
+from diffsl_lab.analysis.dependencies import Depends
 from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.core import Core
 from diffsl_lab.kernels.fusion import fuse

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from diffsl_lab.analysis.checked import Tensor, dependency_class
+from diffsl_lab.analysis.checked import Tensor
+from diffsl_lab.analysis.dependencies import dependency_class
 from diffsl_lab.analysis.support import IntArray, unravel
 from diffsl_lab.core import Core
 from diffsl_lab.errors import Span

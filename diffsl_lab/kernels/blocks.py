@@ -13,16 +13,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from diffsl_lab.analysis.checked import (
-    Block,
-    Depends,
-    Node,
-    Table,
-    Tensor,
-    View,
-    condition_places,
-    is_switch,
-)
+from diffsl_lab.analysis.checked import Block, Node, Table, Tensor, View
+from diffsl_lab.analysis.dependencies import Depends, condition_places, is_switch
 from diffsl_lab.analysis.support import EVERYWHERE, NOWHERE, Axes, Support, ravel
 from diffsl_lab.kernels import operations
 from diffsl_lab.kernels.builder import Builder, Value
@@ -127,7 +119,7 @@ class BlockLowering:
         node = self._block.nodes[position]
         if not node.args:
             return True
-        if node.op == "sum" or node.axes != domain.axes or frequency(node.depends) < rank:
+        if node.op in ("sum", "kept") or node.axes != domain.axes or frequency(node.depends) < rank:
             return False
         support = self._block.supports[position]
         return node.op in _ADDITIVE or support.contains(domain.support, domain.lengths)

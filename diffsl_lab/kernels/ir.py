@@ -28,7 +28,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from diffsl_lab.analysis.checked import Depends
+from diffsl_lab.analysis.dependencies import Depends
 from diffsl_lab.analysis.support import FloatArray, IntArray, check_entries
 from diffsl_lab.errors import Span
 

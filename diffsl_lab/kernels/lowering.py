@@ -6,7 +6,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from diffsl_lab.analysis.checked import CheckedModel, Depends, Rejected, Table, Tensor
+from diffsl_lab.analysis.checked import CheckedModel, Rejected, Table, Tensor
+from diffsl_lab.analysis.dependencies import Depends
 from diffsl_lab.analysis.support import FloatArray, TooLargeError, check_entries
 from diffsl_lab.errors import CompileError
 from diffsl_lab.kernels.blocks import BlockLowering, Switch

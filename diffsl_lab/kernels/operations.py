@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+from diffsl_lab.analysis.breakpoints import COUNTER_BITS
 from diffsl_lab.kernels.builder import Value
 
 
@@ -51,6 +52,10 @@ _EXPANSIONS: dict[str, Callable[..., Value]] = {
     "max": lambda a, b: ((a < b) | a.call("isnan")).select(b, a),
     "sign": lambda x: (x > 0).select(1, (x < 0).select(-1, x.call("isnan").select(math.nan, 0))),
     "piecewise": _piecewise,
+    "kept": lambda x: x,
+    "counted": lambda whole, x: (
+        (x.call("abs") < 2 ** (COUNTER_BITS - 1)).select(whole, x).call("floor")
+    ),
     "pow": _power,
 }
 

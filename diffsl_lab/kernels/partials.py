@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from diffsl_lab.analysis.checked import Depends
+from diffsl_lab.analysis.dependencies import Depends
 from diffsl_lab.analysis.support import check_entries, row_major_strides
 from diffsl_lab.errors import Span
 from diffsl_lab.kernels.builder import Builder, Value

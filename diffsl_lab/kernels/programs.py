@@ -7,12 +7,15 @@ entries of any tensor, and the operation `param_jacobian` is `jacobian` by the i
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 
 import numpy as np
 
-from diffsl_lab.analysis.checked import Depends, Tensor
+from diffsl_lab.analysis.checked import Tensor
+from diffsl_lab.analysis.dependencies import Depends
+from diffsl_lab.analysis.support import TooLargeError
 from diffsl_lab.kernels.blocks import Switch
 from diffsl_lab.kernels.ir import Access, Buffer, Loop, T, X, Y
 from diffsl_lab.kernels.jacobian import Jacobian, differentiate
@@ -83,12 +86,9 @@ class Programs:
             if operation.endswith("jacobian"):
                 loops, bindings = self._jacobian_program(function, operation)
             else:
-                loops, bindings = {
-                    "value": self._value,
-                    "linearize": self._linearize,
-                    "jvp": self._jvp,
-                    "vjp": self._vjp,
-                }[operation](function)
+                build = {"linearize": self._linearize, "jvp": self._jvp, "vjp": self._vjp}
+                with _naming_if_too_large(function):
+                    loops, bindings = build.get(operation, self._value)(function)
             if function not in _HOLDING_SWITCHES:
                 for held in self.model.switches:
                     bindings[held] = Buffer.constant(held.name, np.zeros(held.size))
@@ -99,8 +99,9 @@ class Programs:
         if (function, operation) not in self._jacobians:
             seed = self._jacobian_seed(function, operation)
             unknowns = self.model.n_params if seed is self.model.params else seed.size
-            tape = self._tape(function, seed.depends)
-            jacobian = differentiate(tape, seed, unknowns, allow_cuts=function != "mass")
+            with _naming_if_too_large(function):
+                tape = self._tape(function, seed.depends)
+                jacobian = differentiate(tape, seed, unknowns, allow_cuts=function != "mass")
             self._jacobians[function, operation] = jacobian
         return self._jacobians[function, operation]
 
@@ -216,6 +217,18 @@ class Programs:
 
 
 _NO_ARGUMENT = Buffer("", 0)
+
+
+@contextmanager
+def _naming_if_too_large(function: str) -> Iterator[None]:
+    try:
+        yield
+    except TooLargeError as error:
+        name = TENSOR_NAMES.get(function, function.removeprefix("tensor "))
+        raise TooLargeError(
+            f"the derivative of `{name}` is too large: it {error}. Does each of its entries "
+            "depend on nearly every state?"
+        ) from None
 
 
 def _varies(buffer: Buffer) -> bool:

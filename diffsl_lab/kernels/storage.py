@@ -9,7 +9,7 @@ from math import prod
 
 import numpy as np
 
-from diffsl_lab.analysis.checked import Depends
+from diffsl_lab.analysis.dependencies import Depends
 from diffsl_lab.analysis.support import (
     EVERYWHERE,
     Axes,

@@ -10,7 +10,8 @@ from typing import Literal
 import numpy as np
 
 from diffsl_lab import jit
-from diffsl_lab.analysis.checked import CheckedModel, Depends
+from diffsl_lab.analysis.checked import CheckedModel
+from diffsl_lab.analysis.dependencies import Depends
 from diffsl_lab.analysis.names import entry_names
 from diffsl_lab.analysis.support import FloatArray, Mask
 from diffsl_lab.codegen import functions, maths

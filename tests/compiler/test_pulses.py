@@ -1,5 +1,6 @@
 """However a short pulse in time is written, the solver does not step over it."""
 
+import numpy as np
 import pytest
 
 import diffsl_lab as dl
@@ -27,3 +28,47 @@ def test_a_pulse_is_integrated(rate, area, method):
 def test_an_input_that_moves_a_sign_change_has_its_jump_in_the_sensitivity():
     model = dl.compile("in { d = 2 } u { x = 0 } F { sign(d - t) }")
     assert model.solve([3], sensitivities=True).sens[0, 0, 0] == pytest.approx(2)
+
+
+@pytest.mark.parametrize("method", ["bdf", "tsit5"])
+def test_a_repeated_infusion_gives_every_dose_and_its_derivatives(method):
+    rate = "heaviside(D - (t - T * floor(t / T)))"
+    model = dl.compile(f"in {{ T = 24, D = 0.1 }} u {{ x = 0 }} F {{ {rate} }} out {{ x }}")
+    sol = model.solve([1000], method=method, sensitivities=True)
+    assert sol.y[0, 0] == pytest.approx(4.2)
+    assert sol.sens[:, 0, 0] == pytest.approx([0, 42], abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("rate", "end", "area", "slope"),
+    [
+        ("floor(a * t)", 5.5, 12.5, 15),
+        ("ceil(a * t)", 5.5, 18, 15),
+        ("floor(-a * t)", 5.5, -18, -15),
+        ("floor(a * t)", -2.5, 4.5, 3),
+    ],
+)
+def test_steps_of_floor_and_ceil_move_with_an_input(rate, end, area, slope):
+    model = dl.compile(f"in {{ a = 1 }} u {{ x = 0 }} F {{ {rate} }}")
+    sol = model.solve([end], sensitivities=True)
+    assert (sol.y[0, 0], sol.sens[0, 0, 0]) == pytest.approx((area, slope))
+    assert model.gradient([end], lambda y: (y.sum(), np.ones_like(y)))[1] == pytest.approx([slope])
+
+
+@pytest.mark.parametrize("backend", ["llvm", "interpreter"])
+def test_floor_and_ceil_of_time_keep_their_values(backend):
+    model = dl.compile("u_i { 0, 0 } F_i { floor(t), ceil(t) }", backend=backend)
+    for t in [
+        0,
+        0.5,
+        -0.5,
+        3,
+        -3,
+        1e-300,
+        -1e-300,
+        2**31 - 0.5,
+        -(2**31),
+        2**31 + 0.5,
+        -1e15 - 0.5,
+    ]:
+        assert model.rhs(t, [0, 0]).tolist() == [np.floor(t), np.ceil(t)]
