@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from time import perf_counter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -22,49 +20,63 @@ _NANOSECONDS_WORTH_A_TEAM = 100_000
 _NOTHING = np.zeros(0)
 
 
-class Evaluator:
-    """Runs `operations` on one function. Safe for several threads; frames are reused."""
+class Point(NamedTuple):
+    t: float
+    x: FloatArray
+    params: FloatArray
+    mode: int
 
-    def __init__(self, model: CompiledModel, function: str, operations: tuple[str, ...]) -> None:
+
+class Evaluator:
+    """Runs one operation of one function. Safe for several threads; frames are reused."""
+
+    def __init__(self, model: CompiledModel, function: str, operation: str) -> None:
         self._model, self._function = model, function
-        self._linked = model.link((function, operation) for operation in operations)
+        operations = ("linearize", operation) if operation in ("jvp", "vjp") else (operation,)
+        self._linked = model.link((function, each) for each in operations)
         with model.lock:
-            self._sizes = {each: model.programs.sizes(function, each) for each in operations}
+            self._steps = [
+                ((function, op), *model.programs.sizes(function, op)) for op in operations
+            ]
         cost = sum(loop.cost() for loops in self._linked.loops.values() for loop in loops)
         self._threads = self._linked.threads if cost >= _NANOSECONDS_WORTH_A_TEAM else 1
-        self._idle: list[FloatArray] = []
-        self.slots = self._linked.slots
+        self._idle: list[tuple[FloatArray, Team]] = []
 
-    @contextmanager
-    def at(self, params: FloatArray, mode: int) -> Iterator[FloatArray]:
-        """Lend a frame that is set up for these inputs and this mode."""
-        if error := self._model.index_error([self._function], mode):
+    def __call__(
+        self, point: Point, seed: FloatArray = _NOTHING, dp: FloatArray | float = 0.0
+    ) -> FloatArray:
+        """Return the result at `point`. A sweep starts from `seed`, and `jvp` from `dp` too."""
+        t, x, params, mode = point
+        if self._model.checked.indexes_by_mode and (
+            error := self._model.index_error([self._function], mode)
+        ):
             raise IndexError(str(error).removeprefix("error: "))
-        linked, slots, started = self._linked, self.slots, perf_counter()
+        linked, slots = self._linked, self._linked.slots
         try:
-            frame = self._idle.pop()
+            frame, team = self._idle.pop()
         except IndexError:
-            frame = np.zeros(linked.frame_size)
+            frame, team = np.zeros(linked.frame_size), Team(self._threads)
+            frame.view(np.int64)[slots.team] = team.address
         frame[slots.mode] = mode
         frame[slots.params : slots.params + len(params)] = params
-        if linked.loops[SETUP]:
-            linked.call(SETUP, frame, 0.0, _NOTHING, _NOTHING)
-        if self._threads == 1:
-            yield frame
-        else:
-            with Team(self._threads) as team:
-                frame.view(np.int64)[slots.team] = int(team.address)
-                yield frame
-            frame[slots.team] = 0
-        self._idle.append(frame)
+        started = perf_counter()
+        with team:
+            if linked.loops[SETUP]:
+                linked.call(SETUP, frame, 0.0, _NOTHING, _NOTHING)
+            y = self._run(0, frame, t, x)
+            if len(self._steps) > 1:
+                frame[slots.param_tangent : slots.param_tangent + len(params)] = dp
+                y = self._run(1, frame, 0.0, seed)
+        self._idle.append((frame, team))
         linked.account(perf_counter() - started)
+        return y
 
-    def run(self, operation: str, frame: FloatArray, t: float, x: FloatArray) -> FloatArray:
-        x_size, y_size = self._sizes[operation]
-        if x.shape != (x_size,) or x.dtype != np.float64:
-            raise ValueError(f"expected {x_size} doubles, not an array of shape {x.shape}")
+    def _run(self, step: int, frame: FloatArray, t: float, x: FloatArray) -> FloatArray:
+        entry, x_size, y_size = self._steps[step]
+        if x.shape != (x_size,):
+            raise ValueError(f"expected {x_size} numbers, not an array of shape {x.shape}")
         y = np.empty(y_size)
-        self._linked.call((self._function, operation), frame, t, np.ascontiguousarray(x), y)
+        self._linked.call(entry, frame, t, np.ascontiguousarray(x, np.float64), y)
         return y
 
 

@@ -6,7 +6,7 @@ import ctypes
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from diffsl_lab.kernels.fusion import fuse, fused_length
 from diffsl_lab.kernels.interpreter import Interpreter
 from diffsl_lab.kernels.ir import Loop, T, X, Y
 from diffsl_lab.kernels.programs import Programs
+from diffsl_lab.native.memory import _data_address
 from diffsl_lab.runtime.runner import runner
 from diffsl_lab.runtime.sharing import Sharing
 from diffsl_lab.solver.system import Slots
@@ -28,6 +29,7 @@ SETUP = ("setup", "value")
 
 _POINTER = ctypes.c_void_p
 _PROGRAM = ctypes.CFUNCTYPE(None, _POINTER, _POINTER, ctypes.c_double, _POINTER, _POINTER)
+_callable = lru_cache(maxsize=256)(_PROGRAM)
 
 # What the optimised build costs, in seconds, and the share of that to spend running before it.
 _SECONDS_PER_BUILD = 0.01
@@ -99,7 +101,7 @@ class NativePrograms(LinkedPrograms):
 
     def call(self, entry: Entry, frame: FloatArray, t: float, x: FloatArray, y: FloatArray) -> None:
         code, data = self._pointers[entry]
-        _PROGRAM(code)(data, frame.ctypes.data, t, x.ctypes.data, y.ctypes.data)
+        _callable(code)(data, _data_address(frame), t, _data_address(x), _data_address(y))
 
     def account(self, seconds: float) -> bool:
         self._patience -= seconds

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,17 +12,13 @@ from diffsl_lab.analysis import analyse
 from diffsl_lab.analysis.checked import Symbol
 from diffsl_lab.analysis.support import FloatArray, check_entries
 from diffsl_lab.runtime.compiled import CompiledModel
-from diffsl_lab.runtime.evaluation import Evaluator, jacobian_matrix
+from diffsl_lab.runtime.evaluation import Evaluator, Point, jacobian_matrix
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 
-class Point(NamedTuple):
-    t: float
-    x: FloatArray
-    params: FloatArray
-    mode: int
+__all__ = ["Point", "Points"]
 
 
 class Points:
@@ -30,29 +26,22 @@ class Points:
 
     def __init__(self, model: CompiledModel) -> None:
         self._model = model
-        self._evaluators: dict[tuple[str, tuple[str, ...]], Evaluator] = {}
+        self._evaluators: dict[tuple[str, str], Evaluator] = {}
         self._other_modes = lru_cache(maxsize=8)(_compiler_for_modes(model))
 
     def value(self, function: str, point: Point) -> FloatArray:
-        return self._run(function, "value", point)
+        return self._evaluator(function, "value", point.mode)(point)
 
     def jvp(
         self, function: str, point: Point, dx: FloatArray, dp: FloatArray | float = 0.0
     ) -> FloatArray:
-        evaluator = self._evaluator(function, ("linearize", "jvp"), point.mode)
-        with evaluator.at(point.params, point.mode) as frame:
-            evaluator.run("linearize", frame, point.t, point.x)
-            frame[evaluator.slots.param_tangent :][: len(point.params)] = dp
-            return evaluator.run("jvp", frame, 0.0, dx)
+        return self._evaluator(function, "jvp", point.mode)(point, dx, dp)
 
     def vjp(self, function: str, point: Point, w: FloatArray) -> FloatArray:
-        evaluator = self._evaluator(function, ("linearize", "vjp"), point.mode)
-        with evaluator.at(point.params, point.mode) as frame:
-            evaluator.run("linearize", frame, point.t, point.x)
-            return evaluator.run("vjp", frame, 0.0, w)
+        return self._evaluator(function, "vjp", point.mode)(point, w)
 
     def jacobian(self, function: str, operation: str, point: Point) -> csr_array:
-        entries = self._run(function, operation, point)
+        entries = self._evaluator(function, operation, point.mode)(point)
         return jacobian_matrix(self._in_mode(point.mode)._model, function, operation, entries)
 
     def tensor(
@@ -63,23 +52,15 @@ class Points:
         stored = self.jvp(function, point, *tangent) if tangent else self.value(function, point)
         return _densify(stored, model.checked.symbols[name], model)
 
-    def _run(self, function: str, operation: str, point: Point) -> FloatArray:
-        evaluator = self._evaluator(function, (operation,), point.mode)
-        with evaluator.at(point.params, point.mode) as frame:
-            return evaluator.run(operation, frame, point.t, point.x)
-
     def _in_mode(self, mode: int) -> Points:
         checked = self._model.checked
-        return (
-            self._other_modes(mode)
-            if checked.indexes_by_mode and mode not in checked.modes
-            else self
-        )
+        is_other = checked.indexes_by_mode and mode not in checked.modes
+        return self._other_modes(mode) if is_other else self
 
-    def _evaluator(self, function: str, operations: tuple[str, ...], mode: int) -> Evaluator:
-        points, key = self._in_mode(mode), (function, operations)
+    def _evaluator(self, function: str, operation: str, mode: int) -> Evaluator:
+        points, key = self._in_mode(mode), (function, operation)
         if key not in points._evaluators:
-            points._evaluators[key] = Evaluator(points._model, function, operations)
+            points._evaluators[key] = Evaluator(points._model, function, operation)
         return points._evaluators[key]
 
 
