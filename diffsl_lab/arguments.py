@@ -12,6 +12,8 @@ import numpy as np
 
 from diffsl_lab.analysis.support import FloatArray
 
+MAX_RESULT_ENTRIES = 2_000_000_000
+
 
 def reals(value: Any, name: str) -> FloatArray:
     """Return `value` as a new contiguous array of doubles."""
@@ -104,6 +106,14 @@ def output_times(value: Any, t0: float) -> FloatArray | float:
         f"t must be sorted, leading away from t0 = {t0:g}, "
         f"but t[{at}] = {times[at]:g} follows {times[at - 1]:g}"
     )
+
+
+def result_size(entries: int, remedy: str) -> None:
+    if entries > MAX_RESULT_ENTRIES:
+        raise ValueError(
+            f"the result would hold {entries:,} numbers ({8e-9 * entries:,.0f} GB), "
+            f"but the limit is {MAX_RESULT_ENTRIES:,}: {remedy}"
+        )
 
 
 def loss(given: Callable[[FloatArray], Any]) -> Callable[[FloatArray], tuple[float, FloatArray]]:

@@ -27,6 +27,7 @@ DEFAULT_RTOL = 1e-6
 DEFAULT_ATOL = 1e-9
 DEFAULT_MAX_STEPS = 1_000_000
 _MOST_THREADS = 1024
+_OPTIONS = "t0 u0 rtol atol method sensitivities max_step max_steps".split()
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,10 @@ class Core:
             return np.arange(self.outputs.count)
         return rows
 
+    def named_params(self, vector: FloatArray) -> dict[str, Any]:
+        values = {name: vector[positions] for name, positions in self.inputs.groups.items()}
+        return {name: value if value.ndim else float(value) for name, value in values.items()}
+
     def params(self, given: Any) -> FloatArray:
         return (
             self.defaults if given is None else self.inputs.vector(given, "params", self.defaults)
@@ -141,8 +146,11 @@ class Core:
         sensitivities: bool | str | Iterable[str] | None = False,
         max_step: Any = None,
         max_steps: Any = DEFAULT_MAX_STEPS,
+        **unknown: Any,
     ) -> Options:
         """Check the options of `Model.solve`."""
+        if unknown:
+            raise TypeError(arguments.unknown_name(next(iter(unknown)), "option", _OPTIONS))
         t0 = arguments.number(t0, "t0")
         arguments.choice(method, "method", ("bdf", "tsit5"))
         if u0 is not None:

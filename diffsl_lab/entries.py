@@ -71,15 +71,16 @@ class Entries:
         else:
             values = base.copy()
             for key, value in _items(given):
-                self._assign(values, key, value, f"{name}[{key!r}]")
+                self.assign(values, key, value, name)
         if np.isnan(values).any():
             raise ValueError(
                 f"{name} is NaN for the {self.kind} {self.names[np.isnan(values).argmax()]!r}"
             )
         return values
 
-    def _assign(self, values: FloatArray, key: Any, value: Any, name: str) -> None:
-        positions = self.positions(key)
+    def assign(self, values: FloatArray, key: Any, value: Any, argument: str) -> None:
+        """Set the entries called `key` to `value`, which came in the mapping `argument`."""
+        positions, name = self.positions(key), f"{argument}[{key!r}]"
         array = value if type(value) is float else arguments.reals(value, name)
         shape = np.shape(array) if type(value) is not float else ()
         if shape and shape not in (positions.shape, (positions.size,)):

@@ -15,7 +15,6 @@ from diffsl_lab import arguments, solution
 from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.core import DEFAULT_ATOL, DEFAULT_MAX_STEPS, DEFAULT_RTOL, Build, Core, Recipe
 from diffsl_lab.errors import ModelWarning
-from diffsl_lab.progress import Progress
 from diffsl_lab.solution import Solution
 from diffsl_lab.syntax import read_text, unparse
 from diffsl_lab.syntax.ast import Module
@@ -24,6 +23,9 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
     from diffsl_lab.inspection.layouts import TensorLayout
+    from diffsl_lab.study.derivatives import DerivativeCheck
+    from diffsl_lab.study.estimates import Fit
+    from diffsl_lab.study.runs import Runs
 
 Named = ArrayLike | Mapping[str, ArrayLike]
 Backend = Literal["llvm", "interpreter"]
@@ -104,9 +106,7 @@ class Model:
     @property
     def params(self) -> dict[str, Any]:
         """Each input's default, a number or an array, in order."""
-        core = self._core
-        values = {name: core.defaults[positions] for name, positions in core.inputs.groups.items()}
-        return {name: value if value.ndim else float(value) for name, value in values.items()}
+        return self._core.named_params(self._core.defaults)
 
     @property
     def param_names(self) -> list[str]:
@@ -157,7 +157,7 @@ class Model:
         stage
             Our loop IR, LLVM IR as we write it or as LLVM leaves it, or assembly.
         target
-            "aarch64", "riscv64", "wasm32", "nvptx64", "x86_64" or a triple; by default this machine.
+            "aarch64", "riscv64", "wasm32", "nvptx64", "x86_64", a triple, or None for this machine.
         derivative
             Show the tensor's part in a derivative instead.
         """
@@ -342,14 +342,100 @@ class Model:
         """
         core = self._core
         values = core.params(params)
-        checked = core.options(values, **options)._replace(sensitivities=())
-        times = np.atleast_1d(arguments.output_times(t, checked.t0))
-        progress = Progress("differentiating")
-        try:
-            result = core.solver.gradient(
-                times, arguments.loss(loss), values, checked._replace(progress=progress)
-            )
-        finally:
-            progress.close()
-        solution.finish(core, values, checked, times, result.trajectory)
-        return result.value, result.grad
+        checked = core.options(values, **options)
+        return solution.gradient(core, t, arguments.loss(loss), values, checked)
+
+    def check_derivatives(
+        self,
+        t: ArrayLike,
+        params: Named | None = None,
+        *,
+        inputs: Iterable[str] | None = None,
+        **options: Any,
+    ) -> DerivativeCheck:
+        """Compare forward sensitivities, the adjoint and finite differences of plain solves.
+
+        The report shows as a table, and its `ok` says whether they agree. `t` is a final time or
+        the times to compare at. By default up to 20 `inputs` are checked. The options are those
+        of `solve`, with tighter default tolerances.
+        """
+        from diffsl_lab.study.derivatives import check_derivatives
+
+        return check_derivatives(self._core, t, params, inputs, options)
+
+    def sweep(
+        self,
+        t: ArrayLike,
+        table: Any,
+        params: Named | None = None,
+        *,
+        executor: Any = None,
+        **options: Any,
+    ) -> Runs:
+        """Solve once for each row of a table of inputs, on all cores.
+
+        A run that fails is marked, and loses no other. Ctrl-C returns the finished runs.
+
+        Parameters
+        ----------
+        t
+            The output times, or a final time, which stands for 101 even times from `t0`.
+        table
+            An array `[run, parameter]`; or named columns, as a mapping or a DataFrame.
+        params
+            The inputs that named columns leave out.
+        executor
+            A `concurrent.futures` executor or a Dask client, to do the work in its place.
+        options
+            Those of `solve`.
+        """
+        from diffsl_lab.study.sweep import sweep
+
+        return sweep(self._core, t, table, params, executor, options)
+
+    def fit(
+        self,
+        t: ArrayLike | str,
+        observed: Any,
+        params: Named | None = None,
+        *,
+        free: Iterable[str] | None = None,
+        weights: Named | None = None,
+        bounds: Mapping[str, tuple[ArrayLike | None, ArrayLike | None]] | None = None,
+        log: bool | Iterable[str] = False,
+        level: float = 0.95,
+        **options: Any,
+    ) -> Fit:
+        """Estimate inputs from data, by weighted least squares.
+
+        Parameters
+        ----------
+        t
+            The time of each row of data, or the name of the column that holds it. Times may
+            repeat, and come in any order.
+        observed
+            A mapping or DataFrame with a column for each observed output, state or tensor; or an
+            array `[output, time]`. NaN and None are missing values.
+        params
+            Where the free inputs start, and the values of the rest.
+        free
+            The inputs to estimate; by default all.
+        weights
+            What each squared residual is multiplied by, ideally one over its variance: one for
+            each row, or a mapping by column. Only their ratios matter.
+        bounds
+            `(low, high)` by name. None is no bound.
+        log
+            The free inputs to estimate by their logarithms, which keeps them positive; or True.
+        level
+            The confidence level of the intervals.
+        options
+            Those of `solve`.
+        """
+        from diffsl_lab.study.fitting import fit
+        from diffsl_lab.study.observations import read_observations
+        from diffsl_lab.study.unknowns import Unknowns
+
+        core = self._core
+        unknowns = Unknowns(core, core.params(params), free, bounds, log)
+        return fit(core, read_observations(core, t, observed, weights), unknowns, level, options)

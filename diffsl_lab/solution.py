@@ -14,10 +14,11 @@ from diffsl_lab.core import Core
 from diffsl_lab.errors import SolveError
 from diffsl_lab.progress import Progress
 from diffsl_lab.runtime.points import Point
-from diffsl_lab.solver.results import Event, Options, Stats, Trajectory
+from diffsl_lab.solver.results import Event, Loss, Options, Stats, Trajectory
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
     from pandas import DataFrame
 
 
@@ -103,14 +104,15 @@ class Solution:
         self,
         names: str | Iterable[str] | None = None,
         *,
-        ax: Axes | None = None,
+        ax: Axes | Figure | None = None,
         logx: bool | None = None,
         logy: bool = False,
     ) -> Axes:
         """Plot the outputs, or any tensors or labels, and return the first axes.
 
-        Curves of very different sizes get panels of their own, unless `ax` is given, and a long
-        vector becomes a heat map. Time is logarithmic where that shows more, unless `logx` says.
+        Curves of very different sizes get panels of their own, and a long vector becomes a heat
+        map. `ax` may be axes that are to hold everything, or an empty figure for the panels. Time
+        is logarithmic where that shows more, unless `logx` says.
         """
         from diffsl_lab.plots.solutions import plot_solution
 
@@ -197,11 +199,29 @@ class Solution:
 def solve(core: Core, t: Any, params: FloatArray, options: Options) -> Solution:
     """Solve with checked inputs and options."""
     times, progress = arguments.output_times(t, options.t0), Progress("solving")
+    if not isinstance(times, float):
+        rows = (core.outputs.count + core.states.count) * (1 + len(options.sensitivities))
+        arguments.result_size(rows * len(times), "ask for fewer times or sensitivities")
     try:
         result = core.solver.solve(times, params, Options(*options[:8], progress, *options[9:]))
     finally:
         progress.close()
     return finish(core, params, options, times, result)
+
+
+def gradient(
+    core: Core, t: Any, loss: Loss, params: FloatArray, options: Options
+) -> tuple[float, FloatArray]:
+    """Differentiate a loss, with checked inputs and options."""
+    times = np.atleast_1d(arguments.output_times(t, options.t0))
+    arguments.result_size((core.outputs.count + core.states.count) * len(times), "use fewer times")
+    options, progress = options._replace(sensitivities=()), Progress("differentiating")
+    try:
+        result = core.solver.gradient(times, loss, params, options._replace(progress=progress))
+    finally:
+        progress.close()
+    finish(core, params, options, times, result.trajectory)
+    return result.value, result.grad
 
 
 def finish(

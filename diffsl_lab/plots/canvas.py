@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm, Normalize
@@ -28,22 +27,28 @@ _MOST_NAMED_ROWS = 30
 _MAP_DECADES = 12
 
 
-def figure(width: float, height: float) -> Figure:
+def figure(width: float, height: float, given: Figure | None = None) -> Figure:
+    if given is not None:
+        given.set_size_inches(width, height)
+        given.set_layout_engine("constrained")
+        return given
+    import matplotlib.pyplot as plt
+
     return plt.figure(figsize=(width, height), layout="constrained")
 
 
-def panel_axes(count: int, given: Axes | None = None) -> list[Axes]:
-    """Return `count` axes that share their time axis: a new figure's, unless one is `given`."""
-    if given is not None:
-        if not isinstance(given, Axes):
-            raise TypeError(f"ax must be one matplotlib Axes, not {type(given).__name__}")
+def panel_axes(count: int, given: Axes | Figure | None = None) -> list[Axes]:
+    """Return `count` axes that share their time axis, or the one that is `given`."""
+    if isinstance(given, Axes):
         if count > 1:
             raise ValueError(f"this needs {count} panels, but `ax` is one: choose some by `names`")
         given.set_xlabel(given.get_xlabel() or "t")
         return [given]
+    if not isinstance(given, Figure | None):
+        raise TypeError(f"ax must be one matplotlib Axes or Figure, not {type(given).__name__}")
     columns = 1 if count <= 4 else 2
     rows = -(-count // columns)
-    canvas = figure(7.2 if columns == 1 else 11, max(3.8, 0.6 + 1.8 * rows))
+    canvas = figure(7.2 if columns == 1 else 11, max(3.8, 0.6 + 1.8 * rows), given)
     axes: list[Axes] = []
     for place in range(count):
         ax = canvas.add_subplot(rows, columns, place + 1, sharex=axes[0] if axes else None)
@@ -75,7 +80,8 @@ def set_scales(ax: Axes, t: FloatArray, log_start: float | None, logy: bool = Fa
     if log_start is not None:
         ax.set_xscale("log", nonpositive="mask")
         if log_start < t.max():
-            ax.set_xlim(log_start / 1.1, t.max() * 1.1)
+            margin = (t.max() / log_start) ** 0.015
+            ax.set_xlim(log_start / margin, t.max() * margin)
     if logy:
         ax.set_yscale("log", nonpositive="mask")
 
@@ -98,12 +104,12 @@ def name_curves(ax: Axes, labels: Sequence[str]) -> None:
     legend(ax)
 
 
-def legend(ax: Axes, **options: Any) -> None:
-    if ax.get_figure().get_layout_engine() is None:  # type: ignore[union-attr]
-        ax.legend(fontsize="small", **options)  # Nothing would make room for it outside.
-        return
-    place = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "borderaxespad": 0}
-    ax.legend(**place, frameon=False, fontsize="small", labelspacing=0.3, **options)
+def legend(ax: Axes) -> None:
+    if ax.figure.get_layout_engine() is None:
+        ax.legend(fontsize="small")  # Nothing would make room for it outside.
+    else:
+        spacing: dict[str, Any] = {"borderaxespad": 0, "labelspacing": 0.3, "fontsize": "small"}
+        ax.legend(loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False, **spacing)
 
 
 def draw_map(ax: Axes, t: FloatArray, panel: Panel, log_start: float | None, logy: bool) -> None:
@@ -118,7 +124,7 @@ def draw_map(ax: Axes, t: FloatArray, panel: Panel, log_start: float | None, log
     edges = np.r_[times[0], middles, times[-1] if len(times) > 1 else times[0] + 1]
     norm, colours = _colour_scale(cells, logy)
     mesh = ax.pcolormesh(edges, heights, cells, norm=norm, cmap=colours, rasterized=True)
-    beside = ax.inset_axes((1.02, 0, 0.025, 1)) if ax.figure.get_layout_engine() else None  # type: ignore[union-attr]
+    beside = ax.inset_axes((1.02, 0, 0.025, 1)) if ax.figure.get_layout_engine() else None
     ax.figure.colorbar(mesh, ax=ax, cax=beside, label=panel.caption)
     ax.grid(False)
     if panel.labels:

@@ -149,7 +149,7 @@ def map_columns(t: FloatArray, log_start: float | None, most: int) -> IntArray:
     if len(times) <= most:
         return first
     even = (np.linspace if log_start is None else np.geomspace)(times[0], times[-1], most)
-    return first[np.unique(np.searchsorted(times, even).clip(max=len(times) - 1))]
+    return np.take(first, np.unique(np.searchsorted(times, even).clip(max=len(times) - 1)))
 
 
 def map_rows(values: FloatArray, most: int) -> tuple[FloatArray, int]:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from diffsl_lab.analysis.support import FloatArray, IntArray
 from diffsl_lab.plots import canvas, choices
@@ -23,12 +25,12 @@ _ALARM = "#c62828"
 
 
 def plot_solution(
-    solution: Solution, names: Names, ax: Axes | None, logx: bool | None, logy: bool
+    solution: Solution, names: Names, ax: Axes | Figure | None, logx: bool | None, logy: bool
 ) -> Axes:
     series, t = select_series(solution._core, names), solution.t
     values = [one.values(solution) for one in series]
     log_start = canvas.choose_time_axis(t, np.concatenate(values), logx)
-    if ax is not None:
+    if isinstance(ax, Axes):
         panels = [_one_panel(series, values)]
     else:
         panels = choices.arrange(series, values, log_values=logy)
@@ -39,7 +41,7 @@ def plot_solution(
         else:
             for label, curve in zip(panel.labels, panel.values, strict=True):
                 # Colours run on through the panels, but the user's own axes keep their cycle.
-                own = None if ax is not None else f"C{colour}"
+                own = None if place is ax else f"C{colour}"
                 canvas.draw_curve(place, t, curve, label=label, color=own)
                 colour += 1
             canvas.name_curves(place, panel.labels)
@@ -65,8 +67,8 @@ def _look_before_failure(ax: Axes, t: FloatArray, values: FloatArray) -> None:
     if len(t) < 3:
         return
     before = np.abs(t - t[0]) <= _BEFORE_FAILURE * abs(t[-1] - t[0])
-    low, high = choices.limits(values[:, before].ravel())
-    least, most = choices.limits(values.ravel())
+    low, high = map(float, choices.limits(values[:, before].ravel()))
+    least, most = map(float, choices.limits(values.ravel()))
     if most - least > 10 * (reach := high - low) > 0:
         ax.set_ylim(max(least, low - reach) - reach / 20, min(most, high + reach) + reach / 20)
 
@@ -74,7 +76,7 @@ def _look_before_failure(ax: Axes, t: FloatArray, values: FloatArray) -> None:
 def _mark_events(ax: Axes, solution: Solution) -> None:
     if times := [event.t for event in solution.events]:
         height, dashes = (1.0, ":") if len(times) <= _MOST_EVENT_LINES else (0.03, "-")
-        style = {"color": canvas.GREY, "linewidth": 0.9, "linestyle": dashes}
+        style: dict[str, Any] = {"color": canvas.GREY, "linewidth": 0.9, "linestyle": dashes}
         ax.vlines(times, 0, height, transform=ax.get_xaxis_transform(), **style)
     if (failure := solution._result.failure) and len(solution.t):
         ax.vlines(failure.t, 0, 1, transform=ax.get_xaxis_transform(), color=_ALARM, linewidth=1)

@@ -1,0 +1,235 @@
+"""The `diffsl-lab` command."""
+
+from __future__ import annotations
+
+import argparse
+import csv
+import os
+import re
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from diffsl_lab import __version__, arguments
+from diffsl_lab.errors import CompileError, SolveError
+from diffsl_lab.model import Model, compile, load
+from diffsl_lab.solution import Solution
+
+_INTERRUPTED = 130
+_BROKEN_PIPE = 141
+_SOLVE_OPTIONS = ("t0", "rtol", "atol", "method", "max_step", "max_steps")
+_TARGET_HELP = "aarch64, riscv64, wasm32, nvptx64, x86_64 or a triple (default: this machine)"
+
+_Run = Callable[[argparse.Namespace], None]
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
+    options = _parser().parse_args(_attach_negatives(sys.argv[1:] if argv is None else argv))
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", UserWarning)
+            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+            options.run(options)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit.
+        return _BROKEN_PIPE
+    except KeyboardInterrupt:
+        _say("interrupted")
+        return _INTERRUPTED
+    except (ValueError, KeyError, OSError, RuntimeError, MemoryError) as error:
+        _say(_describe(error))
+        return 1
+    return 0
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, CompileError):
+        return str(error)
+    if isinstance(error, OSError) and error.filename:
+        return f"error: {error.filename}: {error.strerror}"
+    if isinstance(error, KeyError):
+        return f"error: {error.args[0]}"
+    return f"error: {str(error) or type(error).__name__}"
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+def _attach_negatives(argv: Sequence[str]) -> list[str]:
+    """Write `--t0 -1e-3` as `--t0=-1e-3`, which argparse would otherwise take for two options."""
+    joined: list[str] = []
+    for word in argv:
+        if joined and re.match(r"-\.?\d", word) and re.fullmatch(r"--[\w-]+", joined[-1]):
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    return joined
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="diffsl-lab", description="Check, solve and export DiffSL models."
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def command(name: str, run: _Run, summary: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=summary, description=summary)
+        added.set_defaults(run=run)
+        return added
+
+    _add_solve_arguments(_add_model(command("solve", _solve, "solve a model and print CSV")))
+    _add_model(command("check", _check, "report a model's errors and warnings"))
+    ir = _add_model(command("ir", _ir, "print the code that computes a tensor"))
+    ir.add_argument("name", nargs="?", default="F", help="a tensor, or `solver` (default: F)")
+    ir.add_argument("--stage", choices=["loops", "llvm", "optimized", "asm"], default="llvm")
+    ir.add_argument("--derivative", choices=["jvp", "vjp", "jacobian"])
+    ir.add_argument("--target", help=_TARGET_HELP)
+    export = _add_model(command("export", _export, "write code that stands alone, and a C header"))
+    export.add_argument("file", help="its ending chooses the form: .o, .s, .ptx, .ll or .bc")
+    export.add_argument("--target", help=_TARGET_HELP)
+    return parser
+
+
+def _add_model(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
+    parser.add_argument("model", help="a DiffSL file, or - for standard input")
+    parser.add_argument(
+        "--data",
+        type=_assignment,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="fill a {{placeholder}} with a number, or numbers with commas between",
+    )
+    return parser
+
+
+def _add_solve_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--time", type=_numbers, required=True, metavar="T", help="the final time, or times: 1,2,5")
+    add("--points", type=int, metavar="N", help="print N even times, not the solver's own steps")
+    add(
+        "--set",
+        type=_assignment,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="set an input; a vector takes one number, or all with commas between",
+    )
+    add("--sens", action="store_true", help="add the derivative of each output by each input")
+    add("--plot", metavar="FILE", help="save a picture, such as out.png, out.svg or out.pdf")
+    add("--t0", type=float, default=0.0, help="the start time (default: 0)")
+    add("--rtol", type=float, help="the relative tolerance (default: 1e-6)")
+    add("--atol", type=float, help="the absolute tolerance (default: 1e-9)")
+    add("--method", choices=["bdf", "tsit5"], help="tsit5 is for models that are not stiff")
+    add("--max-step", type=float, metavar="H", help="the longest step")
+    add("--max-steps", type=float, metavar="N", help="the most steps (default: 1e6)")
+
+
+def _numbers(text: str) -> float | list[float]:
+    try:
+        values = [float(part) for part in text.replace("−", "-").split(",")]
+    except ValueError:
+        message = f"{text!r} is not a number, nor numbers with commas between"
+        raise argparse.ArgumentTypeError(message) from None
+    return values[0] if len(values) == 1 else values
+
+
+def _assignment(text: str) -> tuple[str, float | list[float]]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form NAME=VALUE")
+    return name.strip(), _numbers(value)
+
+
+def _load(options: argparse.Namespace) -> Model:
+    data = {
+        name: int(value) if isinstance(value, float) and value.is_integer() else value
+        for name, value in options.data
+    }
+    if options.model == "-":
+        return compile(sys.stdin.read(), data=data)
+    return load(options.model, data=data)
+
+
+def _check(options: argparse.Namespace) -> None:
+    core = _load(options)._core
+    counts = [(entries.count, entries.kind) for entries in (core.states, core.inputs, core.outputs)]
+    print("ok:", ", ".join(f"{count} {kind}{'s' * (count != 1)}" for count, kind in counts))
+
+
+def _ir(options: argparse.Namespace) -> None:
+    model = _load(options)
+    print(model.ir(options.name, options.stage, options.target, derivative=options.derivative))
+
+
+def _export(options: argparse.Namespace) -> None:
+    _load(options).export(options.file, options.target)
+
+
+def _solve(options: argparse.Namespace) -> None:
+    model, times = _load(options), options.time
+    if options.sens and not model.param_names:
+        raise ValueError("--sens needs a model with inputs")
+    if options.points is not None:
+        if isinstance(times, list):
+            raise ValueError("--points needs one final time, not a list of times")
+        arguments.result_size(options.points, "ask for fewer points")
+        times = np.linspace(options.t0, times, arguments.whole(options.points, "--points", 2))
+    if options.plot:
+        _check_picture_path(Path(options.plot))
+    given = {name: value for name in _SOLVE_OPTIONS if (value := vars(options)[name]) is not None}
+    try:
+        solution = model.solve(times, dict(options.set), sensitivities=options.sens, **given)
+    except (SolveError, KeyboardInterrupt) as error:
+        if partial := getattr(error, "solution", None):
+            _deliver(partial, options.plot)
+        raise
+    _deliver(solution, options.plot)
+
+
+def _check_picture_path(path: Path) -> None:
+    """Refuse now what would otherwise fail after a long solve."""
+    from matplotlib.backend_bases import FigureCanvasBase
+
+    if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
+        raise ValueError(
+            f"cannot tell what to write to {path.name!r}: end it in .png, .svg or .pdf"
+        )
+    if not path.parent.is_dir():
+        raise ValueError(f"cannot write the picture: there is no folder {str(path.parent)!r}")
+
+
+def _deliver(solution: Solution, picture: str | None) -> None:
+    for note in solution.notes:
+        _say(f"note: {note}")
+    if solution._result.stopped:
+        _say(f"note: stop[{solution.events[-1].index}] ends the solve at t = {solution.t[-1]:.9g}.")
+    try:
+        _print_csv(solution)
+    finally:
+        if picture:
+            from matplotlib.figure import Figure
+
+            solution.plot(ax=(figure := Figure()))
+            figure.savefig(picture, dpi=150)
+
+
+def _print_csv(solution: Solution) -> None:
+    outputs = solution.output_names
+    headers = ["t", *outputs, *(f"d{y}/d{p}" for p in solution.sens_names for y in outputs)]
+    blocks: list[Any] = [solution.t, solution.y, *(() if solution.sens is None else solution.sens)]
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(headers)
+    writer.writerows(row.tolist() for row in np.vstack(blocks).T)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,210 @@
+"""The figures of a sweep and of a fit."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.colors import LogNorm, Normalize
+from matplotlib.figure import Figure
+
+from diffsl_lab import solution
+from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.errors import SolveError
+from diffsl_lab.plots import canvas, choices
+from diffsl_lab.plots.series import Series, output_captions
+from diffsl_lab.solution import Solution
+
+if TYPE_CHECKING:
+    from diffsl_lab.study.estimates import Fit
+    from diffsl_lab.study.runs import Runs
+
+_MOST_RUNS_AS_CURVES = 50
+_MOST_OUTPUTS = 8
+_MOST_FITTED = 9
+_BANDS = ((0.05, 0.95, 0.18), (0.25, 0.75, 0.35))
+"""The quantiles at the edges of each, and its opacity."""
+
+
+def plot_runs(
+    runs: Runs,
+    names: str | Iterable[str] | None,
+    kind: str | None,
+    ax: Axes | Figure | None,
+    logx: bool | None,
+    logy: bool,
+) -> Axes:
+    if not runs.ok.any():
+        raise ValueError("there is nothing to plot: no run succeeded")
+    listed = ["out"] if names is None else [names] if isinstance(names, str) else list(names)
+    if not listed:
+        raise ValueError("there is nothing to plot: the list of names is empty")
+    wanted = np.concatenate([runs._rows(name).ravel() for name in listed])
+    rows = wanted[_spread(len(wanted), _MOST_OUTPUTS if names is None else choices.MOST_PANELS)]
+    y, captions = runs.y[:, rows][runs.ok], output_captions(runs._core)
+    as_curves = kind == "curves" or (kind is None and len(y) <= _MOST_RUNS_AS_CURVES)
+    log_start = canvas.choose_time_axis(runs.t, np.concatenate(y[_spread(len(y), 20)]), logx)
+    is_shared = isinstance(ax, Axes) and len(rows) > 1
+    axes = canvas.panel_axes(1 if is_shared else len(rows), ax)
+    key = _colour_key(runs) if as_curves and not is_shared else None
+    for place, row in enumerate(rows):
+        panel, colour = axes[0 if is_shared else place], f"C{place}"
+        canvas.set_scales(panel, runs.t, log_start, logy)
+        if as_curves:
+            lines = _draw_runs(panel, runs.t, y[:, place], colour, key)
+        else:
+            _draw_bands(panel, runs.t, y[:, place], colour, named=not is_shared and not place)
+        if is_shared:
+            panel.plot([], [], color=colour, label=captions[row])
+        else:
+            panel.set_ylabel(captions[row])
+    if key:
+        axes[0].figure.colorbar(lines, ax=axes, label=key.name, aspect=30, pad=0.02)
+    elif is_shared or not as_curves:
+        canvas.legend(axes[0])
+    remarks = [f"{len(y):,} run{'s' * (len(y) > 1)}"]
+    remarks += [f"{len(runs) - len(y):,} that failed left out"] * (len(y) < len(runs))
+    remarks += [f"{len(rows)} of {len(wanted):,} outputs"] * (len(rows) < len(wanted))
+    axes[0].set_title(", ".join(remarks), loc="right", fontsize="small", color="0.4")
+    return axes[0]
+
+
+def _spread(count: int, most: int) -> Any:
+    """Return up to `most` positions: the middles of equal stretches."""
+    return ((np.arange(min(count, most)) + 0.5) * count / min(count, most)).astype(int)
+
+
+class _ColourKey(NamedTuple):
+    name: str
+    values: FloatArray
+    norm: Normalize
+
+
+def _colour_key(runs: Runs) -> _ColourKey | None:
+    """Colour the runs by the input that varies, if only one does."""
+    if len(varied := runs._varied()) != 1:
+        return None
+    values = runs.table[runs.ok, varied[0]]
+    low, high = map(float, choices.limits(values))
+    norm = LogNorm(low, high) if 0 < 30 * low < high else Normalize(low, high)
+    return _ColourKey(runs._core.inputs.names[varied[0]], values, norm)
+
+
+def _draw_runs(
+    ax: Axes, t: FloatArray, y: FloatArray, colour: str, key: _ColourKey | None
+) -> LineCollection:
+    points = np.stack([np.broadcast_to(t, y.shape), y], axis=-1)
+    lines = LineCollection(list(points), linewidths=1.1)
+    if key:
+        lines.set(array=key.values, norm=key.norm, cmap="viridis")
+    else:
+        lines.set(color=colour, alpha=max(0.03, min(1, 3 / len(y) ** 0.5)))
+    ax.add_collection(lines, autolim=False)
+    if len(t) == 1:
+        ax.scatter(
+            points[:, 0, 0], y[:, 0], s=12, color=lines.to_rgba(key.values) if key else colour
+        )
+    ax.update_datalim(points.reshape(-1, 2))
+    ax.autoscale_view()
+    return lines
+
+
+def _draw_bands(ax: Axes, t: FloatArray, y: FloatArray, colour: str, named: bool) -> None:
+    levels = [0.5, *(level for band in _BANDS for level in band[:2])]
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Where all stopped.
+        median, *edges = np.nanquantile(y, levels, axis=0)
+    canvas.draw_curve(ax, t, median, color=colour, label="median" * named)
+    for (low, high, alpha), below, above in zip(_BANDS, edges[::2], edges[1::2], strict=True):
+        label = f"{100 * low:.0f}–{100 * high:.0f}%" * named
+        ax.fill_between(t, below, above, color=colour, alpha=alpha, linewidth=0, label=label)
+
+
+class _Fitted(NamedTuple):
+    """The data of one scalar."""
+
+    series: Series
+    entry: int
+    t: FloatArray
+    observed: FloatArray
+    scores: FloatArray
+    """Weighted residuals, in standard deviations."""
+
+
+def plot_fit(fit: Fit, logx: bool | None, logy: bool) -> Axes:
+    found = _fitted_scalars(fit)
+    shown, smooth = [found[at] for at in _spread(len(found), _MOST_FITTED)], _smooth_solution(fit)
+    curves = np.array([one.series.values(smooth)[one.entry] for one in shown])
+    sampled = fit.solution
+    if logx is None and choices.wants_log_time(sampled.t, sampled.y):
+        logx = True
+    if (log_start := canvas.choose_time_axis(smooth.t, curves, logx)) is not None:
+        log_start = min(log_start, sampled.t[sampled.t > 0].min(initial=np.inf))
+    columns = 2 if len(shown) == 4 else min(len(shown), 3)
+    rows = -(-len(shown) // columns)
+    figure = canvas.figure((7.2, 10, 12)[columns - 1], 0.4 + (4.2 if rows == 1 else 3.4) * rows)
+    grid = figure.add_gridspec(2 * rows, columns, height_ratios=[3, 1] * rows)
+    for place, (one, curve) in enumerate(zip(shown, curves, strict=True)):
+        row, column = divmod(place, columns)
+        top = figure.add_subplot(grid[2 * row, column])
+        bottom = canvas.dress(figure.add_subplot(grid[2 * row + 1, column], sharex=top))
+        canvas.dress(top, has_time_label=False).margins(x=0.02)
+        top.plot(one.t, one.observed, "o", color="0.2", markersize=3.5, label="data", zorder=3)
+        canvas.draw_curve(top, smooth.t, curve, color="C0", label="fit")
+        top.set_ylabel(one.series.label(one.entry))
+        canvas.set_scales(top, smooth.t, log_start, logy)
+        if logy and (one.observed > 0).any():
+            positive = one.observed[one.observed > 0]
+            top.set_ylim(positive.min() / 3, max(positive.max(), choices.magnitude(curve)) * 2)
+        _draw_band(top, fit, smooth, one, curve)
+        _draw_residuals(bottom, one, is_scaled=fit.sigma > 0)
+    figure.legend(
+        *top.get_legend_handles_labels(), loc="outside upper right", ncols=3, frameon=False
+    )
+    if len(shown) < len(found):
+        note = f"{len(shown)} of {len(found):,} observed"
+        figure.axes[0].set_title(note, loc="left", fontsize="small", color="0.4")
+    return figure.axes[0]
+
+
+def _fitted_scalars(fit: Fit) -> list[_Fitted]:
+    found = []
+    for column, weighted in zip(fit._data.columns, fit._weighted_residuals(), strict=True):
+        scores, times = weighted / (fit.sigma if fit.sigma > 0 else 1), fit._data.times[column.rows]
+        for entry in np.unique(column.entries).tolist():
+            own = column.entries == entry
+            found.append(_Fitted(column.series, entry, times[own], column.values[own], scores[own]))
+    return found
+
+
+def _smooth_solution(fit: Fit) -> Solution:
+    at_data = fit.solution
+    with suppress(SolveError):
+        return solution.solve(at_data._core, at_data._end, at_data._params, at_data._options)
+    return at_data
+
+
+def _draw_band(ax: Axes, fit: Fit, smooth: Solution, one: _Fitted, curve: FloatArray) -> None:
+    if not fit.dof:
+        return
+    slopes = np.array(
+        [one.series.derivatives(smooth, by)[one.entry] for by in range(len(fit.names))]
+    )
+    variance = (slopes * (fit._prediction_covariance @ slopes)).sum(axis=0)
+    reach, label = fit._quantile * np.sqrt(variance.clip(0)), f"{100 * fit.level:g}% confidence"
+    ax.set_ylim(ax.get_ylim())  # A wide band must not flatten the data.
+    ax.fill_between(
+        smooth.t, curve - reach, curve + reach, color="C0", alpha=0.2, lw=0, label=label
+    )
+
+
+def _draw_residuals(ax: Axes, one: _Fitted, is_scaled: bool) -> None:
+    ax.axhline(0, color="C0", linewidth=1)
+    ax.plot(one.t, one.scores, "o", color="0.2", markersize=3)
+    reach = 1.15 * max(choices.magnitude(one.scores), 2.5 * is_scaled)
+    ax.set(ylim=(-reach, reach), ylabel="residual / σ" if is_scaled else "residual")
+    ax.margins(x=0.02)

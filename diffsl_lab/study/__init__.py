@@ -1,0 +1,1 @@
+"""Work that takes many solves: sweeps, fits and the check of derivatives."""

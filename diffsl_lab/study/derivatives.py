@@ -1,0 +1,175 @@
+"""Compare three independent ways to differentiate a solve."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from diffsl_lab import arguments, solution
+from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.core import Core
+from diffsl_lab.errors import SolveError
+from diffsl_lab.plots.choices import limits, log_time_start, wants_log_time
+from diffsl_lab.solver import Options
+from diffsl_lab.study.report import Report, listed
+
+_TOLERANCES: dict[str, Any] = {"rtol": 1e-9, "atol": 1e-12}
+_MOST_INPUTS = 20
+_RELATIVE_STEPS = (1e-2, 1e-3, 1e-4, 1e-5, 1e-6)
+_LEAST_TOLERANCE = 1e-4
+# Irrational shares of the span, so that no time falls on an event at a round number.
+_SHARES = np.sort(np.arange(1, 13) * (5**0.5 - 1) / 2 % 1)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class DerivativeCheck(Report):
+    """What `Model.check_derivatives` returns: derivatives of a weighted sum of all outputs.
+
+    Attributes
+    ----------
+    names
+        The inputs that were checked, in the order of the arrays.
+    forward, adjoint, differences
+        The derivative by each method.
+    errors
+        The largest disagreement with `forward`, relative to the size of the sum's terms.
+    ok
+        Whether every error is within `tolerance`.
+    """
+
+    names: list[str]
+    forward: FloatArray
+    adjoint: FloatArray
+    differences: FloatArray
+    errors: FloatArray
+    tolerance: float
+    notes: tuple[str, ...]
+
+    @property
+    def ok(self) -> bool:
+        return bool((self.errors <= self.tolerance).all())
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def _table(self) -> tuple[str, Sequence[str], Sequence[Sequence[str]]]:
+        verdict = "agree" if self.ok else "do NOT all agree"
+        title = f"Derivatives of a weighted sum of the outputs {verdict} to {self.tolerance:.0e}"
+        columns = self.names, self.forward, self.adjoint, self.differences, self.errors
+        rows = [
+            [
+                name,
+                *(f"{x:.7g}" for x in values),
+                f"{error:.1e}",
+                "ok" if error <= self.tolerance else "differs",
+            ]
+            for name, *values, error in zip(*columns, strict=True)
+        ]
+        return title, ["input", "forward", "adjoint", "differences", "error", ""], rows
+
+
+def check_derivatives(
+    core: Core, t: Any, given: Any, inputs: Any, settings: dict[str, Any]
+) -> DerivativeCheck:
+    params = core.params(given)
+    options = core.options(params, **(_TOLERANCES | settings))
+    chosen, notes = _choose_inputs(core, inputs, options)
+    options = options._replace(sensitivities=())
+    times = _choose_times(core, t, params, options)
+    solved = solution.solve(core, times, params, options._replace(sensitivities=chosen))
+    assert solved.sens is not None
+    weights = _weights(solved.y, float(np.max(options.atol)) / options.rtol)
+
+    def total(y: FloatArray) -> tuple[float, FloatArray]:
+        return float((weights * y).sum()), weights
+
+    forward = (solved.sens * weights).sum(axis=(1, 2))
+    adjoint = solution.gradient(core, times, total, params, options)[1][list(chosen)]
+    differences, doubts = np.transpose(
+        [_difference(core, times, params, options, weights, at) for at in chosen]
+    )
+    tolerance = max(_LEAST_TOLERANCE, 1000 * options.rtol)
+    # An input with next to no effect is measured against what a solve can resolve.
+    sizes = np.abs(params[list(chosen)])
+    floor = 1e-2 * np.abs(weights * solved.y).sum() / np.where(sizes > 0, sizes, 1)
+    scale = np.maximum(np.abs(solved.sens * weights).sum(axis=(1, 2)), np.maximum(floor, 1e-300))
+    adjoint_errors = np.abs(adjoint - forward) / scale
+    errors = np.maximum(adjoint_errors, np.abs(differences - forward) / scale)
+    names = solved.sens_names
+    is_excused = ~(errors <= tolerance) & (adjoint_errors <= tolerance)
+    if (is_excused := is_excused & ~(doubts < tolerance * scale)).any():
+        notes.append(
+            f"The differences by {listed(np.array(names)[is_excused].tolist())} do not settle as "
+            "their step shrinks, so they prove nothing. An output may jump or bend at these inputs "
+            "(is one of the times on an event?), or a solve nearby may fail."
+        )
+    elif not (errors <= tolerance).all():
+        notes.append("If a smaller `rtol` and `atol` do not shrink the errors, do not trust these.")
+    return DerivativeCheck(
+        names, forward, adjoint, differences, errors, tolerance, (*notes, *solved.notes)
+    )
+
+
+def _choose_inputs(core: Core, inputs: Any, options: Options) -> tuple[tuple[int, ...], list[str]]:
+    count = core.inputs.count
+    if chosen := options.sensitivities if inputs is None else tuple(core.inputs.select(inputs)):
+        return chosen, []
+    if not count or inputs is not None:
+        raise ValueError("there are no derivatives to check without inputs")
+    if count <= _MOST_INPUTS:
+        return tuple(range(count)), []
+    spread = np.linspace(0, count - 1, _MOST_INPUTS).round().astype(int).tolist()
+    return tuple(spread), [f"These are {_MOST_INPUTS} of {count:,} inputs: `inputs=` picks others."]
+
+
+def _choose_times(core: Core, t: Any, params: FloatArray, options: Options) -> FloatArray:
+    """Return times that the solve reaches, before any event that ends it."""
+    times = arguments.output_times(t, options.t0)
+    reached = solution.solve(core, times, params, options)
+    if isinstance(times, float):
+        t, y = reached.t, reached.y
+        if wants_log_time(t, y):
+            return np.asarray(t[-1] * (max(log_time_start(t, y), t[0]) / t[-1]) ** _SHARES[::-1])
+        return np.asarray(t[0] + (t[-1] - t[0]) * _SHARES)
+    if reached._result.stopped and not len(times := times[: len(reached.t) - 1]):
+        raise ValueError(
+            f"an event ends the solve at t = {reached.t[-1]:g}, before any of the times"
+        )
+    return times
+
+
+def _weights(y: FloatArray, negligible: float) -> FloatArray:
+    """Return irregular weights, so that errors do not cancel, with each output at its own scale."""
+    random = np.random.default_rng(0)
+    signed = random.uniform(0.5, 1.5, y.shape) * random.choice([-1, 1], y.shape)
+    return np.asarray(signed / np.maximum(limits(np.abs(y))[1], negligible)[:, None])
+
+
+def _difference(
+    core: Core,
+    times: FloatArray,
+    params: FloatArray,
+    options: Options,
+    weights: FloatArray,
+    at: int,
+) -> tuple[float, float]:
+    """Return the central difference that changes least with its step, and that change."""
+
+    def total(shift: float) -> float:
+        moved = params.copy()
+        moved[at] += shift
+        try:
+            solved = solution.solve(core, times, moved, options)
+        except SolveError:
+            return np.nan
+        return np.nan if solved._result.stopped else float((weights * solved.y).sum())
+
+    steps = [relative * (abs(params[at]) or 1.0) for relative in _RELATIVE_STEPS]
+    slopes = [(total(step) - total(-step)) / (2 * step) for step in steps]
+    pairs = [(abs(a - b), b) for a, b in pairwise(slopes) if np.isfinite(a - b)]
+    change, slope = min(pairs, default=(np.nan, np.nan))
+    return slope, change
