@@ -12,13 +12,20 @@ import numpy as np
 
 from diffsl_lab.analysis.support import FloatArray
 
-MAX_RESULT_ENTRIES = 2_000_000_000
+MAX_RESULT_ENTRIES = 1_000_000_000
 
 
-def reals(value: Any, name: str) -> FloatArray:
-    """Return `value` as a new contiguous array of doubles."""
-    if type(value) is np.ndarray and value.dtype == np.float64:
-        return value.copy()
+_DOUBLE = np.dtype(np.float64)
+
+
+def reals(value: Any, name: str, *, copy: bool = True) -> FloatArray:
+    """Return `value` as a contiguous array of doubles: a new one, unless it is only to be read."""
+    if type(value) is np.ndarray and value.dtype is _DOUBLE:
+        return (
+            value.copy()
+            if copy or not (value.flags.c_contiguous and value.flags.aligned)
+            else value
+        )
     try:
         array = np.asarray(value)
         if array.dtype.kind in "biuf" or (
@@ -32,9 +39,9 @@ def reals(value: Any, name: str) -> FloatArray:
     raise TypeError(f"{name} must hold real numbers, not {shown[:60]}{'...' * (len(shown) > 60)}")
 
 
-def vector(value: Any, name: str, length: int, entries: str) -> FloatArray:
+def vector(value: Any, name: str, length: int, entries: str, *, copy: bool = True) -> FloatArray:
     """Return `value` as a vector of `length`, one for each of the model's `entries`."""
-    array = reals(value, name)
+    array = reals(value, name, copy=copy)
     if array.shape == (length,):
         return array
     if array.ndim == 0 and length == 1:
@@ -44,7 +51,9 @@ def vector(value: Any, name: str, length: int, entries: str) -> FloatArray:
 
 
 def number(value: Any, name: str, *, finite: bool = True) -> float:
-    if type(value) is not float:
+    if type(value) is float and math.isfinite(value):
+        return value
+    if not isinstance(value, float) and not (type(value) is int and abs(value) < 2**63):
         array = reals(value, name)
         if array.ndim:
             raise TypeError(f"{name} must be one number, not an array of shape {array.shape}")
@@ -55,6 +64,8 @@ def number(value: Any, name: str, *, finite: bool = True) -> float:
 
 
 def positive(value: Any, name: str, *, finite: bool = True) -> float:
+    if type(value) is float and 0 < value < math.inf:
+        return value
     checked = number(value, name, finite=finite)
     if checked <= 0:
         raise ValueError(f"{name} must be positive, not {checked:g}")
@@ -84,16 +95,19 @@ def choice(value: Any, name: str, allowed: tuple[str, ...]) -> None:
 
 def output_times(value: Any, t0: float) -> FloatArray | float:
     """Return a final time, or output times that lead away from `t0` in one direction."""
-    times = reals(value, "t")
-    if times.ndim == 0:
-        return number(float(times), "t")
+    if isinstance(value, float | int) or (times := reals(value, "t")).ndim == 0:
+        end = number(value, "t")
+        _check_span(t0, end)
+        return end
     if times.ndim > 1 or not len(times):
         raise ValueError(f"t must be a final time or a list of times, but has shape {times.shape}")
     first, last = times.item(0), times.item(-1)
-    if t0 <= first and last < math.inf and (times[1:] >= times[:-1]).all():
+    rises = times[1:] >= times[:-1]
+    if t0 <= first and last - t0 < math.inf and b"\0" not in rises.tobytes():  # Quicker than all().
         return times
     if len(faults := np.flatnonzero(~np.isfinite(times))):
         raise ValueError(f"t must be finite, but t[{faults[0]}] is {times[faults[0]]}")
+    _check_span(t0, last)
     steps = np.diff(times, prepend=t0) * (1 if last >= t0 else -1)
     if not len(faults := np.flatnonzero(steps < 0)):
         return times
@@ -108,10 +122,15 @@ def output_times(value: Any, t0: float) -> FloatArray | float:
     )
 
 
+def _check_span(t0: float, end: float) -> None:
+    if math.isinf(end - t0):
+        raise ValueError(f"t = {end:g} is too far from t0 = {t0:g}")
+
+
 def result_size(entries: int, remedy: str) -> None:
     if entries > MAX_RESULT_ENTRIES:
         raise ValueError(
-            f"the result would hold {entries:,} numbers ({8e-9 * entries:,.0f} GB), "
+            f"this would take {entries:,} numbers ({8e-9 * entries:,.0f} GB), "
             f"but the limit is {MAX_RESULT_ENTRIES:,}: {remedy}"
         )
 

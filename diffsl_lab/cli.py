@@ -18,6 +18,7 @@ from diffsl_lab import __version__, arguments
 from diffsl_lab.errors import CompileError, SolveError
 from diffsl_lab.model import Model, compile, load
 from diffsl_lab.solution import Solution
+from diffsl_lab.syntax.files import _decode
 
 _INTERRUPTED = 130
 _BROKEN_PIPE = 141
@@ -42,7 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         _say("interrupted")
         return _INTERRUPTED
-    except (ValueError, KeyError, OSError, RuntimeError, MemoryError) as error:
+    except (ValueError, LookupError, OSError, RuntimeError, MemoryError) as error:
         _say(_describe(error))
         return 1
     return 0
@@ -155,14 +156,14 @@ def _load(options: argparse.Namespace) -> Model:
         for name, value in options.data
     }
     if options.model == "-":
-        return compile(sys.stdin.read(), data=data)
+        return compile(_decode(sys.stdin.buffer.read()), data=data)
     return load(options.model, data=data)
 
 
 def _check(options: argparse.Namespace) -> None:
     core = _load(options)._core
-    counts = [(entries.count, entries.kind) for entries in (core.states, core.inputs, core.outputs)]
-    print("ok:", ", ".join(f"{count} {kind}{'s' * (count != 1)}" for count, kind in counts))
+    counts = {"state": core.states.count, "input": core.inputs.count, "output": core.outputs.count}
+    print("ok:", ", ".join(f"{n} {kind}{'s' * (n != 1)}" for kind, n in counts.items()))
 
 
 def _ir(options: argparse.Namespace) -> None:

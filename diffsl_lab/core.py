@@ -17,7 +17,7 @@ from diffsl_lab import arguments
 from diffsl_lab.analysis import analyse
 from diffsl_lab.analysis.checked import Files, Symbol
 from diffsl_lab.analysis.support import FloatArray, IntArray
-from diffsl_lab.entries import Entries
+from diffsl_lab.entries import Entries, is_by_name
 from diffsl_lab.runtime import CompiledModel
 from diffsl_lab.runtime.points import Point, Points
 from diffsl_lab.solver import Options, Solver
@@ -27,6 +27,7 @@ DEFAULT_RTOL = 1e-6
 DEFAULT_ATOL = 1e-9
 DEFAULT_MAX_STEPS = 1_000_000
 _MOST_THREADS = 1024
+_VECTORS_PER_SENSITIVITY = 20
 _OPTIONS = "t0 u0 rtol atol method sensitivities max_step max_steps".split()
 
 
@@ -103,7 +104,7 @@ class Core:
         return Solver(self.compiled)
 
     def symbol(self, name: Any) -> Symbol:
-        if name not in self.checked.symbols:
+        if not isinstance(name, str) or name not in self.checked.symbols:
             raise KeyError(arguments.unknown_name(name, "tensor or label", self.checked.symbols))
         return self.checked.symbols[name]
 
@@ -118,13 +119,18 @@ class Core:
         values = {name: vector[positions] for name, positions in self.inputs.groups.items()}
         return {name: value if value.ndim else float(value) for name, value in values.items()}
 
+    def check_result_size(self, times: int, options: Options) -> None:
+        rows = self.states.count + (self.outputs.count if self.outputs is not self.states else 0)
+        entries = rows * times * (1 + len(options.sensitivities))
+        arguments.result_size(entries, "ask for fewer times or sensitivities")
+
     def params(self, given: Any) -> FloatArray:
         return (
             self.defaults if given is None else self.inputs.vector(given, "params", self.defaults)
         )
 
     def point(self, t: Any, u: Any, params: Any, mode: Any) -> Point:
-        state = arguments.vector(u, "u", self.states.count, "states")
+        state = arguments.vector(u, "u", self.states.count, "states", copy=False)
         return Point(
             arguments.number(t, "t"), state, self.params(params), arguments.whole(mode, "N", 0)
         )
@@ -153,8 +159,12 @@ class Core:
             raise TypeError(arguments.unknown_name(next(iter(unknown)), "option", _OPTIONS))
         t0 = arguments.number(t0, "t0")
         arguments.choice(method, "method", ("bdf", "tsit5"))
+        varied = () if sensitivities is False else self._varied(sensitivities)
+        if varied:
+            needed = _VECTORS_PER_SENSITIVITY * self.states.count * len(varied)
+            arguments.result_size(needed, "name fewer `sensitivities`, or use `gradient`")
         if u0 is not None:
-            base = self.initial_state(params, t0) if hasattr(u0, "keys") else None
+            base = self.initial_state(params, t0) if is_by_name(u0) else None
             u0 = self.states.vector(u0, "u0", base)
         return Options(
             t0,
@@ -162,7 +172,7 @@ class Core:
             arguments.positive(rtol, "rtol"),
             self._atol(atol),
             method,
-            () if sensitivities is False else self._varied(sensitivities),
+            varied,
             math.inf
             if max_step is None
             else arguments.positive(max_step, "max_step", finite=False),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -44,11 +45,13 @@ class Entries:
 
     def find(self, name: Any) -> IntArray | None:
         """Return the positions that `name` stands for: a label, a tensor or a single entry."""
+        if not isinstance(name, str):
+            return None
         if name in self._labels:
             return self._labels[name]
         if name in self._wholes:
             return self._wholes[name]
-        if isinstance(name, str) and name.endswith("]"):
+        if name.endswith("]"):
             at = self._places.get(name.replace(" ", ""))
             return None if at is None else np.array(at)
         return None
@@ -66,27 +69,32 @@ class Entries:
 
     def vector(self, given: Any, name: str, base: FloatArray | None) -> FloatArray:
         """Return the argument `name`: a flat vector, or a mapping of some names over `base`."""
-        if not hasattr(given, "keys") or base is None or _is_unnamed_series(given):
+        if base is None or not is_by_name(given):
             values = arguments.vector(given, name, self.count, f"{self.kind}s")
         else:
-            values = base.copy()
-            for key, value in _items(given):
-                self.assign(values, key, value, name)
-        if np.isnan(values).any():
-            raise ValueError(
-                f"{name} is NaN for the {self.kind} {self.names[np.isnan(values).argmax()]!r}"
-            )
+            values, scalars = base.copy(), self._scalars
+            for key, value in (given if type(given) is dict else dict(given)).items():
+                if isinstance(value, float) and key in scalars:
+                    values[scalars[key]] = value
+                else:
+                    self.assign(values, key, value, name)
+        if self.count and math.isnan(values.item(at := values.argmax())):  # NaN counts as largest.
+            raise ValueError(f"{name} is NaN for the {self.kind} {self.names[at]!r}")
         return values
 
     def assign(self, values: FloatArray, key: Any, value: Any, argument: str) -> None:
         """Set the entries called `key` to `value`, which came in the mapping `argument`."""
         positions, name = self.positions(key), f"{argument}[{key!r}]"
-        array = value if type(value) is float else arguments.reals(value, name)
-        shape = np.shape(array) if type(value) is not float else ()
+        array = arguments.reals(value, name)
+        shape = array.shape
         if shape and shape not in (positions.shape, (positions.size,)):
             wanted = f"shape {positions.shape}" if positions.ndim else "one number"
             raise ValueError(f"{name} has shape {shape}, but the model needs {wanted}")
-        values[positions] = np.reshape(array, positions.shape) if shape else array
+        values[positions] = array.reshape(positions.shape) if shape else array
+
+    @cached_property
+    def _scalars(self) -> dict[str, int]:
+        return {name: int(at) for name, at in self.groups.items() if not at.ndim}
 
     @cached_property
     def _places(self) -> dict[str, int]:
@@ -125,9 +133,8 @@ def _shaped(positions: IntArray, shape: tuple[int, ...]) -> IntArray:
     return positions.reshape(shape) if len(positions) == np.prod(shape) else positions
 
 
-def _items(given: Mapping[Any, Any]) -> Iterable[tuple[Any, Any]]:
-    return ((key, given[key]) for key in given.keys())  # noqa: SIM118 (a Series iterates values)
-
-
-def _is_unnamed_series(given: Any) -> bool:
-    return not isinstance(given, Mapping) and not any(isinstance(key, str) for key in given.keys())  # noqa: SIM118
+def is_by_name(given: Any) -> bool:
+    """Tell a mapping, or a pandas Series with names in its index, from a flat vector."""
+    if type(given) is dict or not hasattr(given, "keys"):
+        return type(given) is dict
+    return isinstance(given, Mapping) or any(isinstance(key, str) for key in dict(given))

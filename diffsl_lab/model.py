@@ -200,7 +200,7 @@ class Model:
     def out(self, t: float, u: ArrayLike, params: Named | None = None, *, N: int = 0) -> FloatArray:
         """Return `out`, or the state if the model has none."""
         core, point = self._core, self._core.point(t, u, params, N)
-        return core.points.value("out", point) if core.compiled.size("out") else point.x
+        return core.points.value("out", point) if core.compiled.size("out") else point.x.copy()
 
     def stop(
         self, t: float, u: ArrayLike, params: Named | None = None, *, N: int = 0
@@ -222,14 +222,16 @@ class Model:
     ) -> FloatArray:
         """Return dF/du · v."""
         core, point = self._core, self._core.point(t, u, params, N)
-        return core.points.jvp("rhs", point, arguments.vector(v, "v", len(point.x), "states"))
+        seed = arguments.vector(v, "v", len(point.x), "states", copy=False)
+        return core.points.jvp("rhs", point, seed)
 
     def vjp(
         self, t: float, u: ArrayLike, w: ArrayLike, params: Named | None = None, *, N: int = 0
     ) -> FloatArray:
         """Return w · dF/du."""
         core, point = self._core, self._core.point(t, u, params, N)
-        return core.points.vjp("rhs", point, arguments.vector(w, "w", len(point.x), "states"))
+        seed = arguments.vector(w, "w", len(point.x), "states", copy=False)
+        return core.points.vjp("rhs", point, seed)
 
     def jacobian(
         self,
@@ -266,7 +268,7 @@ class Model:
     ) -> FloatArray:
         """Return any tensor or label as a dense array. `u` is `y0` unless given; `dudt` is 0."""
         core = self._core
-        core.symbol(name)
+        arguments.result_size(core.symbol(name).size, "it is too large to make dense")
         state = self.y0(params, t) if u is None else u
         return core.points.tensor(name, core.point(t, state, params, N))
 
@@ -343,7 +345,10 @@ class Model:
         core = self._core
         values = core.params(params)
         checked = core.options(values, **options)
-        return solution.gradient(core, t, arguments.loss(loss), values, checked)
+        value, grad, doubts = solution.gradient(core, t, arguments.loss(loss), values, checked)
+        for doubt in doubts:
+            warnings.warn(doubt, ModelWarning, stacklevel=2)
+        return value, grad
 
     def check_derivatives(
         self,

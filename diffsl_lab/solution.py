@@ -51,6 +51,8 @@ class Solution:
         self.sens: FloatArray | None = result.sens
         self.events: tuple[Event, ...] = result.events
         self.notes: tuple[str, ...] = result.notes
+        if options.sensitivities and (caution := core.compiled.unseen_jump):
+            self.notes += (caution,)
         self.stats: Stats = result.stats
 
     @property
@@ -66,6 +68,8 @@ class Solution:
     def __getitem__(self, name: str) -> FloatArray:
         """Return any tensor, label, output or state over time, which is the last axis."""
         result = self._result
+        if isinstance(name, str) and name == "t":
+            return self.t.copy()
         if (stored := self._stored(name, result.y, result.states)) is not None:
             return stored
         return self._over_time(name, [self._core.points.tensor(name, p) for p in self._points()])
@@ -78,15 +82,19 @@ class Solution:
         times = arguments.reals(t, "t")
         flat, start = times.ravel(), self._options.t0
         result = self._result
-        cut_short = result.stopped or result.failure or result.interrupted
-        end = (self.t[-1] if len(self.t) else start) if cut_short else self._end
+        end = result.failure.t if result.failure else self._end
+        if result.stopped or result.interrupted:
+            end = self.t[-1] if len(self.t) else start
         if len(outside := flat[~((min(start, end) <= flat) & (flat <= max(start, end)))]):
             raise ValueError(f"t = {outside[0]:g} is outside the solve, from {start:g} to {end:g}")
+        self._core.check_result_size(len(flat), self._options)
         order = np.argsort(flat if end >= start else -flat)
         wanted = np.append(flat[order], end if result.interrupted else self._end)
         again = self._core.solver.solve(wanted, self._params, self._options)
         if again.interrupted:
             raise KeyboardInterrupt
+        if again.failure and len(again.t) < len(flat):
+            raise ValueError(f"t = {wanted[len(again.t)]:g} is where the solve failed")
         y = np.empty((len(self.y), len(flat)))
         # Times that coincide with a terminal event share its column.
         y[:, order] = again.y[:, np.minimum(np.arange(len(flat)), len(again.t) - 1)]
@@ -154,7 +162,7 @@ class Solution:
             return y[rows]
         if states is not None and (rows := core.states.find(name)) is not None:
             return states[rows]
-        core.symbol(name)
+        arguments.result_size(core.symbol(name).size * len(self.t), "solve at fewer times")
         return None
 
     def _sens_rows(self, inputs: str | Iterable[str] | None) -> list[int]:
@@ -200,8 +208,7 @@ def solve(core: Core, t: Any, params: FloatArray, options: Options) -> Solution:
     """Solve with checked inputs and options."""
     times, progress = arguments.output_times(t, options.t0), Progress("solving")
     if not isinstance(times, float):
-        rows = (core.outputs.count + core.states.count) * (1 + len(options.sensitivities))
-        arguments.result_size(rows * len(times), "ask for fewer times or sensitivities")
+        core.check_result_size(len(times), options)
     try:
         result = core.solver.solve(times, params, Options(*options[:8], progress, *options[9:]))
     finally:
@@ -211,17 +218,23 @@ def solve(core: Core, t: Any, params: FloatArray, options: Options) -> Solution:
 
 def gradient(
     core: Core, t: Any, loss: Loss, params: FloatArray, options: Options
-) -> tuple[float, FloatArray]:
-    """Differentiate a loss, with checked inputs and options."""
+) -> tuple[float, FloatArray, list[str]]:
+    """Return a loss, its gradient, and any reasons to doubt that."""
     times = np.atleast_1d(arguments.output_times(t, options.t0))
-    arguments.result_size((core.outputs.count + core.states.count) * len(times), "use fewer times")
     options, progress = options._replace(sensitivities=()), Progress("differentiating")
+    core.check_result_size(len(times), options)
     try:
         result = core.solver.gradient(times, loss, params, options._replace(progress=progress))
     finally:
         progress.close()
     finish(core, params, options, times, result.trajectory)
-    return result.value, result.grad
+    return result.value, result.grad, derivative_doubts(core, result.trajectory)
+
+
+def derivative_doubts(core: Core, result: Trajectory) -> list[str]:
+    """Return the notes that matter to someone who sees derivatives, but no solution."""
+    doubts = [note for note in result.notes if "no derivative" in note]
+    return [*doubts, caution] if (caution := core.compiled.unseen_jump) else doubts
 
 
 def finish(

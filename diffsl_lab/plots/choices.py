@@ -51,7 +51,7 @@ def arrange(
             curves += list(rows)
     if len(maps) <= MOST_PANELS and len(curves) <= MOST_PANELS * MOST_CURVES // 2:
         stacked = np.array(curves)
-        groups = _share_axes(stacked, log_values) if curves else []
+        groups = share_axes(stacked, log_values) if curves else []
         if len(groups) + len(maps) <= MOST_PANELS:
             return [
                 Panel("", [labels[k] for k in group], stacked[group]) for group in groups
@@ -66,7 +66,8 @@ def overview(series: Sequence[Series], values: Sequence[FloatArray]) -> Panel:
     return Panel("value / its largest magnitude", labels, scaled, is_map=True)
 
 
-def _share_axes(curves: FloatArray, log_values: bool) -> list[list[int]]:
+def share_axes(curves: FloatArray, log_values: bool) -> list[list[int]]:
+    """Group curves so that each moves visibly on its group's axis."""
     low, high = limits(curves)
     moves = np.where(high - low > _FLAT * np.maximum(-low, high), high - low, np.inf)
     groups: list[list[int]] = []
@@ -81,6 +82,9 @@ def _share_axes(curves: FloatArray, log_values: bool) -> list[list[int]]:
         else:
             groups.append([curve])
     return groups
+
+
+_share_axes = share_axes
 
 
 def limits(values: FloatArray) -> tuple[FloatArray, FloatArray]:

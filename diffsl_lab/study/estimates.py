@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from diffsl_lab.analysis.support import FloatArray
-from diffsl_lab.solution import Solution
+from diffsl_lab.solution import Solution, derivative_doubts
 from diffsl_lab.study.observations import Observations
 from diffsl_lab.study.report import Report, listed
 from diffsl_lab.study.uncertainty import Geometry, clusters, geometry
@@ -178,6 +178,7 @@ class Fit(Report):
                 f"The fit ended on a bound of {listed(names[self._at_bound].tolist())}, "
                 "so standard errors and intervals are only a rough guide."
             )
+        yield from derivative_doubts(self.solution._core, self.solution._result)
         if not self.dof:
             yield "There are too few observations to estimate the noise, and so any interval."
 

@@ -19,6 +19,7 @@ import numpy as np
 from diffsl_lab import arguments
 from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.core import Core
+from diffsl_lab.entries import is_by_name
 from diffsl_lab.progress import Progress
 from diffsl_lab.solver import Options
 from diffsl_lab.study.columns import named_columns, numbers
@@ -104,8 +105,7 @@ def sweep(
     entries = core.outputs.count * len(times) * (1 + len(checked.sensitivities))
     arguments.result_size(len(rows) * entries, "use fewer runs or times, or a shorter `out`")
     u0: Any = options.get("u0")
-    by_name = hasattr(u0, "keys") and all(isinstance(name, str) for name in dict(u0))
-    job = Job(times, checked, dict(u0) if by_name else None)
+    job = Job(times, checked, dict(u0) if is_by_name(u0) else None)
     runs = Runs(core, times, rows, checked.sensitivities)
     with _workers(core, job, executor) as (submit, chunk_count):
         size = min(-(-len(rows) // chunk_count), _MOST_CHUNK_RUNS, _MOST_CHUNK_ENTRIES // entries)
@@ -144,6 +144,7 @@ def _fill_columns(core: Core, columns: list[tuple[Any, Any]], base: FloatArray) 
     if len(set(lengths.values())) != 1:
         found = ", ".join(f"{name!r} has {length}" for name, length in lengths.items())
         raise ValueError(f"table needs columns of one length, but {found or 'it has none'}")
+    arguments.result_size(len(base) * max(lengths.values()), "use fewer runs")
     rows, is_given = np.tile(base, (max(lengths.values()), 1)), np.zeros(len(base), bool)
     for (name, _), column in zip(columns, values, strict=True):
         positions = core.inputs.positions(name)

@@ -1,0 +1,44 @@
+"""The check of derivatives passes right ones, and catches wrong ones."""
+
+import numpy as np
+import pytest
+
+import diffsl_lab as dl
+from benchmarks import problems
+from diffsl_lab.solver import Solver
+
+
+@pytest.mark.parametrize("name", ["robertson_dae", "bouncing_ball", "pk_dosing", "neural_ode(16)"])
+def test_three_methods_agree(name):
+    problem = problems.load(name)
+    check = dl.compile(problem.source).check_derivatives(problem.t_eval[-1], problem.params)
+    assert check.ok, check
+    assert len(check.names) == min(len(problem.params), 20)
+
+
+def test_times_after_a_terminal_event_are_left_out():
+    model = dl.compile("in_i { k = 1, zero = 0 } u { x = 1 } F { zero - k * x } stop { x - 0.5 }")
+    assert model.check_derivatives(5).ok
+    assert model.check_derivatives([0.3, 5], inputs=["zero"]).ok
+
+
+@pytest.mark.parametrize(("method", "field"), [("gradient", "grad"), ("solve", "sens")])
+def test_a_derivative_wrong_by_one_in_a_hundred_is_caught(monkeypatch, method, field):
+    right = getattr(Solver, method)
+
+    def wrong(*args):
+        result = right(*args)
+        if (derivative := getattr(result, field)) is not None:
+            derivative[1] *= 1.01
+        return result
+
+    monkeypatch.setattr(Solver, method, wrong)
+    check = dl.compile(problems.load("lotka_volterra").source).check_derivatives(5)
+    assert not check.ok and "do NOT all agree" in repr(check)
+    assert np.flatnonzero(check.errors > check.tolerance).tolist() == [1]
+
+
+def test_differences_across_a_jump_are_not_believed():
+    model = dl.compile("in { at = 1 } u { x = 0 } F { 0 } stop { t - at } reset { x + 1 }")
+    check = model.check_derivatives([1, 2])
+    assert not check.ok and "do not settle" in check.notes[0]
