@@ -175,6 +175,7 @@ class SolveViews:
             "failure": gave_up if run.interrupted else run.failure,
             "notes": solution.notes,
             "timeNote": session.time_note,
+            "atStart": np.array_equal(session.values, self._starting_values),
             "steps": solution.stats.steps,
             "seconds": session.seconds,
         }

@@ -149,12 +149,8 @@ def _html_row(tag: str, cells: list[str]) -> str:
 
 
 def _picture(solution: Solution) -> str:
-    import matplotlib.pyplot as plt
+    from matplotlib.figure import Figure
 
-    with plt.ioff():
-        figure: Any = solution.plot().figure
-    try:
-        figure.savefig(png := io.BytesIO(), format="png", dpi=_PICTURE_DPI, facecolor="white")
-    finally:
-        plt.close(figure)
+    solution.plot(ax=(figure := Figure()))
+    figure.savefig(png := io.BytesIO(), format="png", dpi=_PICTURE_DPI, facecolor="white")
     return base64.b64encode(png.getvalue()).decode()

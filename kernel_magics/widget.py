@@ -33,8 +33,8 @@ class Workbench(anywidget.AnyWidget):
 
     _esm = _files(".js")["loader.js"]
     _css = "\n".join(_files(".css").values())
-    _modules = traitlets.Dict[str, str]().tag(sync=True)
-    _opening = traitlets.Dict[str, Any]().tag(sync=True)
+    _modules: Any = traitlets.Dict().tag(sync=True)
+    _opening: Any = traitlets.Dict().tag(sync=True)
     """The first picture. It is part of the state, so a saved notebook shows it with no kernel."""
 
     def __init__(self, session: Session, variable: str = "") -> None:

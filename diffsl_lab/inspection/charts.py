@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from diffsl_lab.analysis.checked import Depends
+from diffsl_lab.analysis.dependencies import Depends
 from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.model import Model
 from diffsl_lab.plots import choices
@@ -80,7 +80,7 @@ class Arrangement:
         return panels + [_map(solution.t, panel, log_start) for panel in maps]
 
     def _curves(self, t: FloatArray, labels: list[str], curves: FloatArray) -> list[Data]:
-        groups = self._groups or choices._share_axes(curves, self._log_values)
+        groups = self._groups or choices.share_axes(curves, self._log_values)
         if len(t) > 2:
             self._groups = groups
         kept = _thin(curves)

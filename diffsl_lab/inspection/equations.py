@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from diffsl_lab.analysis.checked import Block, Depends, Tensor
+from diffsl_lab.analysis.checked import Block, Tensor
+from diffsl_lab.analysis.dependencies import Depends
 from diffsl_lab.errors import Span
 from diffsl_lab.inspection import mathml
 from diffsl_lab.inspection.mathml import operator, row, symbol, words

@@ -6,7 +6,8 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from typing import Any
 
-from diffsl_lab.analysis.checked import SPECIAL_NAMES, Depends
+from diffsl_lab.analysis.checked import SPECIAL_NAMES
+from diffsl_lab.analysis.dependencies import Depends
 from diffsl_lab.errors import Span
 from diffsl_lab.model import Model
 from diffsl_lab.syntax.lexer import tokenize

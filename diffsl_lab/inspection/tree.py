@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from diffsl_lab.analysis.checked import Depends, dependency_class
+from diffsl_lab.analysis.dependencies import Depends, dependency_class
 from diffsl_lab.analysis.indexing import select
 from diffsl_lab.analysis.scope import Scope
 from diffsl_lab.model import Model

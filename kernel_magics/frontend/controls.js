@@ -1,0 +1,119 @@
+// The sliders and the solver's settings, which three tabs share.
+
+import { button, h, heading, keepingFocus, mark, pager, put, segments, select } from "./dom.js";
+import { plain } from "./format.js";
+
+const HALF = 100; // Steps of a slider on each side of its centre.
+const TOLERANCES = [2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12].map((digits) => Number(`1e-${digits}`));
+
+/** Everyday numbers run from 0 to double; others a decade each way, which suits rates and times. */
+function rangeAround(centre, logarithmic) {
+  const size = Math.abs(centre);
+  if (size === 0) return { value: (x) => x, place: (value) => value };
+  if (!logarithmic && size >= 0.1 && size <= 100) {
+    return { value: (x) => centre + x * size, place: (value) => (value - centre) / size };
+  }
+  const sign = Math.sign(centre);
+  return {
+    value: (x) => centre * 10 ** (sign * x),
+    place: (value) => sign * Math.log10(value / centre),
+  };
+}
+
+/** The slider measures from `origin`. `accepts` refuses what the solver would. */
+function slider({ name, value, start, origin = 0, logarithmic, accepts = () => true }, onchange) {
+  let range = rangeAround(start - origin, logarithmic);
+  const track = h("input.track", { type: "range", min: -HALF, max: HALF, "aria-label": name });
+  const box = h("input.box", { type: "text", spellcheck: false, "aria-label": `${name} value` });
+  const label = h("span.label", { title: `${name} (double-click for ${plain(start, 6)})` }, name);
+  const element = h("div.slider", null, label, box, track);
+  const show = () => {
+    if (!(Math.abs(range.place(value - origin)) <= 1.01)) {
+      range = rangeAround(value - origin, logarithmic);
+    }
+    track.value = HALF * range.place(value - origin);
+    track.style.setProperty("--dsl-filled", `${50 + (50 * track.value) / HALF}%`);
+    track.ariaValueText = box.value = plain(value, 10);
+    box.ariaInvalid = "false";
+    mark(element, "changed", value !== start);
+  };
+  const take = (next) => {
+    value = next;
+    show();
+    onchange(value);
+  };
+  track.oninput = () => {
+    const offset = range.value(track.value / HALF);
+    const isStart = Math.abs(origin + offset - start) <= 1e-12 * Math.abs(start);
+    take(isStart ? start : origin + Number(offset.toPrecision(3)));
+  };
+  box.onchange = () => {
+    const typed = box.value.trim() ? Number(box.value.replaceAll("−", "-")) : NaN;
+    if (Number.isFinite(typed) && accepts(typed)) take(typed);
+    else box.ariaInvalid = "true";
+  };
+  label.ondblclick = () => take(start);
+  show();
+  return element;
+}
+
+export function controls(channel, first, onchange) {
+  let state = first;
+  const change = (changes) => {
+    channel.change(changes);
+    onchange();
+  };
+  const load = channel.latest(async (page = state.page) => {
+    const before = String(onPage());
+    state = await channel.ask("controls", { search: search.value, page });
+    keepingFocus(element, draw);
+    if (String(onPage()) !== before) onchange();
+  });
+  const reset = () => {
+    change({ reset: true });
+    load();
+  };
+  const onPage = () => state.inputs.map((input) => input.position);
+  const search = h("input.search", { type: "search", placeholder: "Find an input" });
+  search.oninput = () => load(0);
+  const [inputs, pages, solver] = [h("div.sliders"), h("div"), h("div")];
+  const element = h(
+    "div.controls",
+    null,
+    first.inputs.length > 0 && [
+      heading("Inputs", button("Reset", reset, { title: "Back to the starting values" })),
+      first.searchable && search,
+      inputs,
+      pages,
+    ],
+    heading("Solve"),
+    solver,
+  );
+
+  function draw() {
+    const { t0, end, rtol, method } = state;
+    const inputSlider = (input) =>
+      slider(input, (value) => change({ inputs: { [input.position]: value } }));
+    put(inputs, state.inputs.map(inputSlider));
+    put(pages, pager(state.page, state.pages, load));
+    const time = { name: "end time", value: end, start: first.end, origin: t0, logarithmic: true };
+    const offered = [...new Set([...TOLERANCES, rtol])].sort((a, b) => b - a);
+    const tolerance = select(
+      "Relative tolerance",
+      offered.map((each) => [each, each.toExponential()]),
+      (value) => change({ rtol: Number(value) }),
+    );
+    tolerance.value = rtol;
+    const methods = segments("Method", { bdf: "BDF", tsit5: "Tsit5" }, (v) => change({ method: v }));
+    methods.set(method);
+    put(
+      solver,
+      slider({ ...time, accepts: (value) => value !== t0 }, (value) => change({ end: value })),
+      h("div.setting", null, h("span", null, "tolerance"), tolerance),
+      h("div.setting", null, h("span", null, "method"), methods),
+    );
+  }
+
+  draw();
+  return { element, onPage, load };
+}

@@ -1,0 +1,110 @@
+// The frame of the workbench: its header, its tabs, and the controls beside them.
+
+import { Channel, unpack } from "./channel.js";
+import { codeTab } from "./code.js";
+import { controls } from "./controls.js";
+import { h, mark, put } from "./dom.js";
+import { equationsTab } from "./equations.js";
+import { duration } from "./format.js";
+import { layoutsTab } from "./layouts.js";
+import { sensitivitiesTab } from "./sensitivities.js";
+import { solutionTab } from "./solution.js";
+import { buildTime, solverTab } from "./solver.js";
+import { treeTab } from "./tree.js";
+
+/** A live tab follows the controls. */
+const TABS = [
+  { title: "Solution", make: solutionTab, live: true },
+  { title: "Sensitivities", make: sensitivitiesTab, live: true },
+  { title: "Equations", make: equationsTab },
+  { title: "AST", make: treeTab },
+  { title: "Layouts", make: layoutsTab },
+  { title: "IR", make: codeTab },
+  { title: "Solver", make: solverTab, live: true },
+];
+const SILENCE = 4000; // Milliseconds without a word from the kernel before we say so.
+
+/** The tab that was open for each model's name, so that running its cell again keeps the place. */
+const lastOpened = new Map();
+
+function header({ name, summary, build }) {
+  const counts = `${build.compiled.length} compiled, ${build.reused.length} reused`;
+  const built = h("span.aside", null, `built in ${duration(buildTime(build))} · ${counts}`);
+  return h("div.header", null, h("b", null, name), h("span", null, summary), built);
+}
+
+function activity(channel, root) {
+  const [bar, problem] = [h("div.activity"), h("div", { role: "alert" })];
+  const say = (kind, text) => put(problem, text && h(`pre.notice.${kind}`, null, text));
+  let timer;
+  const wait = (isBusy) => {
+    clearTimeout(timer);
+    const text = "Waiting for the kernel. If it is not running, run this cell again.";
+    if (isBusy) timer = setTimeout(() => say("", text), SILENCE);
+  };
+  channel.addEventListener("busy", ({ detail }) => {
+    root.ariaBusy = detail;
+    bar.style.width = "";
+    wait(detail);
+  });
+  channel.addEventListener("progress", ({ detail }) => {
+    bar.style.width = `${100 * detail}%`;
+    wait(root.ariaBusy === "true");
+  });
+  channel.addEventListener("problem", ({ detail }) => say("error", detail));
+  return [bar, problem];
+}
+
+export function mount(model, host) {
+  const { content, buffers } = model.get("_opening");
+  const [opening, channel] = [unpack(content, buffers), new Channel(model)];
+  const tabs = TABS.filter((tab) => opening.solvable || !tab.live).map((tab) => ({ ...tab }));
+  let active = null;
+  const refresh = () => active.view.refresh?.();
+  const sidebar = opening.solvable ? controls(channel, opening.controls, refresh) : null;
+  const context = { channel, opening, controls: sidebar, shared: { logTime: null } };
+  const panel = h("div.panel", { role: "tabpanel" });
+
+  function open(tab) {
+    active = tab;
+    for (const each of tabs) {
+      each.button.ariaSelected = each === tab;
+      each.button.tabIndex = each === tab ? 0 : -1;
+      if (each.view) each.view.element.hidden = each !== tab;
+    }
+    if (sidebar) sidebar.element.hidden = !tab.live;
+    mark(panel, "live", tab.live);
+    panel.ariaLabel = tab.title;
+    if (!tab.view) panel.append((tab.view = tab.make(context)).element);
+    refresh();
+  }
+
+  function choose(tab) {
+    lastOpened.set(opening.name, tab.title);
+    tab.button.focus();
+    open(tab);
+  }
+
+  for (const tab of tabs) {
+    tab.button = h("button.tab", { type: "button", role: "tab", onclick: () => choose(tab) }, tab.title);
+  }
+  const strip = h("div.tabs", { role: "tablist" }, tabs.map((tab) => tab.button));
+  strip.onkeydown = (event) => {
+    const at = tabs.indexOf(active);
+    const to = { ArrowRight: (at + 1) % tabs.length, ArrowLeft: at - 1, Home: 0, End: -1 }[event.key];
+    if (to !== undefined) event.preventDefault(), choose(tabs.at(to));
+  };
+
+  // The attribute keeps JupyterLab from taking our keys as commands; the classes keep MathJax out.
+  const root = h("div.workbench", { "data-lm-suppress-shortcuts": true });
+  root.classList.add("tex2jax_ignore", "mathjax_ignore");
+  put(root, header(opening), strip, activity(channel, root), h("div.body", null, sidebar?.element, panel));
+  host.append(root);
+
+  const wanted = [lastOpened.get(opening.name), "Solution", "Layouts"];
+  open(wanted.map((title) => tabs.find((tab) => tab.title === title)).find(Boolean));
+  // The opening picture is old if Python has moved the inputs, or the page was loaded again.
+  sidebar?.load();
+  channel.addEventListener("changed", () => (sidebar?.load(), refresh()));
+  return () => channel.close();
+}
