@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
-.PHONY: lab test bench lint fuzz
+.PHONY: lab test bench lint fuzz notebooks
 
 lab: $(VENV)/.has-lab
 	$(BIN)/python -m jupyterlab notebooks --allow-root $(ARGS)
@@ -17,6 +17,9 @@ bench: $(VENV)/.has-bench
 fuzz: $(VENV)/.has-dev
 	$(BIN)/python tests/compiler/fuzzing.py 1000 100000
 	DIFFSL_LAB_SEEDS=1000:1500 $(BIN)/python -m pytest -q tests/test_random_models.py tests/compiler/test_machine_code.py
+
+notebooks: $(VENV)/.has-dev $(VENV)/.has-bench
+	$(BIN)/python tools/refresh_notebooks.py $(ARGS)
 
 lint: $(VENV)/.has-dev
 	$(BIN)/python -m ruff check .
