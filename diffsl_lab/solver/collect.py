@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from diffsl_lab.solver.core.driver import UNRESOLVED
 from diffsl_lab.solver.core.events import EVENT_FIELDS
 from diffsl_lab.solver.core.output import ROW_FIELDS
 from diffsl_lab.solver.core.state import Status
@@ -24,8 +25,8 @@ def collect(ws: Workspace, status: int) -> Trajectory:
     first = rows[ROW_FIELDS : ROW_FIELDS + block]
     has_states = block > n_out
     sens = state_sens = None
-    if ws.reported > 1:
-        others = rows[ROW_FIELDS + block :].reshape(ws.reported - 1, block, -1 if rows.size else 0)
+    if ws.columns > 1:
+        others = rows[ROW_FIELDS + block :].reshape(ws.columns - 1, block, -1 if rows.size else 0)
         sens, state_sens = others[:, outputs], others[:, n_out:] if has_states else None
     events = _events(ws) if ws.events.count else ()
     return Trajectory(
@@ -47,7 +48,7 @@ def collect(ws: Workspace, status: int) -> Trajectory:
 
 def _events(ws: Workspace) -> tuple[Event, ...]:
     rows = rows_of(ws.events)
-    moves = list(rows[:, EVENT_FIELDS:].copy()) if ws.reported > 1 else [None] * len(rows)
+    moves = list(rows[:, EVENT_FIELDS:].copy()) if ws.columns > 1 else [None] * len(rows)
     return tuple([Event(row[0], int(row[1]), dt) for row, dt in zip(rows.tolist(), moves)])  # noqa: B905
 
 
@@ -76,6 +77,19 @@ def _notes(ws: Workspace) -> tuple[str, ...]:
         notes.append(
             f"At t = {s.blind_at:.9g} a condition jumps across zero or only grazes it, so that "
             "time has no derivative. It is treated as fixed, which is wrong if an input moves it."
+        )
+    if not math.isnan(s.nan_stop_at):
+        notes.append(
+            f"An entry of `stop` is NaN at t = {s.nan_stop_at:.6g}. It cannot fire while it is."
+        )
+    if not math.isnan(s.nan_out_at):
+        point = (float(s.nan_out_at), s.nan_out_state.numpy, ws.params, int(s.nan_out_mode))
+        where = ws.system.explain_nonfinite("out", *point) or ""
+        notes.append(f"An output is NaN, first at t = {s.nan_out_at:.6g}.\n{where}".rstrip())
+    if 0.0 < s.peak < UNRESOLVED and ws.request.rtol < 0.01:
+        notes.append(
+            "All states stay within about ten times `atol` of zero, so they may have no correct "
+            "digits. Pass an `atol` well below the size of the states."
         )
     if not math.isnan(s.stiff_at):
         notes.append(

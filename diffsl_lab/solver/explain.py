@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from diffsl_lab.native import LANES
-from diffsl_lab.solver.core.state import ROWS, Setback, Status
+from diffsl_lab.solver.core.state import EPS, ROWS, Setback, Status
 from diffsl_lab.solver.results import Failure, FloatArray
 from diffsl_lab.solver.system import Function
 from diffsl_lab.solver.workspace import Workspace
@@ -124,15 +124,13 @@ def _collapsed(ws: Workspace) -> str:
     x, slope = _last_accepted(ws)
     where = ""
     if s.setback in (Setback.NONFINITE, Setback.SINGULAR):
-        ahead = (x + 4.0 * s.taken * slope, x)
-        where = next(filter(None, (_source(ws, "rhs", s.t_new, point) for point in ahead)), "")
-    constraints = " a constraint that loses its solution," if s.mass.singular else ""
+        ahead = s.direction * max(4.0 * s.h, 16.0 * EPS * abs(s.t))
+        points = ((s.t + ahead, x + ahead * slope), (s.t, x))
+        where = next(filter(None, (_source(ws, "rhs", *point) for point in points)), "")
     if (position := _runaway(ws, x, slope)) is not None:
-        return (
-            f"{_names(ws, [position])} blows up or meets a singularity: it is {x[position]:.6g} "
-            f"and changes at a rate of {slope[position]:.3g}.{where}\nLook in `F` for a wrong "
-            f"sign,{constraints} or a denominator that vanishes; or end the solve earlier."
-        )
+        return _singularity(ws, position, x[position], slope[position], where)
+    if s.setback == Setback.NONFINITE and s.column and not where:
+        return _nonfinite_sensitivity(ws)
     if s.setback == Setback.NONFINITE or where:
         return f"`F` is not finite, however short the step.{where}\n{_DOMAIN_HINT}"
     if s.setback == Setback.SINGULAR:
@@ -142,17 +140,48 @@ def _collapsed(ws: Workspace) -> str:
         )
     if s.request.rtol < 1e-13:
         return _too_tight(ws)
+    constraints = " a constraint that loses its solution," if s.mass.singular else ""
     return (
         f"the step shrank to nothing, mostly because of {_worst_states(ws)}. Look for a jump in "
         f"`F` that depends on a state (make it an event, with `stop` and `reset`),{constraints} "
-        "or an `atol` far below the rounding errors."
+        f"or an `atol` far below the rounding errors.{_coarse_time(ws)}"
+    )
+
+
+def _singularity(ws: Workspace, position: int, value: float, rate: float, where: str) -> str:
+    name, hint = _names(ws, [position]), "Look in `F` for a denominator that vanishes"
+    if not abs(value) < 1e8:
+        size = f"it has reached {value:.3g}" if abs(value) < 1e300 else "it overflows"
+        return f"{name} blows up: {size}.{where}\nCheck the signs in `F`, or end the solve earlier."
+    if ws.run.mass.singular and ws.run.mass.movable[position]:
+        hint = "Its constraint may be singular here: it loses its solution, or has infinite slope"
+    return (
+        f"{name} meets a singularity: it is {value:.6g} and changes at a rate of {rate:.3g}."
+        f"{where}\n{hint}; `stop` can end the solve before that.{_coarse_time(ws)}"
+    )
+
+
+def _coarse_time(ws: Workspace) -> str:
+    t = ws.run.t
+    if abs(t) <= 1e3 * abs(t - ws.request.t0):
+        return ""
+    return f" Time itself is only good to {EPS * abs(t):.1g} here: count it from the start instead."
+
+
+def _nonfinite_sensitivity(ws: Workspace) -> str:
+    s = ws.run
+    forward = ws.program.derivatives == "forward"
+    which = f"input {s.seed_index[s.column - 1]} (counted from 0)" if forward else "an input"
+    return (
+        f"the derivative by {which} is not finite, although the model is. Look for an input in "
+        "the exponent of a negative number, or at the very edge of a function's domain."
     )
 
 
 def _runaway(ws: Workspace, x: FloatArray, slope: FloatArray) -> int | None:
     """Find a state that is huge, or that changes a million times faster than the solve is long."""
     s = ws.run
-    if abs(x).max() > 1e100:
+    if not abs(x).max() < 1e100:
         return int(abs(x).argmax())
     size = abs(x) + s.atol.numpy[: ws.n] / max(s.request.rtol, 1e-16)
     growth = np.nan_to_num(abs(slope * (s.t - s.request.t0)) / size)
@@ -180,7 +209,7 @@ def _too_tight(ws: Workspace) -> str:
 def _pile_up(ws: Workspace) -> str:
     index = ws.last_event()
     return (
-        f"events pile up: stop[{index}] fired again after only {ws.run.fired_gap[index]:.3g}, as "
+        f"events pile up: stop[{index}] fires again and again in next to no time, as "
         "when a bouncing ball comes to rest. End the solve before then, or switch to a mode for "
         "being at rest, with another entry of `stop` and `N`."
     )
@@ -218,4 +247,5 @@ _CAUSES: dict[Status, Callable[[Workspace], str]] = {
     Status.STIFF: _stiff,
     Status.NOT_EXPLICIT: _not_explicit,
     Status.BAD_MODE: _bad_mode,
+    Status.NONFINITE_SENSITIVITY: _nonfinite_sensitivity,
 }

@@ -18,7 +18,7 @@ from diffsl_lab.solver.core.adjoint import Adjoint
 from diffsl_lab.solver.core.model import set_mode
 from diffsl_lab.solver.core.state import ROWS, STAGES, Status
 from diffsl_lab.solver.program import Code
-from diffsl_lab.solver.results import FloatArray
+from diffsl_lab.solver.results import FloatArray, Trajectory
 from diffsl_lab.solver.workspace import Workspace
 
 TAPE_BYTES = 2**26
@@ -123,3 +123,22 @@ class Checkpointed:
         adjoint.stages = Floats.zeros(STAGES * s.stride if s.explicit else 0)
         adjoint.seed = Floats.zeros(max(s.stops.count, s.switches.count))
         return adjoint
+
+
+def cross_check(
+    ws: Workspace, trajectory: Trajectory, by_output: FloatArray, grad: FloatArray
+) -> tuple[str, ...]:
+    """Compare the gradient with the one sensitivity that went forward; return a note if need be."""
+    assert trajectory.sens is not None
+    counted = by_output != 0.0
+    weights, request = by_output[counted], ws.request
+    forward, backward = weights * trajectory.sens[0][counted], grad * ws.run.seed_value.numpy
+    atol = ws.run.atol.numpy[: ws.n].max()
+    noise = abs(weights) @ (atol + request.rtol * abs(trajectory.y[counted]))
+    allowed = 0.02 * (abs(forward).sum() + abs(backward).sum()) + 1e3 * noise
+    if abs(forward.sum() - backward.sum()) <= allowed:
+        return ()
+    return (
+        f"The gradient is in doubt: along one direction it gives {backward.sum():.6g}, where "
+        f"forward sensitivities give {forward.sum():.6g}. Tighten `rtol`, or use those instead.",
+    )

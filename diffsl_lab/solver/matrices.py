@@ -146,15 +146,13 @@ class Matrices:
         return known._replace(rank=rank)
 
     def _design(self, rank: Rank) -> Constraints:
-        movable = rank.zero_columns
         if not (rank.rows | rank.zero_rows).all():
             rates = mover = self._with_multipliers(rank)
         else:
             rates = mover = self._by_rows(rank, self._mass)
-            if rank.zero_columns.sum() < rank.zero_rows.sum():
+            if rank.algebraic is rank.zero_rows:
                 mover = self._by_rows(rank, Entries.diagonal(0, self._n))
-                movable = rank.zero_rows
-        return Constraints(rank, rates, mover, movable.astype(np.int64))
+        return Constraints(rank, rates, mover, rank.algebraic.astype(np.int64))
 
     def _by_rows(self, rank: Rank, mass: Entries) -> Recipe:
         """Take each row from M, or from J where that of M is zero."""

@@ -118,11 +118,9 @@ def _needed_entries(system: System, explicit: bool, derivatives: Derivatives) ->
             continue
         if name == "mass" and not (moves or system.depends_on(name, "time")):
             continue
-        entries.append((name, "linearize"))
+        entries += [(name, "linearize"), (name, "jvp")]
         if derivatives == "adjoint":
             entries.append((name, "vjp"))
-        if derivatives == "forward" or name != "out":
-            entries.append((name, "jvp"))
     return entries
 
 

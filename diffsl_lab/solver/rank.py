@@ -29,6 +29,12 @@ class Rank(NamedTuple):
     by_pattern: bool
     """Whether any other values in the same places would give the same."""
 
+    @property
+    def algebraic(self) -> Mask:
+        """The states whose initial values are only a guess."""
+        by_rows = self.zero_columns.sum() < self.zero_rows.sum()
+        return self.zero_rows if by_rows else self.zero_columns
+
 
 def find_rank(size: int, rows: Indices, columns: Indices, values: FloatArray) -> Rank:
     """Analyse a square matrix, given by its entries."""

@@ -13,7 +13,7 @@ from diffsl_lab.solver.collect import collect
 from diffsl_lab.solver.core.state import Status
 from diffsl_lab.solver.core.sweep import Sweep, run_rows
 from diffsl_lab.solver.explain import explain_failure
-from diffsl_lab.solver.gradient import Checkpointed
+from diffsl_lab.solver.gradient import Checkpointed, cross_check
 from diffsl_lab.solver.matrices import Matrices
 from diffsl_lab.solver.program import Code, Derivatives, Program
 from diffsl_lab.solver.results import (
@@ -87,10 +87,12 @@ class Solver:
             report = progress and (lambda done: progress(0.5 + done / 2))
             if (adjoint := passes.backward(by_output, report)) is not None:
                 value, grad = loss_value, adjoint.params.numpy
+                doubts = cross_check(ws, trajectory, by_output, grad)
+                trajectory = trajectory._replace(notes=trajectory.notes + doubts)
             else:
                 trajectory = trajectory._replace(failure=_singular_adjoint(ws))
         self._give_back(kind, ws, status)
-        return Gradient(value, grad, trajectory)
+        return Gradient(value, grad, trajectory._replace(sens=None, state_sens=None))
 
     def sweep(
         self,

@@ -51,6 +51,9 @@ SMOOTH_ROWS = 256
 """Without output times, rows lie no further apart than the whole span over this."""
 MOST_ROW_BYTES = 2**28
 """Without output times, steps are thinned out to keep the results below this."""
+# Irrational, so as not to fall in with the period of a function of time.
+_FEWEST_FORCED_STEPS = 16 * math.pi
+_FEWEST_SAMPLES = 41 * math.pi
 _SLICE_SECONDS = 0.05
 _FIRST_SLICE_WORK = 10**7
 _REQUEST = struct.Struct("5d2qd3q")
@@ -72,20 +75,20 @@ class Workspace:
         self._team = Team(program.threads)
         self._code: Code | None = None
         self.n, self.n_out, self.columns = system.n_states, system.size("out"), columns
-        self.reported = 1 if program.derivatives == "adjoint" else columns
         self.block = self.n_out + (self.n if keep_states or not self.n_out else 0)
         self.request = Request()
         self.run = s = Run(request=self.request, n=self.n, stride=padded(self.n), columns=columns)
-        s.reported, s.block, s.explicit = self.reported, self.block, program.explicit
+        s.block, s.explicit = self.block, program.explicit
         s.team = self._team.address
         self._allocate_model()
         self._allocate_vectors()
         self._allocate_matrices()
         s.stops, s.switches = self._watch("stop", calls.STOP), self._watch("switch", calls.SWITCH)
         s.switches.sign = s.model.held
-        self.output = s.output = _table(ROW_FIELDS + self.reported * self.block)
-        self.events = s.events = _table(EVENT_FIELDS + self.reported - 1)
+        self.output = s.output = _table(ROW_FIELDS + self.columns * self.block)
+        self.events = s.events = _table(EVENT_FIELDS + self.columns - 1)
         s.trace, s.tape = _table(4), _table(1)
+        self._forced = system.depends_on("rhs", "time")
         self._watches_time = system.size("stop") and system.depends_on("stop", "time")
         self._searches_switches = system.size("switch") and not system.affine_switches.all()
         # A first guess of how many steps take a slice of time; the clock then corrects it.
@@ -132,6 +135,7 @@ class Workspace:
         s.x, s.f, s.v, s.d, s.weights, s.point = (self._floats(width) for _ in range(6))
         s.history, s.guess = self._floats(ROWS * width), self._floats(s.stride)
         s.nodes, s.psi, s.shift = self._floats(ROWS), self._floats(ROWS), self._floats(self.columns)
+        s.last_shift, s.nan_out_state = self._floats(self.columns), Floats.zeros(self.n)
         stops = system.size("stop")
         s.fired_at, s.fired_gap = self._floats(stops), self._floats(stops)
         s.zero_at_start = self._ints(stops)
@@ -176,7 +180,7 @@ class Workspace:
     def _watch(self, function: Function, entry: int) -> Watch:
         count = self.system.size(function)
         watch = Watch(function=entry, count=count, longest=math.inf, crossed=self._ints(count))
-        for name in ("sign", "dead", "value", "slope", "curve", "ahead", "trial", "scale"):
+        for name in ("sign", "dead", "side", "value", "slope", "curve", "ahead", "trial", "scale"):
             setattr(watch, name, self._floats(count) if count else self.run.zeros)
         return watch
 
@@ -198,8 +202,10 @@ class Workspace:
             s.u0.numpy[:] = u0
         if isinstance(atol, np.ndarray):
             s.atol.numpy[: self.n], atol = np.maximum(atol, LEAST_ATOL), -1.0
+        if self._forced:  # Or a quiet start would let the steps grow past all that happens later.
+            max_step = min(max_step, abs(t_end - t0) / _FEWEST_FORCED_STEPS or max_step)
         if self._watches_time or self._searches_switches:
-            longest = min(abs(t_end - t0) / 128, max_step)
+            longest = min(abs(t_end - t0) / _FEWEST_SAMPLES, max_step)
             s.stops.longest = longest if self._watches_time else math.inf
             s.switches.longest = longest if self._searches_switches else math.inf
         _REQUEST.pack_into(

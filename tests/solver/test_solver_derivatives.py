@@ -5,7 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import diffsl_lab as dl
-from diffsl_lab.solver import gradient
+from diffsl_lab.runtime import compile_system
+from diffsl_lab.solver import Options, Solver, gradient
 
 TIGHT = {"rtol": 1e-9, "atol": 1e-11}
 TIMES = [0, 1e-5, 0.4, 1, 1, 1.7, 3]
@@ -29,7 +30,10 @@ ODES = {
 DAES = {
     "constraint": f"{PAIR} M_i {{ b * dx, 0 }} F_i {{ -z * x, z * z * z + z - c * x - sin(a * t) }}"
     "stop { z - 0.55 } reset_i { x + b / 3, z }",
-    "switched constraint": f"{PAIR} M_i {{ dx, 0 }} F_i {{ z - x, z - c * x * x * heaviside(t - b) }}",
+    "switched constraint": f"{PAIR} M_i {{ dx, 0 }}"
+    "F_i { z - x, z - c * x * x * heaviside(t - b) }",
+    "event by a switch": f"{PAIR} M_i {{ dx, 0 }} F_i {{ c * z - x, z - heaviside(t - b) }}"
+    "stop { z - 0.5 } reset_i { x * t, z }",
     "held states": f"{PAIR} M_i {{ dx + b * dz, 0 }} F_i {{ -x, z - c * x * x }}"
     "stop { x - 0.7 * c } reset_i { 1, z }",
     "turning null space": f"{PAIR} M_i {{ dx - b * dz, b * dz - dx }}"
@@ -114,10 +118,36 @@ def test_some_inputs_backwards_from_given_states():
 
 
 def test_a_time_without_a_derivative_is_noted():
-    model = dl.compile("in { w = 0.2 } u { x = 0 } F { heaviside(w - (t - floor(t))) }")
-    solution = model.solve([2.5], sensitivities=True)
-    assert_allclose(solution.sens, [[[3]]])
-    assert "has no derivative" in solution.notes[0]
+    model = dl.compile("in { d = 2 } u { x = 0 } F { 1 } stop { heaviside(x - d) - 0.5 }")
+    assert "has no derivative" in model.solve([3], sensitivities=True).notes[0]
+
+
+def test_a_delay_of_zero_has_the_derivative_of_a_positive_one():
+    model = dl.compile("in { d = 0 } u { x = 0 } F { heaviside(t - d) }")
+    assert_allclose(model.solve([0, 1], sensitivities=True).sens, [[[0, -1]]])
+    assert_allclose(model.gradient([1], lambda y: (y.sum(), np.ones_like(y)))[1], [-1])
+
+
+def test_a_sensitivity_far_larger_than_its_algebraic_state():
+    model = dl.compile(
+        "in { c = 0.01 } u_i { x = 0, z = 1e-7 } dudt_i { dx = 0, dz = 0 } M_i { dx, 0 }"
+        "F_i { 0.002, z + x - 1e-14 / z - c * 1.8e-5 / (1.8e-5 + z) } out { z }"
+    )
+    solution = model.solve([2, 5, 10], atol=1e-18, sensitivities=True)
+    z, bound = solution.y[0], 1.8e-5 / (1.8e-5 + solution.y[0])
+    exact = bound / (1 + 1e-14 / z**2 + 0.01 * bound**2 / 1.8e-5)
+    assert_allclose(solution.sens[0, 0], exact, rtol=1e-4)
+
+
+def test_a_gradient_that_forward_sensitivities_contradict_is_noted(monkeypatch):
+    solver, options = Solver(compile_system("in { k = 1 } u { x = 1 } F { -k * x }")), Options()
+    arguments = (np.ones(1), lambda y: (y.sum(), np.ones_like(y)), np.ones(1), options)
+    assert not solver.gradient(*arguments).trajectory.notes
+    backward = gradient.Checkpointed.backward
+    monkeypatch.setattr(
+        gradient.Checkpointed, "backward", lambda self, seed, _: backward(self, 2 * seed, None)
+    )
+    assert "in doubt" in solver.gradient(*arguments).trajectory.notes[0]
 
 
 def test_a_dense_jacobian_that_is_kept_sparse():

@@ -32,6 +32,42 @@ def test_a_ball_bounces_until_its_events_pile_up(method, height, restitution):
     assert solution.y[0].min() > -1e-9
 
 
+@pytest.mark.parametrize("restitution", [1e-4, 0.5])
+def test_a_ball_does_not_fall_through_a_floor_above_zero(method, restitution):
+    model = dl.compile((BALL % "h").replace("stop { h }", "stop { h - 1 }"))
+    with pytest.raises(dl.SolveError, match="pile up"):
+        model.solve(50, [restitution], method=method)
+
+
+@pytest.mark.parametrize(
+    ("rate", "stop", "time"),
+    [("-1", "log(x) + 5", 1 - math.exp(-5)), ("-sqrt(x)", "x", 2)],
+)
+def test_a_root_at_the_edge_of_a_domain_is_found(method, rate, stop, time):
+    solution = dl.compile(f"u {{ x = 1 }} F {{ {rate} }} stop {{ {stop} }}").solve(3, method=method)
+    assert solution.t[-1] == pytest.approx(time, rel=1e-3)
+
+
+def test_the_first_of_many_fast_events_are_not_lost():
+    model = dl.compile("u { n = 0 } F { 0 } stop { cos(1000 * t) } reset { n + 1 }")
+    assert model.solve([10]).y[0, 0] == 3183
+
+
+def test_an_event_at_the_final_time_is_shown_from_before():
+    model = dl.compile("u { x = 1 } F { 0 } stop { t - 2 } reset { x + 1 }")
+    for times in (2.0, [2.0]):
+        solution = model.solve(times)
+        assert (solution.t[-1], solution.y[0, -1], len(solution.events)) == (2, 1, 1)
+
+
+def test_an_algebraic_state_at_the_time_of_a_switch_meets_its_constraint():
+    model = dl.compile(
+        "u_i { x = 0, z = 0 } dudt_i { a = 0, b = 0 } M_i { a, 0 }"
+        "F_i { z, z - heaviside(t - 1) * heaviside(2 - t) - heaviside(t - 3) } out { z }"
+    )
+    assert model.solve([0.5, 1, 2, 2.5, 3]).y.tolist() == [[0, 1, 1, 0, 1]]
+
+
 def test_every_root_of_a_function_faster_than_the_state_is_found(method):
     model = dl.compile(
         "u_i { s = 0, n = 0 } F_i { 1, 0 } stop { sin(s) - 0.999 } reset_i { s, n + 1 }"

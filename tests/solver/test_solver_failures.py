@@ -12,6 +12,12 @@ CASES = {
     "overflow": ("u { x = 1 } F { 1000 * x }", {}, "`x` blows up"),
     "NaN at the start": ("u_i { x = 1, y = -1 } F_i { 1, sqrt(y) }", {}, r"(?s)of `y`.*sqrt\(y\)"),
     "NaN later": ("u_i { x = 1, y = 0 } F_i { -1, sqrt(x) }", {}, r"(?s)t = 1:.*sqrt\(x\)"),
+    "NaN of time": ("u { x = 0 } F { sqrt(1 - t) }", {}, r"sqrt\(1 - t\)"),
+    "NaN in a derivative": (
+        "in { k = -1 } u { x = 1 } F { -pow(k, k - 1) * x }",
+        {"sensitivities": True},
+        "derivative by input 0",
+    ),
     "NaN in reset": ("u { x = 1 } F { -1 } stop { t - 1.5 } reset { log(x) }", {}, "`reset` gives"),
     "index 2": (f"u_i {{ x = 0, z = 1 }} {DAE} F_i {{ z, x - sin(t) }}", {}, "index is higher"),
     "constraint ends": (f"u_i {{ x = 1, z = 1 }} {DAE} F_i {{ -1, z * z - x }}", {}, "constraint"),
@@ -35,6 +41,18 @@ def test_the_cause_is_named(case):
     for _ in range(2):  # The second solve finds the workspace as the failure left it.
         with pytest.raises(dl.SolveError, match=message):
             model.solve(2, **options)
+
+
+@pytest.mark.parametrize(
+    ("source", "note"),
+    [
+        ("u { x = 1e-12 } F { -x }", "no correct digits"),
+        ("u { x = 1 } F { -1 } out { log(x) }", "log(x)"),
+        ("u { x = 1 } F { -1 } stop { sqrt(x) + 1 }", "`stop` is NaN"),
+    ],
+)
+def test_a_result_that_may_mislead_is_noted(source, note):
+    assert note in dl.compile(source).solve([2]).notes[0]
 
 
 def test_mild_stiffness_is_only_noted():

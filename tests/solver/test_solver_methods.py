@@ -109,3 +109,33 @@ def test_a_dense_system_is_solved_with_pivoting(size):
 @pytest.mark.parametrize("corner", [4, math.nan, math.inf])
 def test_a_singular_dense_system_is_reported(corner):
     assert inverted(np.array([[1, 2], [2, corner]])) is None
+
+
+def solved(source, end, **options):
+    result = Solver(compile_system(source)).solve(np.array([end]), np.zeros(0), Options(**options))
+    assert result.failure is None
+    return result
+
+
+@pytest.mark.parametrize("tolerance", [1e-6, 1e-9])
+def test_a_state_is_released_when_its_stiffness_vanishes(tolerance):
+    source = "u_i { x = 0, s = 0, a = 1, b = 0 }"
+    source += "F_i { 1 - 1e10 * sigmoid(200 * (1 - s)) * x, 1, b, -a }"
+    released = 1 + (math.log(1e10 / 200) + np.euler_gamma) / 200
+    result = solved(source, 20.0, rtol=tolerance, atol=tolerance)
+    assert result.y[0, 0] == pytest.approx(20 - released, rel=1e-5)
+
+
+def test_steps_grow_once_a_lightly_damped_oscillation_has_died():
+    source = "u_i { x = 1, y = 1, z = 1 } F_i { 1000 * y - 10 * x, -1000 * x - 10 * y, -0.1 * z }"
+    assert solved(source, 200.0).stats.steps < 1.1 * solved(source, 3.0).stats.steps
+
+
+def test_a_transient_too_fast_for_the_resolution_of_time():
+    source = "u_i { x = 1, y = 0 } F_i { -1e9 * x, 1e9 * x - y }"
+    assert solved(source, 1.7e9 + 1, t0=1.7e9).y[1, 0] == pytest.approx(1 / math.e, rel=1e-4)
+
+
+def test_a_periodic_forcing_does_not_fall_in_with_the_steps():
+    result = solved("u { x = 0 } F { pow(sin(pi * t), 8) }", 100.0)
+    assert result.y[0, 0] == pytest.approx(100 * 35 / 128, rel=1e-3)

@@ -53,6 +53,7 @@ class Adjoint(Record):
     x: Floats
     v: Floats
     shift: float
+    last_shift: float
     # Scratch.
     a: Floats
     b: Floats
@@ -96,6 +97,8 @@ def _undo(s: Run, bar: Adjoint, header: Floats, body: Floats) -> int:
         _undo_sample(s, bar, t, int(header[FIRST]), body)
     elif kind == Entry.CROSSING:
         _undo_crossing(s, bar, header, body)
+    elif kind == Entry.SEQUEL:
+        bar.last_shift = bar.shift + dot(body, bar.x, s.stride)
     elif kind == Entry.RESET:
         _pull(s, bar, RESET, t, body, bar.x, 1.0)
         copy(bar.x, bar.pulled, s.stride)
@@ -264,7 +267,7 @@ def _undo_launch(s: Run, bar: Adjoint, header: Floats, x: Floats) -> int:
         _undo_slopes(s, bar, t, header[FIRST], x)
     _pull_rates(s, bar, t, x, v, bar.v, 1.0)
     combine(bar.x, bar.x, 1.0, bar.pulled, size)
-    bar.shift = -dot(v, bar.x, size)
+    bar.shift, bar.last_shift = bar.last_shift - dot(v, bar.x, size), 0.0
     if MASS.value and s.mass.singular:
         constrain_transposed(s, s.mass.mover, bar.x, bar.a, bar.b)
         if null_space_moves(s):

@@ -46,6 +46,10 @@ _MOST_GROWTH = (0.0, 1.2, 1.0, 0.8, 0.6, 0.4)
 _MOST_GROWTH_AT_START = 3.5
 _RAISING_MARGIN = 0.1
 _SETTLING_STEPS = 3
+_FLAT = 0.36
+"""The squared ratio of successive differences at which a solution is barely resolved."""
+_RINGING_STEPS = 150
+_DAMPING_STEPS = 1000
 
 
 @native
@@ -55,11 +59,7 @@ def step(run: Address, limit: float) -> int:
     if not aim(s, limit):
         return Status.COLLAPSED
     constant = _set_formula(s)
-    for column in range(columns_of(s)):
-        s.column = column
-        squares, _ = run_pass(s, _predict, stride_of(s))
-        if not column:
-            s.looseness = sqrt(s.n / squares)
+    _predict_columns(s)
     if s.mass.has_time:
         read_mass(s, s.t_new)
     status = renew_matrix(s)
@@ -102,6 +102,20 @@ def _set_formula(s: Run) -> float:
 @native(inline=True)
 def _error_constant(s: Run, order: int) -> float:
     return s.taken / s.psi[order] * _ERROR_FACTOR[order]
+
+
+@native(inline=True)
+def _predict_columns(s: Run) -> None:
+    s.column = 0
+    state, _ = run_pass(s, _predict, stride_of(s))
+    s.looseness, s.peak = sqrt(s.n / state), max(s.peak, state)
+    if SENS.value:
+        largest = state
+        for column in range(1, s.columns):
+            s.column = column
+            squares, _ = run_pass(s, _predict, stride_of(s))
+            largest = max(largest, squares)
+        s.strictness = max(1e-4, state / largest)
 
 
 @native(inline=True)
@@ -168,7 +182,7 @@ def _accept(s: Run, error: float) -> None:
         lower, higher = max(lower, below), max(higher, above)
     for j in range(1, ROWS):
         s.nodes[j] = s.psi[j - 1]
-    s.t, s.degree = s.t_new, k + 1
+    s.t, s.lag, s.degree = s.t_new, s.lag_new, k + 1
     s.age += 1
     s.steady += 1
     s.drift *= DISTRUST
@@ -189,9 +203,30 @@ def _growth_at(s: Run, order: int, squares: float) -> float:
 
 
 @native(inline=True)
-def _choose_order(s: Run, growth: float, lower: float, higher: float) -> tuple[int, float]:
+def _is_ringing(s: Run, lower: float, squares: float, higher: float) -> bool:
+    """Say whether to use order 2 for now, to be rid of an oscillation that is the method's own.
+
+    Higher orders are unstable for a lightly damped mode once a step spans a tenth of its period.
+    They then keep it alive at the size of the tolerance, and the step can grow no further.
+    """
+    if s.damping:
+        in_range = 0.2 * s.ringing_step < abs(s.taken) < 8.0 * s.ringing_step
+        s.damping = s.damping - 1 if in_range and higher > 0.03 * squares else 0
+        return s.order == 2
+    flat = s.order > 2 and squares > _FLAT * lower
+    if not s.ringing or abs(s.taken) > 2.0 * s.ringing_step:
+        s.ringing, s.ringing_step = 0, abs(s.taken)
+    s.ringing = s.ringing + 1 if flat else max(s.ringing - 2, 0)
+    if s.ringing < _RINGING_STEPS:
+        return False
+    s.ringing, s.damping = 0, _DAMPING_STEPS
+    return True
+
+
+@native(inline=True)
+def _choose_order(s: Run, error: float, lower: float, higher: float) -> tuple[int, float]:
     """Return the order that allows the longest step, and its growth."""
-    k = s.order
+    k, growth = s.order, _growth(s.order, error)
     if not 1e-200 < abs(s.product) < 1e200:
         return max(k - 1, 1), growth  # The differences would leave the range of a double.
     # Order 2 is as stable as order 1, which can look better than it is: never go back to that.
@@ -200,6 +235,8 @@ def _choose_order(s: Run, growth: float, lower: float, higher: float) -> tuple[i
         # Too few points to judge a higher order: raise it for as long as that has helped.
         s.starting = k < MAX_ORDER and growth > max(down, 0.0)
         return k + s.starting, growth
+    if _is_ringing(s, lower, error * (k + 1) * (k + 1), higher):
+        return 2, growth - 0.1 * (k - 2)
     # One step's estimate can be small by chance, above all just after a change of order.
     s.leaning = s.leaning + 1 if down > growth else 0
     if s.leaning >= 2 and s.steady >= _SETTLING_STEPS:
@@ -213,7 +250,7 @@ def _choose_order(s: Run, growth: float, lower: float, higher: float) -> tuple[i
 
 @native(inline=True)
 def _plan_next(s: Run, lower: float, error: float, higher: float) -> None:
-    order, growth = _choose_order(s, _growth(s.order, error), lower, higher)
+    order, growth = _choose_order(s, error, lower, higher)
     if order != s.order:
         s.order, s.steady = order, 0
     s.h = abs(s.taken)

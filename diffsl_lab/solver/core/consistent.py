@@ -13,7 +13,7 @@ from diffsl_lab.solver.core.model import RHS, call, read_jacobian, read_mass
 from diffsl_lab.solver.core.state import Run, Status
 from diffsl_lab.solver.core.vectors import combine, copy, norm
 
-MAX_ITERATIONS = 300
+MAX_ITERATIONS = 1000  # From far up an exponential, each gains only a factor of e.
 MAX_NUDGES = 4
 _CONVERGED = 1e-3
 _LEAST_DAMPING = 1e-12

@@ -13,12 +13,14 @@ from diffsl_lab.solver.core.consistent import settle, weigh
 from diffsl_lab.solver.core.history import interpolate
 from diffsl_lab.solver.core.launch import launch
 from diffsl_lab.solver.core.model import INIT, LINEARIZE, MASS_TIMES, call, push, set_mode
-from diffsl_lab.solver.core.output import emit, new_row
+from diffsl_lab.solver.core.output import emit, is_jumping, new_row, slack
 from diffsl_lab.solver.core.roots import search
 from diffsl_lab.solver.core.state import EPS, MASS, SENS, TAPE, WATCH, Phase, Run, Start, Status
 from diffsl_lab.solver.core.vectors import all_finite, columns_of, copy, dot, fill
 
 LEAST_ATOL = 1e-100
+UNRESOLVED = 100.0
+"""A `peak` below this means that the state was lost within its tolerance throughout."""
 _MOST_FAILURES = 4
 
 
@@ -34,6 +36,7 @@ def advance(run: Address) -> int:
         else:
             status = _start_or_cross(s)
         if status > Status.REJECTED:
+            s.noteworthy |= status == Status.DONE and 0.0 < s.peak < UNRESOLVED
             return status
     return Status.PAUSED
 
@@ -54,7 +57,7 @@ def _step(s: Run) -> int:
         return Status.GOING
     status = s.step(address_of(s), limit)
     if status > Status.REJECTED:
-        return status
+        return _last_resort(s) if WATCH.value and status == Status.COLLAPSED else status
     if request.tracing:
         row = new_row(s.trace)
         row[0], row[1], row[2], row[3] = began, s.taken, s.taken_order, status == Status.GOING
@@ -69,9 +72,24 @@ def _step(s: Run) -> int:
     s.reached, s.at_limit, s.phase = s.t, s.t == limit, Phase.EMIT
     if WATCH.value and s.stops.count:
         search(s, s.stops, s.t, s.t)
+        if s.stops.lost:
+            return Status.PILE_UP
         if s.stops.found:
             s.reached = s.stops.root
     return _emit(s)
+
+
+@native(inline=False)
+def _last_resort(s: Run) -> int:
+    """Look along the tangent for a root of `stop` at the very edge of where F is defined."""
+    if s.stops.count and s.lag == 0.0:
+        ahead = s.t + 20.0 * slack(s, s.t)
+        s.degree = 1
+        search(s, s.stops, ahead, ahead)
+        if s.stops.found and (s.request.t_end - s.stops.root) * s.direction >= 0.0:
+            s.reached, s.at_limit, s.phase = s.stops.root, False, Phase.EMIT
+            return Status.GOING
+    return Status.COLLAPSED
 
 
 @native(inline=False)
@@ -103,7 +121,7 @@ def _emit(s: Run) -> int:
         return status
     if WATCH.value and s.stops.found:
         s.phase = Phase.CROSS
-    elif s.reached == s.request.t_end:
+    elif s.reached == s.request.t_end and not is_jumping(s):
         return Status.DONE
     else:
         s.phase = Phase.CROSS if s.at_limit else Phase.STEP
@@ -145,6 +163,8 @@ def _begin(s: Run) -> int:
         return Status.NONFINITE_STATE
     if WATCH.value:
         events.hold_switches(s)
+        if SENS.value and s.model.switches_move:
+            events.hold_before_start(s)
     return _restart(s, Start.FIRST)
 
 
@@ -155,8 +175,8 @@ def _clear(s: Run) -> None:
     s.t, s.direction = request.t0, -1.0 if request.t_end < request.t0 else 1.0
     s.steps = s.rejected = s.rhs_calls = s.jacobians = s.factorizations = s.restarts = 0
     s.output.count = s.events.count = s.trace.count = s.tape.count = s.next_time = s.skipped = 0
-    s.keep_every, s.stopped, s.blind_at, s.stiff_at = 1, False, math.nan, math.nan
-    s.noteworthy = False
+    s.keep_every, s.stopped, s.noteworthy, s.peak = 1, False, False, 0.0
+    s.blind_at = s.stiff_at = s.nan_stop_at = s.nan_out_at = math.nan
     s.epoch += 1
     width = columns_of(s) * s.stride
     fill(s.x, 0.0, width)
@@ -171,8 +191,8 @@ def _clear(s: Run) -> None:
             s.switches.sign[i], s.switches.crossed[i] = 1.0, 0
         for i in range(s.stops.count):
             s.stops.dead[i], s.fired_at[i], s.fired_gap[i] = 0.0, math.inf, math.inf
-            s.zero_at_start[i] = 0
-        s.stops.found = s.switches.found = False
+            s.zero_at_start[i] = s.stops.crossed[i] = 0
+        s.stops.found = s.stops.lost = s.switches.found = False
 
 
 @native
@@ -235,7 +255,8 @@ def _cross(s: Run) -> int:
     status = events.cross_event(s)
     if status:
         return status
-    if s.request.n_times and s.next_time == s.request.n_times:
+    if (s.request.t_end - (s.t + slack(s, s.t))) * s.direction <= 0.0:
+        s.output.data[(s.output.count - 1) * s.output.width] = s.request.t_end
         return Status.DONE
     if MASS.value and s.mass.singular:
         # Only then does an entry of `stop` that the reset leaves alone keep its residual.

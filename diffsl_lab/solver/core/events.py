@@ -2,10 +2,10 @@
 
 import math
 
-from diffsl_lab.native import isfinite, isnan, native
+from diffsl_lab.native import isnan, native
 from diffsl_lab.solver.core import tape
 from diffsl_lab.solver.core.history import differentiate, interpolate
-from diffsl_lab.solver.core.model import LINEARIZE, RESET, STOP, call, push, set_mode
+from diffsl_lab.solver.core.model import LINEARIZE, RESET, STOP, SWITCH, call, push, set_mode
 from diffsl_lab.solver.core.output import new_row, slack, write_output
 from diffsl_lab.solver.core.roots import has_crossed, restart, sample
 from diffsl_lab.solver.core.state import EPS, MASS, SENS, TAPE, Run, Start, Status, Watch
@@ -32,26 +32,57 @@ def hold_switches(s: Run) -> None:
 @native(inline=False)
 def arm(s: Run) -> None:
     """Start both watches at the current time."""
-    w = s.switches
-    if w.count:
-        sample(s, w, s.t, w.value)
-        restart(s, w, 0.25 * s.h if isfinite(w.longest) else math.inf)
-    w = s.stops
-    if not w.count:
-        return
-    sample(s, w, s.t, w.value)
-    reach = 0.25 * s.h
-    for i in range(w.count):
-        g = w.value[i]
+    if s.stops.count:
+        sample(s, s.stops, s.t, s.stops.value)
         if s.start != Start.BREAKPOINT:
-            w.sign[i] = 1.0 if g > w.dead[i] else -1.0 if g < -w.dead[i] else 0.0
-            w.dead[i] = 0.0 if isnan(g) else 2.0 * abs(g)
+            _take_signs(s, s.stops)
+        restart(s, s.stops)
+    if s.switches.count:
+        sample(s, s.switches, s.t, s.switches.value)
+        restart(s, s.switches)
+
+
+@native
+def _take_signs(s: Run, w: Watch) -> None:
+    longest = s.h
+    for i in range(w.count):
+        g, came_from = w.value[i], w.sign[i] if w.crossed[i] else 0.0
+        w.sign[i] = 1.0 if g > w.dead[i] else -1.0 if g < -w.dead[i] else 0.0
+        w.dead[i], w.side[i] = 0.0 if isnan(g) else 2.0 * abs(g), 0.0
         if s.start == Start.FIRST and g == 0.0:
             s.zero_at_start[i], s.noteworthy = 1, True
-        if w.sign[i] == 0.0:  # It may leave zero and come back in no time, as a dying bounce does.
-            s.h = min(s.h, s.fired_gap[i])
-            reach = 1e-3 * s.h
-    restart(s, w, reach)
+        if w.sign[i] == 0.0 and came_from != 0.0:
+            longest = min(longest, s.fired_gap[i])  # It may be back sooner than last time.
+            if _heading(s, i) * came_from > 0.0:
+                w.side[i] = came_from
+    s.h = longest
+
+
+@native
+def _heading(s: Run, i: int) -> float:
+    """Return how entry `i` of `stop` changes along the tangent, just far enough on to be sure."""
+    w, ahead, before = s.stops, 1e-9 * s.direction * s.h, 0.0
+    for _ in range(7):
+        sample(s, w, s.t + ahead, w.trial)
+        change = w.trial[i] - w.value[i]
+        if abs(before) > w.dead[i]:
+            return change if change * before > 0.0 else 0.0
+        ahead, before = 1e3 * ahead, change
+    return 0.0
+
+
+@native
+def hold_before_start(s: Run) -> None:
+    """Leave unthrown a switch that comes on exactly at the start, if inputs can delay it."""
+    w = s.switches
+    call(s, SWITCH + LINEARIZE, s.t, s.x, w.value)
+    push(s, SWITCH, 0, s.direction, s.zeros, w.ahead)
+    for column in range(1, s.columns):
+        push(s, SWITCH, column, 0.0, s.zeros, w.trial)
+        for i in range(w.count):
+            if w.value[i] == 0.0 and w.ahead[i] > 0.0 and w.trial[i] != 0.0:
+                w.sign[i], w.crossed[i] = -1.0, 1
+    hold_switches(s)
 
 
 @native(inline=False)
@@ -65,7 +96,7 @@ def cross_event(s: Run) -> int:
     row = new_row(s.events)
     row[0], row[1], row[2] = s.t, index, other
     s.noteworthy |= other >= 0
-    for column in range(1, s.reported):
+    for column in range(1, s.columns):
         row[EVENT_FIELDS + column - 1] = s.shift[column]
     if not s.model.has_reset:
         write_output(s, s.t, s.x)
@@ -82,7 +113,9 @@ def _find_coincident(s: Run) -> tuple[int, int]:
     """Mark the entries that cross within rounding of the root, and return the lowest two."""
     w = s.stops
     index = other = -1
-    sample(s, w, w.root + slack(s, w.root), w.trial)
+    beyond = w.root + slack(s, w.root)
+    interpolate(s, beyond if abs(beyond - w.root) < s.h else w.root, 1, s.point)
+    call(s, STOP, beyond, s.point, w.trial)
     for i in reversed(range(w.count)):
         if w.crossed[i] or has_crossed(w, i, w.trial[i]):
             w.crossed[i] = 1
@@ -99,20 +132,33 @@ def _arrive(s: Run, w: Watch, index: int) -> None:
         tape.record_pick(s, t)
     if SENS.value and (w.function == STOP or s.model.switches_move):
         differentiate(s, t, s.v)
-        call(s, w.function + LINEARIZE, t, s.x, w.trial)
-        push(s, w.function, 0, 1.0, s.v, w.trial)
-        speed = w.trial[index]
-        if w.scale[index] != 0.0 and 0.0 < abs(speed) < math.inf:
-            for column in range(1, s.columns):
-                x = s.x[column * s.stride :]
-                push(s, w.function, column, 0.0, x, w.trial)
-                s.shift[column] = -w.trial[index] / speed
-                combine(x, x, s.shift[column], s.v, s.stride)
-            if TAPE.value:
-                tape.record_crossing(s, t, w.function, index, speed)
-        elif isnan(s.blind_at):
-            s.blind_at, s.noteworthy = t, True
+        _find_shifts(s, w, index)
+        for column in range(1, s.columns):
+            x = s.x[column * s.stride :]
+            combine(x, x, s.shift[column], s.v, s.stride)
     s.t = t
+
+
+@native
+def _find_shifts(s: Run, w: Watch, index: int) -> None:
+    t = w.root
+    if w.function == STOP and t == s.started:  # The restart itself carried it across zero.
+        copy(s.shift, s.last_shift, s.columns)
+        if TAPE.value:
+            tape.record_sequel(s)
+        return
+    call(s, w.function + LINEARIZE, t, s.x, w.trial)
+    push(s, w.function, 0, 1.0, s.v, w.trial)
+    speed = w.trial[index]
+    if w.scale[index] == 0.0 or not 0.0 < abs(speed) < math.inf:
+        if isnan(s.blind_at):
+            s.blind_at, s.noteworthy = t, True
+        return
+    for column in range(1, s.columns):
+        push(s, w.function, column, 0.0, s.x[column * s.stride :], w.trial)
+        s.shift[column] = -w.trial[index] / speed
+    if TAPE.value:
+        tape.record_crossing(s, t, w.function, index, speed)
 
 
 @native(inline=False)

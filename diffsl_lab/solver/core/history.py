@@ -10,6 +10,7 @@ from diffsl_lab.solver.core.state import EPS, ROWS, SENS, Run
 from diffsl_lab.solver.core.vectors import columns_of
 
 _MOST_TIGHTENING = 0.01
+_SHORTEST_STEP = 1e-150
 
 
 @native(inline=True)
@@ -60,7 +61,7 @@ def start_history(s: Run) -> None:
             rows.store(j * LANES, splat(0.0))
     for j in range(ROWS):
         s.nodes[j] = 0.0
-    s.degree = 1
+    s.degree, s.started, s.lag = 1, s.t, 0.0
 
 
 @native(inline=True)
@@ -80,9 +81,26 @@ def weight(s: Run, column: int, i: int, a: Lanes, b: Lanes) -> Lanes:
 def aim(s: Run, limit: float) -> bool:
     """Choose `t_new` and `taken` for the next attempt; False if time can no longer move."""
     h = min(s.h, s.request.max_step)
+    if h <= fma(2.0 * EPS, abs(s.t), _SHORTEST_STEP) or s.lag != 0.0:
+        return _aim_between_floats(s, h)
     if abs(limit - s.t) <= min(1.1 * h, s.request.max_step):
         s.t_new = limit
     else:
         s.t_new = fma(s.direction, h, s.t)
-    s.taken = s.t_new - s.t
-    return h > fma(2.0 * EPS, abs(s.t), 1e-150)
+    s.taken, s.lag_new = s.t_new - s.t, 0.0
+    return True
+
+
+@native(inline=False)
+def _aim_between_floats(s: Run, h: float) -> bool:
+    """Follow the transient after a start, which may be over before a large `t` can change.
+
+    Steps land on each float that they pass, so that outputs and events see nothing in between.
+    """
+    following = fma(s.direction * EPS, abs(s.t), s.t)
+    left = abs(following - s.t) - s.lag
+    if 1.1 * h < left:
+        s.t_new, s.taken, s.lag_new = s.t, s.direction * h, s.lag + h
+    else:
+        s.t_new, s.taken, s.lag_new = following, s.direction * left, 0.0
+    return h > _SHORTEST_STEP and abs(s.t - s.started) <= 1e3 * EPS * abs(s.t)

@@ -1,5 +1,7 @@
 """Starting a stepper from a consistent state: slopes, sensitivities and the first step's length."""
 
+import math
+
 from diffsl_lab.native import LANES, address_of, isfinite, native, sqrt
 from diffsl_lab.solver.core import tape
 from diffsl_lab.solver.core.consistent import factor_constraints
@@ -26,6 +28,9 @@ from diffsl_lab.solver.core.vectors import (
     rough_log2,
 )
 
+_LONGEST_FIRST_STEP = 1e-3 / math.pi
+"""As a share of the span; irrational, so as not to fall in with the period of a forcing."""
+
 
 @native(inline=False)
 def launch(s: Run) -> int:
@@ -39,6 +44,10 @@ def launch(s: Run) -> int:
         return Status.NONFINITE_RATE
     if SENS.value:
         _start_sensitivities(s)
+        for column in range(1, s.columns):
+            if not all_finite(s, s.v[column * s.stride :]):
+                s.column = column
+                return Status.NONFINITE_SENSITIVITY
     speed = 0.0
     for column in range(columns_of(s)):
         at = column * s.stride
@@ -50,9 +59,9 @@ def launch(s: Run) -> int:
     _choose_first_step(s, speed)
     start_history(s)
     s.order, s.starting, s.setback = 1, True, Setback.NONE
-    s.steady = s.leaning = s.failures = s.stiff_steps = 0
+    s.wary_until = s.steady = s.leaning = s.ringing = s.damping = s.failures = s.stiff_steps = 0
     s.has_jacobian = s.has_factors = False
-    s.drift, s.last_error = FIRST_DRIFT, -3.0
+    s.drift, s.residual, s.last_error = FIRST_DRIFT, 0.0, -3.0
     return Status.GOING
 
 
@@ -78,7 +87,7 @@ def _start_sensitivities(s: Run) -> None:
     for column in range(1, s.columns):
         x = s.x[column * s.stride :]
         combine(x, x, -s.shift[column], s.v, s.stride)
-        s.shift[column] = 0.0
+        s.last_shift[column], s.shift[column] = s.shift[column], 0.0
     column_rates(s, s.t, s.x, s.v, s.f)
     for at in range(s.stride, s.columns * s.stride, s.stride):
         if MASS.value:
@@ -119,7 +128,7 @@ def _choose_first_step(s: Run, speed: float) -> None:
     h = 0.7 / sqrt(curvature) if isfinite(curvature) else length
     if s.explicit:
         h *= rough_exp2(-0.25 * rough_log2(rtol))
-    s.h = max(min(h, 0.01 * span), shortest)
+    s.h = min(h or length, max(_LONGEST_FIRST_STEP * span, shortest))
 
 
 @native

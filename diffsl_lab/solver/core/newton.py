@@ -3,9 +3,9 @@
 A step solves `M (v + d) = c F(t, predicted + d)` for d, where v is `c` times the predictor's slope.
 
 The rate of convergence is taken to be `drift` times the Jacobian's age, plus what a change of `c`
-since the factorisation adds, plus an allowance for loose tolerances, within which F need not be near
-linear. When that promises enough, one iteration suffices. Each second iteration measures `drift`
-again and counts as `waste`; the matrix is renewed once the waste would have paid for it.
+since the factorisation adds, plus an allowance for loose tolerances, within which F need not be
+near linear. When that promises enough, one iteration suffices. Each second iteration measures
+`drift` again and counts as `waste`; the matrix is renewed once the waste would have paid for it.
 """
 
 import math
@@ -25,9 +25,12 @@ _YOUNGEST = 0.05
 """The age of a Jacobian in its own step: it was taken at the predictor."""
 _TOLERANCE = 0.1
 _CURVATURE = 300.0
-"""The Jacobian may change by this many times the relative change of the state, as a diode's does."""
+"""How much faster than the state the Jacobian may change, relatively; a diode's does so."""
 _MOST_CHANGE_OF_C = 0.4
 _STALE_RATE = 0.015
+# For squared sizes: a residual that jumps, and a move too small to tell anything.
+_SUDDEN, _TINY = 100.0, 0.01
+_WARY_STEPS = 8
 
 
 @native(inline=True)
@@ -55,20 +58,24 @@ def renew_matrix(s: Run) -> int:
 def _residual(run: Address, lo: int, hi: int, sums: Floats) -> None:
     s = Run.at(run)
     at, mass, b = offset_of(s), s.mass, s.newton.b
-    v, d = s.v[at:], s.d[at:]
+    v, d, squares = s.v[at:], s.d[at:], splat(0.0)
     if mass.shape == Shape.GENERAL:
         for i in range(lo, min(hi, s.n)):
             product = 0.0
             for entry in range(mass.indptr[i], mass.indptr[i + 1]):
                 j = mass.indices[entry]
                 product = fma(mass.values[entry], v[j] + d[j], product)
-            b[i] = fma(s.c, s.f[i], -product)
-        return
+            b[i] = product
+        for i in range(max(lo, s.n), hi):
+            b[i] = 0.0
     for i in range(lo, hi, LANES):
-        change = v.load(i) + d.load(i)
+        change = b.load(i) if mass.shape == Shape.GENERAL else v.load(i) + d.load(i)
         if mass.shape == Shape.DIAGONAL:
             change *= mass.diagonal.load(i)
-        b.store(i, fma(s.c, s.f.load(i), -change))
+        residual, weights = fma(s.c, s.f.load(i), -change), s.weights.load(at + i)
+        b.store(i, residual)
+        squares = fma(residual * weights, residual * weights, squares)
+    sums[0] = total(squares)
 
 
 @native(inline=True)
@@ -87,22 +94,23 @@ def _update(run: Address, lo: int, hi: int, sums: Floats) -> None:
 
 
 @native(inline=True)
-def _iterate(s: Run) -> tuple[float, float]:
-    """Make one iteration, and return the squared sizes of its move and of `d`."""
+def _iterate(s: Run) -> tuple[float, float, float]:
+    """Make one iteration, and return the squared sizes of the residual, the move and `d`."""
     if SENS.value and s.column:
         column_rate(s, s.column, s.x[offset_of(s) :], s.f)
     else:
         call(s, RHS, s.t_new, s.x, s.f)
         s.rhs_calls += 1
     matrix = s.newton
-    run_pass(s, _residual, stride_of(s))
+    residual, _ = run_pass(s, _residual, stride_of(s))
     extended = not WIDTH.value and matrix.size > s.n
     if extended:
         fill(matrix.b[s.n :], 0.0, matrix.size - s.n)
     solve(matrix)
     if extended:
         fill(matrix.x[s.n :], 0.0, s.stride - s.n)
-    return run_pass(s, _update, stride_of(s))
+    moved, corrected = run_pass(s, _update, stride_of(s))
+    return residual, moved, corrected
 
 
 @native(inline=True)
@@ -116,20 +124,42 @@ def correct(s: Run) -> tuple[int, float]:
     age = s.age + _YOUNGEST
     rate = min(fma(s.drift, age, mismatch + s.looseness * _CURVATURE), 0.9)
     allowed = _TOLERANCE * _TOLERANCE * s.n
-    previous = 0.0
+    if SENS.value and not s.column:
+        allowed *= s.strictness
+    previous, doubted = 0.0, math.inf
     for iteration in range(MAX_ITERATIONS):
-        moved, corrected = _iterate(s)
+        residual, moved, corrected = _iterate(s)
         if not moved < math.inf:
             return Setback.NONFINITE, corrected
         if iteration:
-            rate = sqrt(moved / previous)
+            rate = sqrt(moved / previous) if moved else 0.0
             s.waste += 1.0
             if iteration == 1 or rate > s.drift * age:
-                s.drift = max(max(rate - mismatch, 0.3 * rate) / age, _LEAST_DRIFT / (age + 1.0))
+                drift = max(rate - mismatch, 0.3 * rate) / age
+                s.drift = max(drift, _LEAST_DRIFT / (age + 1.0))
+            if residual > 0.5 * doubted:
+                s.wary_until = s.steps + _WARY_STEPS
+                return Setback.DIVERGED, corrected
             if rate > 0.9:
                 # Rounding errors do not shrink, but nor do they matter.
                 return Setback.NONE if moved < 1e-6 * allowed else Setback.DIVERGED, corrected
+        elif not (SENS.value and s.column) and _is_doubtful(s, residual, moved, allowed):
+            previous, doubted = moved, residual
+            continue
         if rate * rate * moved <= allowed * (1.0 - rate) * (1.0 - rate):
             return Setback.NONE, corrected
         previous = moved
     return Setback.DIVERGED, previous
+
+
+@native(inline=True)
+def _is_doubtful(s: Run, residual: float, moved: float, allowed: float) -> bool:
+    """Say whether a small move may only be the work of an old Jacobian that is much too stiff.
+
+    A reagent runs out, a diode turns off: the state then looks converged wherever it is.
+    """
+    before, s.residual = s.residual, residual
+    suppressed = residual > 100.0 * (moved + allowed)
+    if suppressed and residual > _SUDDEN * before:
+        s.wary_until = s.steps + _WARY_STEPS
+    return suppressed and s.age > 0 and (s.steps < s.wary_until or moved < _TINY * allowed)

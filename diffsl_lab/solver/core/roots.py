@@ -7,7 +7,7 @@ zero. A root is then bracketed by the Illinois method, down to adjacent floats.
 
 import math
 
-from diffsl_lab.native import Floats, native
+from diffsl_lab.native import Floats, isnan, native
 from diffsl_lab.solver.core.history import interpolate
 from diffsl_lab.solver.core.model import STOP, call
 from diffsl_lab.solver.core.state import EPS, Run, Watch
@@ -43,9 +43,11 @@ def mark_crossed(w: Watch, g: Floats) -> bool:
 
 
 @native
-def restart(s: Run, w: Watch, reach: float) -> None:
+def restart(s: Run, w: Watch) -> None:
     """Forget all but the sample in `value`, which is at the current time."""
-    w.t, w.known, w.gap, w.reach = s.t, 1, 0.0, reach
+    # The first samples cannot be judged, so they lie close. Affine conditions need no judging.
+    affine = w.function != STOP and w.longest == math.inf
+    w.t, w.known, w.gap, w.reach = s.t, 1, 0.0, math.inf if affine else 1e-4 * s.h
     w.found, w.root = mark_crossed(w, w.value), s.t
     for i in range(w.count):
         w.scale[i] = 1.0 if w.function != STOP else 0.0
@@ -86,6 +88,9 @@ def _probe(s: Run, w: Watch, t: float, may_refine: bool) -> None:
         w.slope[i], w.value[i] = slope, g
         if w.sign[i] == 0.0 and abs(g) > w.dead[i]:
             w.sign[i] = 1.0 if g > 0.0 else -1.0
+            w.lost |= w.sign[i] == -w.side[i]
+        if isnan(g) and w.function == STOP and isnan(s.nan_stop_at):
+            s.nan_stop_at, s.noteworthy = t, True
     growth = 8.0 if w.known == 3 and miss < 0.002 else 2.0 if miss < 0.05 else 1.0
     w.reach = max(w.reach, growth * gap)
     w.t, w.gap = t, gap
@@ -96,8 +101,12 @@ def _probe(s: Run, w: Watch, t: float, may_refine: bool) -> None:
 def _judge(w: Watch, gap: float) -> tuple[float, float]:
     """Return the worst miss of the forecast, and how soon a parabola dips to zero."""
     worst, dip = 0.0, math.inf
-    for i in range(w.count if w.known > 1 else 0):
+    for i in range(w.count):
         sign, before, after = w.sign[i], w.value[i], w.ahead[i]
+        if isnan(after) and not isnan(before):
+            worst = math.inf  # A root may lie before the edge of the function's domain.
+        if w.known == 1:
+            continue
         bend = after - before - w.slope[i] * gap
         miss = abs(bend - w.curve[i] * gap * (gap + w.gap)) if w.known == 3 else 0.0
         if sign != 0.0 and miss > worst * (abs(before) + abs(after)):

@@ -52,6 +52,7 @@ class Status(IntEnum):
     STIFF = 20
     NOT_EXPLICIT = 21
     BAD_MODE = 22
+    NONFINITE_SENSITIVITY = 23
 
 
 class Phase(IntEnum):
@@ -173,6 +174,10 @@ class Watch(Record):
     sign: Floats
     dead: Floats
     """How far from zero an entry without a sign must go to get one."""
+    side: Floats
+    """The sign that such an entry must get, if it has bounced off zero; else 0."""
+    lost: bool
+    """Whether one got the other sign: its bounce was too small to see."""
     # The latest sample, with its divided differences.
     t: float
     value: Floats
@@ -231,8 +236,6 @@ class Run(Record):
     n: int
     stride: int
     columns: int
-    reported: int
-    """How many columns go into the output."""
     block: int
     """The length of one column's part of an output row."""
     explicit: bool
@@ -269,6 +272,7 @@ class Run(Record):
     partial_sums: Floats
     shift: Floats
     """During a restart, the derivative of its time along each column's direction."""
+    last_shift: Floats
     nodes: Floats
     psi: Floats
     fired_at: Floats
@@ -280,6 +284,7 @@ class Run(Record):
     start: int
     direction: float
     t: float
+    started: float
     reached: float
     emitted: float
     next_time: int
@@ -287,9 +292,16 @@ class Run(Record):
     skipped: int
     at_limit: bool
     stopped: bool
-    blind_at: float
-    """The first time of a restart that could not be differentiated, or NaN."""
+    # For notes: the first time at which each thing happened, or NaN.
     noteworthy: bool
+    blind_at: float
+    """A restart that could not be differentiated."""
+    nan_stop_at: float
+    nan_out_at: float
+    nan_out_mode: float
+    nan_out_state: Floats
+    peak: float
+    """The largest squared length of the state, in tolerances."""
     seeded: int
     settle_iterations: int
     nudges: int
@@ -304,12 +316,20 @@ class Run(Record):
     taken: float
     taken_order: int
     t_new: float
+    lag: float
+    """How far the solve is past `t`, while steps are too short to change that."""
+    lag_new: float
     c: float
     starting: bool
     steady: int
     """Steps since the order changed."""
     leaning: int
     """For how many steps a lower order has looked better."""
+    ringing: int
+    """For how many steps the differences have hardly fallen with their order."""
+    damping: int
+    """For how many more steps the order stays at 2, if the step stays near `ringing_step`."""
+    ringing_step: float
     failures: int
     setback: int
     last_error: float
@@ -320,6 +340,11 @@ class Run(Record):
     age: int
     drift: float
     waste: float
+    residual: float
+    wary_until: int
+    strictness: float
+    """What Newton leaves of the state's error is noise to sensitivities held to a finer
+    tolerance; this scales its square down to match."""
     looseness: float
     """The tolerance relative to the state."""
 

@@ -29,6 +29,7 @@ class Entry(IntEnum):
     CROSSING = 7
     RESET = 8
     CONTEXT = 9
+    SEQUEL = 10
 
 
 @native
@@ -107,6 +108,13 @@ def record_crossing(s: Run, t: float, function: int, index: int, speed: float) -
     header[FIRST], header[SECOND], header[THIRD] = function, index, speed
     copy(body, s.x, s.stride)
     copy(body[s.stride :], s.v, s.stride)
+
+
+@native
+def record_sequel(s: Run) -> None:
+    """Note a crossing whose time moves with that of the restart before it."""
+    body, _ = _push(s, Entry.SEQUEL, s.t, s.stride)
+    copy(body, s.v, s.stride)
 
 
 @native

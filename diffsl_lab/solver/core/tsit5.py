@@ -80,7 +80,9 @@ def step(run: Address, limit: float) -> int:
     error = 0.0
     for column in range(columns_of(s)):
         s.column = column
-        squares, _ = run_pass(s, _estimate_error, stride_of(s))
+        squares, length = run_pass(s, _estimate_error, stride_of(s))
+        if not column:
+            s.peak = max(s.peak, length)
         if not squares < math.inf:
             return _reject(s, Setback.NONFINITE, 0.25)
         error = max(error, squares / s.n)
@@ -141,7 +143,7 @@ def _slopes(s: Run, t: float, x: Floats, k: Floats) -> int:
 @native(inline=True)
 def _estimate_error(run: Address, lo: int, hi: int, sums: Floats) -> None:
     s = Run.at(run)
-    at, squares = offset_of(s), splat(0.0)
+    at, squares, length = offset_of(s), splat(0.0), splat(0.0)
     for i in range(at + lo, at + hi, LANES):
         error = splat(0.0)
         for stage in range(STAGES):
@@ -151,7 +153,8 @@ def _estimate_error(run: Address, lo: int, hi: int, sums: Floats) -> None:
         s.d.store(i, error)
         s.weights.store(i, weights)
         squares = fma(error * weights, error * weights, squares)
-    sums[0] = total(squares)
+        length = fma(new * weights, new * weights, length)
+    sums[0], sums[1] = total(squares), total(length)
 
 
 @native(inline=True)
@@ -184,7 +187,7 @@ def _accept(s: Run, size: float) -> int:
     """Finish a step whose error has the logarithm `size`, and choose the next by PI control."""
     h = s.taken
     slopes, points = run_pass(s, _fit_interpolant, columns_of(s) * stride_of(s))
-    s.t, s.degree = s.t_new, 4
+    s.t, s.lag, s.degree = s.t_new, s.lag_new, 4
     s.nodes[2] = s.nodes[3] = h
     growth = 0.04 * s.last_error - 0.17 * size - 0.2
     s.h = abs(h) * rough_exp2(min(growth, 0.0 if s.failures else 3.0))
