@@ -254,6 +254,7 @@ def _plan_next(s: Run, lower: float, error: float, higher: float) -> None:
     if order != s.order:
         s.order, s.steady = order, 0
     s.h = abs(s.taken)
+    s.falls = min(s.falls + 1, 10) if growth < _HOLD_FROM else max(s.falls - 1, 0)
     if growth < _HOLD_FROM:
         s.h *= rough_exp2(max(_FALL_GAIN * growth, -1.0))
     elif s.starting:

@@ -23,7 +23,8 @@ DISTRUST = 1.08
 _LEAST_DRIFT = 0.003
 _YOUNGEST = 0.05
 """The age of a Jacobian in its own step: it was taken at the predictor."""
-_TOLERANCE = 0.1
+_TOLERANCE, _FINE_TOLERANCE = 0.1, 0.01
+_MANY_FALLS = 6
 _CURVATURE = 300.0
 """How much faster than the state the Jacobian may change, relatively; a diode's does so."""
 _MOST_CHANGE_OF_C = 0.4
@@ -123,7 +124,9 @@ def correct(s: Run) -> tuple[int, float]:
         mismatch = abs(s.scale - 1.0)
     age = s.age + _YOUNGEST
     rate = min(fma(s.drift, age, mismatch + s.looseness * _CURVATURE), 0.9)
-    allowed = _TOLERANCE * _TOLERANCE * s.n
+    # What Newton leaves is noise, which the error estimate magnifies and no shorter step removes.
+    tolerance = _TOLERANCE if s.falls < _MANY_FALLS else _FINE_TOLERANCE
+    allowed = tolerance * tolerance * s.n
     if SENS.value and not s.column:
         allowed *= s.strictness
     previous, doubted = 0.0, math.inf

@@ -330,6 +330,8 @@ class Run(Record):
     damping: int
     """For how many more steps the order stays at 2, if the step stays near `ringing_step`."""
     ringing_step: float
+    falls: int
+    """How many more of the latest steps have shrunk than not."""
     failures: int
     setback: int
     last_error: float
