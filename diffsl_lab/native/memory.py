@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import inspect
+import struct
 import sys
 from collections.abc import Callable
 from typing import Any, ClassVar, Generic, Self, TypeVar, get_type_hints, overload
@@ -231,7 +232,7 @@ class Record:
         own = inspect.get_annotations(cls, globals=scope, locals={cls.__name__: cls}, eval_str=True)
         for name, annotation in own.items():
             kind = kind_of(annotation)
-            if kind.name not in _FIELD_CLASSES or name in ("address", "at", "memory"):
+            if kind.name not in _FIELD_CLASSES or name in ("address", "at", "memory", "packing"):
                 raise TranslationError(f"{cls.__name__}.{name} cannot be a field")
             field = _FIELD_CLASSES[kind.name](f"{cls.__name__}.{name}", len(cls._fields), kind)
             cls._fields[name] = field
@@ -248,6 +249,18 @@ class Record:
         record = cls.__new__(cls)
         record._attach(cls._layout.from_address(address))
         return record
+
+    @classmethod
+    def packing(cls, *names: str) -> struct.Struct:
+        """Return the format of a record's `memory`: the quick way to many fields at once.
+
+        Given names, which must be in the fields' order, it is for reading those alone.
+        """
+        codes = {name: "d" if f.kind is FLOAT else "q" for name, f in cls._fields.items()}
+        if names and names != tuple(name for name in codes if name in names):
+            raise ValueError(f"{names} are not fields of {cls.__name__} in their order")
+        chosen = (code if name in (names or codes) else "8x" for name, code in codes.items())
+        return struct.Struct("".join(chosen))
 
     def _attach(self, memory: Any) -> None:
         self.memory = view = memoryview(memory).cast("B")

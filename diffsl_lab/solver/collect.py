@@ -9,47 +9,53 @@ import numpy as np
 from diffsl_lab.solver.core.driver import UNRESOLVED
 from diffsl_lab.solver.core.events import EVENT_FIELDS
 from diffsl_lab.solver.core.output import ROW_FIELDS
-from diffsl_lab.solver.core.state import Status
+from diffsl_lab.solver.core.state import Run, Status
 from diffsl_lab.solver.explain import explain_failure
 from diffsl_lab.solver.results import Event, FloatArray, Stats, Trace, Trajectory
-from diffsl_lab.solver.workspace import Workspace, rows_of
+from diffsl_lab.solver.workspace import DONE, Workspace, rows_of
 
 _MOST_NOTES_OF_A_KIND = 5
+_TALLY = Run.packing("stopped", "noteworthy", *Stats._fields)
 
 
 def collect(ws: Workspace, status: int) -> Trajectory:
     """Copy out everything so far. The status PAUSED stands for an interruption."""
-    s, n_out, block = ws.run, ws.n_out, ws.block
-    rows = rows_of(ws.output).T.copy()
-    outputs = slice(0, n_out or block)
-    first = rows[ROW_FIELDS : ROW_FIELDS + block]
-    has_states = block > n_out
+    rows, n_out, block = ws.results(), ws.n_out, ws.block
+    tally = _TALLY.unpack_from(ws.run.memory)
+    stopped, noteworthy = tally[0] != 0, tally[1]
+    states: FloatArray | None
+    y = states = rows[ROW_FIELDS : ROW_FIELDS + (n_out or block)]
+    if n_out:
+        states = rows[ROW_FIELDS + n_out : ROW_FIELDS + block] if block > n_out else None
     sens = state_sens = None
     if ws.columns > 1:
-        others = rows[ROW_FIELDS + block :].reshape(ws.columns - 1, block, -1 if rows.size else 0)
-        sens, state_sens = others[:, outputs], others[:, n_out:] if has_states else None
-    events = _events(ws) if ws.events.count else ()
+        sens = state_sens = rows[ROW_FIELDS + block :].reshape(ws.columns - 1, block, rows.shape[1])
+        if n_out:
+            sens, state_sens = sens[:, :n_out], sens[:, n_out:] if block > n_out else None
+    whole = status == DONE
     return Trajectory(
         rows[0],
-        first[outputs],
-        first[n_out:] if has_states else None,
+        y,
+        states,
         rows[1],
         sens,
         state_sens,
-        events,
-        _notes(ws) if s.noteworthy else (),
-        Stats(s.steps, s.rejected, s.rhs_calls, s.jacobians, s.factorizations),
-        s.stopped,
-        explain_failure(ws, status) if status > Status.PAUSED else None,
-        status == Status.PAUSED,
-        _trace(rows_of(s.trace)) if ws.request.tracing else None,
+        _events(ws) if ws.has_stops else (),
+        _notes(ws) if noteworthy else (),
+        tuple.__new__(Stats, tally[2:]),
+        stopped,
+        None if whole or status == Status.PAUSED else explain_failure(ws, status),
+        not whole and status == Status.PAUSED,
+        _trace(rows_of(ws.run.trace)) if ws.tracing else None,
     )
 
 
 def _events(ws: Workspace) -> tuple[Event, ...]:
+    if not ws.events.count:
+        return ()
     rows = rows_of(ws.events)
-    moves = list(rows[:, EVENT_FIELDS:].copy()) if ws.columns > 1 else [None] * len(rows)
-    return tuple([Event(row[0], int(row[1]), dt) for row, dt in zip(rows.tolist(), moves)])  # noqa: B905
+    moves = rows[:, EVENT_FIELDS:].copy() if ws.columns > 1 else [None] * len(rows)
+    return tuple(map(Event, rows[:, 0].tolist(), map(int, rows[:, 1].tolist()), moves))
 
 
 def _trace(rows: FloatArray) -> Trace:

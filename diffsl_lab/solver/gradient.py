@@ -31,7 +31,8 @@ class _Checkpoint:
     def __init__(self, ws: Workspace) -> None:
         s = ws.run
         self._ws = ws
-        self._records = [(part, bytes(part.memory)) for part in (s, s.stops, s.switches)]
+        parts = (s, s.stops, s.switches, s.request)
+        self._records = [(part, bytes(part.memory)) for part in parts]
         self._arrays = [array.copy() for array in ws.arrays]
         self._counts = (ws.output.count, ws.events.count)
 

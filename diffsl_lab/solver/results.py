@@ -36,7 +36,7 @@ class Options(NamedTuple):
     """Whether to record the states, and their sensitivities, of a model that has `out`."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Event:
     """A root of entry `index` of `stop`. `dt_dp` has one entry per sensitivity, if any."""
 

@@ -27,7 +27,7 @@ from diffsl_lab.solver.results import (
     Trajectory,
 )
 from diffsl_lab.solver.system import System
-from diffsl_lab.solver.workspace import SMOOTH_ROWS, Workspace
+from diffsl_lab.solver.workspace import DONE, SMOOTH_ROWS, Workspace
 
 _Kind = tuple[Method, Derivatives, int, bool]
 """What shapes a workspace: with the above, its columns and whether it keeps the states."""
@@ -57,7 +57,7 @@ class Solver:
         derivatives: Derivatives = "forward" if chosen else "none"
         kind = (options.method, derivatives, 1 + len(chosen), options.keep_states)
         ws = self._take(kind)
-        ws.params[:] = params
+        ws.params[...] = params
         if chosen:
             ws.seed_inputs(chosen)
         ws.prepare(times, options)
@@ -75,7 +75,7 @@ class Solver:
         """Differentiate `loss(y)` by every input, by the adjoint."""
         kind: _Kind = (options.method, "adjoint", 2, options.keep_states)
         ws = self._take(kind)
-        ws.params[:] = params
+        ws.params[...] = params
         ws.seed_mixture()
         ws.prepare(times, options._replace(trace=False))
         passes, progress = Checkpointed(ws), options.progress
@@ -116,7 +116,9 @@ class Solver:
             return _row_runner().raw(sweep.address)
 
         try:
-            while (status := ws.drive(enter, cancelled)) > Status.PAUSED:
+            while (
+                status := ws.drive(enter, cancelled and (lambda _: cancelled()))
+            ) > Status.PAUSED:
                 reasons[sweep.finished] = explain_failure(ws, status).message
                 sweep.failed = True
             self._give_back(kind, ws, status)
@@ -146,10 +148,13 @@ class Solver:
         return ws
 
     def _give_back(self, kind: _Kind, ws: Workspace, status: int) -> None:
-        if status != Status.PAUSED:  # An interruption may have left it half changed.
-            if kind not in self._idle and len(self._idle) >= _MOST_KINDS_KEPT:
+        idle = self._idle.get(kind)
+        if idle is None:
+            if len(self._idle) >= _MOST_KINDS_KEPT:
                 self._idle = {}
-            self._idle.setdefault(kind, []).append(ws)
+            idle = self._idle[kind] = []
+        if status == DONE or status != Status.PAUSED:  # Ctrl-C may have left it half changed.
+            idle.append(ws)
 
     def _run(
         self,

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-import struct
-import time
 from collections.abc import Callable
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -25,7 +24,6 @@ from diffsl_lab.solver.core.state import (
     Mass,
     Matrix,
     Model,
-    Phase,
     Request,
     Run,
     Status,
@@ -47,6 +45,9 @@ from diffsl_lab.solver.results import FloatArray, Options
 from diffsl_lab.solver.system import Function, System
 from diffsl_lab.threads import Team
 
+Progress = Callable[[float], object]
+DONE = int(Status.DONE)
+"""A plain number: looking a member up costs a noticeable part of the shortest solves."""
 SMOOTH_ROWS = 256
 """Without output times, rows lie no further apart than the whole span over this."""
 MOST_ROW_BYTES = 2**28
@@ -56,7 +57,7 @@ _FEWEST_FORCED_STEPS = 16 * math.pi
 _FEWEST_SAMPLES = 41 * math.pi
 _SLICE_SECONDS = 0.05
 _FIRST_SLICE_WORK = 10**7
-_REQUEST = struct.Struct("5d2qd3q")
+_REQUEST = Request.packing()
 _CACHE_LINE = 8
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
@@ -73,7 +74,6 @@ class Workspace:
         self.constraints: Constraints | None = None
         self._factors: dict[int, tuple[Matrix, linalg.Workspace]] = {}
         self._team = Team(program.threads)
-        self._code: Code | None = None
         self.n, self.n_out, self.columns = system.n_states, system.size("out"), columns
         self.block = self.n_out + (self.n if keep_states or not self.n_out else 0)
         self.request = Request()
@@ -88,6 +88,7 @@ class Workspace:
         self.output = s.output = _table(ROW_FIELDS + self.columns * self.block)
         self.events = s.events = _table(EVENT_FIELDS + self.columns - 1)
         s.trace, s.tape = _table(4), _table(1)
+        self.has_stops, self.tracing = system.size("stop") > 0, False
         self._forced = system.depends_on("rhs", "time")
         self._watches_time = system.size("stop") and system.depends_on("stop", "time")
         self._searches_switches = system.size("switch") and not system.affine_switches.all()
@@ -97,6 +98,8 @@ class Workspace:
         self.params, self._times = s.params.numpy[: system.n_params], np.empty(0)
         self._atol_scale = s.atol_scale.numpy[1:]
         self._chosen: tuple[int, ...] = ()
+        self._rows = np.empty((self.output.width, 0))
+        self.install()
 
     def _floats(self, length: int) -> Floats:
         memory = Floats.zeros(length + _CACHE_LINE)
@@ -189,15 +192,16 @@ class Workspace:
         s = self.run
         t0, u0, rtol, atol, _, _, max_step, max_steps, _, trace, _ = options
         if isinstance(times, np.ndarray):
-            count, t_end = len(times), times[-1]
+            count, t_end = len(times), times.item(-1)
             if count != len(self._times):
                 self._times = np.empty(count)
                 s.times = Floats(self._times)
-                _reserve(self.output, count + 1)
-            self._times[:] = times
+                self._reserve(self.output, count + 1)
+            self._times[...] = times
         else:
             count, t_end = 0, times
             spacing = spacing or abs(t_end - t0) / SMOOTH_ROWS
+        self.tracing = trace
         if u0 is not None:
             s.u0.numpy[:] = u0
         if isinstance(atol, np.ndarray):
@@ -208,13 +212,12 @@ class Workspace:
             longest = min(abs(t_end - t0) / _FEWEST_SAMPLES, max_step)
             s.stops.longest = longest if self._watches_time else math.inf
             s.switches.longest = longest if self._searches_switches else math.inf
+        # fmt: off
         _REQUEST.pack_into(
-            self.request.memory,
-            0,
-            *(t0, t_end, rtol, atol, max_step, max_steps, count, spacing),
-            *(u0 is not None, trace, self._first_budget),
+            self.request.memory, 0, t0, t_end, rtol, atol, max_step, max_steps, count, spacing,
+            u0 is not None, trace, self._first_budget, True,
         )
-        s.phase = Phase.BEGIN
+        # fmt: on
 
     def seed_inputs(self, positions: tuple[int, ...]) -> None:
         """Make each column the sensitivity to one input, with a tolerance to suit its size."""
@@ -248,52 +251,71 @@ class Workspace:
     def install(self) -> Code:
         """Take up the program's latest code."""
         code = self.program.code
-        if code is not self._code:
-            self.run.model.entries, self.run.step = code.entries, code.step
-            for matrix, factors in self._factors.values() if self.program.optimised else ():
-                factors.optimise()
-                _connect(matrix, factors)
-            self._code = code
+        self.run.model.entries, self.run.step = code.entries, code.step
+        for matrix, factors in self._factors.values() if self.program.optimised else ():
+            factors.optimise()
+            _connect(matrix, factors)
+        self._code = code
         return code
 
-    def advance(self, progress: Callable[[float], None] | None = None) -> int:
+    def advance(self, progress: Progress | None = None) -> int:
         """Run the solve until it ends or fails, or its tape is full."""
-        report = progress and (lambda: progress(self.fraction_done()))
-        return self.drive(lambda code: code.advance.raw(self.run.address), report)
+        return self.drive(self._enter_solve, progress)
 
-    def drive(self, enter: Callable[[Code], int], pause: Callable[[], object] | None) -> int:
-        """Call native code in slices of time, and serve its requests. `pause` runs in between."""
+    def _enter_solve(self, code: Code) -> int:
+        return code.advance.raw(self.run.address)
+
+    def drive(self, enter: Callable[[Code], int], pause: Progress | None) -> int:
+        """Call native code in slices of time, and serve its requests.
+
+        Between slices `pause` is told how much of the solve is done; a true result ends the work.
+        """
         if self._team.address:
             with self._team:
                 return self._drive(enter, pause)
         return self._drive(enter, pause)
 
-    def _drive(self, enter: Callable[[Code], int], pause: Callable[[], object] | None) -> int:
-        budget, spent = self._first_budget, 0.0
+    def _drive(self, enter: Callable[[Code], int], pause: Progress | None) -> int:
+        program, budget, spent = self.program, self._first_budget, 0.0
         while True:
-            code, began = self.install(), time.perf_counter()
+            code = self._code if self._code is program.code else self.install()
+            began = perf_counter()
             status = enter(code)
-            seconds = time.perf_counter() - began
-            self.program.account(seconds)
+            seconds = perf_counter() - began
+            program.account(seconds)
+            if status == DONE:
+                return status
             spent += seconds
             if status == Status.PAUSED:
                 budget = 1 + int(budget * min(_SLICE_SECONDS / max(spent, 1e-9), 4.0))
                 self.request.budget, spent = budget, 0.0
-                if pause is not None and pause():
+                if pause is not None and pause(self.fraction_done()):
                     return status
-            elif status == Status.NEEDS_MEMORY:
-                self._factors[self.run.matrix][1].grow()
-                self.request.budget += 1
-            elif status == Status.TABLE_FULL:
-                self._make_room()
-            elif status == Status.NEEDS_RANK:
-                self._analyse_mass()
-            elif status == Status.NEEDS_MODE_CHECK:
-                if self.system.mode_error(self.last_event(), resetting=True):
-                    return Status.BAD_MODE
-                self.run.model.valid_modes[self.last_event()] = 1
-            else:
-                return status
+            elif unmet := self._serve(status):
+                return unmet
+
+    def _serve(self, status: int) -> int:
+        """Meet a request of the native code, or else return the status to end with."""
+        if status == Status.NEEDS_MEMORY:
+            self._factors[self.run.matrix][1].grow()
+            self.request.budget += 1
+        elif status == Status.TABLE_FULL:
+            self._make_room()
+        elif status == Status.NEEDS_RANK:
+            self._analyse_mass()
+        elif status != Status.NEEDS_MODE_CHECK:
+            return status
+        elif self.system.mode_error(self.last_event(), resetting=True):
+            return Status.BAD_MODE
+        else:
+            self.run.model.valid_modes[self.last_event()] = 1
+        return Status.GOING
+
+    def results(self) -> FloatArray:
+        """Return a copy of the output table, transposed."""
+        if self._rows.shape[1] != self.output.count:
+            self._rows = rows_of(self.output).T
+        return self._rows.copy()
 
     def fraction_done(self) -> float:
         request = self.request
@@ -310,7 +332,14 @@ class Workspace:
             s.keep_every *= 2
         for table in (output, s.events, s.trace):
             if table.count == table.capacity:
-                _reserve(table, 2 * table.count + 16)
+                self._reserve(table, 2 * table.count + 16)
+
+    def _reserve(self, table: Table, capacity: int) -> None:
+        if capacity > table.capacity:
+            data, used = np.empty(capacity * table.width), table.count * table.width
+            data[:used] = table.data.numpy[:used]
+            table.data, table.capacity = Floats(data), capacity
+            self._rows = rows_of(self.output).T
 
     def _analyse_mass(self) -> None:
         mass, old = self.run.mass, self.constraints
@@ -343,13 +372,6 @@ def _table(width: int) -> Table:
 def rows_of(table: Table) -> FloatArray:
     width = table.width
     return table.data.numpy[: table.count * width].reshape(-1, width)
-
-
-def _reserve(table: Table, capacity: int) -> None:
-    if capacity > table.capacity:
-        data, used = np.empty(capacity * table.width), table.count * table.width
-        data[:used] = table.data.numpy[:used]
-        table.data, table.capacity = Floats(data), capacity
 
 
 def _thin(table: Table) -> None:

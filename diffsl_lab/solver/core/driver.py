@@ -1,6 +1,6 @@
 """The course of a solve, as phases that it can be left between and resumed at.
 
-BEGIN -> [WEIGH -> SETTLE] -> LAUNCH -> EMIT <-> STEP
+begin -> [WEIGH -> SETTLE] -> LAUNCH -> EMIT <-> STEP
              ^                           |
              +--------- RESET <------ CROSS
 """
@@ -28,6 +28,11 @@ _MOST_FAILURES = 4
 def advance(run: Address) -> int:
     """Work until the solve ends or fails, needs Python, or has used up its budget."""
     s = Run.at(run)
+    if s.request.is_new:
+        s.request.is_new = False
+        status = _begin(s)
+        if status:
+            return status
     while s.request.budget > 0:
         if s.phase == Phase.STEP:
             status = _step(s)
@@ -131,8 +136,6 @@ def _emit(s: Run) -> int:
 @native(inline=False)
 def _start_or_cross(s: Run) -> int:
     s.request.budget -= 1
-    if s.phase == Phase.BEGIN:
-        return _begin(s)
     if MASS.value and s.phase == Phase.WEIGH:
         return _weigh(s)
     if MASS.value and s.phase == Phase.SETTLE:

@@ -56,14 +56,13 @@ class Status(IntEnum):
 
 
 class Phase(IntEnum):
-    BEGIN = 0
-    WEIGH = 1
-    SETTLE = 2
-    LAUNCH = 3
-    EMIT = 4
-    STEP = 5
-    CROSS = 6
-    RESET = 7
+    WEIGH = 0
+    SETTLE = 1
+    LAUNCH = 2
+    EMIT = 3
+    STEP = 4
+    CROSS = 5
+    RESET = 6
 
 
 class Start(IntEnum):
@@ -217,6 +216,8 @@ class Request(Record):
     has_u0: bool
     tracing: bool
     budget: int
+    is_new: bool
+    """Whether the solve has yet to begin."""
 
 
 class Run(Record):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from diffsl_lab.native import Address, Floats, Record, address_of, native
 from diffsl_lab.solver.core.output import ROW_FIELDS
-from diffsl_lab.solver.core.state import Phase, Run, Status
+from diffsl_lab.solver.core.state import Run, Status
 from diffsl_lab.solver.core.vectors import copy
 
 
@@ -29,14 +29,14 @@ def run_rows(address: Address) -> int:
     s = sweep.run
     n_params = s.model.n_params
     while sweep.finished < sweep.n_runs:
-        if s.phase == Phase.BEGIN:
+        if s.request.is_new:
             copy(s.params, sweep.table[sweep.finished * n_params :], n_params)
         status = Status.DONE if sweep.failed else sweep.advance(address_of(s))
         if status != Status.DONE:
             return status
         _keep_results(s, sweep.y[sweep.finished * s.block * s.request.n_times :])
         sweep.finished += 1
-        sweep.failed, s.phase = False, Phase.BEGIN
+        sweep.failed, s.request.is_new = False, True
     return Status.DONE
 
 
