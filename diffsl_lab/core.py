@@ -28,7 +28,13 @@ DEFAULT_ATOL = 1e-9
 DEFAULT_MAX_STEPS = 1_000_000
 _MOST_THREADS = 1024
 _VECTORS_PER_SENSITIVITY = 20
+_MOST_REQUESTS_KEPT = 16
+_MOST_TIMES_KEPT = 2000
+_IMMUTABLE = {bytes, float, np.float64, int, bool, str, type(None)}
 _OPTIONS = "t0 u0 rtol atol method sensitivities max_step max_steps".split()
+
+Request = tuple[FloatArray | float, Options]
+"""The output times or the final time, and the options."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +99,7 @@ class Core:
         self.outputs = Entries([outputs], "output") if outputs else self.states
         self.defaults = self.compiled.lowered.defaults
         self.defaults.flags.writeable = False
+        self._requests: dict[tuple[Any, ...], Request] = {}
 
     def __reduce__(self) -> tuple[type[Core], tuple[Recipe]]:
         return Core, (self.recipe,)
@@ -139,6 +146,29 @@ class Core:
         if not self.states.count:
             return np.zeros(0)
         return self.points.value("init", Point(t0, np.zeros(0), params, mode))
+
+    def request(self, t: Any, params: FloatArray, settings: tuple[Any, ...]) -> Request:
+        """Check the times and the options of a solve, which come in the order of `_OPTIONS`.
+
+        The checks would take a fifth of a small solve's time, so recent results are kept.
+        """
+        is_short = type(t) is np.ndarray and t.size <= _MOST_TIMES_KEPT and t.dtype.kind == "f"
+        key = (t.tobytes(), t.dtype, t.shape, settings) if is_short else (t, settings)
+        try:
+            return self._requests[key]
+        except KeyError:
+            # Only what cannot have changed by the next call.
+            can_keep = all(type(part) in _IMMUTABLE for part in (key[0], *settings))
+        except TypeError:
+            can_keep = False
+        options = self.options(params, **dict(zip(_OPTIONS, settings, strict=True)))
+        times = arguments.output_times(t, options.t0)
+        self.check_result_size(1 if isinstance(times, float) else len(times), options)
+        if can_keep:
+            if len(self._requests) >= _MOST_REQUESTS_KEPT:
+                self._requests = {}
+            self._requests[key] = times, options
+        return times, options
 
     def options(
         self,

@@ -21,6 +21,7 @@ class Entries:
     def __init__(self, tensors: Sequence[Tensor], kind: str) -> None:
         self._tensors, self.kind = tensors, kind
         self.count = sum(tensor.entries for tensor in tensors)
+        self._shape = (self.count,)
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -69,7 +70,13 @@ class Entries:
 
     def vector(self, given: Any, name: str, base: FloatArray | None) -> FloatArray:
         """Return the argument `name`: a flat vector, or a mapping of some names over `base`."""
-        if base is None or not is_by_name(given):
+        if (
+            type(given) is np.ndarray
+            and given.shape == self._shape
+            and given.dtype is arguments.DOUBLE
+        ):
+            values = given.copy()
+        elif base is None or not is_by_name(given):
             values = arguments.vector(given, name, self.count, f"{self.kind}s")
         else:
             values, scalars = base.copy(), self._scalars

@@ -316,18 +316,9 @@ class Model:
         """
         core = self._core
         values = core.params(params)
-        options = core.options(
-            values,
-            t0=t0,
-            u0=u0,
-            rtol=rtol,
-            atol=atol,
-            method=method,
-            sensitivities=sensitivities,
-            max_step=max_step,
-            max_steps=max_steps,
-        )
-        return solution.solve(core, t, values, options)
+        settings = t0, u0, rtol, atol, method, sensitivities, max_step, max_steps
+        times, options = core.request(t, values, settings)
+        return solution.solve(core, times, values, options)
 
     def gradient(
         self,

@@ -204,13 +204,12 @@ class Solution:
         return self._over_time(name, [tensor(name, p, (du, direction)) for p, du in tangents])
 
 
-def solve(core: Core, t: Any, params: FloatArray, options: Options) -> Solution:
-    """Solve with checked inputs and options."""
-    times, progress = arguments.output_times(t, options.t0), Progress("solving")
-    if not isinstance(times, float):
-        core.check_result_size(len(times), options)
+def solve(core: Core, times: FloatArray | float, params: FloatArray, options: Options) -> Solution:
+    """Solve with arguments that have been checked."""
+    progress = Progress("solving")
+    watched = tuple.__new__(Options, (*options[:8], progress, *options[9:]))  # A quick `_replace`.
     try:
-        result = core.solver.solve(times, params, Options(*options[:8], progress, *options[9:]))
+        result = core.solver.solve(times, params, watched)
     finally:
         progress.close()
     return finish(core, params, options, times, result)

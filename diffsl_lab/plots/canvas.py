@@ -25,6 +25,7 @@ _MOST_POINTS = 20_000
 _MAP_SIZE = 600
 _MOST_NAMED_ROWS = 30
 _MAP_DECADES = 12
+_LONGEST_UPRIGHT = 18
 
 
 def figure(width: float, height: float, given: Figure | None = None) -> Figure:
@@ -94,19 +95,36 @@ def draw_curve(ax: Axes, t: FloatArray, values: FloatArray, **style: Any) -> Non
     ax.plot(t[kept], values[kept], **style)
 
 
+def name_axes(ax: Axes, name: str) -> None:
+    """Put a name beside the axes or, if it is too long for that, above them."""
+    if len(name) <= _LONGEST_UPRIGHT:
+        ax.set_ylabel(name)
+    else:
+        ax.set_title(shortened(name, 48), fontsize="medium")
+
+
+def shortened(name: str, most: int) -> str:
+    return name if len(name) <= most else f"{name[: most - 10]}…{name[-9:]}"
+
+
 def name_curves(ax: Axes, labels: Sequence[str]) -> None:
     """Name a lone curve on its axis, and several in a legend that covers none of them."""
-    if len(labels) == 1 and len(ax.get_legend_handles_labels()[1]) == 1 and len(labels[0]) <= 24:
-        ax.set_ylabel(labels[0])
+    drawn = ax.get_legend_handles_labels()[1]
+    if len(labels) == len(drawn) == 1:
+        name_axes(ax, labels[0])
         return
-    if ax.get_ylabel() in ax.get_legend_handles_labels()[1]:
+    if ax.get_ylabel() in drawn:
         ax.set_ylabel("")
+    if ax.get_title() in drawn:
+        ax.set_title("")
     legend(ax)
 
 
 def legend(ax: Axes) -> None:
     if ax.figure.get_layout_engine() is None:
         ax.legend(fontsize="small")  # Nothing would make room for it outside.
+    elif max(map(len, ax.get_legend_handles_labels()[1]), default=0) > _LONGEST_UPRIGHT:
+        ax.legend(fontsize="small", framealpha=0.7)  # Outside, it would squeeze every panel.
     else:
         spacing: dict[str, Any] = {"borderaxespad": 0, "labelspacing": 0.3, "fontsize": "small"}
         ax.legend(loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False, **spacing)
@@ -125,11 +143,18 @@ def draw_map(ax: Axes, t: FloatArray, panel: Panel, log_start: float | None, log
     norm, colours = _colour_scale(cells, logy)
     mesh = ax.pcolormesh(edges, heights, cells, norm=norm, cmap=colours, rasterized=True)
     beside = ax.inset_axes((1.02, 0, 0.025, 1)) if ax.figure.get_layout_engine() else None
-    ax.figure.colorbar(mesh, ax=ax, cax=beside, label=panel.caption)
+    is_short = len(panel.caption) <= _LONGEST_UPRIGHT
+    bar = ax.figure.colorbar(mesh, ax=ax, cax=beside, label=panel.caption * is_short)
+    if not isinstance(norm, LogNorm):
+        bar.ax.ticklabel_format(useMathText=True)
+    if not is_short:
+        name_axes(ax, panel.caption)
     ax.grid(False)
     if panel.labels:
         named = range(0, len(panel.labels), -(-len(panel.labels) // _MOST_NAMED_ROWS))
-        ax.set_yticks(named, [panel.labels[row] for row in named], fontsize="x-small")
+        ax.set_yticks(
+            named, [shortened(panel.labels[row], 24) for row in named], fontsize="x-small"
+        )
         ax.invert_yaxis()
     else:
         ax.yaxis.set_major_locator(MaxNLocator("auto", integer=True))

@@ -25,6 +25,7 @@ _LEAST_VISIBLE = 0.05
 _FLAT = 1e-9
 _EARLY = 0.01
 _MOST_ROWS_JUDGED = 500
+_MOST_AT_ONCE = 2_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,9 +83,6 @@ def share_axes(curves: FloatArray, log_values: bool) -> list[list[int]]:
         else:
             groups.append([curve])
     return groups
-
-
-_share_axes = share_axes
 
 
 def limits(values: FloatArray) -> tuple[FloatArray, FloatArray]:
@@ -183,9 +181,8 @@ def influence(solution: Solution, series: Sequence[Series], log_time: bool) -> F
     squares = np.zeros(len(sizes))
     for one in series:
         scale = magnitude(one.values(solution))
-        for parameter, size in enumerate(sizes):
-            relative = one.derivatives(solution, parameter) * (size / scale)
-            squares[parameter] += (
-                np.where(np.isfinite(relative), relative, 0) ** 2 @ weights
-            ).mean()
+        batches = 1 + len(sizes) * one.size * len(t) // _MOST_AT_ONCE
+        for batch in np.array_split(np.arange(len(sizes)), min(batches, len(sizes))):
+            relative = one.all_derivatives(solution, batch) * (sizes[batch, None, None] / scale)
+            squares[batch] += (np.where(np.isfinite(relative), relative, 0) ** 2 @ weights).mean(1)
     return np.asarray(np.sqrt(squares / (len(series) * (weights.sum() or 1.0))))

@@ -54,6 +54,12 @@ class Series:
         by = solution.sens_names[parameter]
         return solution.sensitivity(self.caption, by).reshape(self.size, len(solution.t))
 
+    def all_derivatives(self, solution: Solution, parameters: IntArray) -> FloatArray:
+        """Return `derivatives` by several parameters, as `[parameter, entry, time]`."""
+        if self.rows is not None and solution.sens is not None:
+            return np.asarray(solution.sens[parameters[:, None], self.rows])
+        return np.array([self.derivatives(solution, by) for by in parameters])
+
 
 def output_series(core: Core) -> list[Series]:
     """Return a series for each label or expression in `out`, or else in `u`."""

@@ -147,7 +147,7 @@ def _sensitivity_panels(
     candidates = []
     for one in series:
         raw, values = (
-            np.array([one.derivatives(solution, by) for by in inputs]),
+            one.all_derivatives(solution, inputs),
             one.values(solution),
         )
         moves = raw * sizes
@@ -176,7 +176,7 @@ def _draw_ranking(
     colours = [f"C{rank}" if rank < coloured else "0.75" for rank in range(len(top))]
     bars = ax.barh(range(len(top)), influence[top], height=0.7, color=colours)
     ax.bar_label(bars, [f"{value:.2g}" for value in influence[top]], padding=3, fontsize="small")
-    labels = [_shortened(names[by]) + " (per unit)" * bool(is_zero[by]) for by in top]
+    labels = [canvas.shortened(names[by], 24) + " (per unit)" * bool(is_zero[by]) for by in top]
     ax.set_yticks(range(len(top)), labels, fontsize="small")
     ax.set_ylim(max(len(top), 8) - 0.5, -0.5)
     ax.set_xlim(0, 1.25 * (influence[top[0]] or 1))
@@ -185,7 +185,3 @@ def _draw_ranking(
     ax.spines[:].set_visible(False)
     of_all = f", top {len(top)} of {len(ranked):,}" * (len(top) < len(ranked))
     ax.set_title(f"influence{of_all}\nrms of p · ∂y/∂p / max |y|", loc="left", fontsize="medium")
-
-
-def _shortened(name: str) -> str:
-    return name if len(name) <= 24 else f"{name[:14]}…{name[-9:]}"

@@ -62,7 +62,7 @@ def plot_runs(
         if is_shared:
             panel.plot([], [], color=colour, label=captions[row])
         else:
-            panel.set_ylabel(captions[row])
+            canvas.name_axes(panel, captions[row])
     if key:
         axes[0].figure.colorbar(lines, ax=axes, label=key.name, aspect=30, pad=0.02)
     elif is_shared or not as_curves:
@@ -155,7 +155,7 @@ def plot_fit(fit: Fit, logx: bool | None, logy: bool) -> Axes:
         canvas.dress(top, has_time_label=False).margins(x=0.02)
         top.plot(one.t, one.observed, "o", color="0.2", markersize=3.5, label="data", zorder=3)
         canvas.draw_curve(top, smooth.t, curve, color="C0", label="fit")
-        top.set_ylabel(one.series.label(one.entry))
+        canvas.name_axes(top, one.series.label(one.entry))
         canvas.set_scales(top, smooth.t, log_start, logy)
         if logy and (one.observed > 0).any():
             positive = one.observed[one.observed > 0]

@@ -80,7 +80,8 @@ def check_derivatives(
     chosen, notes = _choose_inputs(core, inputs, options)
     options = options._replace(sensitivities=())
     times = _choose_times(core, t, params, options)
-    solved = solution.solve(core, times, params, options._replace(sensitivities=chosen))
+    core.check_result_size(len(times), varied := options._replace(sensitivities=chosen))
+    solved = solution.solve(core, times, params, varied)
     assert solved.sens is not None
     weights = _weights(solved.y, float(np.max(options.atol)) / options.rtol)
 
@@ -129,6 +130,7 @@ def _choose_inputs(core: Core, inputs: Any, options: Options) -> tuple[tuple[int
 def _choose_times(core: Core, t: Any, params: FloatArray, options: Options) -> FloatArray:
     """Return times that the solve reaches, before any event that ends it."""
     times = arguments.output_times(t, options.t0)
+    core.check_result_size(np.size(times), options)
     reached = solution.solve(core, times, params, options)
     if isinstance(times, float):
         t, y = reached.t, reached.y

@@ -50,6 +50,7 @@ class _Objective:
             )
         direction = -1 if wanted.min() < options.t0 else 1
         self._times = direction * np.unique(direction * wanted)
+        core.check_result_size(len(self._times), self._options)
         self._places = np.searchsorted(direction * self._times, direction * data.times)
         self._roots = np.sqrt(np.concatenate([column.weights for column in data.columns]))
         self._observed = np.concatenate([column.values for column in data.columns])
@@ -92,7 +93,7 @@ class _Objective:
         for column in self._columns:
             series, used = column.series, (column.entries, self._places[column.rows])
             predicted.append(series.values(solved)[used])
-            slopes.append([series.derivatives(solved, by)[used] for by in range(len(z))])
+            slopes.append(series.all_derivatives(solved, np.arange(len(z)))[:, *used])
         with np.errstate(all="ignore"):
             residuals = self._roots * (self._observed - np.concatenate(predicted))
             jacobian = np.hstack(slopes).T * self._roots[:, None] * self._unknowns.slopes(z)

@@ -43,8 +43,7 @@ def ball():
 @pytest.fixture(scope="module")
 def large():
     return dl.compile(
-        "in_i { (0:{{n}}): k = 1 } A_ij { (0..{{n}}, 0..{{n}}): -1 }"
-        "u_i { k_i } F_i { A_ij * u_j }",
+        "in_i { (0:{{n}}): k = 1 } A_ij { (0..{{n}}, 0..{{n}}): -1 }u_i { k_i } F_i { A_ij * u_j }",
         data={"n": 100_000},
     )
 
@@ -149,6 +148,16 @@ def test_changing_what_was_passed_or_returned_changes_nothing_else(model):
     assert_array_equal(sol(1.5), before[0])
     assert_array_equal(sol["flux"], before[1])
     assert sol.y[0, 0] == 4
+
+
+def test_times_changed_in_place_are_checked_afresh(model):
+    times = TIMES.copy()
+    model.solve(times)
+    times[-1] = 5
+    assert model.solve(times).t[-1] == 5
+    times[1] = 9
+    with pytest.raises(ValueError, match="sorted"):
+        model.solve(times)
 
 
 def test_pickles_work_in_another_process_without_the_models_files(tmp_path):

@@ -99,6 +99,15 @@ def test_unlabelled_outputs_are_captioned_by_plain_short_text():
     model.solve(1).plot().figure.draw_without_rendering()
 
 
+def test_long_names_leave_the_panels_their_room():
+    name = "negativeparticleconcentrationmolm"
+    states = ", ".join(f"({20 * n}:{20 * n + 20}): {name}{n} = 1" for n in range(7))
+    figure = dl.compile(f"u_i {{ {states} }} F_i {{ -u_i }}").solve([0, 1]).plot().figure
+    figure.draw_without_rendering()
+    assert [ax.get_title() for ax in figure.axes] == [f"{name}{n}" for n in range(7)]
+    assert min(ax.get_position().height for ax in figure.axes) > 0.15
+
+
 def test_a_blow_up_does_not_flatten_what_came_before():
     with pytest.raises(dl.SolveError) as caught:
         dl.compile("u { x = 1 } F { x * x }").solve(2)

@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import diffsl_lab as dl
 from benchmarks import problems
 from diffsl_lab import progress
-from diffsl_lab.study import sweep
+from diffsl_lab.study import sweep, workers
 
 TIMES = np.linspace(0, 3, 7)
 # x = 1 / (1 - k t) blows up if k > 0, and otherwise falls towards `floor`.
@@ -157,7 +157,7 @@ def test_a_chunk_that_the_executor_loses_loses_no_other(predators):
 
 
 def _compilations():
-    return sweep._compile_in_worker.cache_info().misses
+    return workers._compile_in_worker.cache_info().misses
 
 
 def test_a_worker_process_compiles_once(fates):
