@@ -13,6 +13,9 @@ MAX_PLACEHOLDER_ENTRIES = 100_000_000
 # Syntax errors reported at once.
 MAX_SYNTAX_ERRORS = 20
 
+# Faults reported for one block.
+MAX_BLOCK_ERRORS = 20
+
 # Stored entries of one tensor, of one intermediate result, or of one stage of a Jacobian.
 MAX_ENTRIES = 100_000_000
 

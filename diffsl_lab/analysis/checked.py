@@ -12,7 +12,7 @@ from math import prod
 from typing import NamedTuple
 
 from diffsl_lab.analysis.dependencies import Depends
-from diffsl_lab.analysis.support import EVERYWHERE, Axes, FloatArray, IntArray, Support
+from diffsl_lab.analysis.support import EVERYWHERE, Axes, FloatArray, IntArray, Pattern, Support
 from diffsl_lab.errors import Diagnostic, Span
 from diffsl_lab.syntax import ast
 
@@ -50,8 +50,8 @@ class Node(NamedTuple):
     """One distinct subexpression. `args` holds the positions of earlier nodes of its block.
 
     `op` is an operator, a function's name, `number`, `view`, `neg`, `sum` (over the axes that its
-    argument has and it lacks), or `choose` (`args[1]` if `args[0]`, the mode, is `data`, otherwise
-    `args[2]`). `counted` and `kept` are explained in `breakpoints`.
+    argument has and it lacks), or `choose` (`args[2]` where `args[1]` has an entry that equals
+    `args[0]`, the mode, and otherwise 0). `counted` and `kept` are explained in `breakpoints`.
     """
 
     op: str
@@ -77,7 +77,7 @@ class Block:
     axes: tuple[int | None, ...]
     kinks: Sequence[int] = ()
     """Nodes that depend on time alone, and change sign where the expression bends."""
-    supports: list[Support] = field(default_factory=list)
+    supports: list[Pattern] = field(default_factory=list)
     """The pattern of each node."""
     painted: Support = EVERYWHERE
     """The part of the box that this block decides."""

@@ -148,9 +148,10 @@ def _expression(
 ) -> tuple[list[Node], dict[int, int], list[int]]:
     value = syntax.value
     expression = Expression(scope, tensor, indices)
+    ranges = (":", "..") if len(indices) == 1 else (":",)
     if not isinstance(value, ast.Read):
         expression.check(value)
-    elif box is None or any(extent.separator != ":" for extent in syntax.position or ()):
+    elif box is None or any(extent.separator not in ranges for extent in syntax.position or ()):
         message = f"`read` of '{value.path}' needs a position with a range `a:b` on every axis"
         raise Rejected(value.span, message, f"write, say, `(0:10): read('{value.path}')`")
     else:

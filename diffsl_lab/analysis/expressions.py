@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from math import prod
 
+import numpy as np
+
 from diffsl_lab.analysis import breakpoints
 from diffsl_lab.analysis.checked import (
     Block,
@@ -19,11 +21,14 @@ from diffsl_lab.analysis.dependencies import Depends, combine, condition_places,
 from diffsl_lab.analysis.functions import check_call
 from diffsl_lab.analysis.indexing import select
 from diffsl_lab.analysis.scope import Scope
-from diffsl_lab.analysis.support import ravel
+from diffsl_lab.analysis.support import Axes, FloatArray, IntArray, check_entries, ravel
 from diffsl_lab.errors import Span
-from diffsl_lab.limits import MAX_POSITIONS, MAX_TABLE_NESTING
+from diffsl_lab.limits import MAX_BLOCK_ERRORS, MAX_POSITIONS, MAX_TABLE_NESTING
 from diffsl_lab.syntax import ast
 from diffsl_lab.syntax.frostt import read_frostt
+
+# Stands for the node of a subexpression that has a fault.
+_FAULTY = -1
 
 
 def literal_value(value: ast.Expr | ast.Read) -> float | None:
@@ -56,6 +61,7 @@ class Expression:
         self._axes = {index: axis for axis, index in enumerate(indices)}
         self._length_set_by: dict[int, str] = {}
         self._known: dict[Hashable, int] = {}
+        self._faults: dict[str, Rejected] = {}
 
     def check(self, root: ast.Expr) -> None:
         """Add the nodes of `root`, then the sum over its indices that are not in the header."""
@@ -66,14 +72,18 @@ class Expression:
         stack: list[int] = []
         for node in reversed(order):
             first = len(stack) - len(_elementwise_operands(node))
-            stack[first:] = [self._node(node, tuple(stack[first:]))]
+            stack[first:] = [self._node_or_fault(node, tuple(stack[first:]))]
+        if stack[0] == _FAULTY:
+            for fault in sorted(self._faults.values(), key=lambda f: f.span)[:MAX_BLOCK_ERRORS]:
+                self._scope.report(fault)
+            raise Rejected(root.span)
         value = self.nodes[stack[0]]
         if prod(self.lengths[axis] for axis in value.axes) > MAX_POSITIONS:
             raise Rejected(root.span, f"this block of `{self._owner.name}` is too large")
         kept = tuple(axis for axis in value.axes if axis < len(self._header))
         if kept != value.axes:
             self._warn_of_repeated_terms(stack[0])
-            self.nodes.append(Node("sum", (stack[0],), kept, value.depends, None, root.span))
+            self._sum(stack[0], kept, root.span)
 
     def read(self, read: ast.Read, shape: tuple[int, ...]) -> None:
         files = self._scope.model.files
@@ -83,6 +93,18 @@ class Expression:
             except ValueError as error:
                 raise Rejected(read.span, str(error)) from None
         self._array(ast.Array(shape, *files[read.path, shape], read.span))
+
+    def _node_or_fault(self, node: ast.Expr, args: tuple[int, ...]) -> int:
+        try:
+            if isinstance(node, ast.Call):
+                check_call(node, node.function in self._scope.declared)
+            if _FAULTY not in args:
+                return self._node(node, args)
+            if isinstance(node, ast.Call) and node.function == "interp1d":
+                self._table(node)
+        except Rejected as fault:
+            self._faults.setdefault(fault.message, fault)
+        return _FAULTY
 
     def _node(self, node: ast.Expr, args: tuple[int, ...]) -> int:
         if (value := literal_value(node)) is not None:
@@ -94,7 +116,6 @@ class Expression:
         if isinstance(node, ast.Array):
             return self._array(node)
         if isinstance(node, ast.Call):
-            check_call(node, node.function in self._scope.declared)
             return self._call(node, args)
         return self.add("neg", args, node.span)
 
@@ -184,24 +205,50 @@ class Expression:
         if selection.width > 1:
             shape = [selection.width if n == along else 1 for n in range(len(symbol.shape))]
             axes = self._window(reference, shape)
-
-        def view_from(offset: int) -> int:
+        if not selection.uses_mode:
+            offset = selection.starts[0]
             start = tuple(at + offset * (n == along) for n, at in enumerate(symbol.start))
             return self.view(View(symbol.tensor, start, axes), reference.span)
-
-        if not selection.uses_mode:
-            return view_from(selection.starts[0])
-        # Each mode's window is fixed, and the mode picks one. So no address is computed at run
-        # time, and the patterns hold for every mode.
         self._scope.model.indexes_by_mode = True
         self._owner.mode_errors = selection.errors | self._owner.mode_errors
-        mode = self.view(View(self._scope.model.mode, (), ()), reference.span)
         starts = selection.starts or {0: 0}
-        chosen = view_from(next(iter(starts.values())))
-        for value, offset in starts.items():
-            args = (mode, view_from(offset), chosen)
-            chosen = self.add("choose", args, reference.span, float(value))
-        return chosen
+        key = ("choose", symbol, axes, *starts.items())
+        if key not in self._known:
+            self._known[key] = self._choice(symbol, along, axes[along], starts, reference.span)
+        return self._known[key]
+
+    def _choice(
+        self, symbol: Symbol, along: int, axis: int | None, starts: dict[int, int], span: Span
+    ) -> int:
+        """Add the window on `symbol` that runs along `axis`, from the start that the mode picks.
+
+        It is a sum over a sparse tensor that lists each mode's window. So no address is computed
+        at run time, the pattern holds for every mode, and the code is the same for any number.
+        """
+        shape = len(starts), 1 if axis is None else self.lengths[axis], symbol.shape[along]
+        check_entries(shape[0] * shape[1])
+        if prod(shape) > MAX_POSITIONS:
+            raise Rejected(span, f"{self._scope.quote(span)} is too large")
+        row, place = np.divmod(np.arange(shape[0] * shape[1]), shape[1])
+        keys = ravel((row, place, np.array([*starts.values()])[row] + place), shape, len(row))
+        windows = self._data(shape, keys, np.array([*starts], float)[row], span)
+        modes, source = (
+            self.axis(f"{n} of {len(self.nodes)}", shape[n], "N", span) for n in (0, 2)
+        )
+        source_axes = tuple(source if n == along else None for n in range(len(symbol.shape)))
+        views = (
+            View(self._scope.model.mode, (), ()),
+            View(windows, (0, 0, 0), (modes, axis, source)),
+            View(symbol.tensor, symbol.start, source_axes),
+        )
+        chosen = self.add("choose", tuple(self.view(view, span) for view in views), span)
+        return self._sum(chosen, () if axis is None else (axis,), span)
+
+    def _sum(self, term: int, kept: Axes, span: Span) -> int:
+        if kept == self.nodes[term].axes:
+            return term
+        self.nodes.append(Node("sum", (term,), kept, self.nodes[term].depends, None, span))
+        return len(self.nodes) - 1
 
     def _array(self, array: ast.Array) -> int:
         name, shape = self._owner.name, array.shape
@@ -212,21 +259,29 @@ class Expression:
             hint = f"give it a definition of its own rank, such as {with_indices(name, len(shape))}"
             raise Rejected(array.span, message, hint)
         keys = None if array.coords is None else ravel(array.coords, shape, len(array.values))
-        if keys is not None and len(keys) == prod(shape):
-            keys = None
-        data = Tensor(name, array.span, shape, keys=keys, literal_keys=keys)
-        data.literal_values = array.values.reshape(-1)
-        self._scope.model.tensors.append(data)
+        data = self._data(shape, keys, array.values.reshape(-1), array.span)
         text = self._scope.quote(array.span).strip("`")
         axes = self._window(ast.Reference(text, self._header, None, None, array.span), shape)
         return self.view(View(data, (0,) * len(shape), axes), array.span)
+
+    def _data(
+        self, shape: tuple[int, ...], keys: IntArray | None, values: FloatArray, span: Span
+    ) -> Tensor:
+        keys = None if len(values) == prod(shape) else keys
+        data = Tensor(self._owner.name, span, shape, keys=keys, literal_keys=keys)
+        data.literal_values = values
+        self._scope.model.tensors.append(data)
+        return data
 
     def _table(self, call: ast.Call) -> Table:
         if self._depth >= MAX_TABLE_NESTING:
             raise Rejected(call.span, "the tables of `interp1d` are nested too deeply")
         knots, values = (self._column(argument) for argument in call.args[:2])
         if knots.size != values.size:
-            message = f"`interp1d` has {knots.size} knots but {values.size} values"
+            message = (
+                f"`interp1d` has {knots.size} knots in {self._scope.quote(knots.span)} "
+                f"but {values.size} values in {self._scope.quote(values.span)}"
+            )
             raise Rejected(call.span, message, "its first two arguments must be equally long")
         return Table(knots, values)
 

@@ -12,9 +12,13 @@ from diffsl_lab.analysis.support import (
     IntArray,
     Lengths,
     Mask,
+    Pattern,
     Support,
+    both,
     check_entries,
+    either,
     is_increasing,
+    listed,
     ravel,
     row_major_strides,
     run_starts,
@@ -79,23 +83,25 @@ def _find_supports(block: Block, scope: Scope) -> None:
     block.supports = []
     for node in block.nodes:
         block.supports.append(_support(node, block, scope))
-    block.painted = block.supports[-1]
+    block.painted = block.supports[-1] = listed(block.supports[-1], block.lengths)
 
 
-def _support(node: Node, block: Block, scope: Scope) -> Support:
-    args = [block.supports[arg] for arg in node.args]
+def _support(node: Node, block: Block, scope: Scope) -> Pattern:
+    args, lengths = [block.supports[arg] for arg in node.args], block.lengths
     if isinstance(node.data, View):
-        return _view_support(node.data, block.lengths)
-    if node.op in ("+", "-", "choose"):
-        return args[-2].union(args[-1], block.lengths)
-    if node.op == "*":
-        return args[0].intersect(args[1], block.lengths)
+        return _view_support(node.data, lengths)
+    if node.op in ("+", "-"):
+        return either(args[0], args[1], lengths)
+    if node.op in ("*", "choose"):
+        return both(args[-2], args[-1], lengths)
     if node.op == "sum":
-        return args[0].project(node.axes, block.lengths)
-    if node.op == "/" and not args[1].contains(args[0], block.lengths):
+        return listed(args[0], lengths).project(node.axes, lengths)
+    is_risky = node.op == "/" and args[1] is not EVERYWHERE
+    if is_risky and not listed(args[0], lengths).lies_in(args[1], lengths):
         divisor = block.nodes[node.args[1]].span
         raise Rejected(
-            divisor,
+            # A node has the span of its first use, which may be outside this quotient.
+            divisor if divisor.start > node.span.start else node.span,
             f"division by {scope.quote(divisor)}, which has entries that are always zero",
             "give the divisor an entry wherever the numerator has one",
         )

@@ -26,6 +26,7 @@ _FORBIDDEN = {
     "M": Depends.STATE,
     **dict.fromkeys(("F", "out", "stop", "reset"), Depends.DUDT),
 }
+_NEEDS = {"M": "dudt", "reset": "stop"}
 _EXAMPLES = {"u": "u_i { x = 1 }", "F": "F_i { -x }"}
 
 
@@ -59,29 +60,32 @@ def check_inputs(scope: Scope) -> None:
 def check_roles(scope: Scope, complete: bool) -> None:
     """Check the special tensors. Unless the model must be `complete`, `u` and `F` may be absent."""
     model = scope.model
-    defined = {definition.name for definition in model.module.definitions}
+    defined = {each.name: each.header for each in reversed(model.module.definitions)}
     for name in ("u", "F"):
         if complete and name not in defined:
             message = f"the model has no `{name}`, {SPECIAL_NAMES[name]}"
             scope.report(Rejected(START, message, f"define it, as in `{_EXAMPLES[name]}`"))
     for name in SPECIAL_NAMES:
-        if (tensor := model.special(name)) and name not in scope.broken:
+        tensor, needed = model.special(name), _NEEDS.get(name)
+        if needed and name in defined and needed not in defined:
+            hint = f"define `{needed}`, {SPECIAL_NAMES[needed]}"
+            hint = _reserved(name) if tensor and not tensor.depends else hint
+            message = f"`{name}` needs `{needed}`, which is not defined"
+            scope.report(Rejected(defined[name], message, hint))
+        elif tensor and name not in scope.broken:
             with scope.reporting(name, tensor.span):
-                _check_role(tensor, defined, scope)
+                _check_role(tensor, scope)
     _warn_of_label_order(scope)
 
 
-def _check_role(tensor: Tensor, defined: set[str], scope: Scope) -> None:
+def _reserved(name: str) -> str:
+    return f"`{name}` is reserved for {SPECIAL_NAMES[name]}; rename it if you meant something else"
+
+
+def _check_role(tensor: Tensor, scope: Scope) -> None:
     name, span = tensor.name, tensor.span
-    reserved = (
-        f"`{name}` is reserved for {SPECIAL_NAMES[name]}; rename it if you meant something else"
-    )
     if tensor.initial:
         _check_coverage(tensor.initial)
-    for needs, needed in (("M", "dudt"), ("reset", "stop")):
-        if name == needs and needed not in defined:
-            hint = reserved if not tensor.depends else f"define `{needed}`, {SPECIAL_NAMES[needed]}"
-            raise Rejected(span, f"`{name}` needs `{needed}`, which is not defined", hint)
     _check_dependencies(tensor, _FORBIDDEN.get(name, Depends.NOTHING), scope)
     if name == "M" and tensor.depends & Depends.NONLINEAR_IN_DUDT:
         hint = "`dudt` may be scaled and added, but not multiplied by itself, divided by or "
@@ -91,7 +95,7 @@ def _check_role(tensor: Tensor, defined: set[str], scope: Scope) -> None:
         names = entry_names(states, limit=8) + ["..."] * (states.size > 8)
         hint = f"it needs one entry for each state: {', '.join(names)}"
         if not tensor.shape and not tensor.depends:
-            hint = reserved
+            hint = _reserved(name)
         elif not tensor.shape:
             hint += f"; for a vector, write `{name}_i`"
         if tensor.size < states.size and (line := _line_lacking_a_comma(tensor, scope)):
@@ -112,8 +116,11 @@ def _check_dependencies(tensor: Tensor, forbidden: Depends, scope: Scope) -> Non
     for flag, source in _SOURCES.items():
         if written.depends & forbidden & flag:
             used = next(span for other, span in written.uses.items() if other.depends & flag)
-            hint = f"it does so through {scope.quote(used)} on line {scope.source.line(used)}"
-            scope.report(Rejected(tensor.span, f"`{tensor.name}` may not depend on {source}", hint))
+            message = (
+                f"`{tensor.name}` may not depend on {source}, but does so through "
+                f"{scope.quote(used)} on line {scope.source.line(used)}"
+            )
+            scope.report(Rejected(tensor.span, message))
             return
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,8 @@ FloatArray = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 Axes = tuple[int, ...]
 Lengths = Mapping[int, int]
+
+_MOST_PARTS_UNLISTED = 32
 
 
 class TooLargeError(MemoryError):
@@ -132,7 +135,12 @@ class Support:
         kept = {axis: along for axis, along in self.coords().items() if axis in axes}
         return Support.of(kept, len(self.keys), lengths)
 
-    def intersect(self, other: Support, lengths: Lengths) -> Support:
+    def intersect(self, other: Pattern, lengths: Lengths) -> Support:
+        if isinstance(other, Unlisted):
+            part = self.intersect(other.left, lengths)
+            if other.is_union:
+                return part.union(self.intersect(other.right, lengths), lengths)
+            return part.intersect(other.right, lengths)
         if self is EVERYWHERE or other is NOWHERE or self is other:
             return other
         if other is EVERYWHERE or self is NOWHERE:
@@ -160,11 +168,11 @@ class Support:
         coords = {axis: np.concatenate([mine[axis], theirs[axis]]) for axis in axes}
         return Support.of(coords, len(coords[axes[0]]), lengths)
 
-    def contains(self, other: Support, lengths: Lengths) -> bool:
-        if self is EVERYWHERE or self is other:
+    def lies_in(self, other: Pattern, lengths: Lengths) -> bool:
+        if other is EVERYWHERE or other is self:
             return True
         axes = {*self.axes, *other.axes}
-        return self.intersect(other, lengths).count(axes, lengths) == other.count(axes, lengths)
+        return self.intersect(other, lengths).count(axes, lengths) == self.count(axes, lengths)
 
     def equals(self, other: Support) -> bool:
         return self is other or (self.axes == other.axes and np.array_equal(self.keys, other.keys))
@@ -172,3 +180,53 @@ class Support:
 
 EVERYWHERE = Support((), (), np.zeros(1, np.int64))
 NOWHERE = Support((), (), np.zeros(0, np.int64))
+
+
+class Unlisted(NamedTuple):
+    """A union or intersection that would have far more points than its parts.
+
+    With a gap in `h`, the pattern of `h_j - h_i` has nearly n² points. `W_ij * (h_j - h_i)` needs
+    only those that `W` has.
+    """
+
+    is_union: bool
+    left: Pattern
+    right: Pattern
+    axes: Axes
+    parts: int
+
+
+Pattern = Support | Unlisted
+
+
+def listed(pattern: Pattern, lengths: Lengths) -> Support:
+    return EVERYWHERE.intersect(pattern, lengths)
+
+
+def either(left: Pattern, right: Pattern, lengths: Lengths) -> Pattern:
+    if left is EVERYWHERE or right is NOWHERE:
+        return left
+    if right is EVERYWHERE or left is NOWHERE:
+        return right
+    if isinstance(left, Support) and isinstance(right, Support) and left.axes == right.axes:
+        return left.union(right, lengths)
+    return _unlisted(True, left, right, lengths)
+
+
+def both(left: Pattern, right: Pattern, lengths: Lengths) -> Pattern:
+    if left is EVERYWHERE or right is NOWHERE:
+        return right
+    if right is EVERYWHERE or left is NOWHERE:
+        return left
+    for one, other in ((left, right), (right, left)):
+        if isinstance(one, Support) and set(one.axes) >= set(other.axes):
+            return one.intersect(other, lengths)
+    if isinstance(left, Support) and isinstance(right, Support) and {*left.axes} & {*right.axes}:
+        return left.intersect(right, lengths)
+    return _unlisted(False, left, right, lengths)
+
+
+def _unlisted(is_union: bool, left: Pattern, right: Pattern, lengths: Lengths) -> Pattern:
+    parts = sum(side.parts if isinstance(side, Unlisted) else 1 for side in (left, right))
+    pattern = Unlisted(is_union, left, right, tuple(sorted({*left.axes, *right.axes})), parts)
+    return pattern if parts <= _MOST_PARTS_UNLISTED else listed(pattern, lengths)

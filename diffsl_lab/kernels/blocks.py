@@ -22,7 +22,7 @@ from diffsl_lab.kernels.ir import Buffer, Loop, Store
 from diffsl_lab.kernels.storage import Domain, Storage
 
 # These give zero from zeros, so they may run beyond their own pattern.
-_ADDITIVE = ("+", "-", "neg", "choose")
+_ADDITIVE = ("+", "-", "neg")
 
 
 class Switch(NamedTuple):
@@ -122,7 +122,7 @@ class BlockLowering:
         if node.op in ("sum", "kept") or node.axes != domain.axes or frequency(node.depends) < rank:
             return False
         support = self._block.supports[position]
-        return node.op in _ADDITIVE or support.contains(domain.support, domain.lengths)
+        return node.op in _ADDITIVE or domain.support.lies_in(support, domain.lengths)
 
     def _is_held(self, node: Node, place: int) -> bool:
         is_condition = place in condition_places(node.op, len(node.args))
@@ -195,6 +195,4 @@ class BlockLowering:
             return builder.emit("interp", *args, data=self._table(data))
         if data is None:
             return operations.apply(node.op, args)
-        if node.op == "choose":
-            return args[0].call("eq", builder.number(data)).select(*args[1:])
         return builder.number(data)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from textwrap import shorten
 
 import numpy as np
 
@@ -27,6 +28,8 @@ class LoweredModel:
         """The loops that fill each buffer. They read only buffers listed earlier, or none here."""
         self.switches: dict[Buffer, Switch] = {}
         """By the buffer of held signs."""
+        self.nonfinite: list[tuple[Tensor, Loop]] = []
+        """The loops that gave a constant a NaN or an infinity, in the order in which they ran."""
         self._functions = functions
         self._tables: dict[Table, Buffer] = {}
         self.time = self._variable(checked.time, "t")
@@ -90,6 +93,9 @@ class LoweredModel:
                 target = loop.stores[0].access.buffer
                 if target.values is not None:
                     Interpreter(self._functions).run([loop])
+                    places = loop.stores[0].access.positions(loop.nest.without_sum())
+                    if not np.isfinite(target.values[places]).all():
+                        self.nonfinite.append((tensor, loop))
                 elif target is storage.buffer:
                     own.append(loop)
                 else:
@@ -114,7 +120,11 @@ class LoweredModel:
         if table not in self._tables:
             knots, values = (self._dense_constant(column) for column in table)
             if not (np.isfinite(knots).all() and (np.diff(knots) > 0).all()):
-                message = "the knots of `interp1d` must be finite and strictly increasing"
+                text = self.checked.module.source.text[slice(*table.knots.span)]
+                message = (
+                    f"the knots of `interp1d`, `{shorten(text, 60, placeholder='...')}`, "
+                    "must be finite and strictly increasing"
+                )
                 raise Rejected(table.knots.span, message, "sort the table, and drop repeated knots")
             joined = np.concatenate([[len(knots)], knots, values])
             self._tables[table] = Buffer.constant(f"{table.knots.name}.table", joined)

@@ -44,8 +44,28 @@ def explain_nonfinite(
         loop, values = _at_fault(interpreter, schedule[buffer], place)
         instr, args = _origin(loop, values)
         if not isinstance(instr.data, Access) or instr.data.buffer not in schedule:
-            return _describe(instr, args, source)
+            break
         buffer, place = instr.data.buffer, int(args[0])
+    if instr.op == "number" or (
+        isinstance(instr.data, Access) and instr.data.buffer.values is not None
+    ):
+        instr, args = _origin_in_constants(programs, function, interpreter) or (instr, args)
+    return _describe(instr, args, source)
+
+
+def _origin_in_constants(
+    programs: Programs, function: str, interpreter: Interpreter
+) -> tuple[Instr, list[float]] | None:
+    """Find where the first of the constants that `function` uses stopped being finite."""
+    root = programs.tensor(function)
+    used = set(root.upstream()) if root else programs.dynamics
+    for tensor, loop in programs.model.nonfinite:
+        if tensor in used:
+            target = loop.stores[0].access
+            places = target.positions(loop.nest.without_sum())
+            place = places[~np.isfinite(interpreter.array(target.buffer)[places])][0]
+            return _origin(*_at_fault(interpreter, [loop], int(place)))
+    return None
 
 
 def _at_fault(interpreter: Interpreter, loops: list[Loop], place: int) -> tuple[Loop, list[float]]:

@@ -62,6 +62,27 @@ def test_independent_faults_are_reported_together_earliest_first():
 
 
 @pytest.mark.parametrize(
+    ("source", "lines", "names"),
+    [
+        (ODE + "F { gamma(\nnope) }", [2, 3], ["gamma"]),
+        (ODE + "F { a * x +\nb * a +\npow(b) }", [2, 3, 4], ["a"]),
+        (ODE + "F { interp1d(X_k,\n1, q) }", [2, 3], ["X"]),
+        (ODE + "M {\ndx }\nF { x }", [2, 3], ["M", "dudt"]),
+        (PAIR + "s_i { (1): 1 }\nF_i { s_i +\n1 / s_i }", [4], ["s_i"]),
+        (ODE + "X_i { 0, 0 }\nF { interp1d(X_k, X_k, x) }", [3], ["interp1d", "X_k"]),
+        (ODE + "X_i { 0, 1 }\nY_i { 0 }\nF { interp1d(X_k, Y_k, x) }", [4], ["X_k", "Y_k"]),
+        (ODE + "dudt { dx = 0 }\nrate { 2 * dx }\nF { rate }", [4], ["F", "dudt", "rate"]),
+    ],
+)
+def test_the_earliest_fault_comes_first_and_names_what_is_involved(source, lines, names):
+    with pytest.raises(dl.CompileError) as caught:
+        dl.compile(source)
+    diagnostics = caught.value.diagnostics
+    assert [diagnostic.line for diagnostic in diagnostics] == lines
+    assert all(f"`{name}`" in diagnostics[0].message for name in names)
+
+
+@pytest.mark.parametrize(
     ("source", "says"),
     [
         (PAIR + "A_ij { (0:2, 0:2): 1 }\nF_i { A_ij * u_j + u_i }", "`u_i` is added 2 times"),
@@ -108,6 +129,8 @@ def test_an_index_that_N_takes_out_of_range_raises_only_then():
         ("a_i { u_i - 2 }\nF_i { 1 + pow(a_i, 1.5) }", [3, 1], "pow\\(-1, 1.5\\) = nan\n.*:3:11"),
         ("r { 1 / (x - y) }\nF_i { x, 2 * r }", [2, 2], "this is 1 / 0 = inf\n.*:2:5"),
         ("F_i { piecewise(x, log(-x), sqrt(x)), y }", [-4, 2], "sqrt\\(-4\\) = nan"),
+        ("k { arccosh(0.5) }\nm { 2 * k }\nF_i { -m * u_i }", [1, 1], "arccosh\\(0.5\\) = nan"),
+        ("a_i { 1, 0 }\nF_i { u_i * log(a_i) }", [1, 1], "log\\(0\\) = -inf"),
         ("s { log(u_i) }\nF_i { s, s }", [3, 0], "log\\(0\\) = -inf"),
     ],
 )
