@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -173,6 +173,8 @@ class Core:
     def options(
         self,
         params: FloatArray,
+        for_adjoint: bool = False,
+        /,
         *,
         t0: Any = 0.0,
         u0: Any = None,
@@ -194,8 +196,7 @@ class Core:
             needed = _VECTORS_PER_SENSITIVITY * self.states.count * len(varied)
             arguments.result_size(needed, "name fewer `sensitivities`, or use `gradient`")
         if u0 is not None:
-            base = self.initial_state(params, t0) if is_by_name(u0) else None
-            u0 = self.states.vector(u0, "u0", base)
+            u0 = self._start(u0, params, t0, range(len(params)) if for_adjoint else varied)
         return Options(
             t0,
             u0,
@@ -208,6 +209,25 @@ class Core:
             else arguments.positive(max_step, "max_step", finite=False),
             arguments.whole(max_steps, "max_steps", 1),
         )
+
+    def _start(self, u0: Any, params: FloatArray, t0: float, varied: Sequence[int]) -> FloatArray:
+        """Return the whole initial state. The solver takes it as fixed, so it must be."""
+        if not is_by_name(u0):
+            return self.states.vector(u0, "u0", None)
+        start = self.states.vector(u0, "u0", self.initial_state(params, t0))
+        if varied:
+            direction = np.zeros(len(params))
+            direction[list(varied)] = np.sqrt(np.pi + np.arange(len(varied)))  # So none cancel.
+            nothing = np.zeros(0)
+            moves = self.points.jvp("init", Point(t0, nothing, params, 0), nothing, direction)
+            moves[self.states.select(dict(u0))] = 0
+            if len(lost := np.flatnonzero(moves)):
+                raise ValueError(
+                    f"with u0, derivatives would miss how the initial value of "
+                    f"{self.states.names[lost[0]]!r} depends on the inputs: give it in u0 too, "
+                    "which fixes it, or make the initial values that you set into inputs"
+                )
+        return start
 
     def _atol(self, given: Any) -> float | FloatArray:
         if type(given) is float or not (hasattr(given, "keys") or np.ndim(given)):

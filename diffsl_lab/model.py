@@ -297,8 +297,8 @@ class Model:
         t0
             The start time.
         u0
-            The initial state, whole or by name, in place of the model's own. It then counts as
-            fixed: no sensitivity passes through the initial values in `u`.
+            The initial state, whole or by name, in place of the model's own. What it gives is
+            fixed, so derivatives are refused if a state that it leaves out starts from an input.
         rtol, atol
             Each step's error in a state x is kept under about `atol + rtol * |x|`. `atol` is a
             number, a vector, or a mapping of some states' names.
@@ -335,7 +335,7 @@ class Model:
         """
         core = self._core
         values = core.params(params)
-        checked = core.options(values, **options)
+        checked = core.options(values, True, **options)
         value, grad, doubts = solution.gradient(core, t, arguments.loss(loss), values, checked)
         for doubt in doubts:
             warnings.warn(doubt, ModelWarning, stacklevel=2)

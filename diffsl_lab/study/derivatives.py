@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from itertools import pairwise
 from typing import Any
 
@@ -13,7 +14,7 @@ from diffsl_lab import arguments, solution
 from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.core import Core
 from diffsl_lab.errors import SolveError
-from diffsl_lab.plots.choices import limits, log_time_start, wants_log_time
+from diffsl_lab.plots.choices import input_sizes, limits, log_time_start, wants_log_time
 from diffsl_lab.solver import Options
 from diffsl_lab.study.report import Report, listed
 
@@ -23,6 +24,13 @@ _RELATIVE_STEPS = (1e-2, 1e-3, 1e-4, 1e-5, 1e-6)
 _LEAST_TOLERANCE = 1e-4
 # Irrational shares of the span, so that no time falls on an event at a round number.
 _SHARES = np.sort(np.arange(1, 13) * (5**0.5 - 1) / 2 % 1)
+_REMARKS = {
+    "above": "The outputs bend or jump at this value of {}: the derivative is that from above.",
+    "below": "The outputs bend or jump at this value of {}: the derivative is that from below.",
+    "unsettled": "The differences by {} do not settle as their step shrinks, so they prove "
+    "nothing. An output may jump at these inputs, or the solves nearby may fail.",
+    "differs": "If a smaller `rtol` and `atol` do not shrink the error for {}, do not trust it.",
+}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -76,7 +84,7 @@ def check_derivatives(
     core: Core, t: Any, given: Any, inputs: Any, settings: dict[str, Any]
 ) -> DerivativeCheck:
     params = core.params(given)
-    options = core.options(params, **(_TOLERANCES | settings))
+    options = core.options(params, True, **(_TOLERANCES | settings))
     chosen, notes = _choose_inputs(core, inputs, options)
     options = options._replace(sensitivities=())
     times = _choose_times(core, t, params, options)
@@ -90,26 +98,32 @@ def check_derivatives(
 
     forward = (solved.sens * weights).sum(axis=(1, 2))
     adjoint = solution.gradient(core, times, total, params, options)[1][list(chosen)]
-    differences, doubts = np.transpose(
-        [_difference(core, times, params, options, weights, at) for at in chosen]
-    )
     tolerance = max(_LEAST_TOLERANCE, 1000 * options.rtol)
     # An input with next to no effect is measured against what a solve can resolve.
-    sizes = np.abs(params[list(chosen)])
-    floor = 1e-2 * np.abs(weights * solved.y).sum() / np.where(sizes > 0, sizes, 1)
+    floor = 1e-2 * np.abs(weights * solved.y).sum() / np.abs(input_sizes(solved))
     scale = np.maximum(np.abs(solved.sens * weights).sum(axis=(1, 2)), np.maximum(floor, 1e-300))
+
+    def nearby(at: int, shift: float) -> float:
+        moved = params.copy()
+        moved[at] += shift * (abs(params[at]) or 1.0)
+        try:
+            again = solution.solve(core, times, moved, options)
+        except SolveError:
+            return np.nan
+        return np.nan if again._result.stopped else total(again.y)[0] / (abs(params[at]) or 1.0)
+
+    found = [
+        _compare(cache(partial(nearby, at)), forward[row], tolerance * scale[row])
+        for row, at in enumerate(chosen)
+    ]
+    differences, names = np.array([slope for slope, _ in found]), solved.sens_names
     adjoint_errors = np.abs(adjoint - forward) / scale
     errors = np.maximum(adjoint_errors, np.abs(differences - forward) / scale)
-    names = solved.sens_names
-    is_excused = ~(errors <= tolerance) & (adjoint_errors <= tolerance)
-    if (is_excused := is_excused & ~(doubts < tolerance * scale)).any():
-        notes.append(
-            f"The differences by {listed(np.array(names)[is_excused].tolist())} do not settle as "
-            "their step shrinks, so they prove nothing. An output may jump or bend at these inputs "
-            "(is one of the times on an event?), or a solve nearby may fail."
-        )
-    elif not (errors <= tolerance).all():
-        notes.append("If a smaller `rtol` and `atol` do not shrink the errors, do not trust these.")
+    for remark, text in _REMARKS.items():
+        if concerned := [name for name, (_, r) in zip(names, found, strict=True) if r == remark]:
+            notes.append(text.format(listed(concerned)))
+    if not (adjoint_errors <= tolerance).all():
+        notes.append(_REMARKS["differs"].format("the adjoint"))
     return DerivativeCheck(
         names, forward, adjoint, differences, errors, tolerance, (*notes, *solved.notes)
     )
@@ -151,27 +165,25 @@ def _weights(y: FloatArray, negligible: float) -> FloatArray:
     return np.asarray(signed / np.maximum(limits(np.abs(y))[1], negligible)[:, None])
 
 
-def _difference(
-    core: Core,
-    times: FloatArray,
-    params: FloatArray,
-    options: Options,
-    weights: FloatArray,
-    at: int,
-) -> tuple[float, float]:
-    """Return the central difference that changes least with its step, and that change."""
+def _compare(total: Callable[[float], float], claim: float, allowed: float) -> tuple[float, str]:
+    """Return the slope of `total` at 0 by differences, and the key of any remark on it."""
+    central, change = _settled(lambda h: (total(h) - total(-h)) / (2 * h))
+    if abs(central - claim) <= allowed:
+        return central, ""
 
-    def total(shift: float) -> float:
-        moved = params.copy()
-        moved[at] += shift
-        try:
-            solved = solution.solve(core, times, moved, options)
-        except SolveError:
-            return np.nan
-        return np.nan if solved._result.stopped else float((weights * solved.y).sum())
+    def one_sided(sign: int, h: float) -> float:
+        return sign * (4 * total(sign * h) - total(2 * sign * h) - 3 * total(0)) / (2 * h)
 
-    steps = [relative * (abs(params[at]) or 1.0) for relative in _RELATIVE_STEPS]
-    slopes = [(total(step) - total(-step)) / (2 * step) for step in steps]
+    for side, sign in (("above", 1), ("below", -1)):
+        slope, side_change = _settled(partial(one_sided, sign))
+        if abs(slope - claim) <= allowed and side_change <= allowed:
+            return slope, side
+    return central, "differs" if change < allowed else "unsettled"
+
+
+def _settled(difference: Callable[[float], float]) -> tuple[float, float]:
+    """Return the difference that changes least with its step, and that change."""
+    slopes = [difference(step) for step in _RELATIVE_STEPS]
     pairs = [(abs(a - b), b) for a, b in pairwise(slopes) if np.isfinite(a - b)]
     change, slope = min(pairs, default=(np.nan, np.nan))
     return slope, change

@@ -42,7 +42,7 @@ class _Objective:
         self, core: Core, data: Observations, unknowns: Unknowns, options: Options
     ) -> None:
         self._core, self._columns, self._unknowns = core, data.columns, unknowns
-        self._options = options._replace(sensitivities=tuple(unknowns.positions))
+        self._options = options
         wanted = data.times[np.concatenate([column.rows for column in data.columns])]
         if wanted.min() < options.t0 < wanted.max():
             raise ValueError(
@@ -109,7 +109,8 @@ def fit(
     if not 0 < (level := arguments.number(level, "level")) < 1:
         raise ValueError(f"level must lie between 0 and 1, as 0.95 does, not {level:g}")
     start = np.ones(len(unknowns.names))
-    objective = _Objective(core, data, unknowns, core.options(unknowns.params(start), **options))
+    checked = core.options(unknowns.params(start), **options | {"sensitivities": unknowns.names})
+    objective = _Objective(core, data, unknowns, checked)
     was_interrupted = False
     try:
         if objective.best.jacobian.any():

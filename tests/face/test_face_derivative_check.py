@@ -38,7 +38,13 @@ def test_a_derivative_wrong_by_one_in_a_hundred_is_caught(monkeypatch, method, f
     assert np.flatnonzero(check.errors > check.tolerance).tolist() == [1]
 
 
-def test_differences_across_a_jump_are_not_believed():
-    model = dl.compile("in { at = 1 } u { x = 0 } F { 0 } stop { t - at } reset { x + 1 }")
+def test_at_a_kink_one_side_must_agree():
+    model = dl.compile("in { lag = 0 } u { g = 100 } F { -g * heaviside(t - lag) }")
+    check = model.check_derivatives([1, 2])
+    assert check.ok and "value of `lag`: the derivative is that from" in check.notes[0]
+
+
+def test_differences_across_jumps_are_not_believed():
+    model = dl.compile("in { a = 1 } u { x = heaviside(a - 1) + 2 * heaviside(1 - a) } F { -x }")
     check = model.check_derivatives([1, 2])
     assert not check.ok and "do not settle" in check.notes[0]
