@@ -37,11 +37,15 @@ class Layout:
         self.offsets = {X: 0, Y: 0, T: TIME_SLOT}
         """In doubles, from the start of the buffer's space."""
         self.frame_size = TIME_SLOT + 1
-        self._image_size = 0
+        self.image_size = 0
         self._tables: dict[int, tuple[IntArray, int]] = {}
         for buffer in fixed:
             self.offsets[buffer] = self.frame_size
             self.frame_size += buffer.size
+        self.place(loops)
+
+    def place(self, loops: Iterable[Loop]) -> None:
+        """Add what `loops` use. Nothing that has a place moves."""
         for loop in loops:
             self._place_loop(loop)
 
@@ -50,7 +54,7 @@ class Layout:
         return self._tables[id(table)][1]
 
     def image(self) -> FloatArray:
-        image = np.zeros(self._image_size)
+        image = np.zeros(self.image_size)
         for buffer, offset in self.offsets.items():
             if buffer.values is not None:
                 image[offset : offset + buffer.size] = buffer.values
@@ -71,8 +75,8 @@ class Layout:
         if buffer in self.offsets:
             return
         if buffer.values is not None:
-            self.offsets[buffer] = self._image_size
-            self._image_size += buffer.size
+            self.offsets[buffer] = self.image_size
+            self.image_size += buffer.size
             return
         if buffer.size >= LANES:
             self.frame_size += -self.frame_size % LANES
@@ -81,5 +85,5 @@ class Layout:
 
     def _place_table(self, table: IntArray | None) -> None:
         if table is not None and id(table) not in self._tables:
-            self._tables[id(table)] = table, self._image_size
-            self._image_size += (len(table) + 1) // 2
+            self._tables[id(table)] = table, self.image_size
+            self.image_size += (len(table) + 1) // 2

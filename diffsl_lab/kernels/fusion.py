@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 
+from diffsl_lab.kernels.bands import along_diagonals
 from diffsl_lab.kernels.builder import Builder, Value
 from diffsl_lab.kernels.ir import (
     CHEAP_OPS,
@@ -30,6 +31,7 @@ _MOST_WRITTEN_OUT = 1_000
 
 def fuse(loops: Sequence[Loop], results: Iterable[Buffer]) -> list[Loop]:
     """Return fewer loops that leave the same values in `results`."""
+    loops = along_diagonals(loops)
     written_out = _to_write_out(loops)
     groups: list[_Group | Loop] = []
     last_write: dict[Buffer, int] = {}
@@ -48,7 +50,7 @@ def fuse(loops: Sequence[Loop], results: Iterable[Buffer]) -> list[Loop]:
 
 
 def fused_length(loops: Sequence[Loop]) -> int:
-    """Return a bound on the number of instructions that `fuse` makes."""
+    """Estimate the number of instructions that `fuse` makes."""
     written_out = _to_write_out(loops)
     return sum(
         _length_written_out(loop) if loop in written_out else len(loop.body) for loop in loops

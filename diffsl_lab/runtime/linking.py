@@ -113,11 +113,19 @@ class NativePrograms(LinkedPrograms):
             if not self._may_optimise:
                 return False
             self._may_optimise = False
+        programs = {
+            entry: fuse(loops, self.programs.results(*entry))
+            for entry, loops in self.loops.items()
+            if entry != SETUP
+        }
+        # Fused loops may have constants of their own, and other threads still read the old image.
+        placed = self.layout.image_size
+        self.layout.place(loop for loops in programs.values() for loop in loops)
+        if self.layout.image_size > placed:
+            self._alive.append(self._image)
+            self._image = self.layout.image()
         shared, whole = {}, {}
-        for entry, loops in self.loops.items():
-            if entry == SETUP:
-                continue
-            fused = fuse(loops, self.programs.results(*entry))
+        for entry, fused in programs.items():
             if self.threads > 1 and any(map(self._sharing.splits, fused)):
                 shared[entry] = fused
             else:

@@ -1,13 +1,16 @@
 """Every program of random models, run in every way that we can run it."""
 
 import os
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 
 from diffsl_lab.analysis import analyse
 from diffsl_lab.codegen.layout import Layout, space_of
+from diffsl_lab.kernels.bands import along_diagonals
 from diffsl_lab.kernels.ir import X, Y
 from diffsl_lab.runtime import CompiledModel
 from diffsl_lab.runtime.linking import SETUP
@@ -36,10 +39,10 @@ def guarded(monkeypatch):
     def place_with_a_gap(layout, buffer):
         if buffer not in layout.offsets:
             layout.frame_size += GUARD
-            layout._image_size += GUARD
+            layout.image_size += GUARD
             place(layout, buffer)
             layout.frame_size += GUARD
-            layout._image_size += GUARD
+            layout.image_size += GUARD
 
     def poisoned_image(layout):
         values = image(layout)
@@ -91,9 +94,47 @@ def run_all(model, linked, random, team=0):
     return results
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_kernels_fused_code_and_threads_give_the_same_bits_within_their_buffers(seed, guarded):
-    random = point_model(seed)
+def banded_model(seed):
+    """Return a model on matrices with uneven diagonals, holes, stray entries and empty rows."""
+    rng = np.random.default_rng(seed)
+    n = int(rng.integers(60, 200))
+
+    def matrix():
+        dense = np.zeros((n, n))
+        for shift in rng.choice(np.arange(-9, 10), rng.integers(2, 6), replace=False):
+            length = n - abs(shift)
+            values = rng.choice([np.full(length, 2.0), rng.normal(size=length)])
+            dense += np.diag(values * (rng.random(length) >= rng.choice([0, 0.1])), shift)
+        dense[rng.integers(n, size=4), rng.integers(n, size=4)] = 3
+        dense[rng.integers(n, size=rng.integers(4))] = 0
+        return sparse.coo_array(dense)
+
+    source = f"""in {{ k = 2 }} A_ij {{ {{{{A}}}} }} B_ij {{ {{{{B}}}} }} u_i {{ (0:{n}): 1 }}
+    a_i {{ A_ij * u_j }} b_i {{ (0:{n}): u_i, (0:{n}): k * B_ij * sin(a_j - u_i) }}
+    F_i {{ A_ji * b_j + B_ij * u_j }} out_i {{ t, B_ij * u_j, a_i }}"""
+    u = rng.normal(size=n)
+    u[rng.integers(n, size=30)] = 0
+    u[rng.integers(n)] = rng.choice([np.nan, np.inf, 1])
+    data = {"A": matrix(), "B": matrix()}
+    return SimpleNamespace(source=source, data=data, t=[0, 0.5], u=[u, u], params=[[2], [3]])
+
+
+def test_a_stencil_runs_without_tables_but_for_its_edges():
+    text = """A_ij { (0..99, 1..100): 1, (0..100, 0..100): -2, (1..100, 0..99): 1 }
+    u_i { (0:100): 1 } F_i { A_ij * u_j }"""
+    programs = CompiledModel(analyse(parse(text)), 1, "interpreter").programs
+    for operation in ("value", "jvp", "vjp"):
+        band, edges, *_ = along_diagonals(programs.program("rhs", operation))
+        assert (band.nest.points, edges.nest.points) == (98, 4)
+        assert all(access.table is None for access in band.accesses())
+
+
+@pytest.mark.parametrize(
+    ("draw", "seed"),
+    [(point_model, seed) for seed in SEEDS] + [(banded_model, seed) for seed in SEEDS[::10]],
+)
+def test_kernels_fused_code_and_threads_give_the_same_bits_in_their_buffers(draw, seed, guarded):
+    random = draw(seed)
     print(random)
     checked = analyse(parse(random.source, data=random.data))
 
@@ -120,6 +161,9 @@ def test_kernels_fused_code_and_threads_give_the_same_bits_within_their_buffers(
     for results in others:
         for entry, values in plain.items():
             assert_array_equal(results[entry], values, err_msg=str(entry))
+            assert_array_equal(
+                np.signbit(results[entry][values == 0]), np.signbit(values[values == 0])
+            )
 
 
 @pytest.mark.parametrize("seed", SEEDS)
