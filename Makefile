@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
-.PHONY: lab test bench lint fuzz notebooks
+.PHONY: lab test bench lint fuzz package notebooks
 
 lab: $(VENV)/.has-lab
 	$(BIN)/python -m jupyterlab notebooks --allow-root $(ARGS)
@@ -20,6 +20,9 @@ fuzz: $(VENV)/.has-dev
 
 notebooks: $(VENV)/.has-dev $(VENV)/.has-bench
 	$(BIN)/python tools/refresh_notebooks.py $(ARGS)
+
+package: $(VENV)/pyvenv.cfg
+	$(BIN)/python tests/check_package.py
 
 lint: $(VENV)/.has-dev
 	$(BIN)/python -m ruff check .
