@@ -27,7 +27,8 @@ def expose(
     count = prod(expression.lengths[axis] for axis in axes) * (table.knots.size if table else 1)
     if op == "sign":
         sides = (args, (add("neg", args, span),))
-        return add("-", tuple(add("heaviside", side, span) for side in sides), span)
+        held = add("-", tuple(add("heaviside", side, span) for side in sides), span)
+        return add("signed", (held, *args), span)  # That, unless the argument is NaN.
     if op == "floor" and count * COUNTER_BITS <= MAX_KINKS:
         return _floor(expression, args[0], span)
     if op == "ceil" and count * COUNTER_BITS <= MAX_KINKS:

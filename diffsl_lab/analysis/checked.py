@@ -51,7 +51,7 @@ class Node(NamedTuple):
 
     `op` is an operator, a function's name, `number`, `view`, `neg`, `sum` (over the axes that its
     argument has and it lacks), or `choose` (`args[2]` where `args[1]` has an entry that equals
-    `args[0]`, the mode, and otherwise 0). `counted` and `kept` are explained in `breakpoints`.
+    `args[0]`, the mode, and otherwise 0). `breakpoints` adds `counted`, `kept` and `signed`.
     """
 
     op: str

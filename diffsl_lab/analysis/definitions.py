@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
+from math import prod
 from string import ascii_lowercase
 
 import numpy as np
 
-from diffsl_lab.analysis.checked import SPECIAL_NAMES, Block, Node, Rejected, Symbol, Tensor
+from diffsl_lab.analysis.checked import SPECIAL_NAMES, Block, Node, Rejected, Symbol, Tensor, View
 from diffsl_lab.analysis.dependencies import Depends
 from diffsl_lab.analysis.expressions import (
     Expression,
@@ -111,7 +113,12 @@ def _block(
         is_diagonal = _check_position(syntax, definition)
         start = tuple(extent.start for extent in syntax.position)
         box = tuple(extent.stop - extent.start for extent in syntax.position)
-    nodes, lengths, kinks = _expression(syntax, tensor, indices, box, scope)
+    expression = Expression(scope, tensor, indices, is_diagonal=is_diagonal)
+    if isinstance(syntax.value, ast.Read):
+        expression.read(syntax.value, _box_to_read(syntax.value, syntax.position or ()))
+    else:
+        expression.check(syntax.value)
+    nodes, lengths = expression.nodes, expression.lengths
     own = tuple(lengths.get(axis, 1) for axis in range(len(indices)))
     shape = own if box is None else box
     axes = tuple(axis if length > 1 else None for axis, length in enumerate(shape))
@@ -128,7 +135,7 @@ def _block(
         )
         raise Rejected(syntax.span, message, "`(a:b)` covers the entries a to b - 1")
     lengths.update((axis, n) for axis, n in zip(axes, shape, strict=True) if axis is not None)
-    return Block(syntax, nodes, lengths, start, shape, axes, kinks)
+    return Block(syntax, nodes, lengths, start, shape, axes, expression.kinks)
 
 
 def _single_number(syntax: ast.Block, rank: int) -> Block | None:
@@ -143,20 +150,12 @@ def _single_number(syntax: ast.Block, rank: int) -> Block | None:
     return Block(syntax, [node], {}, start, (1,) * rank, (None,) * rank)
 
 
-def _expression(
-    syntax: ast.Block, tensor: Tensor, indices: str, box: tuple[int, ...] | None, scope: Scope
-) -> tuple[list[Node], dict[int, int], list[int]]:
-    value = syntax.value
-    expression = Expression(scope, tensor, indices)
-    ranges = (":", "..") if len(indices) == 1 else (":",)
-    if not isinstance(value, ast.Read):
-        expression.check(value)
-    elif box is None or any(extent.separator not in ranges for extent in syntax.position or ()):
-        message = f"`read` of '{value.path}' needs a position with a range `a:b` on every axis"
-        raise Rejected(value.span, message, f"write, say, `(0:10): read('{value.path}')`")
-    else:
-        expression.read(value, box)
-    return expression.nodes, expression.lengths, expression.kinks
+def _box_to_read(read: ast.Read, position: Sequence[ast.Extent]) -> tuple[int, ...]:
+    ranges = (":", "..") if len(position) == 1 else (":",)
+    if not position or any(extent.separator not in ranges for extent in position):
+        message = f"`read` of '{read.path}' needs a position with a range `a:b` on every axis"
+        raise Rejected(read.span, message, f"write, say, `(0:10): read('{read.path}')`")
+    return tuple(extent.stop - extent.start for extent in position)
 
 
 def _check_position(syntax: ast.Block, definition: ast.Definition) -> bool:
@@ -182,15 +181,24 @@ def _check_position(syntax: ast.Block, definition: ast.Definition) -> bool:
 
 def _labels(tensor: Tensor, written: Tensor, scope: Scope) -> list[Symbol]:
     labelled = [(block, block.syntax.label) for block in written.blocks if block.syntax.label]
-    shared = _blocks_sharing_a_box(written) if labelled and tensor is written else set()
+    if tensor is written:
+        may_share = bool(labelled)
+    else:  # The entries of a variable have one value, but a diagonal's box holds others too.
+        may_share = any(block.size < prod(block.shape) for block, _ in labelled)
+    shared = _blocks_sharing_a_box(written) if may_share else set()
     symbols = []
     for block, label in labelled:
         owner, start = tensor, block.start
-        if block in shared:
+        if block in shared and (tensor is written or block.size < prod(block.shape)):
             # A label names its block, whatever else is painted in the same box.
             start = (0,) * len(start)
-            owner = replace(tensor, name=label.name, shape=block.shape)
+            owner = replace(tensor, name=label.name, shape=block.shape, initial=None)
             owner.blocks = [replace(block, start=start)]
+            if tensor is not written:
+                view = View(tensor, block.start, block.axes)
+                nodes = [Node("view", (), block.own_axes, tensor.depends, view, label.span)]
+                owner.blocks = [replace(block, start=start, nodes=nodes, kinks=())]
+                owner.uses = {tensor: label.span}
             scope.model.tensors.append(owner)
         symbols.append(Symbol(owner, start, block.shape, label.span, is_label=True))
     return symbols

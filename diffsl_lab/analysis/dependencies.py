@@ -51,7 +51,7 @@ def condition_places(op: str, count: int) -> range:
 @lru_cache(maxsize=4096)
 def combine(op: str, args: tuple[Depends, ...]) -> Depends:
     """Return the dependencies of `op` on arguments with these."""
-    if op == "counted":
+    if op in ("counted", "signed"):
         return args[0]
     for place in condition_places(op, len(args)):
         if is_switch(args[place]):  # The solver holds it, so it does not slope.

@@ -53,11 +53,14 @@ def with_indices(name: str, rank: int) -> str:
 class Expression:
     """Checks one block of `owner`, whose header has `indices`."""
 
-    def __init__(self, scope: Scope, owner: Tensor, indices: str, depth: int = 0) -> None:
+    def __init__(
+        self, scope: Scope, owner: Tensor, indices: str, depth: int = 0, is_diagonal: bool = False
+    ) -> None:
         self.nodes: list[Node] = []
         self.lengths: dict[int, int] = {}
         self.kinks: list[int] = []
         self._scope, self._owner, self._header, self._depth = scope, owner, indices, depth
+        self._is_diagonal = is_diagonal
         self._axes = {index: axis for axis, index in enumerate(indices)}
         self._length_set_by: dict[int, str] = {}
         self._known: dict[Hashable, int] = {}
@@ -253,7 +256,7 @@ class Expression:
     def _array(self, array: ast.Array) -> int:
         name, shape = self._owner.name, array.shape
         if any(length > 1 for length in shape[len(self._header) :]) or (
-            len(shape) < len(self._header)
+            len(shape) < len(self._header) and not self._is_diagonal
         ):
             message = f"{self._scope.quote(array.span)} is {describe_shape(shape)}, unlike `{name}`"
             hint = f"give it a definition of its own rank, such as {with_indices(name, len(shape))}"
@@ -261,7 +264,8 @@ class Expression:
         keys = None if array.coords is None else ravel(array.coords, shape, len(array.values))
         data = self._data(shape, keys, array.values.reshape(-1), array.span)
         text = self._scope.quote(array.span).strip("`")
-        axes = self._window(ast.Reference(text, self._header, None, None, array.span), shape)
+        indices = self._header[: len(shape)]
+        axes = self._window(ast.Reference(text, indices, None, None, array.span), shape)
         return self.view(View(data, (0,) * len(shape), axes), array.span)
 
     def _data(
@@ -301,6 +305,8 @@ class Expression:
             raise Rejected(root.span, message, "only the third argument may vary")
         if len(expression.lengths) > 1 or value.op == "sum":
             raise Rejected(root.span, f"`interp1d` needs a vector, but {text} has several indices")
+        if not any(map(self._is_vector, ast.postorder(root))):
+            raise Rejected(root.span, f"`interp1d` needs a vector, but {text} is a scalar")
         column.shape = (prod(expression.lengths.values()),)
         syntax = ast.Block(None, None, root, root.span)
         axes = value.axes or (None,)
@@ -310,6 +316,12 @@ class Expression:
         self._scope.model.tensors.append(column)
         self._owner.uses.setdefault(column, root.span)
         return column
+
+    def _is_vector(self, node: ast.Expr) -> bool:
+        if not isinstance(node, ast.Reference):
+            return isinstance(node, ast.Array)
+        is_element = node.start is not None and node.stop is None
+        return not is_element and bool(self._scope.resolve(node).shape)
 
     def _warn_of_repeated_terms(self, value: int) -> None:
         """Warn of `A_ij * x_j + b_i`, which adds `b` once for each `j`."""

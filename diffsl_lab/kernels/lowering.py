@@ -67,10 +67,10 @@ class LoweredModel:
         rates = self.checked.special("dudt")
         source, errors = self.checked.module.source, []
         for tensor in self.checked.tensors:
-            if tensor in self.storage or (rates and tensor is rates.initial):
-                continue
             try:
-                self._lower(tensor)
+                if tensor not in self.storage and not (rates and tensor is rates.initial):
+                    self._lower(tensor)
+                self._check_tables(tensor)
             except Rejected as fault:
                 errors.append(source.diagnostic(fault.span, fault.message, fault.hint))
             except TooLargeError as error:
@@ -115,6 +115,13 @@ class LoweredModel:
             return []
         load = Instr("load", (), Access(Buffer.constant(tensor.name, values), 0, (1,)), tensor.span)
         return [assign(storage.buffer, positions, load, tensor.name)]
+
+    def _check_tables(self, tensor: Tensor) -> None:
+        """A table must be sound even if no loop reads it."""
+        for block in tensor.blocks:
+            for node in block.nodes:
+                if isinstance(node.data, Table):
+                    self._table(node.data)
 
     def _table(self, table: Table) -> Buffer:
         if table not in self._tables:

@@ -52,8 +52,9 @@ _EXPANSIONS: dict[str, Callable[..., Value]] = {
     "max": lambda a, b: ((a < b) | a.call("isnan")).select(b, a),
     "sign": lambda x: (x > 0).select(1, (x < 0).select(-1, x.call("isnan").select(math.nan, 0))),
     "piecewise": _piecewise,
-    "choose": lambda mode, wanted, x: mode.call("eq", wanted).select(x, -0.0),
+    "choose": lambda mode, wanted, x: mode.call("eq", wanted).select(x, 0),
     "kept": lambda x: x,
+    "signed": lambda held, x: x.call("isnan").select(math.nan, held),
     "counted": lambda whole, x: (
         (x.call("abs") < 2 ** (COUNTER_BITS - 1)).select(whole, x).call("floor")
     ),

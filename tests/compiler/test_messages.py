@@ -71,6 +71,8 @@ def test_independent_faults_are_reported_together_earliest_first():
         (PAIR + "s_i { (1): 1 }\nF_i { s_i +\n1 / s_i }", [4], ["s_i"]),
         (ODE + "X_i { 0, 0 }\nF { interp1d(X_k, X_k, x) }", [3], ["interp1d", "X_k"]),
         (ODE + "X_i { 0, 1 }\nY_i { 0 }\nF { interp1d(X_k, Y_k, x) }", [4], ["X_k", "Y_k"]),
+        (ODE + "a { 1 }\nF { interp1d(a, 2, x) }", [3], ["interp1d", "a"]),
+        (ODE + "X_i { 0, 0 } s_i { (1): 0 }\nF { s_i * interp1d(X_k, X_k, x) }", [3], ["X_k"]),
         (ODE + "dudt { dx = 0 }\nrate { 2 * dx }\nF { rate }", [4], ["F", "dudt", "rate"]),
     ],
 )

@@ -74,3 +74,31 @@ def test_two_dots_are_a_range_for_reading_a_vector(tmp_path):
     (tmp_path / "a.tns").write_text("3 7\n1 5\n")
     model = dl.compile(f"a_i {{ (0..3): read('{tmp_path / 'a.tns'}') }} u {{ 1 }} F {{ u }}")
     assert_array_equal(model.tensor("a"), [5, 0, 7])
+
+
+@pytest.mark.parametrize("header", ["in_ij", "in = [A] A_ij"])
+def test_the_label_of_a_diagonal_of_inputs_leaves_out_the_rest_of_its_box(header):
+    blocks = "{ (0..2, 0..2): a = 1, (0, 1): b = 2, (1, 0): 3 }"
+    model = dl.compile(header + blocks + "u_i { 1, 10 } F_i { a_ij * u_j }")
+    assert model.param_names[:2] == ["a[0]", "b"]
+    assert_array_equal(model.rhs(0, [1, 10], {"a": [5, 7]}), [5, 70])
+    assert_array_equal(model.tensor("a"), np.eye(2))
+    by_inputs = model.jacobian(0, [1, 10], wrt="params").toarray()
+    assert_array_equal(by_inputs, [[1, 0, 0, 0], [0, 0, 0, 10]])
+
+
+def test_a_vector_from_python_fills_a_diagonal(tmp_path):
+    model = dl.compile("D_ij { (0..2, 1..3): {{v}} } u { 1 } F { u }", data={"v": [4, 5]})
+    model.save(tmp_path / "model.ds")
+    for each in (model, dl.load(tmp_path / "model.ds")):
+        assert_array_equal(each.tensor("D"), [[0, 4, 0], [0, 0, 5]])
+
+
+def test_a_gap_that_the_mode_picks_is_plus_zero():
+    model = dl.compile("a_i { (1): 1 } u { 1 } F { copysign(1, a[N]) } stop_i { u, u }")
+    assert model.rhs(0, [1]) == [1]
+
+
+def test_the_sign_of_a_function_of_time_keeps_a_nan():
+    model = dl.compile("u { 1 } F { sign(log(t)) }")
+    assert_array_equal([model.rhs(t, [1])[0] for t in (-1, 0.5, 1, 2)], [np.nan, -1, 0, 1])
