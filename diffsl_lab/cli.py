@@ -16,6 +16,7 @@ import numpy as np
 
 from diffsl_lab import __version__, arguments
 from diffsl_lab.errors import CompileError, SolveError
+from diffsl_lab.lessons import copy_lessons
 from diffsl_lab.model import Model, compile, load
 from diffsl_lab.solution import Solution
 from diffsl_lab.syntax.files import _decode
@@ -96,6 +97,8 @@ def _parser() -> argparse.ArgumentParser:
     export = _add_model(command("export", _export, "write code that stands alone, and a C header"))
     export.add_argument("file", help="its ending chooses the form: .o, .s, .ptx, .ll or .bc")
     export.add_argument("--target", help=_TARGET_HELP)
+    lessons = command("lessons", _lessons, "copy the lessons to a folder, overwriting nothing")
+    lessons.add_argument("folder", type=Path, metavar="DIR", help="made if it does not exist")
     return parser
 
 
@@ -173,6 +176,11 @@ def _ir(options: argparse.Namespace) -> None:
 
 def _export(options: argparse.Namespace) -> None:
     _load(options).export(options.file, options.target)
+
+
+def _lessons(options: argparse.Namespace) -> None:
+    for path, is_new in copy_lessons(options.folder):
+        print(f"wrote {path}" if is_new else f"kept {path}, which was already there")
 
 
 def _solve(options: argparse.Namespace) -> None:
