@@ -23,6 +23,10 @@ METADATA = {
     "language_info": {"name": "python"},
 }
 _COLOURS = 128
+_ENVIRONMENT = {
+    "PYBAMM_DISABLE_TELEMETRY": "true",
+    "OPENBLAS_NUM_THREADS": "1",  # On a busy machine, its threads slow SciPy's optimisers.
+}
 
 
 def execute(notebook: NotebookNode) -> None:
@@ -36,7 +40,7 @@ def execute(notebook: NotebookNode) -> None:
             coalesce_streams=True,
             resources={"metadata": {"path": folder}},
         )
-        client.execute(env=os.environ | {"PYBAMM_DISABLE_TELEMETRY": "true"})
+        client.execute(env=os.environ | _ENVIRONMENT)
 
 
 def make_static(notebook: NotebookNode) -> None:
