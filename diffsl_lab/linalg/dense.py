@@ -22,10 +22,10 @@ def invert(a: Floats, size: int, pitch: int, pivots: Ints, unit: Floats) -> bool
     `unit` holds `2 * LARGEST` zeros, but for a 1 at position `LARGEST`.
     """
     for k in range(size):
-        best = k
+        best, largest = k, abs(a[k * pitch + k])
         for j in range(k + 1, size):
-            if abs(a[j * pitch + k]) > abs(a[best * pitch + k]):
-                best = j
+            candidate = abs(a[j * pitch + k])
+            best, largest = j if candidate > largest else best, max(largest, candidate)
         pivot = a[best * pitch + k]
         if not 0.0 < abs(pivot) < math.inf:
             return False
@@ -43,17 +43,18 @@ def _eliminate(
     a: Floats, size: int, pitch: int, k: int, best: int, reciprocal: float, unit: Floats
 ) -> None:
     """Swap column `best` to `k`, and clear row `k` of the others. `unit` is 1 at `k` alone."""
-    column = a[k * pitch :]
+    column, mask = Floats.zeros(LARGEST), Floats.zeros(LARGEST)  # Registers, if `pitch` is known.
     for i in range(0, pitch, LANES):
-        chosen = a.load(best * pitch + i)
-        a.store(best * pitch + i, column.load(i))
-        column.store(i, fma(chosen, 1.0 - unit.load(i), unit.load(i)) * reciprocal)
-    for j in range(size):
-        other = a[j * pitch :]
-        factor = other[k]
-        if j != k and factor != 0.0:
+        mask.store(i, 1.0 - unit.load(i))
+        column.store(i, fma(a.load(best * pitch + i), mask.load(i), unit.load(i)) * reciprocal)
+        a.store(best * pitch + i, a.load(k * pitch + i))
+    for j in range(0, size * pitch, pitch):
+        factor = a[j + k]
+        if factor != 0.0:
             for i in range(0, pitch, LANES):
-                other.store(i, fma(-factor, column.load(i), other.load(i) * (1.0 - unit.load(i))))
+                a.store(j + i, fma(-factor, column.load(i), a.load(j + i) * mask.load(i)))
+    for i in range(0, pitch, LANES):
+        a.store(k * pitch + i, column.load(i))
 
 
 @native(inline=True)

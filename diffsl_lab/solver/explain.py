@@ -181,10 +181,11 @@ def _nonfinite_sensitivity(ws: Workspace) -> str:
 def _runaway(ws: Workspace, x: FloatArray, slope: FloatArray) -> int | None:
     """Find a state that is huge, or that changes a million times faster than the solve is long."""
     s = ws.run
-    if not abs(x).max() < 1e100:
-        return int(abs(x).argmax())
     size = abs(x) + s.atol.numpy[: ws.n] / max(s.request.rtol, 1e-16)
     growth = np.nan_to_num(abs(slope * (s.t - s.request.t0)) / size)
+    largest = int(abs(x).argmax())
+    if growth[largest] > 1e6 or not abs(x[largest]) < 1e100:
+        return largest
     return int(growth.argmax()) if growth.max() > 1e6 else None
 
 

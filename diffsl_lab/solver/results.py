@@ -21,7 +21,7 @@ class Options(NamedTuple):
 
     t0: float = 0.0
     u0: FloatArray | None = None
-    """Stands in for the model's initial values, which then do not depend on the inputs."""
+    """Initial values, which do not depend on the inputs; NaN keeps the model's own."""
     rtol: float = 1e-6
     atol: float | FloatArray = 1e-9
     method: Method = "bdf"

@@ -146,7 +146,7 @@ class Workspace:
         stage_length = STAGES * width if s.explicit else 0
         s.stages, s.stage_points = Floats.zeros(stage_length), Floats.zeros(stage_length)
         s.zeros, s.u0, s.atol = Floats.zeros(s.stride), Floats.zeros(self.n), Floats.zeros(s.stride)
-        s.atol.numpy[:] = 1.0
+        s.atol.numpy[:], s.residual = 1.0, self._floats(s.stride)
         s.scratch = Floats.zeros(max(s.stride, self.n_out, stops, system.size("switch")))
         s.params, s.atol_scale = Floats.zeros(system.n_params), Floats(np.ones(self.columns))
         s.seed_start = Ints.zeros(self.columns + 1)
@@ -183,7 +183,18 @@ class Workspace:
     def _watch(self, function: Function, entry: int) -> Watch:
         count = self.system.size(function)
         watch = Watch(function=entry, count=count, longest=math.inf, crossed=self._ints(count))
-        for name in ("sign", "dead", "side", "value", "slope", "curve", "ahead", "trial", "scale"):
+        for name in (
+            "sign",
+            "dead",
+            "side",
+            "value",
+            "slope",
+            "curve",
+            "ahead",
+            "trial",
+            "scale",
+            "last_root",
+        ):
             setattr(watch, name, self._floats(count) if count else self.run.zeros)
         return watch
 

@@ -24,6 +24,8 @@ ODES = {
     "+ heaviside(sin(3 * b * t + 1) - c) }",
     "coincident switches": "u { x = 1 } F { -x + heaviside(t - a) + 2 * heaviside(t - 1.5 * c) }",
     "switch on an event": "u { x = 1 } F { -x + heaviside(t - a) } stop { t - a } reset { b * x }",
+    "stop that a switch moves": "u { x = 1 } on { heaviside(t - b) } F { c * on - a * x }"
+    "stop { x - 0.1 - on } reset { x + 3 }",
     "varying mass": f"{PAIR} M_i {{ (b + t * c) * dx + dz, 2 * a * dz }} F_i {{ -x * z, x - z }}"
     "stop { t - b } reset_i { x + c, z }",
 }
@@ -38,6 +40,7 @@ DAES = {
     "stop { x - 0.7 * c } reset_i { 1, z }",
     "turning null space": f"{PAIR} M_i {{ dx - b * dz, b * dz - dx }}"
     "F_i { cos(t) - x, -c * z - z * z * z } stop { t - 2 * a } reset_i { x + 1, z }",
+    "bend": f"{PAIR} M_i {{ dx - dz, dz - dx }} F_i {{ abs(t - a) - b * x, -z }}",
     "terminal": f"{PAIR} M_i {{ dx, 0 }} F_i {{ -z, z - b * x - c * t }} stop {{ z - 0.6 * c }}",
 }
 CASES = [(name, method) for name in ODES for method in ("bdf", "tsit5")]
@@ -115,6 +118,14 @@ def test_some_inputs_backwards_from_given_states():
     model = dl.compile("in_i { k = 1e-13, c = 2 } u { x = c } F { -1e13 * k * x }")
     solution = model.solve([0], t0=1, u0=[3], sensitivities=["c", "k"], **TIGHT)
     assert_allclose(solution.sens[:, 0, 0], [0, 3e13 * np.e], rtol=1e-7)
+
+
+def test_states_that_u0_leaves_out_keep_their_derivatives():
+    solver = Solver(compile_system("in { a = 2 } u_i { x = a, y = a } F_i { 0, 0 }"))
+    times, params, options = np.ones(1), np.array([2.0]), Options(u0=np.array([5, np.nan]))
+    result = solver.solve(times, params, options._replace(sensitivities=(0,)))
+    assert (result.y.ravel().tolist(), result.sens.ravel().tolist()) == ([5, 2], [0, 1])
+    assert solver.gradient(times, lambda y: (y.sum(), np.ones_like(y)), params, options).grad == 1
 
 
 def test_a_time_without_a_derivative_is_noted():

@@ -126,6 +126,7 @@ def test_events_and_switches_backwards_in_time(method):
     [
         ("heaviside(sin(t) - 0.9999)", 16 * (math.pi - 2 * math.asin(0.9999))),
         ("heaviside(0.01 - (t - floor(t)))", 1.0),
+        ("heaviside(pow(sin(pi * t), 8) - 0.5)", 200 / math.pi * math.acos(0.5**0.125)),
         ("heaviside(-t)", 0.0),
         ("heaviside(t - 100)", 0.0),
         ("piecewise(1 - t, 5, 2 - t, 7, 0)", 12.0),

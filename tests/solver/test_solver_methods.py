@@ -126,6 +126,15 @@ def test_a_state_is_released_when_its_stiffness_vanishes(tolerance):
     assert result.y[0, 0] == pytest.approx(20 - released, rel=1e-5)
 
 
+@pytest.mark.parametrize(
+    "stiffness",
+    ["1e6 * exp(-8 * (1 + sin(t)))", "1e4 * sigmoid(20 * (1 - t))", "1e8 * heaviside(1 - s)"],
+)
+def test_an_old_jacobian_does_not_freeze_a_state(stiffness):
+    source = f"u_i {{ x = 1, y = 0, s = 0 }} F_i {{ -{stiffness} * (x - cos(t)) - sin(t), x, 1 }}"
+    assert solved(source, 10.0, atol=1e-6).y[0, 0] == pytest.approx(math.cos(10), abs=3e-4)
+
+
 def test_steps_grow_once_a_lightly_damped_oscillation_has_died():
     source = "u_i { x = 1, y = 1, z = 1 } F_i { 1000 * y - 10 * x, -1000 * x - 10 * y, -0.1 * z }"
     assert solved(source, 200.0).stats.steps < 1.1 * solved(source, 3.0).stats.steps

@@ -115,6 +115,13 @@ def test_each_run_of_a_sweep_is_the_single_solve_and_a_failure_loses_no_other():
         assert np.isnan(y[:, reached:]).all()
 
 
+def test_a_sweep_keeps_a_stop_that_falls_on_an_output_time():
+    solver = Solver(compile_system("in { q = 1 } u { x = 0 } F { 1 } stop { x - q }"))
+    assert_allclose(
+        solver.sweep(TIMES, np.ones((1, 1)), Options()).y, [[[0, 0.5, 1, np.nan, np.nan]]]
+    )
+
+
 def test_a_cancelled_sweep_keeps_the_finished_runs():
     solver, table = Solver(compile_system(BUSY)), np.tile(PARAMS, (5000, 1))
     runs = solver.sweep(TIMES, table, Options(), cancelled=lambda: True)

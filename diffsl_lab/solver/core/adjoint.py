@@ -6,7 +6,7 @@ alike, and the backward pass has no steps of its own that could fail.
 
 from __future__ import annotations
 
-from diffsl_lab.native import LANES, Address, Floats, Record, fma, native, splat
+from diffsl_lab.native import LANES, Address, Floats, Record, fma, isnan, native, splat
 from diffsl_lab.solver.core import tsit5
 from diffsl_lab.solver.core.consistent import factor_constraints, weigh
 from diffsl_lab.solver.core.history import differences
@@ -106,6 +106,8 @@ def _undo(s: Run, bar: Adjoint, header: Floats, body: Floats) -> int:
         copy(s.model.held, body, s.switches.count)
         set_mode(s, header[FIRST])
     else:
+        for i in range(s.n if s.request.has_u0 else 0):
+            bar.x[i] = bar.x[i] if isnan(s.u0[i]) else 0.0
         _pull(s, bar, INIT, t, s.zeros, bar.x, 1.0)
     return Status.GOING
 

@@ -12,7 +12,7 @@ Sensitivities are corrected after the state, with its matrix (Feehery, Tolsma & 
 
 import math
 
-from diffsl_lab.native import LANES, Address, Floats, fma, native, splat, sqrt, total
+from diffsl_lab.native import LANES, Address, Floats, fma, native, splat, total
 from diffsl_lab.solver.core.history import aim, differences, value_and_slope, weight
 from diffsl_lab.solver.core.model import LINEARIZE, RHS, call, find_loads, is_loaded, read_mass
 from diffsl_lab.solver.core.newton import DISTRUST, correct, renew_matrix
@@ -23,6 +23,7 @@ from diffsl_lab.solver.core.vectors import (
     offset_of,
     rough_exp2,
     rough_log2,
+    rough_reciprocal_root,
     run_pass,
     stride_of,
 )
@@ -108,7 +109,7 @@ def _error_constant(s: Run, order: int) -> float:
 def _predict_columns(s: Run) -> None:
     s.column = 0
     state, _ = run_pass(s, _predict, stride_of(s))
-    s.looseness, s.peak = sqrt(s.n / state), max(s.peak, state)
+    s.looseness, s.peak = rough_reciprocal_root(state * (1.0 / s.n)), max(s.peak, state)
     if SENS.value:
         largest = state
         for column in range(1, s.columns):

@@ -7,7 +7,7 @@ begin -> [WEIGH -> SETTLE] -> LAUNCH -> EMIT <-> STEP
 
 import math
 
-from diffsl_lab.native import Address, address_of, native
+from diffsl_lab.native import Address, address_of, isnan, native
 from diffsl_lab.solver.core import events, tape
 from diffsl_lab.solver.core.consistent import settle, weigh
 from diffsl_lab.solver.core.history import interpolate
@@ -22,6 +22,8 @@ LEAST_ATOL = 1e-100
 UNRESOLVED = 100.0
 """A `peak` below this means that the state was lost within its tolerance throughout."""
 _MOST_FAILURES = 4
+_SLIVER = 1e-8
+"""So small a part of a step is extrapolated over: in its Newton matrix, rounding would drown J."""
 
 
 @native
@@ -57,9 +59,8 @@ def _step(s: Run) -> int:
         return Status.TAPE_FULL
     request.budget -= 1
     began, limit = s.t, _next_limit(s)
-    if abs(limit - began) <= 16.0 * EPS * (abs(began) + s.h):
-        s.reached, s.at_limit, s.phase = limit, True, Phase.EMIT
-        return Status.GOING
+    if abs(limit - began) <= 16.0 * EPS * abs(began) + _SLIVER * s.h:
+        return _reach(s, limit, limit)
     status = s.step(address_of(s), limit)
     if status > Status.REJECTED:
         return _last_resort(s) if WATCH.value and status == Status.COLLAPSED else status
@@ -74,9 +75,17 @@ def _step(s: Run) -> int:
     s.steps += 1
     if TAPE.value:
         tape.record_step(s, began)
-    s.reached, s.at_limit, s.phase = s.t, s.t == limit, Phase.EMIT
+    return _reach(s, s.t, limit)
+
+
+@native
+def _reach(s: Run, t: float, limit: float) -> int:
+    """Take the history as good up to `t`, look for events, and write the rows."""
+    s.reached, s.at_limit, s.phase = t, t == limit, Phase.EMIT
+    if WATCH.value and s.at_limit and s.switches.found:
+        s.reached = s.switches.root
     if WATCH.value and s.stops.count:
-        search(s, s.stops, s.t, s.t)
+        search(s, s.stops, s.reached, s.reached)
         if s.stops.lost:
             return Status.PILE_UP
         if s.stops.found:
@@ -115,7 +124,7 @@ def _next_limit(s: Run) -> float:
         horizon = end if abs(end - s.t) < 2.0 * s.h else s.t + s.direction * 2.0 * s.h
         search(s, s.switches, horizon, end)
         if s.switches.found:
-            return s.switches.root
+            return s.switches.before  # At the root, a bend already has its new slope.
     return end
 
 
@@ -152,16 +161,17 @@ def _begin(s: Run) -> int:
     _clear(s)
     copy(s.model.params, s.params, s.model.n_params)
     set_mode(s, 0.0)
-    if s.request.has_u0:
-        copy(s.x, s.u0, s.n)
-    elif SENS.value:
-        call(s, INIT + LINEARIZE, s.t, s.zeros, s.x)
+    call(s, INIT + LINEARIZE if SENS.value else INIT, s.t, s.zeros, s.x)
+    if SENS.value:
         for column in range(1, s.columns):
             push(s, INIT, column, 0.0, s.zeros, s.x[column * s.stride :])
-        if TAPE.value:
-            tape.record_initial(s)
-    else:
-        call(s, INIT, s.t, s.zeros, s.x)
+    if TAPE.value:
+        tape.record_initial(s)
+    for i in range(s.n if s.request.has_u0 else 0):
+        if not isnan(s.u0[i]):
+            s.x[i] = s.u0[i]
+            for column in range(1, columns_of(s)):
+                s.x[column * s.stride + i] = 0.0
     if not all_finite(s, s.x):
         return Status.NONFINITE_STATE
     if WATCH.value:
@@ -190,12 +200,7 @@ def _clear(s: Run) -> None:
     if request.atol >= 0.0:
         fill(s.atol, max(request.atol, LEAST_ATOL), s.n)
     if WATCH.value:
-        for i in range(s.switches.count):
-            s.switches.sign[i], s.switches.crossed[i] = 1.0, 0
-        for i in range(s.stops.count):
-            s.stops.dead[i], s.fired_at[i], s.fired_gap[i] = 0.0, math.inf, math.inf
-            s.zero_at_start[i] = s.stops.crossed[i] = 0
-        s.stops.found = s.stops.lost = s.switches.found = False
+        events.clear(s)
 
 
 @native

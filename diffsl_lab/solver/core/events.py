@@ -15,6 +15,21 @@ EVENT_FIELDS = 3
 """A row of `events` holds the time, the index, another that coincided or -1, and then dt/dp."""
 
 
+@native
+def clear(s: Run) -> None:
+    _clear_watch(s.stops)
+    _clear_watch(s.switches)
+    for i in range(s.stops.count):
+        s.fired_at[i], s.fired_gap[i], s.zero_at_start[i] = math.inf, math.inf, 0
+
+
+@native(inline=False)
+def _clear_watch(w: Watch) -> None:
+    w.found, w.lost, w.pace = False, False, math.inf
+    for i in range(w.count):
+        w.sign[i], w.dead[i], w.crossed[i], w.last_root[i] = 1.0, 0.0, 0, math.inf
+
+
 @native(inline=False)
 def hold_switches(s: Run) -> None:
     """Bring every hold up to date, except those marked `crossed`: they await their own turn."""
@@ -147,6 +162,9 @@ def _find_shifts(s: Run, w: Watch, index: int) -> None:
         if TAPE.value:
             tape.record_sequel(s)
         return
+    switches = s.switches
+    if w.scale[index] == 0.0 and s.model.switches_move and switches.found and switches.root == t:
+        w, index = switches, _first_crossed(switches)  # It jumps because that is thrown.
     call(s, w.function + LINEARIZE, t, s.x, w.trial)
     push(s, w.function, 0, 1.0, s.v, w.trial)
     speed = w.trial[index]
@@ -161,13 +179,19 @@ def _find_shifts(s: Run, w: Watch, index: int) -> None:
         tape.record_crossing(s, t, w.function, index, speed)
 
 
+@native
+def _first_crossed(w: Watch) -> int:
+    first = 0
+    while not w.crossed[first]:
+        first += 1
+    return first
+
+
 @native(inline=False)
 def cross_breakpoint(s: Run) -> None:
     """Move to the root of a switch, and throw it."""
     w = s.switches
-    first = 0
-    while not w.crossed[first]:
-        first += 1
+    first = _first_crossed(w)
     _arrive(s, w, first)
     if TAPE.value:
         tape.record_context(s)

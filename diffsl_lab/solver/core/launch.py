@@ -59,10 +59,9 @@ def launch(s: Run) -> int:
     _choose_first_step(s, speed)
     start_history(s)
     s.order, s.starting, s.setback = 1, True, Setback.NONE
-    s.wary_until = s.falls = 0
-    s.steady = s.leaning = s.ringing = s.damping = s.failures = s.stiff_steps = 0
+    s.falls = s.steady = s.leaning = s.ringing = s.damping = s.failures = s.stiff_steps = 0
     s.has_jacobian = s.has_factors = False
-    s.drift, s.residual, s.last_error = FIRST_DRIFT, 0.0, -3.0
+    s.drift, s.last_error = FIRST_DRIFT, -3.0
     return Status.GOING
 
 

@@ -6,11 +6,15 @@ The rate of convergence is taken to be `drift` times the Jacobian's age, plus wh
 since the factorisation adds, plus an allowance for loose tolerances, within which F need not be
 near linear. When that promises enough, one iteration suffices. Each second iteration measures
 `drift` again and counts as `waste`; the matrix is renewed once the waste would have paid for it.
+
+An old Jacobian that is much too stiff (a reagent has run out, a diode has turned off) makes every
+move tiny, so that the state looks converged wherever it is. A move that is small beside its
+residual is therefore accepted only once the residual is seen to have changed.
 """
 
 import math
 
-from diffsl_lab.native import LANES, Address, Floats, fma, native, splat, sqrt, total
+from diffsl_lab.native import LANES, Address, Floats, fma, larger, native, splat, sqrt, total
 from diffsl_lab.solver.core.linear import factorize, solve
 from diffsl_lab.solver.core.model import RHS, call, column_rate, read_jacobian
 from diffsl_lab.solver.core.state import SENS, WIDTH, Run, Setback, Shape, Status
@@ -29,9 +33,8 @@ _CURVATURE = 300.0
 """How much faster than the state the Jacobian may change, relatively; a diode's does so."""
 _MOST_CHANGE_OF_C = 0.4
 _STALE_RATE = 0.015
-# For squared sizes: a residual that jumps, and a move too small to tell anything.
-_SUDDEN, _TINY = 100.0, 0.01
-_WARY_STEPS = 8
+_SUPPRESSED = 100.0
+"""The squared ratio of a residual to its move, above which the move rests on the stiffness of J."""
 
 
 @native(inline=True)
@@ -57,9 +60,11 @@ def renew_matrix(s: Run) -> int:
 
 @native(inline=True)
 def _residual(run: Address, lo: int, hi: int, sums: Floats) -> None:
+    """Form the right-hand side; for the state, size it up, and the part that has not changed."""
     s = Run.at(run)
     at, mass, b = offset_of(s), s.mass, s.newton.b
-    v, d, squares = s.v[at:], s.d[at:], splat(0.0)
+    v, d = s.v[at:], s.d[at:]
+    squares = unmoved = splat(0.0)
     if mass.shape == Shape.GENERAL:
         for i in range(lo, min(hi, s.n)):
             product = 0.0
@@ -73,10 +78,15 @@ def _residual(run: Address, lo: int, hi: int, sums: Floats) -> None:
         change = b.load(i) if mass.shape == Shape.GENERAL else v.load(i) + d.load(i)
         if mass.shape == Shape.DIAGONAL:
             change *= mass.diagonal.load(i)
-        residual, weights = fma(s.c, s.f.load(i), -change), s.weights.load(at + i)
+        residual = fma(s.c, s.f.load(i), -change)
         b.store(i, residual)
-        squares = fma(residual * weights, residual * weights, squares)
-    sums[0] = total(squares)
+        if not at:
+            residual *= s.weights.load(i)
+            before = s.residual.load(i)
+            left = larger(abs(before) - 3.0 * abs(residual - before), 0.0)
+            squares, unmoved = fma(residual, residual, squares), fma(left, left, unmoved)
+            s.residual.store(i, residual)
+    sums[0], sums[1] = total(squares), total(unmoved)
 
 
 @native(inline=True)
@@ -95,23 +105,36 @@ def _update(run: Address, lo: int, hi: int, sums: Floats) -> None:
 
 
 @native(inline=True)
-def _iterate(s: Run) -> tuple[float, float, float]:
-    """Make one iteration, and return the squared sizes of the residual, the move and `d`."""
+def _evaluate(s: Run) -> tuple[float, float]:
     if SENS.value and s.column:
         column_rate(s, s.column, s.x[offset_of(s) :], s.f)
     else:
         call(s, RHS, s.t_new, s.x, s.f)
         s.rhs_calls += 1
+    return run_pass(s, _residual, stride_of(s))
+
+
+@native(inline=True)
+def _move(s: Run) -> tuple[float, float]:
+    """Solve and apply the move, and return the squared sizes of that and of `d`."""
     matrix = s.newton
-    residual, _ = run_pass(s, _residual, stride_of(s))
     extended = not WIDTH.value and matrix.size > s.n
     if extended:
         fill(matrix.b[s.n :], 0.0, matrix.size - s.n)
     solve(matrix)
     if extended:
         fill(matrix.x[s.n :], 0.0, s.stride - s.n)
-    moved, corrected = run_pass(s, _update, stride_of(s))
-    return residual, moved, corrected
+    return run_pass(s, _update, stride_of(s))
+
+
+@native(inline=True)
+def _allowance(s: Run) -> float:
+    """Return the squared error that may be left.
+
+    It is noise, which the error estimate magnifies and which no shorter step removes.
+    """
+    tolerance = _TOLERANCE if s.falls < _MANY_FALLS else _FINE_TOLERANCE
+    return tolerance * tolerance * s.n * (s.strictness if SENS.value and not s.column else 1.0)
 
 
 @native(inline=True)
@@ -122,16 +145,18 @@ def correct(s: Run) -> tuple[int, float]:
         # Halfway between what is right for stiff components and for the others.
         s.scale = 2.0 * s.newton.c / (s.c + s.newton.c)
         mismatch = abs(s.scale - 1.0)
-    age = s.age + _YOUNGEST
+    age, allowed = s.age + _YOUNGEST, _allowance(s)
     rate = min(fma(s.drift, age, mismatch + s.looseness * _CURVATURE), 0.9)
-    # What Newton leaves is noise, which the error estimate magnifies and no shorter step removes.
-    tolerance = _TOLERANCE if s.falls < _MANY_FALLS else _FINE_TOLERANCE
-    allowed = tolerance * tolerance * s.n
-    if SENS.value and not s.column:
-        allowed *= s.strictness
-    previous, doubted = 0.0, math.inf
+    moved = corrected = 0.0
+    converged = False
     for iteration in range(MAX_ITERATIONS):
-        residual, moved, corrected = _iterate(s)
+        residual, unmoved = _evaluate(s)
+        if iteration and s.age and unmoved > max(_SUPPRESSED * (moved + allowed), 0.1 * residual):
+            break
+        if converged:
+            return Setback.NONE, corrected
+        previous = moved
+        moved, corrected = _move(s)
         if not moved < math.inf:
             return Setback.NONFINITE, corrected
         if iteration:
@@ -140,29 +165,11 @@ def correct(s: Run) -> tuple[int, float]:
             if iteration == 1 or rate > s.drift * age:
                 drift = max(rate - mismatch, 0.3 * rate) / age
                 s.drift = max(drift, _LEAST_DRIFT / (age + 1.0))
-            if residual > 0.5 * doubted:
-                s.wary_until = s.steps + _WARY_STEPS
-                return Setback.DIVERGED, corrected
             if rate > 0.9:
                 # Rounding errors do not shrink, but nor do they matter.
                 return Setback.NONE if moved < 1e-6 * allowed else Setback.DIVERGED, corrected
-        elif not (SENS.value and s.column) and _is_doubtful(s, residual, moved, allowed):
-            previous, doubted = moved, residual
-            continue
-        if rate * rate * moved <= allowed * (1.0 - rate) * (1.0 - rate):
+        converged = rate * rate * moved <= allowed * (1.0 - rate) * (1.0 - rate)
+        unproven = s.age > 0 and iteration == 0 and residual > _SUPPRESSED * (moved + allowed)
+        if converged and not unproven:
             return Setback.NONE, corrected
-        previous = moved
-    return Setback.DIVERGED, previous
-
-
-@native(inline=True)
-def _is_doubtful(s: Run, residual: float, moved: float, allowed: float) -> bool:
-    """Say whether a small move may only be the work of an old Jacobian that is much too stiff.
-
-    A reagent runs out, a diode turns off: the state then looks converged wherever it is.
-    """
-    before, s.residual = s.residual, residual
-    suppressed = residual > 100.0 * (moved + allowed)
-    if suppressed and residual > _SUDDEN * before:
-        s.wary_until = s.steps + _WARY_STEPS
-    return suppressed and s.age > 0 and (s.steps < s.wary_until or moved < _TINY * allowed)
+    return Setback.DIVERGED, corrected

@@ -48,7 +48,7 @@ def restart(s: Run, w: Watch) -> None:
     # The first samples cannot be judged, so they lie close. Affine conditions need no judging.
     affine = w.function != STOP and w.longest == math.inf
     w.t, w.known, w.gap, w.reach = s.t, 1, 0.0, math.inf if affine else 1e-4 * s.h
-    w.found, w.root = mark_crossed(w, w.value), s.t
+    w.found, w.root, w.before = mark_crossed(w, w.value), s.t, s.t
     for i in range(w.count):
         w.scale[i] = 1.0 if w.function != STOP else 0.0
 
@@ -62,7 +62,7 @@ def search(s: Run, w: Watch, until: float, bound: float) -> None:
         # Noise is rough at any spacing, so the closest spacing grows with the effort spent.
         probes += 1.0
         closest = max(length * (6e-8 + 1e-12 * probes * probes), 8.0 * EPS * abs(w.t))
-        reach = max(min(w.reach, w.longest), closest)
+        reach = max(min(w.reach, w.longest, w.pace), closest)
         t = bound if abs(bound - w.t) <= reach else w.t + s.direction * reach
         _probe(s, w, t, reach > closest and abs(t - w.t) > closest)
 
@@ -71,7 +71,7 @@ def search(s: Run, w: Watch, until: float, bound: float) -> None:
 def _probe(s: Run, w: Watch, t: float, may_refine: bool) -> None:
     sample(s, w, t, w.ahead)
     gap = abs(t - w.t)
-    miss, dip = _judge(w, gap)
+    miss, dip, is_plain = _judge(w, gap)
     if may_refine and (miss > _ROUGH or dip < gap):
         w.reach = min(dip, 0.9 * gap if miss <= _ROUGH else 0.5 * gap)
         return
@@ -91,16 +91,18 @@ def _probe(s: Run, w: Watch, t: float, may_refine: bool) -> None:
             w.lost |= w.sign[i] == -w.side[i]
         if isnan(g) and w.function == STOP and isnan(s.nan_stop_at):
             s.nan_stop_at, s.noteworthy = t, True
-    growth = 8.0 if w.known == 3 and miss < 0.002 else 2.0 if miss < 0.05 else 1.0
-    w.reach = max(w.reach, growth * gap)
+    growth = 2.0 if w.known < 3 else 8.0 if is_plain else 1.3 if miss < 0.05 else 1.0
+    w.reach, w.pace = max(w.reach, growth * gap), 1.03 * w.pace
     w.t, w.gap = t, gap
     w.known = 1 if miss > _ROUGH else min(w.known + 1, 3)
 
 
 @native(inline=True)
-def _judge(w: Watch, gap: float) -> tuple[float, float]:
-    """Return the worst miss of the forecast, and how soon a parabola dips to zero."""
-    worst, dip = 0.0, math.inf
+def _judge(w: Watch, gap: float) -> tuple[float, float, bool]:
+    """Return the worst miss of the forecast, how soon a parabola dips to zero, and whether even
+    the changes were foretold: the flat foot of a pulse misses by little, but changes by less.
+    """
+    worst, dip, is_plain = 0.0, math.inf, True
     for i in range(w.count):
         sign, before, after = w.sign[i], w.value[i], w.ahead[i]
         if isnan(after) and not isnan(before):
@@ -109,6 +111,7 @@ def _judge(w: Watch, gap: float) -> tuple[float, float]:
             continue
         bend = after - before - w.slope[i] * gap
         miss = abs(bend - w.curve[i] * gap * (gap + w.gap)) if w.known == 3 else 0.0
+        is_plain &= not miss > 0.01 * abs(after - before) + 1e-14 * abs(after)
         if sign != 0.0 and miss > worst * (abs(before) + abs(after)):
             worst = miss / (abs(before) + abs(after))
         if bend * sign > 0.0:
@@ -119,7 +122,7 @@ def _judge(w: Watch, gap: float) -> tuple[float, float]:
                 x = -0.5 * b / a
                 if (before + 0.5 * b * x) * sign <= miss:
                     dip = min(dip, x * gap)
-    return worst, dip
+    return worst, dip, is_plain
 
 
 @native(inline=False)
@@ -150,10 +153,12 @@ def _locate(s: Run, w: Watch, hi: float) -> None:
         else:
             copy(w.value, w.trial, w.count)
             lo, bias, side = t, 2.0 * bias if side < 0 else 1.0, -1
-    w.found, w.root = mark_crossed(w, w.ahead), hi
+    w.found, w.root, w.before = mark_crossed(w, w.ahead), hi, lo
     for i in range(w.count):
         if not abs(w.ahead[i] - w.value[i]) <= 0.1 * w.scale[i]:
             w.scale[i] = 0.0
+        if w.crossed[i] and w.longest < math.inf:
+            w.pace, w.last_root[i] = min(w.pace, 0.5 * abs(hi - w.last_root[i])), hi
 
 
 @native(inline=True)

@@ -170,6 +170,9 @@ class Watch(Record):
     function: int
     count: int
     longest: float
+    pace: float
+    """Another limit on the gap between samples, from the gaps between roots so far."""
+    last_root: Floats
     sign: Floats
     dead: Floats
     """How far from zero an entry without a sign must go to get one."""
@@ -190,6 +193,8 @@ class Watch(Record):
     # The root, once found.
     found: bool
     root: float
+    before: float
+    """The last time, a float or two earlier, at which nothing has crossed."""
     crossed: Ints
     scale: Floats
     """Each entry's size near the root; 0 if it jumped across."""
@@ -267,6 +272,7 @@ class Run(Record):
     stage_points: Floats
     # Other vectors.
     guess: Floats
+    residual: Floats
     zeros: Floats
     scratch: Floats
     jacobian: Floats
@@ -343,8 +349,6 @@ class Run(Record):
     age: int
     drift: float
     waste: float
-    residual: float
-    wary_until: int
     strictness: float
     """What Newton leaves of the state's error is noise to sensitivities held to a finer
     tolerance; this scales its square down to match."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from diffsl_lab.native import Address, Floats, Record, address_of, native
-from diffsl_lab.solver.core.output import ROW_FIELDS
+from diffsl_lab.solver.core.output import ROW_FIELDS, slack
 from diffsl_lab.solver.core.state import Run, Status
 from diffsl_lab.solver.core.vectors import copy
 
@@ -42,7 +42,10 @@ def run_rows(address: Address) -> int:
 
 @native
 def _keep_results(s: Run, y: Floats) -> None:
-    for time in range(s.next_time):
+    count = s.next_time
+    if s.stopped and count < s.request.n_times:
+        count += abs(s.times[count] - s.t) <= abs(slack(s, s.t))
+    for time in range(count):
         row = s.output.data[time * s.output.width + ROW_FIELDS :]
         for output in range(s.block):
             y[output * s.request.n_times + time] = row[output]

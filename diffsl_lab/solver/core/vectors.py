@@ -125,3 +125,9 @@ def rough_exp2(x: float) -> float:
     """Return 2**x to within 0.3%, for moderate x."""
     part = x - floor(x)
     return bits_to_float(int(fma(0.344 * part, part - 1.0, x + 1023.0) * _MANTISSA))
+
+
+@native(inline=True)
+def rough_reciprocal_root(x: float) -> float:
+    """Return 1 / sqrt(x) to within 9%, by halving the exponent."""
+    return bits_to_float((3 * 1023 << 51) - (float_to_bits(abs(x)) >> 1))
