@@ -8,7 +8,7 @@ from __future__ import annotations
 from math import prod
 from typing import TYPE_CHECKING
 
-from diffsl_lab.analysis.checked import Table, View
+from diffsl_lab.analysis.checked import Kink, Table, View
 from diffsl_lab.errors import Span
 from diffsl_lab.limits import MAX_KINKS
 
@@ -24,7 +24,7 @@ def expose(
     """Add the conditions of a call. Return a node to stand in for the call, if it needs one."""
     add = expression.add
     axes = {axis for arg in args for axis in expression.nodes[arg].axes}
-    count = prod(expression.lengths[axis] for axis in axes) * (table.knots.size if table else 1)
+    count = prod(expression.lengths[axis] for axis in axes)
     if op == "sign":
         sides = (args, (add("neg", args, span),))
         held = add("-", tuple(add("heaviside", side, span) for side in sides), span)
@@ -35,11 +35,12 @@ def expose(
         below = _floor(expression, add("neg", args, span), span)
         return add("-", (add("number", (), span, 0.0), below), span)
     # Both sides agree at a bend, so nothing is held. But a pulse with sloping sides is not missed.
-    if op in ("abs", "min", "max", "interp1d") and count <= MAX_KINKS:
-        if table:
-            axis = expression.axis(f"knot {len(expression.nodes)}", table.knots.size, op, span)
-            args = (*args, expression.view(View(table.knots, (0,), (axis,)), span))
-        expression.kinks.append(args[0] if op == "abs" else add("-", args, span))
+    if op in ("abs", "min", "max") and count <= MAX_KINKS:
+        expression.kinks.append(Kink(args[0] if op == "abs" else add("-", args, span)))
+    if table and count <= MAX_KINKS:
+        axis = expression.axis(f"knot {len(expression.nodes)}", table.knots.size, op, span)
+        knots = expression.view(View(table.knots, (0,), (axis,)), span)
+        expression.kinks.append(Kink(add("-", (*args, knots), span), table, axis))
     return None
 
 

@@ -62,6 +62,15 @@ class Node(NamedTuple):
     span: Span
 
 
+class Kink(NamedTuple):
+    """A node that depends on time alone, and changes sign where an expression bends."""
+
+    node: int
+    table: Table | None = None
+    axis: int | None = None
+    """For an `interp1d`, the axis of the node that runs over the knots of `table`."""
+
+
 @dataclass(slots=True, eq=False)
 class Block:
     """An expression, whose last node is its value, and the box that it is painted on.
@@ -75,8 +84,7 @@ class Block:
     start: tuple[int, ...]
     shape: tuple[int, ...]
     axes: tuple[int | None, ...]
-    kinks: Sequence[int] = ()
-    """Nodes that depend on time alone, and change sign where the expression bends."""
+    kinks: Sequence[Kink] = ()
     supports: list[Pattern] = field(default_factory=list)
     """The pattern of each node."""
     painted: Support = EVERYWHERE

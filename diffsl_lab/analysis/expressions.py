@@ -10,6 +10,7 @@ import numpy as np
 from diffsl_lab.analysis import breakpoints
 from diffsl_lab.analysis.checked import (
     Block,
+    Kink,
     Node,
     Rejected,
     Symbol,
@@ -58,7 +59,7 @@ class Expression:
     ) -> None:
         self.nodes: list[Node] = []
         self.lengths: dict[int, int] = {}
-        self.kinks: list[int] = []
+        self.kinks: list[Kink] = []
         self._scope, self._owner, self._header, self._depth = scope, owner, indices, depth
         self._is_diagonal = is_diagonal
         self._axes = {index: axis for axis, index in enumerate(indices)}

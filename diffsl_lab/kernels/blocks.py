@@ -13,13 +13,17 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from diffsl_lab.analysis.checked import Block, Node, Table, Tensor, View
+import numpy as np
+
+from diffsl_lab.analysis.checked import Block, Kink, Node, Table, Tensor, View
 from diffsl_lab.analysis.dependencies import Depends, condition_places, is_switch
 from diffsl_lab.analysis.support import EVERYWHERE, NOWHERE, Axes, Support, ravel
+from diffsl_lab.errors import Span
 from diffsl_lab.kernels import operations
 from diffsl_lab.kernels.builder import Builder, Value
 from diffsl_lab.kernels.ir import Buffer, Loop, Store
 from diffsl_lab.kernels.storage import Domain, Storage
+from diffsl_lab.limits import MAX_KINKS
 
 # These give zero from zeros, so they may run beyond their own pattern.
 _ADDITIVE = ("+", "-", "neg")
@@ -62,6 +66,8 @@ class BlockLowering:
         table: Callable[[Table], Buffer],
     ) -> None:
         self.switches: list[Switch] = []
+        self.crowded: list[Span] = []
+        """Each `interp1d` of time that bends too often for the solver to stop at every bend."""
         self._tensor, self._block, self._storage, self._table = tensor, block, storage, table
         self._stages: defaultdict[tuple[int, bool], list[_Stage]] = defaultdict(list)
         self._unplanned: list[_Stage] = []
@@ -78,7 +84,7 @@ class BlockLowering:
         root = _Stage(len(block.nodes) - 1, block.own_axes, block.painted, storage, is_copy=True)
         self._unplanned.append(root)
         for kink in block.kinks:
-            self._stage(kink, EVERYWHERE, is_condition=True)
+            self._watch(kink)
         domains = {}
         while self._unplanned:
             stage = self._unplanned.pop()
@@ -87,6 +93,21 @@ class BlockLowering:
             for stage in self._stages[key]:
                 yield self._emit(stage, *domains[stage], (0,) * len(stage.axes), stage.axes)
         yield self._emit(root, *domains[root], block.start, block.axes)
+
+    def _watch(self, kink: Kink) -> None:
+        """Make a switch of `kink`; of a table, only where its slope changes."""
+        node, lengths, support = self._block.nodes[kink.node], self._block.lengths, EVERYWHERE
+        if kink.table and kink.axis is not None:
+            table = self._table(kink.table).values
+            assert table is not None
+            knots, values = np.split(table[1:], 2)
+            with np.errstate(all="ignore"):
+                bends = np.flatnonzero(np.diff(np.r_[0, np.diff(values) / np.diff(knots), 0]))
+            support = Support.of({kink.axis: bends}, len(bends), lengths)
+        if support.count(node.axes, lengths) > MAX_KINKS:
+            self.crowded.append(node.span)
+        elif support is not NOWHERE:
+            self._stage(kink.node, support, is_condition=True)
 
     def _plan(self, stage: _Stage) -> tuple[Domain, int]:
         """Decide which nodes `stage` computes itself. Return its domain, and the node it stores."""

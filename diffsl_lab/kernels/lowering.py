@@ -10,7 +10,7 @@ import numpy as np
 from diffsl_lab.analysis.checked import CheckedModel, Rejected, Table, Tensor
 from diffsl_lab.analysis.dependencies import Depends
 from diffsl_lab.analysis.support import FloatArray, TooLargeError, check_entries
-from diffsl_lab.errors import CompileError
+from diffsl_lab.errors import CompileError, Span
 from diffsl_lab.kernels.blocks import BlockLowering, Switch
 from diffsl_lab.kernels.interpreter import Functions, Interpreter
 from diffsl_lab.kernels.ir import Access, Buffer, Instr, Loop
@@ -28,6 +28,8 @@ class LoweredModel:
         """The loops that fill each buffer. They read only buffers listed earlier, or none here."""
         self.switches: dict[Buffer, Switch] = {}
         """By the buffer of held signs."""
+        self.crowded: dict[Span, Tensor] = {}
+        """Each `interp1d` of time at whose bends the solver does not stop, and its tensor."""
         self.nonfinite: list[tuple[Tensor, Loop]] = []
         """The loops that gave a constant a NaN or an infinity, in the order in which they ran."""
         self._functions = functions
@@ -101,6 +103,7 @@ class LoweredModel:
                 else:
                     self.producers[target] = [loop]
             self.switches.update((switch.held, switch) for switch in lowering.switches)
+            self.crowded.update(dict.fromkeys(lowering.crowded, tensor))
         if tensor.depends:
             self.producers[storage.buffer] = merge_small(own)
 

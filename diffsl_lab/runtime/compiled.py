@@ -21,12 +21,18 @@ from diffsl_lab.kernels.interpreter import numpy_functions
 from diffsl_lab.kernels.ir import Loop
 from diffsl_lab.kernels.lowering import LoweredModel
 from diffsl_lab.kernels.programs import TENSOR_NAMES, Programs
+from diffsl_lab.limits import MAX_KINKS
 from diffsl_lab.runtime.linking import Entry, InterpretedPrograms, LinkedPrograms, NativePrograms
 from diffsl_lab.runtime.nonfinite import explain_nonfinite
 from diffsl_lab.runtime.sharing import Sharing
 from diffsl_lab.solver.system import Sparsity
 
 _DEPENDS = {"time": Depends.TIME, "params": Depends.PARAMS, "state": Depends.STATE}
+_CROWDED = (
+    f"this table bends more than {MAX_KINKS:,} times, so the solver does not stop at each bend",
+    "pass `max_step` to `solve`, so that no short peak is stepped over",
+    "warning",
+)
 
 
 class CompiledModel:
@@ -45,6 +51,9 @@ class CompiledModel:
         self._linked: dict[frozenset[Entry], LinkedPrograms] = {}
         self._kernels: dict[Loop, functions.Function] = {}
         self._value_code: dict[str, jit.Symbol] = {}
+        for span, tensor in self.lowered.crowded.items():
+            if tensor in self.programs.dynamics:
+                checked.warnings.append(checked.module.source.diagnostic(span, *_CROWDED))
 
     @cached_property
     def state_names(self) -> list[str]:

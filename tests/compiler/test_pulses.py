@@ -25,6 +25,15 @@ def test_a_pulse_is_integrated(rate, area, method):
     assert model.solve([100], method=method).y[0, 0] == pytest.approx(area, rel=1e-4)
 
 
+def test_a_long_record_stops_the_solver_where_it_bends_or_warns_that_it_cannot():
+    text = "X_i { {{X}} } Y_i { {{Y}} } u { x = 0 } F { interp1d(X_k, Y_k, t) }"
+    days = np.arange(50_001)
+    model = dl.compile(text, data={"X": days, "Y": 2.0 * (days == 31_000)})
+    assert model.solve([50_000]).y[0, 0] == pytest.approx(2, rel=1e-4)
+    with pytest.warns(dl.ModelWarning, match="max_step"):
+        dl.compile(text, data={"X": days, "Y": days % 2})
+
+
 def test_an_input_that_moves_a_sign_change_has_its_jump_in_the_sensitivity():
     model = dl.compile("in { d = 2 } u { x = 0 } F { sign(d - t) }")
     assert model.solve([3], sensitivities=True).sens[0, 0, 0] == pytest.approx(2)
