@@ -101,6 +101,7 @@ def _server(folder, token):
         *(sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root"),
         *("--ip=127.0.0.1", "--port=0", "--expose-app-in-browser"),
         "--LabApp.extension_manager=readonly",
+        "--LanguageServerManager.autodetect=False",
     ]
     environment = os.environ | places | {"JUPYTER_TOKEN": token, "PYTHONPATH": str(_ROOT)}
     with (folder / "server.log").open("w") as log:

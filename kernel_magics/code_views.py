@@ -17,7 +17,7 @@ _LINES_A_PAGE = 800
 _MOST_KERNELS_LISTED = 1000
 _CONTEXT = 3
 # One new instruction renumbers all the values and labels after it, which is no change to read.
-_SERIAL_NUMBER = re.compile(r"(%[A-Za-z_.]*|\bL?BB\d*_|^[A-Za-z_.]+(?=\d+:))\d+")
+_SERIAL_NUMBER = re.compile(r"(%[A-Za-z_.]*| #|\bL?BB\d*_|^[A-Za-z_.]+(?=\d+:))\d+")
 
 
 class _Line(NamedTuple):

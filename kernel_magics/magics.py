@@ -106,6 +106,8 @@ class DiffSL(Magics):
         """Show the model. `likeness` tells cells apart where the front end gives them no ids."""
         notebook.close_earlier(self.shell, likeness)
         variable = f"{given.name}_workbench"
+        if isinstance(getattr(self.shell.user_ns.get(variable), "model", None), dl.Model):
+            del self.shell.user_ns[variable]
         if given.show == "quiet":
             return
         session.start()

@@ -49,7 +49,7 @@ class ModelViews:
 
     def equations(self, start: int) -> Data:
         stop = start + _EQUATIONS_A_PAGE
-        found = list(islice(inspection.equations(self._model), start, stop + 1))
+        found = list(islice(inspection.equations(self._model, self._session.t0), start, stop + 1))
         rows = [equation._asdict() for equation in found[:_EQUATIONS_A_PAGE]]
         return {"rows": rows, "next": stop if len(found) > _EQUATIONS_A_PAGE else None}
 

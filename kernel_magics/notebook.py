@@ -24,7 +24,7 @@ def runs_widgets(shell: Any) -> bool:
 
 
 def shows_html(shell: Any) -> bool:
-    return "text/html" in shell.display_formatter.active_types
+    return shell is None or "text/html" in shell.display_formatter.active_types
 
 
 def lines_before_body(shell: Any) -> int:

@@ -14,7 +14,7 @@ from kernel_magics.session import Session
 
 Data = dict[str, Any]
 
-_INPUTS_A_PAGE = 12
+_INPUTS_A_PAGE = 8
 _FIRST_SHOWN = 12
 _LONGEST_AS_CURVES = 8
 _MOST_RANKED = 64

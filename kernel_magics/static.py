@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import functools
 import io
 from html import escape
 from typing import Any
@@ -149,8 +150,19 @@ def _html_row(tag: str, cells: list[str]) -> str:
 
 
 def _picture(solution: Solution) -> str:
+    canvas, png = _canvas(), io.BytesIO()
+    try:
+        solution.plot(ax=canvas.figure)
+        canvas.print_png(png)
+    finally:
+        canvas.figure.clear()
+    return base64.b64encode(png.getvalue()).decode()
+
+
+@functools.cache
+def _canvas() -> Any:
+    """One canvas draws every picture, as it remembers the labels that it has laid out."""
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
     from matplotlib.figure import Figure
 
-    solution.plot(ax=(figure := Figure()))
-    figure.savefig(png := io.BytesIO(), format="png", dpi=_PICTURE_DPI, facecolor="white")
-    return base64.b64encode(png.getvalue()).decode()
+    return FigureCanvasAgg(Figure(dpi=_PICTURE_DPI))

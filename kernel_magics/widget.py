@@ -11,8 +11,10 @@ from typing import Any
 import anywidget
 import numpy as np
 import traitlets
+from IPython.core.getipython import get_ipython
 
 from diffsl_lab import Model, Solution
+from kernel_magics import notebook
 from kernel_magics.code_views import CodeViews
 from kernel_magics.model_views import ModelViews
 from kernel_magics.session import Session
@@ -90,7 +92,8 @@ class Workbench(anywidget.AnyWidget):
         if not self._session.missing:
             self._session.solve()
         bundle, metadata = super()._repr_mimebundle_(**options) or ({}, {})
-        return bundle | Report(self._session)._repr_mimebundle_(), metadata
+        report = Report(self._session, pictures=notebook.shows_html(get_ipython()))
+        return bundle | report._repr_mimebundle_(), metadata
 
 
 def _answer(widget: Workbench, request: dict[str, Any], _: object) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from diffsl_lab.analysis.checked import Block, Tensor
+from diffsl_lab.analysis.checked import SPECIAL_NAMES, Block, Tensor
 from diffsl_lab.analysis.dependencies import Depends
 from diffsl_lab.errors import Span
 from diffsl_lab.inspection import mathml
@@ -17,6 +17,7 @@ from diffsl_lab.syntax import ast
 _MOST_CHUNKS = 150
 _MOST_LITERAL_BLOCKS = 8
 _LARGEST_MATRIX = 6
+_MOST_IN_ORDER = 30
 _SECTIONS = {
     "F": "Equations",
     "": "Definitions",
@@ -39,49 +40,45 @@ class Equation(NamedTuple):
     span: Span
 
 
-def equations(model: Model) -> Iterator[Equation]:
+def equations(model: Model, t0: float = 0.0) -> Iterator[Equation]:
     """Yield the equations first, then all that they rest on. Each is set when it is asked for."""
-    return _Writer(model).equations()
+    return _Writer(model, t0).equations()
 
 
 class _Writer:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, t0: float) -> None:
+        self._start = mathml.fenced(mathml.number(t0).markup, tall=False)
         self._model, self._checked = model, model._core.checked
         self._shapes = Shapes(model)
         self._setter = mathml.Typesetter(model.ast.source.text, self._derivative_named)
         self._states, self._masses = self._blocks_by_place("u"), self._blocks_by_place("M")
+        self._is_aligned = set(self._masses) == set(self._blocks_by_place("F"))
         self._definitions = {definition.name: definition for definition in model.ast.definitions}
 
     def equations(self) -> Iterator[Equation]:
-        listed = (
-            {name.name for name in self._model.ast.inputs.names} if self._model.ast.inputs else ()
-        )
-        roles = {name: "in" if name in listed else name for name in self._definitions}
-        is_aligned = set(self._masses) == set(self._blocks_by_place("F"))
-        roles = {name: role for name, role in roles.items() if name != "dudt"}
-        if "M" in roles:
-            roles["M"] = "hidden" if is_aligned else "F"
-        for role, section in _SECTIONS.items():
-            names = [
-                n
-                for n, r in roles.items()
-                if r == role or not (role or r in _SECTIONS or r == "hidden")
-            ]
-            # The constants of an exported model are many, and say least.
-            if len(names) > 30:
-                names.sort(key=lambda name: not self._checked.symbols[name].tensor.depends)
-            if role == "F" and self._masses and not is_aligned:
-                span = self._definitions["M"].header
-                right = [operator("=") + symbol("F")]
+        for section, names in self._sections().items():
+            if "M" in names:
+                right, span = [operator("=") + symbol("F")], self._definitions["M"].header
                 yield Equation(section, symbol("M"), right, "entry by entry", span)
             for name in names:
-                for equation in self._tensor(self._definitions[name], is_aligned):
-                    yield equation._replace(section=section)
-                    for short, chunks in self._setter.abbreviations:
-                        yield _equation(short, chunks, "where", equation.span)._replace(
-                            section=section
-                        )
-                    self._setter.abbreviations.clear()
+                for equation in self._tensor(self._definitions[name]):
+                    named = self._setter.abbreviations
+                    asides = [_equation(*each, "where", equation.span) for each in named]
+                    named.clear()
+                    yield from (each._replace(section=section) for each in (equation, *asides))
+
+    def _sections(self) -> dict[str, list[str]]:
+        inputs = self._model.ast.inputs
+        listed = {name.name for name in inputs.names} if inputs else set()
+        sections: dict[str, list[str]] = {title: [] for title in _SECTIONS.values()}
+        for name in self._definitions:
+            if name != "dudt" and not (name == "M" and self._is_aligned):
+                role = "in" if name in listed else "F" if name == "M" else name
+                sections[_SECTIONS.get(role, _SECTIONS[""])].append(name)
+        if len(others := sections[_SECTIONS[""]]) > _MOST_IN_ORDER:
+            # The constants of an exported model are many, and say least.
+            others.sort(key=lambda name: not self._checked.symbols[name].tensor.depends)
+        return sections
 
     def _written(self, name: str) -> Tensor | None:
         tensor = self._checked.special(name)
@@ -91,54 +88,43 @@ class _Writer:
         tensor = self._written(name)
         return {_place(block): block for block in tensor.blocks} if tensor else {}
 
-    def _tensor(self, definition: ast.Definition, is_aligned: bool) -> Iterator[Equation]:
-        tensor = self._written(definition.name)
+    def _tensor(self, definition: ast.Definition) -> Iterator[Equation]:
+        tensor, name = self._written(definition.name), definition.name
         assert tensor
-        if summary := self._summary(definition, tensor):
-            yield summary
+        if table := self._table(definition, tensor):
+            yield table
             return
         for block in tensor.blocks:
-            right, span = self._value(block, definition.indices), block.syntax.span
-            index, name = definition.indices[:1] or "i", definition.name
-            note = self._note(block, definition, tensor)
-            if name == "F" and self._masses and is_aligned:
-                mass = self._value(self._masses[_place(block)], self._definitions["M"].indices)
-                yield _equation(self._setter.operand(mass).markup, right.chunks, note, span)
-            elif name == "F" and self._states and not self._masses:
-                yield _equation(_derivative(self._state(block, index)), right.chunks, note, span)
-            elif name == "u":
-                start = self._state(block, index) + mathml.fenced("<mn>0</mn>", tall=False)
-                yield _equation(start, right.chunks, note, span)
-            elif name == "reset":
-                yield _equation(self._state(block, index), right.chunks, note, span, "←")
-            elif name == "stop":
-                yield _equation(
-                    "<mn>0</mn>", right.chunks, note or f"event {_place(block)[0]}", span
-                )
-            else:
-                yield _equation(self._name(block, definition, tensor), right.chunks, note, span)
+            right = self._value(block, definition.indices).chunks
+            left, note = self._left(block, definition, tensor), _note(block, tensor)
+            if name == "stop":
+                note = note or f"stop[{_place(block)[0]}]"
+            yield _equation(left, right, note, block.syntax.span, "←" if name == "reset" else "=")
 
-    def _summary(self, definition: ast.Definition, tensor: Tensor) -> Equation | None:
-        """Write a table of numbers as a small matrix, or only say what it is."""
-        blocks, name = tensor.blocks, definition.name
-        if tensor.depends or name in _SECTIONS or any(block.syntax.label for block in blocks):
+    def _left(self, block: Block, definition: ast.Definition, tensor: Tensor) -> str:
+        name, index = definition.name, definition.indices[:1] or "i"
+        if name == "F" and self._masses and self._is_aligned:
+            mass = self._value(self._masses[_place(block)], self._definitions["M"].indices)
+            return self._setter.operand(mass).markup
+        if name == "F" and self._states and not self._masses:
+            return _derivative(self._state(block, index))
+        if name in ("u", "reset") and self._states:
+            return self._state(block, index) + self._start * (name == "u")
+        return "<mn>0</mn>" if name == "stop" else _name(block, definition, tensor)
+
+    def _table(self, definition: ast.Definition, tensor: Tensor) -> Equation | None:
+        """Write plain numbers as a small matrix or, if they are many, only say what they are."""
+        name, span = definition.name, definition.span
+        is_plain = all(b.literal is not None and not b.syntax.label for b in tensor.blocks)
+        if not is_plain or tensor.size == 1 or name in SPECIAL_NAMES:
             return None
-        if tensor.size > 1 and max(tensor.shape) <= _LARGEST_MATRIX and len(tensor.shape) <= 2:
-            if any(block.literal is None for block in blocks) and len(blocks) == 1:
-                return None
-            values = self._model.tensor(name).reshape(tensor.shape[0], -1)
-            values = values.T if len(tensor.shape) == 1 else values
-            if all(block.literal is not None for block in blocks):
-                cells = (
-                    "".join(f"<mtd>{mathml.number(x).markup}</mtd>" for x in r) for r in values
-                )
-                table = "".join(f"<mtr>{line}</mtr>" for line in cells)
-                matrix = mathml.fenced(f'<mtable class="matrix">{table}</mtable>', "[]")
-                return _equation(symbol(name), [matrix], "", definition.span)
-        if len(blocks) <= _MOST_LITERAL_BLOCKS or any(b.literal is None for b in blocks):
+        if max(tensor.shape) <= _LARGEST_MATRIX and len(tensor.shape) <= 2:
+            values = self._model.tensor(name).reshape(-1, tensor.shape[-1])
+            return _equation(symbol(name), [mathml.matrix(values.tolist())], "", span)
+        if len(tensor.blocks) <= _MOST_LITERAL_BLOCKS:
             return None
-        power = f"<msup><mi>ℝ</mi>{words(shape_text(tensor.shape))}</msup>"
-        return _equation(symbol(name), [power], f"{tensor.entries:,} numbers", definition.span, "∈")
+        space = f"<msup><mi>ℝ</mi>{words(shape_text(tensor.shape))}</msup>"
+        return _equation(symbol(name), [space], f"{tensor.entries:,} numbers", span, "∈")
 
     def _value(self, block: Block, header: str) -> mathml.Piece:
         value = block.syntax.value
@@ -173,26 +159,34 @@ class _Writer:
         block = next(b for b in found.tensor.initial.blocks if b.start == found.start)
         return _derivative(self._state(block, node.indices)) if self._states else None
 
-    def _name(self, block: Block, definition: ast.Definition, tensor: Tensor) -> str:
-        if block.syntax.label:
-            indices = definition.indices * (block.size > 1)
-            return symbol(block.syntax.label.name, mathml.letters(indices))
-        if block.size == 1 and tensor.size > 1:
-            return symbol(definition.name, words(position_text(block.start, block.shape)))
-        if len(tensor.shape) == 1 and block.shape != tensor.shape:
-            return symbol(definition.name, words(position_text(block.start, block.shape)))
-        return symbol(definition.name, mathml.letters(definition.indices * (tensor.size > 1)))
 
-    def _note(self, block: Block, definition: ast.Definition, tensor: Tensor) -> str:
-        if block.size == 1:
-            return ""
-        if len(block.shape) == 1:
-            return f"{block.size:,} entries"
-        is_diagonal = len(block.own_axes) < sum(length > 1 for length in block.shape)
-        if block.shape == tensor.shape and not is_diagonal:
-            return shape_text(block.shape)
-        box = position_text(block.start, block.shape)
-        return f"along the diagonal of [{box}]" if is_diagonal else f"in [{box}]"
+def _name(block: Block, definition: ast.Definition, tensor: Tensor) -> str:
+    if block.syntax.label:
+        indices = definition.indices * (block.size > 1)
+        return symbol(block.syntax.label.name, mathml.letters(indices))
+    if len(tensor.shape) == 2 and _is_diagonal(block) and not block.nodes[-1].axes:
+        index, shift = mathml.letters(definition.indices[0]), block.start[1] - block.start[0]
+        sign = f"<mo>{'+' if shift > 0 else '−'}</mo><mn>{abs(shift)}</mn>" * bool(shift)
+        return symbol(definition.name, f"{index}<mo>,</mo>{index}{sign}")
+    if block.size < tensor.size and (block.size == 1 or len(tensor.shape) == 1):
+        return symbol(definition.name, words(position_text(block.start, block.shape)))
+    return symbol(definition.name, mathml.letters(definition.indices * (tensor.size > 1)))
+
+
+def _note(block: Block, tensor: Tensor) -> str:
+    if block.size == 1:
+        return ""
+    if len(block.shape) == 1:
+        return f"{block.size:,} entries"
+    is_diagonal = _is_diagonal(block)
+    if block.shape == tensor.shape and not is_diagonal:
+        return shape_text(block.shape)
+    box = position_text(block.start, block.shape)
+    return f"along the diagonal of [{box}]" if is_diagonal else f"in [{box}]"
+
+
+def _is_diagonal(block: Block) -> bool:
+    return len(block.own_axes) < sum(length > 1 for length in block.shape)
 
 
 def _place(block: Block) -> tuple[int, int]:

@@ -14,7 +14,7 @@ from html import escape
 
 from diffsl_lab.syntax import ast
 
-SUM, NEGATION, PRODUCT, FRACTION, POWER, ATOM = range(6)
+CASES, SUM, NEGATION, PRODUCT, FRACTION, POWER, ATOM = range(7)
 
 _WIDEST = 56
 """In characters, roughly."""
@@ -66,7 +66,8 @@ def fenced(markup: str, fences: str = "()", tall: bool = True) -> str:
 def symbol(name: str, subscript: str = "") -> str:
     """Set `k1` as k with a subscript, and `alpha` as the letter."""
     scripts = [subscript] if subscript else []
-    if (numbered := _NUMBERED.fullmatch(name)) is not None:
+    numbered = _NUMBERED.fullmatch(name)
+    if numbered and (len(numbered[1]) == 1 or numbered[1] in _LETTERS):
         name, scripts = numbered[1], [f"<mn>{numbered[2]}</mn>", *scripts]
     letter = _LETTERS.get(name, name)
     base = (
@@ -82,7 +83,12 @@ def letters(indices: str) -> str:
 
 
 def number(value: float) -> Piece:
-    digits, _, exponent = f"{abs(value):.6g}".partition("e")
+    """Set a number in full, or to six digits if it has more than ten."""
+    precision = 10 if float(f"{value:.10g}") == value else 6
+    digits, _, exponent = f"{abs(value):.{precision}g}".partition("e")
+    if not exponent and digits.endswith("00000") and "." not in digits:
+        scientific, _, exponent = f"{abs(value):.9e}".partition("e")
+        digits = scientific.rstrip("0").rstrip(".")
     markup, binding = f"<mn>{digits}</mn>", ATOM
     if exponent:
         power = f"<msup><mn>10</mn><mn>{str(int(exponent)).replace('-', '−')}</mn></msup>"
@@ -91,6 +97,12 @@ def number(value: float) -> Piece:
         )
     piece = Piece([markup], binding, len(digits) + 2 * len(exponent), starts_with_digit=True)
     return _negated(piece) if value < 0 else piece
+
+
+def matrix(rows: list[list[float]]) -> str:
+    cells = ("".join(f"<mtd>{number(value).markup}</mtd>" for value in each) for each in rows)
+    lines = "".join(f"<mtr>{line}</mtr>" for line in cells)
+    return fenced(f'<mtable class="matrix">{lines}</mtable>', "[]")
 
 
 def _negated(piece: Piece) -> Piece:
@@ -116,7 +128,7 @@ class Typesetter:
             stack[first:] = [self._piece(node, stack[first:])]
         return stack[0]
 
-    def operand(self, piece: Piece, binding: int = SUM) -> Piece:
+    def operand(self, piece: Piece, binding: int = CASES) -> Piece:
         """Return `piece` as one narrow chunk, in brackets if it binds less tightly than needed."""
         markup = piece.markup
         if piece.width > _WIDEST:
@@ -166,6 +178,7 @@ class Typesetter:
         return piece if piece.binding >= PRODUCT else self.operand(piece, PRODUCT)
 
     def _sum(self, sign: str, left: Piece, right: Piece) -> Piece:
+        left, right = (self.operand(x, SUM) if x.binding < SUM else x for x in (left, right))
         if right.binding < PRODUCT and (sign == "-" or right.chunks[0].startswith("<mo form=")):
             right = self.operand(right, PRODUCT)
         return _joined(left, operator(sign.replace("-", "−")), right, SUM)
@@ -222,4 +235,4 @@ def _cases(args: list[Piece]) -> Piece:
     )
     width = max(value.width for value in values) + max(c.width for c in args[::2]) + 8
     markup = row("<mo>{</mo>", f'<mtable class="cases">{lines}</mtable>')
-    return Piece([markup], NEGATION, width, is_tall=True)
+    return Piece([markup], CASES, width, is_tall=True)

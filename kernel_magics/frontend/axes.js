@@ -10,7 +10,11 @@ export class Axes {
   /** `x` and `y` each hold a `domain`, an optional `label`, and the options of `scale`. */
   constructor({ width, height, x, y, description, grid = true }) {
     const bottom = height - BOTTOM;
-    this.y = scale(y.domain, [bottom, TOP], { margin: 0.05, spacing: 48, ...y });
+    this.y = scale(y.domain, [bottom, TOP], {
+      margin: 0.05,
+      spacing: Math.min(48, height / 5),
+      ...y,
+    });
     if (y.ticks) this.y.ticks = y.ticks;
     const left = Math.max(LEAST_LEFT, 10 + 6.4 * Math.max(...this.y.ticks.map((t) => t[1].length)));
     const right = width - RIGHT - (x.label ? 6 * x.label.length : 0);

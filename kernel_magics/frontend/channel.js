@@ -60,7 +60,7 @@ export class Channel extends EventTarget {
     return async (...args) => {
       next = args;
       if (running) return;
-      for (running = true; next; ) {
+      for (running = true; next;) {
         const now = next;
         next = null;
         await task(...now).then(

@@ -23,10 +23,14 @@ export function tile(host, count, height) {
   const columns = count > 3 && host.clientWidth > 560 ? 2 : 1;
   host.style.gridTemplateColumns = `repeat(${columns}, minmax(0, 1fr))`;
   const each = Math.max(140, height / Math.ceil(count / columns));
-  return { width: Math.floor(host.clientWidth / columns), height: Math.floor(each) - LEGEND_HEIGHT };
+  return {
+    width: Math.floor(host.clientWidth / columns),
+    height: Math.floor(each) - LEGEND_HEIGHT,
+  };
 }
 
-export const figure = (legend, ...body) => h("div.figure", null, h("div.legend", null, legend), body);
+export const figure = (legend, ...body) =>
+  h("div.figure", null, h("div.legend", null, legend), body);
 export const key = (label, colour) =>
   h("span.key", { title: label }, swatch(colour), shortened(label, 44));
 
@@ -51,15 +55,36 @@ function domain(curves, ghosts, log) {
   return own && (log || own[1] - own[0] > 0.15 * (both[1] - both[0])) ? both : own;
 }
 
+/** Leave out the last moments of a failed solve, if they would flatten all that came before. */
+function beforeBlowUp(t, curves) {
+  const early = curves.map((values) =>
+    values.subarray(0, nearest(t, t[0] + 0.98 * (t.at(-1) - t[0])) + 1),
+  );
+  const [part, all] = [early, curves].map((each) =>
+    extent(each)?.reduce((low, high) => high - low),
+  );
+  return part > 0 && all > 10 * part ? early : curves;
+}
+
 /** `ghosts` maps labels to the `{t, values}` that they had with the starting inputs. */
 export function timeChart(panel, frame, { size, colour, log = false, ghosts = new Map() }) {
   const { t, labels, curves } = panel;
   const before = labels.map((label) => ghosts.get(label));
-  const y = { domain: domain(curves, before.map((ghost) => ghost?.values ?? []), log), log };
+  const judged = frame.failure && !log ? beforeBlowUp(t, curves) : curves;
+  const y = {
+    domain: domain(
+      judged,
+      before.map((ghost) => ghost?.values ?? []),
+      log,
+    ),
+    log,
+  };
   const description = `${labels.join(", ")} against time`;
   const axes = new Axes({ ...size, x: timeAxis(frame), y, description });
   markEvents(axes, frame);
-  before.forEach((ghost, k) => ghost && axes.line(ghost.t, ghost.values, colour(labels[k]), "ghost"));
+  before.forEach(
+    (ghost, k) => ghost && axes.line(ghost.t, ghost.values, colour(labels[k]), "ghost"),
+  );
   curves.forEach((values, k) => axes.line(t, values, colour(labels[k])));
   if (t.length === 1) {
     axes.inside.append(...curves.map(([v], k) => axes.dot(t[0], v, colour(labels[k])) ?? ""));
@@ -68,9 +93,16 @@ export function timeChart(panel, frame, { size, colour, log = false, ghosts = ne
     const event = frame.events.find((each) => Math.abs(axes.x(each.t) - x) < 4);
     const at = nearest(t, event?.t ?? axes.x.invert(x));
     const dots = curves.map((values, k) => axes.dot(t[at], values[at], colour(labels[k])));
-    const rows = curves.map((v, k) => [shortened(labels[k], 32), number(v[at], 6), colour(labels[k])]);
+    const rows = curves.map((v, k) => [
+      shortened(labels[k], 32),
+      number(v[at], 6),
+      colour(labels[k]),
+    ]);
     if (event) rows.push(["event", `stop[${event.index}]`]);
-    return { marks: [axes.upright(t[at], "cursor"), dots], rows: [["t", number(t[at], 6)], ...rows] };
+    return {
+      marks: [axes.upright(t[at], "cursor"), dots],
+      rows: [["t", number(t[at], 6)], ...rows],
+    };
   });
   const legend = panel.caption ? key(panel.caption) : labels.map((each) => key(each, colour(each)));
   return figure(legend, axes.element);
@@ -86,7 +118,12 @@ export function phaseChart(t, across, up, frame, { size, log, ghosts }) {
     margin: 0.05,
   }));
   const description = `${up.label} against ${across.label}`;
-  const axes = new Axes({ ...size, x: { ...x, label: shortened(across.label, 16) }, y, description });
+  const axes = new Axes({
+    ...size,
+    x: { ...x, label: shortened(across.label, 16) },
+    y,
+    description,
+  });
   if (before[0].length === before[1].length) axes.line(...before, colour, "ghost");
   axes.line(across.values, up.values, colour);
   const dot = (at, fill) => axes.dot(across.values[at], up.values[at], fill);

@@ -5,7 +5,12 @@ import { counted } from "./format.js";
 import { contains, overlap, sourcePane } from "./source.js";
 
 const STAGES = { loops: "Loops", llvm: "LLVM", optimized: "Optimised", asm: "Assembly" };
-const DERIVATIVES = [["", "value"], ["jvp", "J·v"], ["vjp", "w·J"], ["jacobian", "Jacobian"]];
+const DERIVATIVES = [
+  ["", "value"],
+  ["jvp", "J·v"],
+  ["vjp", "w·J"],
+  ["jacobian", "Jacobian"],
+];
 const TARGETS = [
   ["", "this machine"],
   ["x86_64", "x86-64"],
@@ -20,11 +25,17 @@ function facts({ loops, length, changes }) {
   const share = (name) => loops.filter((loop) => loop[name]).length;
   const parts = [counted(length, "line")];
   if (loops.length) {
-    parts.push(`${counted(loops.length, "loop")}: ${share("vectorised")} vectorised, ${share("threaded")} threaded`);
+    parts.push(
+      `${counted(loops.length, "loop")}: ${share("vectorised")} vectorised, ${share("threaded")} threaded`,
+    );
   }
   if (changes) {
     const isSame = !changes["+"] && !changes["-"];
-    parts.push(isSame ? "the same as the previous run" : `+${changes["+"]} −${changes["-"]} since the previous run`);
+    parts.push(
+      isSame
+        ? "the same as the previous run"
+        : `+${changes["+"]} −${changes["-"]} since the previous run`,
+    );
   }
   return parts.join(" · ");
 }
@@ -33,10 +44,12 @@ function facts({ loops, length, changes }) {
 function badges(tokens, loops) {
   const name = tokens.find(([kind]) => kind === "function")?.[1].replace(/^@|:$/g, "");
   const own = loops.filter((loop) => loop.name === name);
-  return ["vectorised", "threaded"].map((how) => own.some((loop) => loop[how]) && h("span.badge", null, how));
+  return ["vectorised", "threaded"].map(
+    (how) => own.some((loop) => loop[how]) && h("span.badge", null, how),
+  );
 }
 
-export function codeTab({ channel }) {
+export function codeTab({ channel, habits }) {
   let [kernels, rows, lit] = [[], [], []];
   const listing = h("div.scroll.code.listing", { tabindex: 0, "aria-label": "Code" });
   const [summary, pages] = [h("span"), h("span")];
@@ -53,13 +66,17 @@ export function codeTab({ channel }) {
       derivative: derivative.value || null,
       fused: fused.on,
     };
+    habits.code = { ...choice, diff: diff.on };
     draw(await channel.ask("code", { choice, diff: diff.on, page }));
   });
 
   function draw(code) {
     rows = code.lines.map(([tokens, span, change], at) => {
       const text = tokens.map(([kind, part]) => (kind ? h(`span.t-${kind}`, null, part) : part));
-      const attributes = { "data-line": diff.on ? change : code.first + at + 1, "data-change": change || null };
+      const attributes = {
+        "data-line": diff.on ? change : code.first + at + 1,
+        "data-change": change || null,
+      };
       const row = h("div.line", attributes, h("span.text", null, text, badges(tokens, code.loops)));
       return Object.assign(row, { span });
     });
@@ -88,7 +105,7 @@ export function codeTab({ channel }) {
   }
 
   function light(chosen, exact = []) {
-    for (const row of lit) mark(row, "lit", false), mark(row, "exact", false);
+    for (const row of lit) (mark(row, "lit", false), mark(row, "exact", false));
     lit = chosen;
     for (const row of chosen) mark(row, "lit", true);
     for (const row of exact) mark(row, "exact", true);
@@ -113,7 +130,15 @@ export function codeTab({ channel }) {
 
   function pick({ line }) {
     const picked = kernels.find(({ span }) => overlap(span, line));
-    if (picked && picked.name !== kernel.value) (kernel.value = picked.name), load();
+    if (picked && picked.name !== kernel.value) ((kernel.value = picked.name), load());
+  }
+
+  function recall(choice) {
+    if ([...kernel.options].some(({ value }) => value === choice.name)) kernel.value = choice.name;
+    [derivative.value, target.value] = [choice.derivative ?? "", choice.target ?? ""];
+    stage.set(choice.stage);
+    fused.set(choice.fused);
+    diff.set(choice.diff && !diff.disabled);
   }
 
   let cursor = -1;
@@ -135,17 +160,33 @@ export function codeTab({ channel }) {
   const derivative = select("Derivative", DERIVATIVES, again);
   const stage = segments("Stage", STAGES, again);
   const target = select("Target", TARGETS, again);
-  const fused = toggle("Fused", again, "The whole function, as built once the model has run for a while");
+  const fused = toggle(
+    "Fused",
+    again,
+    "The whole function, as built once the model has run for a while",
+  );
   const diff = toggle("Diff", again, "What changed since the previous run of this cell");
   channel.latest(async () => {
     const offer = await channel.ask("kernels");
     kernels = offer.kernels;
-    kernel.offer([...kernels.map(({ name }) => [name, name]), ...(offer.solver ? [["solver", "the solver"]] : [])]);
+    kernel.offer([
+      ...kernels.map(({ name }) => [name, name]),
+      ...(offer.solver ? [["solver", "the solver"]] : []),
+    ]);
     diff.disabled = !offer.comparable;
+    if (habits.code) recall(habits.code);
     if (kernel.value) load();
   })();
 
-  const toolbar = h("div.toolbar", null, kernel, derivative, stage, target, h("span.aside", null, fused, diff));
+  const toolbar = h(
+    "div.toolbar",
+    null,
+    kernel,
+    derivative,
+    stage,
+    target,
+    h("span.aside", null, fused, diff),
+  );
   const body = h("div.split", null, source.element, listing);
   return { element: h("div", null, toolbar, body, h("div.status", null, summary, pages)) };
 }

@@ -4,6 +4,7 @@ import { button, h, heading, keepingFocus, mark, pager, put, segments, select } 
 import { plain } from "./format.js";
 
 const HALF = 100; // Steps of a slider on each side of its centre.
+const LONG_NAME = 16;
 const TOLERANCES = [2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12].map((digits) => Number(`1e-${digits}`));
 
 /** Everyday numbers run from 0 to double; others a decade each way, which suits rates and times. */
@@ -26,7 +27,13 @@ function slider({ name, value, start, origin = 0, logarithmic, accepts = () => t
   const track = h("input.track", { type: "range", min: -HALF, max: HALF, "aria-label": name });
   const box = h("input.box", { type: "text", spellcheck: false, "aria-label": `${name} value` });
   const label = h("span.label", { title: `${name} (double-click for ${plain(start, 6)})` }, name);
-  const element = h("div.slider", null, label, box, track);
+  const element = h(
+    name.length > LONG_NAME ? "div.slider.long" : "div.slider",
+    null,
+    label,
+    box,
+    track,
+  );
   const show = () => {
     if (!(Math.abs(range.place(value - origin)) <= 1.01)) {
       range = rangeAround(value - origin, logarithmic);
@@ -49,31 +56,40 @@ function slider({ name, value, start, origin = 0, logarithmic, accepts = () => t
   };
   box.onchange = () => {
     const typed = box.value.trim() ? Number(box.value.replaceAll("−", "-")) : NaN;
-    if (Number.isFinite(typed) && accepts(typed)) take(typed);
-    else box.ariaInvalid = "true";
+    if (!Number.isFinite(typed) || !accepts(typed)) box.ariaInvalid = "true";
+    else if (box.value === plain(value, 10)) show();
+    else take(typed);
   };
+  // JupyterLab cancels what Enter would do in a box.
+  box.addEventListener("keydown", (event) => event.key === "Enter" && box.onchange());
   label.ondblclick = () => take(start);
   show();
   return element;
 }
 
 export function controls(channel, first, onchange) {
-  let state = first;
+  let [state, edits] = [structuredClone(first), 0];
   const change = (changes) => {
+    edits++;
     channel.change(changes);
     onchange();
   };
   const load = channel.latest(async (page = state.page) => {
-    const before = String(onPage());
-    state = await channel.ask("controls", { search: search.value, page });
+    const editsBefore = edits;
+    const next = await channel.ask("controls", { search: search.value, page });
+    const isTurned = String(onPage(next)) !== String(onPage()) || next.pages !== state.pages;
+    // Drawing again would end a drag, or wipe what is being typed.
+    if (!isTurned && (edits > editsBefore || JSON.stringify(next) === JSON.stringify(state)))
+      return;
+    state = next;
     keepingFocus(element, draw);
-    if (String(onPage()) !== before) onchange();
+    if (isTurned) onchange();
   });
   const reset = () => {
     change({ reset: true });
     load();
   };
-  const onPage = () => state.inputs.map((input) => input.position);
+  const onPage = (shown = state) => shown.inputs.map((input) => input.position);
   const search = h("input.search", { type: "search", placeholder: "Find an input" });
   search.oninput = () => load(0);
   const [inputs, pages, solver] = [h("div.sliders"), h("div"), h("div")];
@@ -93,7 +109,7 @@ export function controls(channel, first, onchange) {
   function draw() {
     const { t0, end, rtol, method } = state;
     const inputSlider = (input) =>
-      slider(input, (value) => change({ inputs: { [input.position]: value } }));
+      slider(input, (value) => change({ inputs: { [input.position]: (input.value = value) } }));
     put(inputs, state.inputs.map(inputSlider));
     put(pages, pager(state.page, state.pages, load));
     const time = { name: "end time", value: end, start: first.end, origin: t0, logarithmic: true };
@@ -101,14 +117,18 @@ export function controls(channel, first, onchange) {
     const tolerance = select(
       "Relative tolerance",
       offered.map((each) => [each, each.toExponential()]),
-      (value) => change({ rtol: Number(value) }),
+      (value) => change({ rtol: (state.rtol = Number(value)) }),
     );
     tolerance.value = rtol;
-    const methods = segments("Method", { bdf: "BDF", tsit5: "Tsit5" }, (v) => change({ method: v }));
+    const methods = segments("Method", { bdf: "BDF", tsit5: "Tsit5" }, (v) =>
+      change({ method: (state.method = v) }),
+    );
     methods.set(method);
     put(
       solver,
-      slider({ ...time, accepts: (value) => value !== t0 }, (value) => change({ end: value })),
+      slider({ ...time, accepts: (value) => value !== t0 }, (value) =>
+        change({ end: (state.end = value) }),
+      ),
       h("div.setting", null, h("span", null, "tolerance"), tolerance),
       h("div.setting", null, h("span", null, "method"), methods),
     );

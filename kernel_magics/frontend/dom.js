@@ -59,7 +59,11 @@ export function segments(label, options, onchange) {
 export function select(label, options, onchange) {
   const attributes = { "aria-label": label, title: label, onchange: () => onchange(element.value) };
   const element = h("select.select", attributes);
-  element.offer = (list) => put(element, list.map(([value, text]) => h("option", { value }, text)));
+  element.offer = (list) =>
+    put(
+      element,
+      list.map(([value, text]) => h("option", { value }, text)),
+    );
   element.offer(options);
   return element;
 }

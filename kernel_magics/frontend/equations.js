@@ -1,6 +1,6 @@
 // The Equations tab.
 
-import { button, empty, h, heading, put } from "./dom.js";
+import { button, empty, h, heading, mark, put } from "./dom.js";
 
 /** The kernel writes this markup itself, and escapes what it takes from the model's text. */
 function math(markup) {
@@ -19,6 +19,8 @@ export function equationsTab({ channel }) {
         [title, table] = [section, h("div.equations")];
         sections.append(h("section", { "data-section": section }, heading(section), table));
       }
+      // Exported models have names so long that they need smaller type.
+      if (/[a-z]{20}/i.test(left)) mark(table, "wordy", true);
       const isAside = note === "where";
       table.append(
         h("div.left", null, isAside && h("small", null, note), math(left)),
@@ -26,7 +28,11 @@ export function equationsTab({ channel }) {
       );
     }
     const onward = () => (put(more), element.focus({ preventScroll: true }), load(next));
-    put(more, next !== null && button("Show more", onward), !title && empty("Nothing is defined yet."));
+    put(
+      more,
+      next !== null && button("Show more", onward),
+      !title && empty("Nothing is defined yet."),
+    );
   });
   const element = h("div.scroll.paper", { tabindex: 0 }, sections, more);
   load(0);

@@ -8,7 +8,8 @@ const [HEIGHT, ROW, GAP, MARGIN] = [22, 30, 40, 4];
 /** Each node goes just before its first user. `nodes` come with what they use before them. */
 function columnsOf(nodes) {
   const depth = new Map();
-  for (const { name, uses } of nodes) depth.set(name, Math.max(0, ...uses.map((used) => depth.get(used) + 1)));
+  for (const { name, uses } of nodes)
+    depth.set(name, Math.max(0, ...uses.map((used) => depth.get(used) + 1)));
   for (const { name } of nodes.toReversed()) {
     const users = nodes.filter(({ uses }) => uses.includes(name));
     if (users.length) depth.set(name, Math.min(...users.map((user) => depth.get(user.name))) - 1);
@@ -25,10 +26,13 @@ function layOut(nodes) {
   let x = MARGIN;
   columns.forEach((column, rank) => {
     const width = 20 + 7.3 * Math.max(...column.map(({ name }) => shortened(name, 18).length));
-    const level = ({ uses }) => uses.reduce((sum, used) => sum + boxes.get(used).y, 0) / uses.length || 0;
-    column.toSorted((a, b) => level(a) - level(b)).forEach(({ name }, place) => {
-      boxes.set(name, { x, y: MARGIN + ROW * (place + (rows - column.length) / 2), width, rank });
-    });
+    const level = ({ uses }) =>
+      uses.reduce((sum, used) => sum + boxes.get(used).y, 0) / uses.length || 0;
+    column
+      .toSorted((a, b) => level(a) - level(b))
+      .forEach(({ name }, place) => {
+        boxes.set(name, { x, y: MARGIN + ROW * (place + (rows - column.length) / 2), width, rank });
+      });
     x += width + GAP;
   });
   return { boxes, width: x - GAP + MARGIN, height: ROW * rows + 14 };
@@ -61,7 +65,11 @@ export function graph(nodes, selected, onpick) {
       },
       svg("title", null, `${node.name}: ${node.class}`),
       svg("rect", { x, y, width, height: HEIGHT, rx: 6 }),
-      svg("text", { x: x + width / 2, y: y + 15, "text-anchor": "middle" }, shortened(node.name, 18)),
+      svg(
+        "text",
+        { x: x + width / 2, y: y + 15, "text-anchor": "middle" },
+        shortened(node.name, 18),
+      ),
     );
   });
   return svg("svg", { width, height }, edges, vertices);

@@ -94,14 +94,18 @@ export function heatMap(panel, frame, { size, log }) {
   const { shade, bar } = colouring(cells, log);
   axes.element.prepend(paint(axes, panel, shade));
   markEvents(axes, frame);
-  const profile = hasProfile && profileChart(panel, axes.x, { ...size, width: size.width - width }, log);
+  const profile =
+    hasProfile && profileChart(panel, axes.x, { ...size, width: size.width - width }, log);
   axes.follow((px, py) => {
     const at = nearest(t, axes.x.invert(px));
     const row = Math.min(cells.length - 1, Math.floor((axes.y.invert(py) + 0.5 + 1e-6) / merged));
     const range = merged > 1 ? `:${Math.min(entries, (row + 1) * merged)}` : "";
     const label = labels[row] ?? `${shortened(caption, 24)}[${row * merged}${range}]`;
     if (profile) profile.show(at);
-    const rows = [["t", number(t[at], 6)], [label, number(cells[row][at], 6)]];
+    const rows = [
+      ["t", number(t[at], 6)],
+      [label, number(cells[row][at], 6)],
+    ];
     return { marks: axes.upright(t[at], "cursor"), rows };
   });
   const map = figure([key(caption), bar], axes.element);

@@ -5,7 +5,7 @@ import { counted, number, whole } from "./format.js";
 import { graph } from "./graph.js";
 import { classTag } from "./tree.js";
 
-const SPY_SIZE = 150;
+const SPY_SIZE = 140;
 const COLUMNS = ["tensor", "shape", "layout", "entries", "class", "memory"];
 const LONG_LIST = 16;
 
@@ -18,23 +18,50 @@ function spy(title, pattern) {
   const gap = unit >= 6 ? 1 / unit : 0;
   let d = "";
   cells.forEach((row, y) =>
-    row.forEach((on, x) => on && (d += `M${x + gap} ${y + gap}h${1 - 2 * gap}v${1 - 2 * gap}h${2 * gap - 1}z`)),
+    row.forEach(
+      (on, x) =>
+        on && (d += `M${x + gap} ${y + gap}h${1 - 2 * gap}v${1 - 2 * gap}h${2 * gap - 1}z`),
+    ),
   );
   const viewBox = `0 0 ${across} ${down}`;
   const attributes = { width, height, viewBox, preserveAspectRatio: "none", role: "img" };
-  const picture = svg("svg.spy", { ...attributes, "aria-label": `pattern of ${title}` }, svg("path", { d }));
+  const picture = svg(
+    "svg.spy",
+    { ...attributes, "aria-label": `pattern of ${title}` },
+    svg("path", { d }),
+  );
   const share = `${number((100 * entries) / (shape[0] * shape[1]), 3)}%`;
   const sums = extra > 0 && `, with ${counted(extra, "sum")} kept as an unknown`;
-  const caption = h("p.caption", null, `${whole(entries)} of ${shape.map(whole).join(" × ")}, ${share}`, sums);
+  const caption = h(
+    "p.caption",
+    null,
+    shape.map(whole).join(" × "),
+    h("br"),
+    `${whole(entries)} ${entries === 1 ? "entry" : "entries"}, ${share}`,
+    sums,
+  );
   return h("div.pattern", null, h("div.title", { title }, title), picture, caption);
 }
 
-function values({ values: rows, varies, name }) {
-  if (!rows) return null;
+function details({ values, varies, name, memory, stored }) {
+  const place = h(
+    "p.memory",
+    null,
+    h("code", null, name),
+    ` takes ${counted(stored, "double")}: ${memory}.`,
+  );
+  return [place, values && [heading(varies ? "Values at the start" : "Values"), valueGrid(values)]];
+}
+
+function valueGrid(rows) {
   const cell = (value) => h(value === 0 ? "span.zero" : "span", null, number(value, 5));
-  const style = rows.length > 1 ? `grid-template-columns:repeat(${rows[0].length},max-content)` : null;
-  const grid = h(rows.length > 1 ? "div.values" : "div.values.flat", { style }, rows.map((row) => [...row].map(cell)));
-  return [heading(varies ? "Values at the start" : "Values", h("code", null, name)), grid];
+  const style =
+    rows.length > 1 ? `grid-template-columns:repeat(${rows[0].length},max-content)` : null;
+  return h(
+    rows.length > 1 ? "div.values" : "div.values.flat",
+    { style },
+    rows.map((row) => [...row].map(cell)),
+  );
 }
 
 export function layoutsTab({ channel }) {
@@ -42,14 +69,22 @@ export function layoutsTab({ channel }) {
   const [body, own, matrices] = [h("tbody"), h("div"), h("div.patterns")];
   const [numbers, feeds, count] = [h("div"), h("div"), h("span.caption")];
   const search = h("input.search", { type: "search", placeholder: "Find a tensor", hidden: "" });
-  const head = h("thead", null, h("tr", null, COLUMNS.map((name) => h("th", null, name))));
+  const head = h(
+    "thead",
+    null,
+    h(
+      "tr",
+      null,
+      COLUMNS.map((name) => h("th", null, name)),
+    ),
+  );
   const table = h("div.scroll.tensors", null, h("table", null, head, body));
 
   const describe = channel.latest(async (name) => {
     const tensor = await channel.ask("tensor", { name });
     const { nodes, whole: isWhole, hidden } = tensor.graph;
     put(own, spy(name, tensor.spy));
-    put(numbers, values(tensor));
+    put(numbers, details(tensor));
     const rest = hidden > 0 && h("small", null, `${whole(hidden)} more not shown`);
     const title = heading(isWhole ? "What feeds what" : "What it reads and feeds", rest);
     keepingFocus(feeds, () => put(feeds, title, h("div.graph", null, graph(nodes, name, choose))));
@@ -69,22 +104,36 @@ export function layoutsTab({ channel }) {
   const list = channel.latest(async () => {
     const { rows, found, total } = await channel.ask("layouts", { search: search.value });
     const line = (row) => {
-      const cells = [row.name, row.shape, row.kind, whole(row.entries), classTag(row.class), row.memory];
+      const cells = [
+        row.name,
+        row.shape,
+        row.kind,
+        whole(row.entries),
+        classTag(row.class),
+        row.memory.split(", filled")[0],
+      ];
       const attributes = { "data-name": row.name, onclick: () => choose(row.name) };
-      return h("tr", attributes, cells.map((cell) => h("td", { title: cell.length ? cell : null }, cell)));
+      return h(
+        "tr",
+        attributes,
+        cells.map((cell) => h("td", { title: cell.length ? cell : null }, cell)),
+      );
     };
     put(body, rows.map(line));
     search.hidden = total <= LONG_LIST;
     put(count, found > rows.length && `The first ${rows.length} of ${whole(found)}.`);
     const named = (wanted) => rows.find(({ name }) => name === wanted);
-    const first = named(selected) ?? rows.find(({ kind }) => kind !== "dense") ?? named("F") ?? rows.at(-1);
+    const first =
+      named(selected) ?? rows.find(({ kind }) => kind !== "dense") ?? named("F") ?? rows.at(-1);
     if (first) choose(first.name);
   });
 
   search.oninput = () => list();
   body.onkeydown = (event) => {
-    const next = { ArrowDown: event.target.nextSibling, ArrowUp: event.target.previousSibling }[event.key];
-    if (next) event.preventDefault(), choose(next.dataset.name), next.focus();
+    const next = { ArrowDown: event.target.nextSibling, ArrowUp: event.target.previousSibling }[
+      event.key
+    ];
+    if (next) (event.preventDefault(), choose(next.dataset.name), next.focus());
   };
   list();
   channel.latest(async () => {

@@ -12,7 +12,9 @@ function link(sources) {
     }
     return urls.get(name);
   };
-  return import(url("workbench.js")).finally(() => urls.forEach((each) => URL.revokeObjectURL(each)));
+  return import(url("workbench.js")).finally(() =>
+    urls.forEach((each) => URL.revokeObjectURL(each)),
+  );
 }
 
 export default {

@@ -9,7 +9,10 @@ export function outcome(variable) {
   const show = (frame) => {
     const { failure, reached, span, events } = frame;
     put(alert, failure && h("pre.notice.error", null, failure));
-    put(notes, frame.notes.map((note) => h("p.notice", null, note)));
+    put(
+      notes,
+      frame.notes.map((note) => h("p.notice", null, note)),
+    );
     const stopped = !failure && events.length > 0 && reached !== span[1];
     const parts = [
       `${counted(frame.steps, "step")} in ${duration(frame.seconds)}`,

@@ -50,7 +50,7 @@ function evenTicks(low, high, count, whole) {
 }
 
 function decadeTicks(low, high, count) {
-  const step = Math.ceil((high - low) / (1.4 * count));
+  const step = Math.ceil((high - low) / (1.8 * count));
   const ticks = [];
   for (let power = Math.ceil(low / step - 1e-9) * step; power <= high + 1e-9; power += step) {
     ticks.push([10 ** power, powerOfTen(power + 0)]);

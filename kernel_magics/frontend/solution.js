@@ -1,19 +1,19 @@
 // The Solution tab.
 
 import { palette, phaseChart, tile, timeChart } from "./charts.js";
-import { empty, h, onResize, put, segments, select, toggle } from "./dom.js";
+import { empty, h, heading, onResize, put, segments, select, toggle } from "./dom.js";
 import { shortened, whole } from "./format.js";
 import { heatMap } from "./heatmap.js";
 import { outcome } from "./outcome.js";
 
-const HEIGHT = 372;
+const HEIGHT = 380;
 
 function chooser(series, chosen, onchange) {
   const boxes = series.map((_, at) =>
     h("input", { type: "checkbox", checked: chosen.includes(at) ? "" : null }),
   );
   const rows = series.map(({ caption, size, output }, at) => [
-    !output && series[at - 1]?.output && h("div.heading", null, "States and other tensors"),
+    !output && series[at - 1]?.output && heading("States and other tensors"),
     h(
       "label",
       { title: caption },
@@ -22,10 +22,27 @@ function chooser(series, chosen, onchange) {
       size > 1 && h("small", null, whole(size)),
     ),
   ]);
-  const summary = h("summary.button", null, "Outputs");
+  const summary = h("summary.button");
+  const tell = () => {
+    const outputs = boxes.filter((_, at) => series[at].output);
+    const shown = outputs.filter((box) => box.checked).length;
+    put(
+      summary,
+      "Outputs",
+      shown < outputs.length && h("small", null, `${shown} of ${outputs.length}`),
+    );
+  };
+  tell();
   const element = h("details.menu", null, summary, h("div", { tabindex: -1 }, rows));
-  element.onchange = () => onchange(boxes.flatMap((box, at) => (box.checked ? [at] : [])));
-  element.onkeydown = (event) => event.key === "Escape" && (summary.focus(), (element.open = false));
+  element.onchange = () => {
+    tell();
+    onchange(boxes.flatMap((box, at) => (box.checked ? [at] : [])));
+  };
+  element.addEventListener("keydown", (event) => {
+    if (event.key !== "Escape") return;
+    summary.focus();
+    element.open = false;
+  });
   element.addEventListener("focusout", ({ relatedTarget }) => {
     if (!element.contains(relatedTarget)) element.open = false;
   });
@@ -37,7 +54,7 @@ const curvesOf = (frame) =>
     (curves ?? []).map((values, k) => ({ label: labels[k], t, values })),
   );
 
-export function solutionTab({ channel, opening, shared }) {
+export function solutionTab({ channel, opening, shared, habits }) {
   let frame = opening.solution;
   let chosen = frame.chosen;
   let ghosts = new Map();
@@ -48,14 +65,21 @@ export function solutionTab({ channel, opening, shared }) {
     take(await channel.ask("solution", args));
   });
   const names = { curves: "Curves", maps: "Heat map", phase: "Phase plane" };
-  const view = segments("View", names, () => refresh());
+  const view = segments("View", names, (value) => ((habits.phase = value === "phase"), refresh()));
   const logTime = toggle("log t", (on) => ((shared.logTime = on), refresh()));
   const logValues = toggle("log y", () => refresh());
   const [up, across] = ["Vertical axis", "Horizontal axis"].map((name) => select(name, [], draw));
   const phaseAxes = h("span.group", null, up, "against", across);
   const outputs = chooser(opening.series, chosen, (now) => ((chosen = now), refresh()));
   const [plots, told] = [h("div.plots"), outcome(opening.variable)];
-  const toolbar = h("div.toolbar", null, view, outputs, phaseAxes, h("span.aside", null, logTime, logValues));
+  const toolbar = h(
+    "div.toolbar",
+    null,
+    view,
+    outputs,
+    phaseAxes,
+    h("span.aside", null, logTime, logValues),
+  );
 
   function take(next) {
     frame = next;
@@ -78,7 +102,10 @@ export function solutionTab({ channel, opening, shared }) {
     } else if (isPhase) {
       put(plots, phasePlane(options));
     } else {
-      put(plots, frame.panels.map((each) => (each.cells ? heatMap : timeChart)(each, frame, options)));
+      put(
+        plots,
+        frame.panels.map((each) => (each.cells ? heatMap : timeChart)(each, frame, options)),
+      );
     }
   }
 
@@ -87,15 +114,18 @@ export function solutionTab({ channel, opening, shared }) {
     const labels = curves.map((curve) => curve.label);
     phaseAxes.hidden = labels.length < 2;
     if (labels.length < 2) return empty("A phase plane needs two curves: add one under Outputs.");
-    if (String([...up.options].map((option) => option.value).sort()) !== String(labels.toSorted())) {
-      for (const axis of [up, across]) axis.offer(labels.map((each) => [each, shortened(each, 24)]));
+    if (
+      String([...up.options].map((option) => option.value).sort()) !== String(labels.toSorted())
+    ) {
+      for (const axis of [up, across])
+        axis.offer(labels.map((each) => [each, shortened(each, 24)]));
       up.value = labels[1];
     }
     const [x, y] = [across, up].map((axis) => curves[labels.indexOf(axis.value)]);
     return phaseChart(x.t, x, y, frame, options);
   }
 
-  view.set(frame.maps ? "maps" : "curves");
+  view.set(frame.maps ? "maps" : habits.phase && curvesOf(frame).length > 1 ? "phase" : "curves");
   take(frame);
   onResize(plots, draw);
   return { element: h("div", null, toolbar, plots, told.element), refresh };

@@ -5,9 +5,17 @@ import { whole } from "./format.js";
 import { contains, overlap, sourcePane } from "./source.js";
 
 const DEEPEST_REVEAL = 60;
-const DEEPEST_INDENT = 24;
+const DEEPEST_INDENT = 16;
+const OPERATORS = {
+  "+": ["+", "add"],
+  "-": ["−", "subtract"],
+  "*": ["×", "multiply"],
+  "/": ["÷", "divide"],
+  negate: ["−", "negate"],
+};
 
-export const classTag = (name) => h("span.tag", { "data-class": name }, name.replace("-dependent", ""));
+export const classTag = (name) =>
+  h("span.tag", { "data-class": name }, name.replace("-dependent", ""));
 
 export function treeTab({ channel }) {
   const root = { id: 0, children: [], open: true };
@@ -15,7 +23,10 @@ export function treeTab({ channel }) {
   let [visible, current, lit] = [[], null, null];
 
   async function fetchChildren(node) {
-    const { rows, count } = await channel.ask("tree", { node: node.id, start: node.children?.length ?? 0 });
+    const { rows, count } = await channel.ask("tree", {
+      node: node.id,
+      start: node.children?.length ?? 0,
+    });
     Object.assign(node, { children: [...(node.children ?? []), ...rows], count, open: true });
   }
   const grow = channel.latest(async (node) => {
@@ -45,7 +56,8 @@ export function treeTab({ channel }) {
       },
       h("span.twist"),
       node.kind === "block" && h("small", null, "block"),
-      h("span.label", null, node.label),
+      h("span.label", null, node.kind === "operator" ? OPERATORS[node.label][0] : node.label),
+      node.kind === "operator" && h("small", null, OPERATORS[node.label][1]),
       h("span.shape", null, node.shape),
       classTag(node.class),
     );
@@ -62,7 +74,7 @@ export function treeTab({ channel }) {
         rows.push(button(`Show more of ${whole(node.count)}`, () => grow(node)));
         continue;
       }
-      if (node !== root) visible.push(node), rows.push(row(node, depth));
+      if (node !== root) (visible.push(node), rows.push(row(node, depth)));
       if (!isOpen(node)) continue;
       if (node.children.length < node.count) pending.push([node, depth, true]);
       for (const child of node.children.toReversed()) {
@@ -77,17 +89,19 @@ export function treeTab({ channel }) {
   function point(place) {
     const matches = ({ span }) =>
       place.offset === undefined ? overlap(span, place.line) : contains(span, place.offset);
-    const node = place && (place.offset === undefined ? visible.find(matches) : visible.findLast(matches));
+    const node =
+      place && (place.offset === undefined ? visible.find(matches) : visible.findLast(matches));
     if (lit) mark(lit, "lit", false);
     lit = node?.element;
     source.light(node?.span);
-    if (lit) mark(lit, "lit", true), reveal(list, lit);
+    if (lit) (mark(lit, "lit", true), reveal(list, lit));
   }
 
   const unfoldTo = channel.latest(async (place) => {
     const offset = place.offset ?? place.line[1] - 1;
     for (let [node, depth] = [root, 0]; node?.count && depth < DEEPEST_REVEAL; depth++) {
-      const lacks = () => node.children.length < node.count && node.children.at(-1).span[1] <= offset;
+      const lacks = () =>
+        node.children.length < node.count && node.children.at(-1).span[1] <= offset;
       while (!node.children || lacks()) await fetchChildren(node);
       node.open = true;
       node = node.children.find((child) => contains(child.span, offset));
@@ -107,7 +121,7 @@ export function treeTab({ channel }) {
       ArrowLeft: () => (isOpen(current) ? fold(current, false) : go(current.parent)),
       Enter: () => fold(current, !isOpen(current)),
     }[event.key];
-    if (action && event.target.role === "treeitem") event.preventDefault(), action();
+    if (action && event.target.role === "treeitem") (event.preventDefault(), action());
   };
 
   const source = sourcePane(channel, { onpoint: point, onpick: unfoldTo });

@@ -24,8 +24,8 @@ const TABS = [
 ];
 const SILENCE = 4000; // Milliseconds without a word from the kernel before we say so.
 
-/** The tab that was open for each model's name, so that running its cell again keeps the place. */
-const lastOpened = new Map();
+/** What was on show for each variable, so that running its cell again keeps the place. */
+const remembered = new Map();
 
 function header({ name, summary, build }) {
   const counts = `${build.compiled.length} compiled, ${build.reused.length} reused`;
@@ -62,7 +62,9 @@ export function mount(model, host) {
   let active = null;
   const refresh = () => active.view.refresh?.();
   const sidebar = opening.solvable ? controls(channel, opening.controls, refresh) : null;
-  const context = { channel, opening, controls: sidebar, shared: { logTime: null } };
+  const habits = remembered.get(opening.variable) ?? {};
+  if (opening.variable) remembered.set(opening.variable, habits);
+  const context = { channel, opening, habits, controls: sidebar, shared: { logTime: null } };
   const panel = h("div.panel", { role: "tabpanel" });
 
   function open(tab) {
@@ -80,28 +82,44 @@ export function mount(model, host) {
   }
 
   function choose(tab) {
-    lastOpened.set(opening.name, tab.title);
+    habits.tab = tab.title;
     tab.button.focus();
     open(tab);
   }
 
   for (const tab of tabs) {
-    tab.button = h("button.tab", { type: "button", role: "tab", onclick: () => choose(tab) }, tab.title);
+    tab.button = h(
+      "button.tab",
+      { type: "button", role: "tab", onclick: () => choose(tab) },
+      tab.title,
+    );
   }
-  const strip = h("div.tabs", { role: "tablist" }, tabs.map((tab) => tab.button));
+  const strip = h(
+    "div.tabs",
+    { role: "tablist" },
+    tabs.map((tab) => tab.button),
+  );
   strip.onkeydown = (event) => {
     const at = tabs.indexOf(active);
-    const to = { ArrowRight: (at + 1) % tabs.length, ArrowLeft: at - 1, Home: 0, End: -1 }[event.key];
-    if (to !== undefined) event.preventDefault(), choose(tabs.at(to));
+    const to = { ArrowRight: (at + 1) % tabs.length, ArrowLeft: at - 1, Home: 0, End: -1 }[
+      event.key
+    ];
+    if (to !== undefined) (event.preventDefault(), choose(tabs.at(to)));
   };
 
   // The attribute keeps JupyterLab from taking our keys as commands; the classes keep MathJax out.
   const root = h("div.workbench", { "data-lm-suppress-shortcuts": true });
   root.classList.add("tex2jax_ignore", "mathjax_ignore");
-  put(root, header(opening), strip, activity(channel, root), h("div.body", null, sidebar?.element, panel));
+  put(
+    root,
+    header(opening),
+    strip,
+    activity(channel, root),
+    h("div.body", null, sidebar?.element, panel),
+  );
   host.append(root);
 
-  const wanted = [lastOpened.get(opening.name), "Solution", "Layouts"];
+  const wanted = [habits.tab, "Solution", "Layouts"];
   open(wanted.map((title) => tabs.find((tab) => tab.title === title)).find(Boolean));
   // The opening picture is old if Python has moved the inputs, or the page was loaded again.
   sidebar?.load();
