@@ -28,7 +28,8 @@ class Solution:
     Attributes
     ----------
     t
-        The times. Given only a final time, these are the solver's own, with both sides of events.
+        The times. Given only a final time, these are the solver's steps, both sides of each event,
+        and enough points between to plot smoothly.
     y
         The outputs, as `y[output, time]`.
     sens

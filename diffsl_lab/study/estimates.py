@@ -12,7 +12,7 @@ from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.solution import Solution, derivative_doubts
 from diffsl_lab.study.observations import Observations
 from diffsl_lab.study.report import Report, listed
-from diffsl_lab.study.uncertainty import Geometry, clusters, geometry
+from diffsl_lab.study.uncertainty import Geometry, clusters, derivative_noise, geometry
 from diffsl_lab.study.unknowns import Unknowns
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ class Fit(Report):
         self._data, self._unknowns, self._optimum = data, unknowns, optimum
         self.solution, self.names, self.level = optimum.solution, unknowns.names, level
         self.params: dict[str, Any] = self.solution._core.named_params(self.solution._params)
-        self._noise = float(np.clip(10 * self.solution._options.rtol, 1e-9, 1e-4))
+        self._noise = derivative_noise(self.solution._options.rtol)
         shape = geometry(optimum.jacobian, optimum.size, self._noise)
         self.rss = float(optimum.residuals @ optimum.residuals)
         self.dof = len(optimum.residuals) - shape.rank

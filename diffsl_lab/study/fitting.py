@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,10 +17,13 @@ from diffsl_lab.solution import Solution
 from diffsl_lab.solver import Options
 from diffsl_lab.study.estimates import Fit, Optimum
 from diffsl_lab.study.observations import Observations
+from diffsl_lab.study.uncertainty import anchored, derivative_noise, geometry
 from diffsl_lab.study.unknowns import Unknowns
 
 _MOST_SOLVES_PER_INPUT = 100
 _LEAST_SOLVE_LIMIT = 500
+
+_Function = Callable[[FloatArray], FloatArray]
 
 
 class _Trial(NamedTuple):
@@ -65,15 +69,15 @@ class _Objective:
     def residuals(self, z: FloatArray) -> FloatArray:
         """Return NaN where the solve fails, on which the optimiser tries a shorter step."""
         try:
-            return -self._at(z).residuals / self.size
+            return -self.at(z).residuals / self.size
         except SolveError:
             self.failures += 1
             return np.full(len(self._observed), np.nan)
 
     def jacobian(self, z: FloatArray) -> FloatArray:
-        return self._at(z).jacobian / self.size
+        return self.at(z).jacobian / self.size
 
-    def _at(self, z: FloatArray) -> _Trial:
+    def at(self, z: FloatArray) -> _Trial:
         if not np.array_equal(z, self._last.z):
             self._last = self._evaluate(z)
             self.best = min(self.best, self._last, key=lambda trial: trial.cost)
@@ -108,23 +112,13 @@ def fit(
 ) -> Fit:
     if not 0 < (level := arguments.number(level, "level")) < 1:
         raise ValueError(f"level must lie between 0 and 1, as 0.95 does, not {level:g}")
-    start = np.ones(len(unknowns.names))
-    checked = core.options(unknowns.params(start), **options | {"sensitivities": unknowns.names})
-    objective = _Objective(core, data, unknowns, checked)
-    was_interrupted = False
+    start = unknowns.params(np.ones(len(unknowns.names)))
+    checked = core.options(start, **options | {"sensitivities": unknowns.names})
+    objective, was_interrupted = _Objective(core, data, unknowns, checked), False
     try:
         if objective.best.jacobian.any():
-            with np.errstate(all="ignore"):
-                least_squares(
-                    objective.residuals,
-                    start,
-                    objective.jacobian,
-                    bounds=(unknowns.variables(unknowns.low), unknowns.variables(unknowns.high)),
-                    ftol=1e-10,
-                    xtol=1e-9,
-                    gtol=1e-15,
-                    max_nfev=max(_LEAST_SOLVE_LIMIT, _MOST_SOLVES_PER_INPUT * len(start)),
-                )
+            _minimise(objective.residuals, objective.jacobian, unknowns)
+            _undo_drift(objective, unknowns, derivative_noise(checked.rtol))
     except KeyboardInterrupt:
         was_interrupted = True
     counts = objective.solves, objective.failures
@@ -133,3 +127,41 @@ def fit(
     for note in result.notes:
         warnings.warn(note, ModelWarning, stacklevel=3)
     return result
+
+
+def _minimise(residuals: _Function, jacobian: _Function, unknowns: Unknowns) -> FloatArray:
+    count = len(unknowns.names)
+    with np.errstate(all="ignore"):
+        result = least_squares(
+            residuals,
+            np.ones(count),
+            jacobian,
+            bounds=(unknowns.variables(unknowns.low), unknowns.variables(unknowns.high)),
+            ftol=1e-10,
+            xtol=1e-9,
+            gtol=1e-15,
+            max_nfev=max(_LEAST_SOLVE_LIMIT, _MOST_SOLVES_PER_INPUT * count),
+        )
+    return np.asarray(result.x)
+
+
+def _undo_drift(objective: _Objective, unknowns: Unknowns, noise: float) -> None:
+    """Of many equally good estimates, prefer one near the start.
+
+    Along a direction that the data cannot see, the optimiser follows the solver's error, perhaps
+    for decades. So fit again without such steps. That cannot be the first attempt, since it is by
+    those steps that a fit leaves a symmetric start.
+    """
+    drifted = objective.best
+    rows, count = drifted.jacobian.shape
+    if rows < count or not geometry(drifted.jacobian, objective.size, noise).tangled:
+        return
+    z = _minimise(
+        lambda z: np.append(objective.residuals(z), np.zeros(count)),
+        lambda z: anchored(objective.jacobian(z), noise),
+        unknowns,
+    )
+    # The drift may have gained a little from that error, but no significant share of a variance.
+    slack = drifted.cost / (4 * rows) + (noise * objective.size) ** 2
+    if (near := objective.at(z)).cost <= drifted.cost + slack:
+        objective.best = near
