@@ -168,6 +168,8 @@ class Solver:
         try:
             return advance(progress)
         except KeyboardInterrupt:
+            if ws.request.is_new:  # The tables still hold the last solve.
+                ws.output.count = ws.events.count = 0
             return Status.PAUSED
 
 

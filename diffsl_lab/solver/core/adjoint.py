@@ -26,7 +26,7 @@ from diffsl_lab.solver.core.model import (
     read_mass,
     set_mode,
 )
-from diffsl_lab.solver.core.state import MASS, ROWS, STAGES, Run, Status
+from diffsl_lab.solver.core.state import MASS, ROWS, STAGES, STEP_COST, Run, Status
 from diffsl_lab.solver.core.tape import (
     FIRST,
     HEADER,
@@ -70,7 +70,7 @@ def unwind(adjoint: Address) -> int:
     while s.tape.count:
         if s.request.budget <= 0:
             return Status.PAUSED
-        s.request.budget -= 1
+        s.request.budget -= STEP_COST
         header = s.tape.data[s.tape.count - HEADER :]
         start = s.tape.count - HEADER - int(header[LENGTH])
         status = _undo(s, bar, header, s.tape.data[start:])

@@ -116,6 +116,7 @@ def _predict_columns(s: Run) -> None:
             s.column = column
             squares, _ = run_pass(s, _predict, stride_of(s))
             largest = max(largest, squares)
+        s.checked_column = 1 + s.steps % (s.columns - 1)
         s.strictness = max(1e-4, state / largest)
 
 

@@ -15,7 +15,18 @@ from diffsl_lab.solver.core.launch import launch
 from diffsl_lab.solver.core.model import INIT, LINEARIZE, MASS_TIMES, call, push, set_mode
 from diffsl_lab.solver.core.output import emit, is_jumping, new_row, slack
 from diffsl_lab.solver.core.roots import search
-from diffsl_lab.solver.core.state import EPS, MASS, SENS, TAPE, WATCH, Phase, Run, Start, Status
+from diffsl_lab.solver.core.state import (
+    EPS,
+    MASS,
+    SENS,
+    STEP_COST,
+    TAPE,
+    WATCH,
+    Phase,
+    Run,
+    Start,
+    Status,
+)
 from diffsl_lab.solver.core.vectors import all_finite, columns_of, copy, dot, fill
 
 LEAST_ATOL = 1e-100
@@ -57,7 +68,7 @@ def _step(s: Run) -> int:
         return Status.TABLE_FULL
     if TAPE.value and tape.is_full(s):
         return Status.TAPE_FULL
-    request.budget -= 1
+    request.budget -= STEP_COST
     began, limit = s.t, _next_limit(s)
     if abs(limit - began) <= 16.0 * EPS * abs(began) + _SLIVER * s.h:
         return _reach(s, limit, limit)
@@ -144,7 +155,7 @@ def _emit(s: Run) -> int:
 
 @native(inline=False)
 def _start_or_cross(s: Run) -> int:
-    s.request.budget -= 1
+    s.request.budget -= STEP_COST
     if MASS.value and s.phase == Phase.WEIGH:
         return _weigh(s)
     if MASS.value and s.phase == Phase.SETTLE:

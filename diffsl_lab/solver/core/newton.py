@@ -60,11 +60,13 @@ def renew_matrix(s: Run) -> int:
 
 @native(inline=True)
 def _residual(run: Address, lo: int, hi: int, sums: Floats) -> None:
-    """Form the right-hand side; for the state, size it up, and the part that has not changed."""
+    """Form the right-hand side; size it up, and the part that has not changed."""
     s = Run.at(run)
     at, mass, b = offset_of(s), s.mass, s.newton.b
     v, d = s.v[at:], s.d[at:]
     squares = unmoved = splat(0.0)
+    # A state at rest shows nothing of J, so the sensitivities take turns to be checked as well.
+    is_checked = not at or s.column == s.checked_column
     if mass.shape == Shape.GENERAL:
         for i in range(lo, min(hi, s.n)):
             product = 0.0
@@ -80,8 +82,8 @@ def _residual(run: Address, lo: int, hi: int, sums: Floats) -> None:
             change *= mass.diagonal.load(i)
         residual = fma(s.c, s.f.load(i), -change)
         b.store(i, residual)
-        if not at:
-            residual *= s.weights.load(i)
+        if is_checked:
+            residual *= s.weights.load(at + i)
             before = s.residual.load(i)
             left = larger(abs(before) - 3.0 * abs(residual - before), 0.0)
             squares, unmoved = fma(residual, residual, squares), fma(left, left, unmoved)

@@ -61,6 +61,7 @@ def search(s: Run, w: Watch, until: float, bound: float) -> None:
     while not w.found and (until - w.t) * s.direction > 0.0:
         # Noise is rough at any spacing, so the closest spacing grows with the effort spent.
         probes += 1.0
+        s.request.budget -= 1
         closest = max(length * (6e-8 + 1e-12 * probes * probes), 8.0 * EPS * abs(w.t))
         reach = max(min(w.reach, w.longest, w.pace), closest)
         t = bound if abs(bound - w.t) <= reach else w.t + s.direction * reach

@@ -22,6 +22,8 @@ EPS = sys.float_info.epsilon
 MAX_ORDER = 5
 ROWS = MAX_ORDER + 2
 STAGES = 7
+STEP_COST = 16
+"""Of the budget of a slice, in which writing a row or taking a sample costs 1."""
 CONSTANTS = 2
 """How many numbers precede the values in `Run.jacobian` and `Mass.sources`."""
 
@@ -349,6 +351,7 @@ class Run(Record):
     age: int
     drift: float
     waste: float
+    checked_column: int
     strictness: float
     """What Newton leaves of the state's error is noise to sensitivities held to a finer
     tolerance; this scales its square down to match."""
