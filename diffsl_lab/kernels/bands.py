@@ -31,12 +31,12 @@ def along_diagonals(loops: Iterable[Loop]) -> list[Loop]:
         # The rows between a loop's own may be set to zero only while they hold nothing else.
         store = loop.stores[0]
         may_fill = store.add or store.access.buffer not in written
-        result += (_has_tables(loop) and _split(loop, may_fill)) or [loop]
+        result += (may_be_banded(loop) and _split(loop, may_fill)) or [loop]
         written.update(store.access.buffer for store in loop.stores)
     return result
 
 
-def _has_tables(loop: Loop) -> bool:
+def may_be_banded(loop: Loop) -> bool:
     nest = loop.nest
     return (
         (nest.kept, len(nest.extents), len(loop.stores)) == (1, 2, 1)

@@ -15,6 +15,7 @@ from diffsl_lab.analysis.support import FloatArray, IntArray
 from diffsl_lab.codegen import functions
 from diffsl_lab.codegen.layout import TEAM_SLOT, Layout, space_of
 from diffsl_lab.codegen.writer import Argument
+from diffsl_lab.kernels.bands import may_be_banded
 from diffsl_lab.kernels.fusion import fuse, fused_length
 from diffsl_lab.kernels.interpreter import Interpreter
 from diffsl_lab.kernels.ir import Loop, T, X, Y
@@ -34,6 +35,7 @@ _callable = lru_cache(maxsize=256)(_PROGRAM)
 # What the optimised build costs, in seconds, and the share of that to spend running before it.
 _SECONDS_PER_BUILD = 0.01
 _SECONDS_PER_INSTRUCTION = 2e-4
+_SECONDS_PER_BANDED_POINT = 1e-7
 _PATIENCE = 0.25
 _MOST_INSTRUCTIONS_TO_OPTIMISE = 30_000
 
@@ -92,7 +94,12 @@ class NativePrograms(LinkedPrograms):
         self.threads = sharing.threads if any(map(sharing.splits, every_loop)) else 1
         self.symbols = self._link_kernels(self.loops, kernel)
         size = sum(fused_length(loops) for entry, loops in self.loops.items() if entry != SETUP)
-        self._patience = _PATIENCE * (_SECONDS_PER_BUILD + _SECONDS_PER_INSTRUCTION * size)
+        points = sum(loop.nest.points for loop in every_loop if may_be_banded(loop))
+        self._patience = _PATIENCE * (
+            _SECONDS_PER_BUILD
+            + _SECONDS_PER_INSTRUCTION * size
+            + _SECONDS_PER_BANDED_POINT * points
+        )
         self._may_optimise = size <= _MOST_INSTRUCTIONS_TO_OPTIMISE
         self._lock = threading.Lock()
 
