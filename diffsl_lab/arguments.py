@@ -11,9 +11,7 @@ from typing import Any
 import numpy as np
 
 from diffsl_lab.analysis.support import FloatArray
-
-MAX_RESULT_ENTRIES = 1_000_000_000
-
+from diffsl_lab.limits import MAX_RESULT_ENTRIES
 
 DOUBLE = np.dtype(np.float64)
 

@@ -19,7 +19,7 @@ from diffsl_lab.errors import CompileError, SolveError
 from diffsl_lab.lessons import copy_lessons
 from diffsl_lab.model import Model, compile, load
 from diffsl_lab.solution import Solution
-from diffsl_lab.syntax.files import _decode
+from diffsl_lab.syntax.files import decode
 
 _INTERRUPTED = 130
 _BROKEN_PIPE = 141
@@ -159,7 +159,7 @@ def _load(options: argparse.Namespace) -> Model:
         for name, value in options.data
     }
     if options.model == "-":
-        return compile(_decode(sys.stdin.buffer.read()), data=data)
+        return compile(decode(sys.stdin.buffer.read()), data=data)
     return load(options.model, data=data)
 
 

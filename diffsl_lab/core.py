@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -147,7 +147,7 @@ class Core:
             return np.zeros(0)
         return self.points.value("init", Point(t0, np.zeros(0), params, mode))
 
-    def request(self, t: Any, params: FloatArray, settings: tuple[Any, ...]) -> Request:
+    def request(self, t: Any, settings: tuple[Any, ...]) -> Request:
         """Check the times and the options of a solve, which come in the order of `_OPTIONS`.
 
         The checks would take a fifth of a small solve's time, so recent results are kept.
@@ -161,7 +161,7 @@ class Core:
             can_keep = all(type(part) in _IMMUTABLE for part in (key[0], *settings))
         except TypeError:
             can_keep = False
-        options = self.options(params, **dict(zip(_OPTIONS, settings, strict=True)))
+        options = self.options(**dict(zip(_OPTIONS, settings, strict=True)))
         times = arguments.output_times(t, options.t0)
         self.check_result_size(1 if isinstance(times, float) else len(times), options)
         if can_keep:
@@ -172,9 +172,6 @@ class Core:
 
     def options(
         self,
-        params: FloatArray,
-        for_adjoint: bool = False,
-        /,
         *,
         t0: Any = 0.0,
         u0: Any = None,
@@ -195,11 +192,9 @@ class Core:
         if varied:
             needed = _VECTORS_PER_SENSITIVITY * self.states.count * len(varied)
             arguments.result_size(needed, "name fewer `sensitivities`, or use `gradient`")
-        if u0 is not None:
-            u0 = self._start(u0, params, t0, range(len(params)) if for_adjoint else varied)
         return Options(
             t0,
-            u0,
+            None if u0 is None else self._start(u0),
             arguments.positive(rtol, "rtol"),
             self._atol(atol),
             method,
@@ -210,23 +205,13 @@ class Core:
             arguments.whole(max_steps, "max_steps", 1),
         )
 
-    def _start(self, u0: Any, params: FloatArray, t0: float, varied: Sequence[int]) -> FloatArray:
-        """Return the whole initial state. The solver takes it as fixed, so it must be."""
+    def _start(self, u0: Any) -> FloatArray:
+        """Return the initial state, with NaN for the states that keep the model's own value."""
+        given = self.states.vector(u0, "u0", np.zeros(self.states.count))
         if not is_by_name(u0):
-            return self.states.vector(u0, "u0", None)
-        start = self.states.vector(u0, "u0", self.initial_state(params, t0))
-        if varied:
-            direction = np.zeros(len(params))
-            direction[list(varied)] = np.sqrt(np.pi + np.arange(len(varied)))  # So none cancel.
-            nothing = np.zeros(0)
-            moves = self.points.jvp("init", Point(t0, nothing, params, 0), nothing, direction)
-            moves[self.states.select(dict(u0))] = 0
-            if len(lost := np.flatnonzero(moves)):
-                raise ValueError(
-                    f"with u0, derivatives would miss how the initial value of "
-                    f"{self.states.names[lost[0]]!r} depends on the inputs: give it in u0 too, "
-                    "which fixes it, or make the initial values that you set into inputs"
-                )
+            return given
+        start, named = np.full(len(given), np.nan), self.states.select(dict(u0))
+        start[named] = given[named]
         return start
 
     def _atol(self, given: Any) -> float | FloatArray:

@@ -40,3 +40,6 @@ MAX_TABLE_NESTING = 20
 # Bends in time of one `abs`, `min`, `max` or `interp1d` at which the solver stops. Each stop looks
 # at all of them, so beyond this it stops at none.
 MAX_KINKS = 10_000
+
+# Numbers in the result of one solve or sweep, or in the vectors that its sensitivities need.
+MAX_RESULT_ENTRIES = 1_000_000_000

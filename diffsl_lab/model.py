@@ -298,7 +298,7 @@ class Model:
             The start time.
         u0
             The initial state, whole or by name, in place of the model's own. What it gives is
-            fixed, so derivatives are refused if a state that it leaves out starts from an input.
+            fixed, and has no derivative by the inputs.
         rtol, atol
             Each step's error in a state x is kept under about `atol + rtol * |x|`. `atol` is a
             number, a vector, or a mapping of some states' names.
@@ -317,7 +317,7 @@ class Model:
         core = self._core
         values = core.params(params)
         settings = t0, u0, rtol, atol, method, sensitivities, max_step, max_steps
-        times, options = core.request(t, values, settings)
+        times, options = core.request(t, settings)
         return solution.solve(core, times, values, options)
 
     def gradient(
@@ -335,7 +335,7 @@ class Model:
         """
         core = self._core
         values = core.params(params)
-        checked = core.options(values, True, **options)
+        checked = core.options(**options)
         value, grad, doubts = solution.gradient(core, t, arguments.loss(loss), values, checked)
         for doubt in doubts:
             warnings.warn(doubt, ModelWarning, stacklevel=2)

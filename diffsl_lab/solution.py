@@ -233,7 +233,7 @@ def gradient(
 
 def derivative_doubts(core: Core, result: Trajectory) -> list[str]:
     """Return the notes that matter to someone who sees derivatives, but no solution."""
-    doubts = [note for note in result.notes if "no derivative" in note]
+    doubts = [note for note in result.notes if "no derivative" in note or "in doubt" in note]
     return [*doubts, caution] if (caution := core.compiled.unseen_jump) else doubts
 
 

@@ -41,7 +41,7 @@ def run(
     """Solve as `Model.solve` does. `progress` may raise `KeyboardInterrupt` to give up."""
     core = model._core
     values = core.params(params)
-    checked = core.options(values, **options)
+    checked = core.options(**options)
     times = arguments.output_times(t, checked.t0)
     result = core.solver.solve(times, values, checked._replace(progress=progress, trace=True))
     end = times if isinstance(times, float) else times.item(-1)
@@ -56,7 +56,7 @@ def run(
 def check_arguments(model: Model, t: Any, params: Any, **options: Any) -> FloatArray:
     """Raise whatever `Model.solve` would about its arguments. Return the parameter vector."""
     values = model._core.params(params)
-    t0 = model._core.options(values, **options).t0
+    t0 = model._core.options(**options).t0
     if t is not None:
         arguments.output_times(t, t0)
     return values.copy()

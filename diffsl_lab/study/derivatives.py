@@ -84,7 +84,7 @@ def check_derivatives(
     core: Core, t: Any, given: Any, inputs: Any, settings: dict[str, Any]
 ) -> DerivativeCheck:
     params = core.params(given)
-    options = core.options(params, True, **(_TOLERANCES | settings))
+    options = core.options(**(_TOLERANCES | settings))
     chosen, notes = _choose_inputs(core, inputs, options)
     options = options._replace(sensitivities=())
     times = _choose_times(core, t, params, options)

@@ -112,8 +112,7 @@ def fit(
 ) -> Fit:
     if not 0 < (level := arguments.number(level, "level")) < 1:
         raise ValueError(f"level must lie between 0 and 1, as 0.95 does, not {level:g}")
-    start = unknowns.params(np.ones(len(unknowns.names)))
-    checked = core.options(start, **options | {"sensitivities": unknowns.names})
+    checked = core.options(**options | {"sensitivities": unknowns.names})
     objective, was_interrupted = _Objective(core, data, unknowns, checked), False
     try:
         if objective.best.jacobian.any():

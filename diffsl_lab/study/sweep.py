@@ -15,7 +15,6 @@ import numpy as np
 from diffsl_lab import arguments
 from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.core import Core
-from diffsl_lab.entries import is_by_name
 from diffsl_lab.progress import Progress
 from diffsl_lab.study.columns import named_columns, numbers
 from diffsl_lab.study.runs import Runs
@@ -34,15 +33,14 @@ def sweep(
     core: Core, t: Any, table: Any, params: Any, executor: Any, options: dict[str, Any]
 ) -> Runs:
     base = core.params(params)
-    checked = core.options(base, **options)
+    checked = core.options(**options)
     times = arguments.output_times(t, checked.t0)
     if isinstance(times, float):
         times = np.linspace(checked.t0, times, _DEFAULT_TIMES)
     rows = _read_table(core, table, base, has_params=params is not None)
     entries = core.outputs.count * len(times) * (1 + len(checked.sensitivities))
     arguments.result_size(len(rows) * entries, "use fewer runs or times, or a shorter `out`")
-    u0: Any = options.get("u0")
-    job = Job(times, checked, dict(u0) if is_by_name(u0) else None)
+    job = Job(times, checked)
     runs = Runs(core, times, rows, checked.sensitivities)
     with hire(core, job, executor) as workers:
         was_interrupted = _Gatherer(runs, workers, _MOST_CHUNK_ENTRIES // entries).gather()

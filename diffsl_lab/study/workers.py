@@ -34,11 +34,9 @@ class Job:
 
     times: FloatArray
     options: Options
-    u0: dict[str, Any] | None
-    """Initial values by name. The states that they leave out depend on each run's inputs."""
 
     def solve(self, core: Core, table: FloatArray, cancelled: Callable[[], bool]) -> Chunk:
-        if self.options.sensitivities or self.u0 is not None:
+        if self.options.sensitivities:
             return self._solve_singly(core, table, cancelled)
         runs = core.solver.sweep(self.times, table, self.options, cancelled)
         return Chunk(runs.y[: runs.finished], None, runs.reasons)
@@ -54,11 +52,6 @@ class Job:
         sens = np.full((len(table), len(options.sensitivities), *shape), np.nan)
         reasons, finished = {}, 0
         for run, params in enumerate(table):
-            if self.u0 is not None:
-                start = core.initial_state(params, options.t0)
-                for name, value in self.u0.items():
-                    core.states.assign(start, name, value, "u0")
-                options = options._replace(u0=start)
             if (
                 cancelled()
                 or (result := core.solver.solve(self.times, params, options)).interrupted

@@ -22,7 +22,7 @@ def read_text(path: str | os.PathLike[str], *, limit: int | None = None) -> str:
     """
     with open(path, "rb") as file:
         content = file.read(-1 if limit is None else 4 * (limit + 2))  # 4 bytes a character at most
-    text = _decode(content)
+    text = decode(content)
     if limit is not None and len(text) > limit:
         raise ValueError(f"`{os.fspath(path)}` is too large: the limit is {limit:,} characters")
     return normalize(text)
@@ -33,7 +33,7 @@ def normalize(text: str) -> str:
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _decode(content: bytes) -> str:
+def decode(content: bytes) -> str:
     for mark, encoding in _MARKS:
         if content.startswith(mark):
             return content.decode(encoding, errors="replace")

@@ -225,14 +225,12 @@ def test_initial_values_by_name_leave_the_rest(model):
     assert_array_equal(model.solve([0], {"start": 3}, u0={"c[0]": 1})["u"].ravel(), [1, 3, 0])
 
 
-def test_initial_values_by_name_never_lose_a_derivative_in_silence(model):
-    for call in (
-        lambda u0: model.solve([1], u0=u0, sensitivities=True),
-        lambda u0: model.gradient([1], lambda y: (y.sum(), np.ones_like(y)), u0=u0),
-        lambda u0: model.fit([1, 2], {"amount": [2, 1]}, u0=u0),
-    ):
-        with pytest.raises(ValueError, match=r"initial value of 'c\[1\]' depends on the inputs"):
-            call({"c[0]": 1})
+def test_states_that_u0_leaves_out_keep_their_derivatives(model):
+    expected = [-3 * np.exp(-0.5), 0, np.exp(-0.5)]
+    forward = model.solve([1], u0={"c[0]": 1}, sensitivities=True).sens[:, 0, 0]
+    _, adjoint = model.gradient([1], lambda y: (y[0, 0], [[1], [0]]), u0={"c[0]": 1})
+    assert forward == pytest.approx(expected, rel=1e-4)
+    assert adjoint == pytest.approx(expected, rel=1e-4)
     by_rate = model.solve([1], u0={"c[0]": 1}, sensitivities=["rate"]).sens[0, 0, 0]
     assert by_rate == pytest.approx(-3 * np.exp(-0.5), rel=1e-4)
     assert not model.solve([1], u0={"c": 1}, sensitivities=True).sens[1:].any()
