@@ -152,12 +152,8 @@ def _paint(tensor: Tensor, scope: Scope, keep_zeros: bool, warn: bool) -> None:
     keys, owners = _written(tensor, erases)
     keys, owners, covered = _last_writes(tensor, keys, owners, erases)
     if covered and warn:
-        loser, winner = (blocks[number].syntax.span for number in covered[0])
-        scope.warn(
-            winner,
-            f"this block of `{tensor.name}` overwrites entries of {scope.quote(loser)}",
-            "overlapping blocks are not added; for a diagonal, write `..` in place of `:`",
-        )
+        loser, winner = covered[0]
+        _warn_of_overlap(tensor, blocks[loser], blocks[winner], scope)
     for number in {loser for loser, _ in covered}:
         block = blocks[number]
         if block.literal is None:
@@ -171,6 +167,14 @@ def _paint(tensor: Tensor, scope: Scope, keep_zeros: bool, warn: bool) -> None:
     entries = keys[~erases[owners]]
     if tensor.shape and len(entries) < tensor.size and not _is_written_vector(tensor, keys):
         tensor.keys = entries
+
+
+def _warn_of_overlap(tensor: Tensor, loser: Block, winner: Block, scope: Scope) -> None:
+    hint = "overlapping blocks are not added: the later one wins"
+    if any(len(block.own_axes) > 1 for block in (loser, winner)):
+        hint += "; for a diagonal, write `..` in place of `:`"
+    message = f"this block of `{tensor.name}` overwrites entries of "
+    scope.warn(winner.syntax.span, message + scope.quote(loser.syntax.span), hint)
 
 
 def _written(tensor: Tensor, erases: Mask) -> tuple[IntArray, IntArray]:

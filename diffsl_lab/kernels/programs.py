@@ -53,9 +53,10 @@ class Programs:
 
     @cached_property
     def switches(self) -> list[Switch]:
-        """The conditions on time in `F` and `M`."""
-        switches = self.model.switches.values()
-        return [switch for switch in switches if switch.owner in self.dynamics]
+        """The conditions on time in `F` and `M`, and in `stop`, where a jump may be an event."""
+        stop = self.tensor("stop")
+        owners = self.dynamics.union(stop.upstream() if stop else ())
+        return [switch for switch in self.model.switches.values() if switch.owner in owners]
 
     @cached_property
     def dynamics(self) -> set[Tensor]:

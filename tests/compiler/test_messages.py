@@ -116,6 +116,11 @@ def test_ordinary_models_get_no_warning(source):
         assert dl.compile(source).rhs(0, [1, 2]).shape == (2,)
 
 
+def test_an_entry_set_on_a_diagonal_gets_no_advice_about_ranges():
+    with pytest.warns(dl.ModelWarning, match="later one wins$"):
+        dl.compile(PAIR + "A_ij { (0..2, 0..2): -2, (0, 0): -1 }\nF_i { A_ij * u_j }")
+
+
 def test_an_index_that_N_takes_out_of_range_raises_only_then():
     model = dl.compile("g_i { 5, 7 }\nu { 1 }\nF { g[6 / (3 - N) - 2] }")
     assert [model.rhs(0, [1], N=mode)[0] for mode in (0, 1)] == [5, 7]

@@ -34,6 +34,17 @@ def test_a_long_record_stops_the_solver_where_it_bends_or_warns_that_it_cannot()
         dl.compile(text, data={"X": days, "Y": days % 2})
 
 
+def test_a_threshold_that_jumps_in_time_sets_the_time_of_its_event():
+    text = "in { d = 1 } u { x = 0 } F { 1 } stop { x - 5 + 4.5 * heaviside(t - d) }"
+    (event,) = dl.compile(text).solve([10], sensitivities=True).events
+    assert (event.t, *event.dt_dp) == pytest.approx((1, 1))
+
+
+def test_a_short_window_in_stop_is_not_stepped_over():
+    text = "u { x = 0 } F { 1 } stop { heaviside(t - 700) * heaviside(700.01 - t) - 0.5 }"
+    assert dl.compile(text).solve([1000]).t[-1] == pytest.approx(700)
+
+
 def test_an_input_that_moves_a_sign_change_has_its_jump_in_the_sensitivity():
     model = dl.compile("in { d = 2 } u { x = 0 } F { sign(d - t) }")
     assert model.solve([3], sensitivities=True).sens[0, 0, 0] == pytest.approx(2)
