@@ -104,6 +104,8 @@ def _remarks(session: Session) -> list[str]:
 def _output_table(session: Session) -> tuple[list[str], list[list[str]]]:
     assert session.run
     solution, rows = session.run.solution, []
+    log_start = inspection.time_axis(solution, None)
+    axis = solution.t if log_start is None else np.log(np.maximum(solution.t, log_start))
     outputs = [s for s in inspection.offered_series(session.model) if s.rows is not None]
     for series in outputs[:_MOST_ROWS] if len(solution.t) else ():
         values = series.values(solution)
@@ -111,10 +113,10 @@ def _output_table(session: Session) -> tuple[list[str], list[list[str]]]:
         for entry in entries:
             curve = values[entry]
             ends = (f"{value:.6g}" for value in (curve[0], curve[-1]))
-            rows.append([series.label(entry), *ends, _sparkline(solution.t, curve)])
+            rows.append([series.label(entry), *ends, _sparkline(axis, curve)])
     if rows and len(outputs) > _MOST_ROWS:
         rows.append([f"and {len(outputs) - _MOST_ROWS} more", "", "", ""])
-    return ["", "first", "last", ""], rows
+    return ["", "first", "last", "over t" if log_start is None else "over log t"], rows
 
 
 def _sparkline(t: Any, curve: Any) -> str:
