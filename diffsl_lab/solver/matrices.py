@@ -74,7 +74,7 @@ class Recipe(NamedTuple):
     @property
     def cost(self) -> float:
         """How many extra Newton iterations to put up with before factorising again."""
-        return 0.5 + (0.11 * self.size if self.pitch else 0.7 * self.plan.cost)
+        return 0.5 + (0.02 * self.size**2 if self.pitch else 0.7 * self.plan.cost)
 
     def allocate(self, kind: type[SomeMatrix]) -> SomeMatrix:
         count, b = len(self.mass_source), Floats.zeros(padded(self.size))

@@ -32,6 +32,11 @@ class _Part(NamedTuple):
     function: Callable[..., Any]
     settings: tuple[tuple[Setting, int], ...]
 
+    def compile(self, level: int) -> Compiled[..., int]:
+        """Unoptimised code gains nothing from knowing the size, so all sizes share it."""
+        settings = tuple(pair for pair in self.settings if level or pair[0] != state.WIDTH)
+        return _compile(self._replace(settings=settings), level)
+
     def is_optimised(self) -> bool:
         return native.is_built(self.function, dict(self.settings), level=2)
 
@@ -101,7 +106,7 @@ class Program:
         for entry in self._entries:
             place = get_args(Function).index(entry[0]), get_args(Operation).index(entry[1])
             table[place] = self.linked.pointers(entry)
-        return Code(Ints(table), *map(_compile, self._parts, self._levels))
+        return Code(Ints(table), *map(_Part.compile, self._parts, self._levels))
 
 
 def _needed_entries(system: System, explicit: bool, derivatives: Derivatives) -> list[Entry]:
@@ -132,7 +137,10 @@ def _choose_parts(
     sens = (state.SENS, int(derivatives != "none"))
     watch = (state.WATCH, int(system.size("stop") + system.size("switch") > 0))
     tape = (state.TAPE, int(derivatives == "adjoint"))
-    unrolled = n <= _WIDEST_UNROLLED and (explicit or matrices.newton.size == n)
+    if explicit:
+        unrolled = n <= _WIDEST_UNROLLED
+    else:
+        unrolled = matrices.newton.pitch > 0 and matrices.newton.size == n
     size = (
         (state.WIDTH, padded(n) if unrolled else 0),
         (state.LARGE, int(n >= _FEWEST_SHARED)),

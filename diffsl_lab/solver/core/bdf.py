@@ -16,7 +16,7 @@ from diffsl_lab.native import LANES, Address, Floats, fma, native, splat, total
 from diffsl_lab.solver.core.history import aim, differences, value_and_slope, weight
 from diffsl_lab.solver.core.model import LINEARIZE, RHS, call, find_loads, is_loaded, read_mass
 from diffsl_lab.solver.core.newton import DISTRUST, correct, renew_matrix
-from diffsl_lab.solver.core.state import MAX_ORDER, ROWS, SENS, Run, Setback, Status
+from diffsl_lab.solver.core.state import MAX_ORDER, ROWS, SENS, WIDTH, Run, Setback, Status
 from diffsl_lab.solver.core.vectors import (
     columns_of,
     combine,
@@ -123,17 +123,36 @@ def _predict_columns(s: Run) -> None:
 @native(inline=True)
 def _predict(run: Address, lo: int, hi: int, sums: Floats) -> None:
     s = Run.at(run)
-    at, squares = offset_of(s), splat(0.0)
+    if s.order == MAX_ORDER:  # Most steps are of this order, and as a constant it unrolls loops.
+        sums[0] = _predict_at(s, MAX_ORDER, lo, hi)
+    elif s.order == MAX_ORDER - 1:
+        sums[0] = _predict_at(s, MAX_ORDER - 1, lo, hi)
+    else:
+        sums[0] = _predict_at(s, s.order, lo, hi)
+
+
+@native(inline=True)
+def _psi_for_loop(s: Run, local: Floats) -> Floats:
+    """Return `psi`; for a long loop, a copy that LLVM can see no store touches."""
+    if WIDTH.value:
+        return s.psi
+    for j in range(MAX_ORDER + 1):
+        local[j] = s.psi[j]
+    return local
+
+
+@native(inline=True)
+def _predict_at(s: Run, k: int, lo: int, hi: int) -> float:
+    at, squares, psi = offset_of(s), splat(0.0), _psi_for_loop(s, Floats.zeros(ROWS))
     for i in range(lo, hi, LANES):
         rows = differences(s.history, at + i)
-        value, slope = value_and_slope(rows, s.order, s.psi)
+        value, slope = value_and_slope(rows, k, psi)
         weights = weight(s, s.column, i, rows.load(0), value)
         squares = fma(value * weights, value * weights, squares)
         s.weights.store(at + i, weights)
         s.v.store(at + i, slope * s.c)
-        s.d.store(at + i, splat(0.0))
         s.x.store(at + i, value)
-    sums[0] = total(squares)
+    return total(squares)
 
 
 @native(inline=True)
@@ -156,7 +175,17 @@ def state_slope(s: Run, slope: Floats) -> None:
 def _extend(run: Address, lo: int, hi: int, sums: Floats) -> None:
     """Add the new point to the history, and size up the corrections of orders k - 1 and k + 1."""
     s = Run.at(run)
-    at, k, reciprocal = offset_of(s), s.order, 1.0 / s.product
+    if s.order == MAX_ORDER:
+        _extend_at(s, MAX_ORDER, lo, hi, sums)
+    elif s.order == MAX_ORDER - 1:
+        _extend_at(s, MAX_ORDER - 1, lo, hi, sums)
+    else:
+        _extend_at(s, s.order, lo, hi, sums)
+
+
+@native(inline=True)
+def _extend_at(s: Run, k: int, lo: int, hi: int, sums: Floats) -> None:
+    at, reciprocal, psi = offset_of(s), 1.0 / s.product, _psi_for_loop(s, Floats.zeros(ROWS))
     lower = higher = splat(0.0)
     for i in range(lo, hi, LANES):
         rows, d = differences(s.history, at + i), s.d.load(at + i)
@@ -167,7 +196,7 @@ def _extend(run: Address, lo: int, hi: int, sums: Floats) -> None:
         value = d * reciprocal
         rows.store((k + 1) * LANES, value)
         for j in reversed(range(k + 1)):
-            value = fma(s.psi[j], value, rows.load(j * LANES))
+            value = fma(psi[j], value, rows.load(j * LANES))
             rows.store(j * LANES, value)
         s.x.store(at + i, value)
     sums[0], sums[1] = total(lower), total(higher)

@@ -72,22 +72,28 @@ def _residual(run: Address, lo: int, hi: int, sums: Floats) -> None:
             product = 0.0
             for entry in range(mass.indptr[i], mass.indptr[i + 1]):
                 j = mass.indices[entry]
-                product = fma(mass.values[entry], v[j] + d[j], product)
+                product = fma(mass.values[entry], v[j] if s.is_first else v[j] + d[j], product)
             b[i] = product
         for i in range(max(lo, s.n), hi):
             b[i] = 0.0
     for i in range(lo, hi, LANES):
-        change = b.load(i) if mass.shape == Shape.GENERAL else v.load(i) + d.load(i)
+        change = b.load(i) if mass.shape == Shape.GENERAL else v.load(i)
+        if mass.shape != Shape.GENERAL and not s.is_first:
+            change += d.load(i)
         if mass.shape == Shape.DIAGONAL:
             change *= mass.diagonal.load(i)
         residual = fma(s.c, s.f.load(i), -change)
-        b.store(i, residual)
+        if not s.is_last:
+            b.store(i, residual)
         if is_checked:
             residual *= s.weights.load(at + i)
-            before = s.residual.load(i)
-            left = larger(abs(before) - 3.0 * abs(residual - before), 0.0)
-            squares, unmoved = fma(residual, residual, squares), fma(left, left, unmoved)
-            s.residual.store(i, residual)
+            squares = fma(residual, residual, squares)
+            if s.is_first:
+                s.residual.store(i, residual)
+            else:
+                before = s.residual.load(i)
+                left = larger(abs(before) - 3.0 * abs(residual - before), 0.0)
+                unmoved = fma(left, left, unmoved)
     sums[0], sums[1] = total(squares), total(unmoved)
 
 
@@ -98,7 +104,7 @@ def _update(run: Address, lo: int, hi: int, sums: Floats) -> None:
     moved = corrected = splat(0.0)
     for i in range(lo, hi, LANES):
         move, weights = s.newton.x.load(i) * s.scale, s.weights.load(at + i)
-        d = s.d.load(at + i) + move
+        d = move if s.is_first else s.d.load(at + i) + move
         s.x.store(at + i, s.x.load(at + i) + move)
         s.d.store(at + i, d)
         moved = fma(move * weights, move * weights, moved)
@@ -152,6 +158,7 @@ def correct(s: Run) -> tuple[int, float]:
     moved = corrected = 0.0
     converged = False
     for iteration in range(MAX_ITERATIONS):
+        s.is_first, s.is_last = iteration == 0, converged
         residual, unmoved = _evaluate(s)
         if iteration and s.age and unmoved > max(_SUPPRESSED * (moved + allowed), 0.1 * residual):
             break

@@ -364,6 +364,10 @@ class Run(Record):
     column: int
     scale: float
     product: float
+    is_first: bool
+    """Whether `d` is yet to be written, and counts as zero."""
+    is_last: bool
+    """Whether the residual is only wanted for its size."""
 
     steps: int
     rejected: int
