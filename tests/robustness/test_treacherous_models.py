@@ -154,6 +154,13 @@ def test_the_gradient_across_a_bend_with_a_floating_capacitor():
     assert_allclose(model.gradient([1], total)[1], np.sum(differences, (1, 2)) / 2e-4, rtol=1e-4)
 
 
+def test_setting_one_initial_value_keeps_the_derivatives_of_the_others():
+    model = dl.compile("in { a = 2 } u_i { x = a, y = a } F_i { -x, -y }")
+    solution = model.solve([1], u0={"x": 5}, sensitivities=True)
+    assert_allclose(solution.sens.ravel(), [0, exp(-1)], rtol=1e-4)
+    assert_allclose(model.gradient([1], total, u0={"x": 5})[1], exp(-1), rtol=1e-4)
+
+
 def test_a_mass_matrix_that_is_singular_only_at_the_start():
     lane_emden = f"u_i {{ x = 1, z = 0 }} {PAIR} M_i {{ dx, t * dz }} F_i {{ z, -2 * z - t * x }}"
     times = np.array([1.0, 3.0])
