@@ -14,14 +14,14 @@ from typing import Any
 import numpy as np
 
 from diffsl_lab import arguments
-from diffsl_lab.analysis import analyse
+from diffsl_lab.analysis import analyse, with_earlier_faults
 from diffsl_lab.analysis.checked import Files, Symbol
 from diffsl_lab.analysis.support import FloatArray, IntArray
 from diffsl_lab.entries import Entries, is_by_name
 from diffsl_lab.runtime import CompiledModel
 from diffsl_lab.runtime.points import Point, Points
 from diffsl_lab.solver import Options, Solver
-from diffsl_lab.syntax import parse
+from diffsl_lab.syntax import ParseError, parse
 
 DEFAULT_RTOL = 1e-6
 DEFAULT_ATOL = 1e-9
@@ -79,7 +79,10 @@ class Core:
             threads = min(arguments.whole(threads, "threads", 1), _MOST_THREADS)
         seconds: dict[str, float] = {}
         with _stage(seconds, "parse"):
-            module = parse(recipe.text, filename=recipe.filename, data=recipe.data)
+            try:
+                module = parse(recipe.text, filename=recipe.filename, data=recipe.data)
+            except ParseError as error:
+                raise with_earlier_faults(error) from None
         with _stage(seconds, "analyse"):
             self.checked = checked = analyse(module, complete=recipe.complete, files=recipe.files)
         with _stage(seconds, "lower"):

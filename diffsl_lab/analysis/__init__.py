@@ -9,9 +9,9 @@ from diffsl_lab.analysis.roles import check_inputs, check_roles
 from diffsl_lab.analysis.scope import Scope
 from diffsl_lab.errors import CompileError
 from diffsl_lab.limits import MAX_MODES
-from diffsl_lab.syntax import ast
+from diffsl_lab.syntax import ParseError, ast
 
-__all__ = ["CheckedModel", "analyse"]
+__all__ = ["CheckedModel", "analyse", "with_earlier_faults"]
 
 
 def analyse(
@@ -42,6 +42,16 @@ def analyse(
     warnings = dict.fromkeys([*module.warnings, *scope.model.warnings])
     scope.model.warnings = sorted(warnings, key=lambda warning: warning.line)
     return scope.model
+
+
+def with_earlier_faults(error: ParseError) -> CompileError:
+    """Add to syntax errors the faults in the definitions before them."""
+    try:
+        if error.head:
+            analyse(error.head, complete=False)
+    except CompileError as earlier:
+        return CompileError([*earlier.diagnostics, *error.diagnostics])
+    return CompileError(error.diagnostics)
 
 
 def _check_shapes(

@@ -67,7 +67,7 @@ def check_roles(scope: Scope, complete: bool) -> None:
             scope.report(Rejected(START, message, f"define it, as in `{_EXAMPLES[name]}`"))
     for name in SPECIAL_NAMES:
         tensor, needed = model.special(name), _NEEDS.get(name)
-        if needed and name in defined and needed not in defined:
+        if needed and name in defined and needed not in {*defined, *scope.broken}:
             hint = f"define `{needed}`, {SPECIAL_NAMES[needed]}"
             hint = _reserved(name) if tensor and not tensor.depends else hint
             message = f"`{name}` needs `{needed}`, which is not defined"

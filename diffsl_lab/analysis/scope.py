@@ -38,6 +38,7 @@ class Scope:
             for block in definition.blocks:
                 if block.label:
                     self.declared.setdefault(block.label.name, (block.label.span, definition))
+        self.broken |= module.unread - {"t", *self.declared}
         pi = Tensor("pi", START, literal_values=np.array([math.pi]))
         self.model.tensors.append(pi)
         self._predefined = {

@@ -139,6 +139,8 @@ class Module:
     source: Source = field(repr=False)
     warnings: tuple[Diagnostic, ...] = ()
     data: dict[str, Any] = field(default_factory=dict, repr=False)
+    unread: frozenset[str] = field(default=frozenset(), repr=False)
+    """If a syntax error cut the module short, the names that the rest of the text may define."""
 
 
 def operands(node: Expr) -> tuple[Expr, ...]:

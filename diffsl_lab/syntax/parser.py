@@ -18,6 +18,15 @@ from diffsl_lab.syntax.placeholders import Placeholders
 from diffsl_lab.syntax.source import Mistake, Source
 
 
+class ParseError(CompileError):
+    """`head` holds the whole definitions before the first syntax error, if there are any."""
+
+    head: ast.Module | None = None
+
+    def __reduce__(self) -> tuple[type[CompileError], tuple[tuple[Diagnostic, ...]]]:
+        return CompileError, (self.diagnostics,)
+
+
 def parse(
     text: str, *, filename: str = "<model>", data: Mapping[str, Any] | None = None
 ) -> ast.Module:
@@ -47,8 +56,20 @@ def parse_with(text: str, filename: str, fill: Fill) -> ast.Module:
     try:
         inputs, definitions = PARSER.parse(tokens, 0)
     except Stopped as stop:
-        raise CompileError(map(source.report, _mistakes(source, tokens, stop))) from None
+        error = ParseError(map(source.report, _mistakes(source, tokens, stop)))
+        error.head = _head(source, tokens, stop.at)
+        raise error from None
     return ast.Module(inputs, definitions, source, tuple(_warnings(source, tokens, definitions)))
+
+
+def _head(source: Source, tokens: list[Token], failed: int) -> ast.Module | None:
+    end = next((at + 1 for at in reversed(range(failed)) if tokens[at].text == "}"), 0)
+    try:
+        inputs, definitions = PARSER.parse([*tokens[:end], tokens[-1]], 0)
+    except Stopped:
+        return None
+    unread = frozenset(token.text.partition("_")[0] for token in tokens[end:])
+    return ast.Module(inputs, definitions, source, unread=unread)
 
 
 def _mistakes(source: Source, tokens: list[Token], stop: Stopped) -> Iterator[Mistake]:

@@ -145,3 +145,17 @@ def test_a_nan_is_traced_to_the_expression_that_made_it(source, state, says):
     compiled = dl.compile(PAIR + source)._core.compiled
     explanation = compiled.explain_nonfinite("rhs", 0.0, np.array(state, float), np.zeros(0), 0)
     assert re.search(says, explanation), explanation
+
+
+@pytest.mark.parametrize(
+    ("source", "lines"),
+    [
+        ("a { nope }\nu { 1 }\nF { u ^ 2 }", [1, 3]),
+        ("u { 1 }\nF { -k * u }\nk = 2", [3]),
+        ("in = [k]\nu { 1 }\nreset { 0 }\nstop { u ^ 2 }\nk { 1 }", [4]),
+    ],
+)
+def test_a_syntax_error_hides_no_earlier_fault_and_causes_none(source, lines):
+    with pytest.raises(dl.CompileError) as caught:
+        dl.compile(source)
+    assert [diagnostic.line for diagnostic in caught.value.diagnostics] == lines
