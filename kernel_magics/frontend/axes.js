@@ -47,11 +47,15 @@ export class Axes {
 
   /** The path through the points, broken wherever one cannot be drawn. */
   trace(xs, ys) {
-    let [path, pen] = ["", "M"];
+    let [path, pen, last] = ["", "M", [NaN, NaN]];
     for (let at = 0; at < xs.length; at++) {
       const [x, y] = [this.x(xs[at]), this.y(ys[at])];
       const drawable = Number.isFinite(x + y);
+      // Points within a pixel of the last one cost time to paint, and show nothing.
+      const isClose = Math.abs(x - last[0]) < 1 && Math.abs(y - last[1]) < 1;
+      if (isClose && pen === "L" && at < xs.length - 1) continue;
       if (drawable) path += `${pen}${bounded(x)} ${bounded(y)}`;
+      last = [x, y];
       pen = drawable ? "L" : "M";
     }
     return path;

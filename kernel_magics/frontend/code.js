@@ -81,6 +81,7 @@ export function codeTab({ channel, habits }) {
       return Object.assign(row, { span });
     });
     put(listing, rows);
+    mark(listing, "diff", code.changes?.["+"] || code.changes?.["-"]);
     listing.scrollTop = 0;
     put(summary, facts(code));
     keepingFocus(pages, () => put(pages, pager(code.page, code.pages, load)));

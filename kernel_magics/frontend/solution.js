@@ -86,9 +86,9 @@ export function solutionTab({ channel, opening, shared, habits }) {
     if (frame.atStart) ghosts = new Map(curvesOf(frame).map((curve) => [curve.label, curve]));
     // Once chosen, the axis stays as it is: it must not flip while a slider is dragged.
     if (!frame.failure) shared.logTime ??= frame.logStart !== null;
+    draw();
     logTime.set(frame.logStart !== null);
     told.show(frame);
-    draw();
   }
 
   function draw() {

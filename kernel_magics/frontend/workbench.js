@@ -22,6 +22,7 @@ const TABS = [
   { title: "IR", make: codeTab },
   { title: "Solver", make: solverTab, live: true },
 ];
+const NOTICEABLE = 250;
 const SILENCE = 4000; // Milliseconds without a word from the kernel before we say so.
 
 /** What was on show for each variable, so that running its cell again keeps the place. */
@@ -36,7 +37,7 @@ function header({ name, summary, build }) {
 function activity(channel, root) {
   const [bar, problem] = [h("div.activity"), h("div", { role: "alert" })];
   const say = (kind, text) => put(problem, text && h(`pre.notice.${kind}`, null, text));
-  let timer;
+  let timer, delay;
   const wait = (isBusy) => {
     clearTimeout(timer);
     const text = "Waiting for the kernel. If it is not running, run this cell again.";
@@ -45,6 +46,9 @@ function activity(channel, root) {
   channel.addEventListener("busy", ({ detail }) => {
     root.ariaBusy = detail;
     bar.style.width = "";
+    clearTimeout(delay);
+    if (detail) delay = setTimeout(() => mark(bar, "slow", true), NOTICEABLE);
+    else mark(bar, "slow", false);
     wait(detail);
   });
   channel.addEventListener("progress", ({ detail }) => {
