@@ -31,8 +31,7 @@ class _Checkpoint:
     def __init__(self, ws: Workspace) -> None:
         s = ws.run
         self._ws = ws
-        parts = (s, s.stops, s.switches, s.request)
-        self._records = [(part, bytes(part.memory)) for part in parts]
+        self._records = [(part, bytes(part.memory)) for part in (s, s.stops, s.switches)]
         self._arrays = [array.copy() for array in ws.arrays]
         self._counts = (ws.output.count, ws.events.count)
 
@@ -65,7 +64,6 @@ class Checkpointed:
     def forward(self, progress: Callable[[float], None] | None) -> int:
         """Solve to the end, and return the status."""
         spacing = 1
-        self._checkpoints[0] = _Checkpoint(self._ws)
         while (status := self._run_segment(progress)) == Status.TAPE_FULL:
             self._last += 1
             if self._last % spacing == 0:
@@ -105,8 +103,11 @@ class Checkpointed:
 
     def _replay(self, segment: int) -> None:
         """Put a segment on the tape again."""
-        position = latest = max(self._checkpoints)
-        self._checkpoints[position].restore()
+        position = latest = max(self._checkpoints, default=0)
+        if position:
+            self._checkpoints[position].restore()
+        else:
+            self._ws.request.is_new = True
         while position < segment:
             self._run_segment()
             position += 1

@@ -44,7 +44,11 @@ def find_rank(size: int, rows: Indices, columns: Indices, values: FloatArray) ->
     none = np.zeros(size, bool)
     rank = Rank(none, none.copy(), in_row == 0, in_column == 0, bool(alone.all()))
     rank.rows[rows[alone]] = rank.columns[columns[alone]] = True
-    if not rank.by_pattern:
+    if rank.by_pattern:
+        return rank
+    if _is_dominant(size, rows, columns, values) and (rank.zero_rows == rank.zero_columns).all():
+        rank.rows[rows] = rank.columns[rows] = True
+    else:
         rows, columns, values = rows[~alone], columns[~alone], values[~alone]
         for axis in (rows, columns):
             largest = np.zeros(size)
@@ -52,6 +56,12 @@ def find_rank(size: int, rows: Indices, columns: Indices, values: FloatArray) ->
             values = values / largest[axis]
         _mark_blocks(rank, rows, columns, values)
     return rank
+
+
+def _is_dominant(size: int, rows: Indices, columns: Indices, values: FloatArray) -> bool:
+    """Say whether each row's diagonal outweighs the rest, which makes the rows independent."""
+    signed = abs(values) * np.where(rows == columns, 0.999, -1.0)
+    return bool((np.bincount(rows, signed, size)[rows] > 0).all())
 
 
 def _mark_blocks(rank: Rank, rows: Indices, columns: Indices, values: FloatArray) -> None:
