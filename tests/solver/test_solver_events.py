@@ -7,7 +7,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import diffsl_lab as dl
-from diffsl_lab.solver import workspace
+from diffsl_lab.runtime import compile_system
+from diffsl_lab.solver import Options, Solver, workspace
 
 BALL = "in { e = 0.8 } u_i { h = 10, v = 0 } F_i { v, -10 } stop { h } reset_i { %s, -e * v }"
 
@@ -138,6 +139,15 @@ def test_switches_are_integrated_exactly(method, rate, expected):
     solution = dl.compile(f"u {{ x = 0 }} F {{ {rate} }}").solve([100], method=method)
     assert solution.y[0, 0] == pytest.approx(expected, abs=1e-9)
     assert not solution.events
+
+
+def test_a_switch_found_again_after_an_event_does_not_slow_the_search(monkeypatch):
+    monkeypatch.setattr(workspace, "_FIRST_SLICE_WORK", 10**6)
+    source = "u { x = 0 } F { heaviside(t * t - 0.7701) } stop { t - 0.877 } reset { x }"
+    pauses = []
+    result = Solver(compile_system(source)).solve(3.0, np.zeros(0), Options(progress=pauses.append))
+    assert result.y[0, -1] == pytest.approx(3 - math.sqrt(0.7701))
+    assert not pauses  # Each sample counts towards a pause.
 
 
 def test_a_switch_that_depends_on_the_mode():
