@@ -18,7 +18,6 @@ from diffsl_lab import cli
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-OPTIONAL_PAGES = {"errors.md", "performance.md"}
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 DECAY = "in { k = 0.5 }\nu { x = 1 }\nF { -k * x }\n"
 RUN_CELLS = """
@@ -134,8 +133,6 @@ def test_relative_links_resolve(page):
     for link in re.findall(r"\]\((?!\w+:)([^)\s]+)\)", re.sub(r"`[^`\n]*`", "", prose(page))):
         name, _, anchor = link.partition("#")
         target = page.parent / name if name else page
-        if target.name in OPTIONAL_PAGES and not target.exists():
-            continue
         if not target.exists() or (anchor and anchor not in anchors(target)):
             broken.append(link)
     assert not broken

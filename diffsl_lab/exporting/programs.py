@@ -89,5 +89,4 @@ def _algebraic(core: Core) -> FloatArray:
         "mass", "jacobian", Point(0.0, np.zeros(count), core.defaults, 0)
     ).tocoo()
     rank = find_rank(count, mass.row.astype(np.int64), mass.col.astype(np.int64), mass.data)
-    is_by_rows = rank.zero_columns.sum() < rank.zero_rows.sum()
-    return (rank.zero_rows if is_by_rows else rank.zero_columns).astype(float)
+    return rank.algebraic.astype(float)

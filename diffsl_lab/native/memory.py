@@ -89,7 +89,7 @@ class Array(Generic[Element]):
         if array.dtype != self._dtype or not array.flags.c_contiguous:
             raise TypeError(f"{type(self).__name__} needs a contiguous {self._dtype} array")
         self.numpy: NDArray[Any] = array if array.ndim == 1 else array.reshape(-1)
-        self.address = _data_address(array)
+        self.address = data_address(array)
 
     @classmethod
     def zeros(cls, length: int) -> Self:
@@ -119,7 +119,7 @@ class Array(Generic[Element]):
         self.numpy[_not_negative(position)] = value
 
 
-def _data_address(array: NDArray[Any]) -> Address:
+def data_address(array: NDArray[Any]) -> Address:
     if array.size and array.flags.writeable:  # Three times as fast as `array.ctypes`.
         return Address(ctypes.addressof(ctypes.c_char.from_buffer(array.data)))
     return Address(array.ctypes.data)

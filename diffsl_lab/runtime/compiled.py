@@ -61,6 +61,10 @@ class CompiledModel:
         return entry_names(states) if states else []
 
     @cached_property
+    def param_names(self) -> list[str]:
+        return [name for tensor in self.checked.inputs for name in entry_names(tensor)]
+
+    @cached_property
     def affine_switches(self) -> Mask:
         conditions = [switch.condition for switch in self._switches]
         affine = [not condition.buffer.depends & Depends.CURVED for condition in conditions]

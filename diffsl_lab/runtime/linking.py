@@ -20,7 +20,7 @@ from diffsl_lab.kernels.fusion import fuse, fused_length
 from diffsl_lab.kernels.interpreter import Interpreter
 from diffsl_lab.kernels.ir import Loop, T, X, Y
 from diffsl_lab.kernels.programs import Programs
-from diffsl_lab.native.memory import _data_address
+from diffsl_lab.native.memory import data_address
 from diffsl_lab.runtime.runner import runner
 from diffsl_lab.runtime.sharing import Sharing
 from diffsl_lab.solver.system import Slots
@@ -108,7 +108,7 @@ class NativePrograms(LinkedPrograms):
 
     def call(self, entry: Entry, frame: FloatArray, t: float, x: FloatArray, y: FloatArray) -> None:
         code, data = self._pointers[entry]
-        _callable(code)(data, _data_address(frame), t, _data_address(x), _data_address(y))
+        _callable(code)(data, data_address(frame), t, data_address(x), data_address(y))
 
     def account(self, seconds: float) -> bool:
         self._patience -= seconds

@@ -149,7 +149,7 @@ def _collapsed(ws: Workspace) -> str:
 
 
 def _singularity(ws: Workspace, position: int, value: float, rate: float, where: str) -> str:
-    name, hint = _names(ws, [position]), "Look in `F` for a denominator that vanishes"
+    name, hint = _names(ws, [position]), "Look in `F` for a denominator that vanishes, or runaway growth"
     if not abs(value) < 1e8:
         size = f"it has reached {value:.3g}" if abs(value) < 1e300 else "it overflows"
         return f"{name} blows up: {size}.{where}\nCheck the signs in `F`, or end the solve earlier."
@@ -171,7 +171,7 @@ def _coarse_time(ws: Workspace) -> str:
 def _nonfinite_sensitivity(ws: Workspace) -> str:
     s = ws.run
     forward = ws.program.derivatives == "forward"
-    which = f"input {s.seed_index[s.column - 1]} (counted from 0)" if forward else "an input"
+    which = f"`{ws.system.param_names[s.seed_index[s.column - 1]]}`" if forward else "an input"
     return (
         f"the derivative by {which} is not finite, although the model is. Look for an input in "
         "the exponent of a negative number, or at the very edge of a function's domain."

@@ -14,7 +14,7 @@ The functions, and what `x` holds:
     init    nothing; `y` is `u` as written.
     rhs     the state; likewise out, stop, reset and switch. `out` is only there if defined.
     mass    du/dt; `y` is the mass matrix times it.
-    switch  gives the conditions in `rhs` and `mass` that depend on time but not on the state.
+    switch  gives the conditions in `rhs`, `mass` and `stop` that depend on time but on no state.
 
 The operations on each:
 
@@ -105,6 +105,9 @@ class System(Protocol):
     @property
     def state_names(self) -> Sequence[str]:
         """Slow for a large model: read it only to write a message."""
+
+    @property
+    def param_names(self) -> Sequence[str]: ...
 
     def size(self, function: Function) -> int:
         """Return the length of `y`, or 0 if the model has no such function."""

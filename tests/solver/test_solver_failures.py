@@ -16,7 +16,7 @@ CASES = {
     "NaN in a derivative": (
         "in { k = -1 } u { x = 1 } F { -pow(k, k - 1) * x }",
         {"sensitivities": True},
-        "derivative by input 0",
+        "derivative by `k`",
     ),
     "NaN in reset": ("u { x = 1 } F { -1 } stop { t - 1.5 } reset { log(x) }", {}, "`reset` gives"),
     "index 2": (f"u_i {{ x = 0, z = 1 }} {DAE} F_i {{ z, x - sin(t) }}", {}, "index is higher"),
