@@ -43,7 +43,7 @@ class CompiledModel:
         self.is_native = backend == "llvm"
         self.lowered = LoweredModel(checked, maths.apply if self.is_native else numpy_functions)
         self.programs = Programs(self.lowered)
-        self.sharing = Sharing.choose(threads if self.is_native else 1)
+        self.sharing = Sharing.choose(threads if self.is_native else 1, self.lowered.state.size)
         self.threads = self.sharing.threads
         self.n_states, self.n_params = self.lowered.state.size, self.lowered.n_params
         self.lock = threading.RLock()

@@ -149,7 +149,10 @@ def _collapsed(ws: Workspace) -> str:
 
 
 def _singularity(ws: Workspace, position: int, value: float, rate: float, where: str) -> str:
-    name, hint = _names(ws, [position]), "Look in `F` for a denominator that vanishes, or runaway growth"
+    name, hint = (
+        _names(ws, [position]),
+        "Look in `F` for a denominator that vanishes, or runaway growth",
+    )
     if not abs(value) < 1e8:
         size = f"it has reached {value:.3g}" if abs(value) < 1e300 else "it overflows"
         return f"{name} blows up: {size}.{where}\nCheck the signs in `F`, or end the solve earlier."

@@ -14,12 +14,11 @@ from diffsl_lab.solver.core import adjoint, bdf, driver, state, tsit5
 from diffsl_lab.solver.core.model import ENTRY_WORDS
 from diffsl_lab.solver.matrices import Matrices, padded
 from diffsl_lab.solver.results import Method
-from diffsl_lab.solver.system import Entry, Function, Operation, System
+from diffsl_lab.solver.system import FEWEST_STATES_SHARED, Entry, Function, Operation, System
 
 Derivatives = Literal["none", "forward", "adjoint"]
 
 _WIDEST_UNROLLED = 8
-_FEWEST_SHARED = 8192
 # Optimising the solver takes about a second, once per machine. It is worth that to someone who
 # solves a model again and again, or for long.
 _SOLVES_BEFORE_OPTIMISING = 2
@@ -71,7 +70,7 @@ class Program:
         self.optimised = 0 not in self._levels
         self._solves, self._seconds = 0, 0.0
         self.code = self._gather()
-        wants_team = system.n_states >= _FEWEST_SHARED or self.linked.threads > 1
+        wants_team = system.n_states >= FEWEST_STATES_SHARED or self.linked.threads > 1
         if wants_team or (not self.explicit and matrices.newton.plan.threaded):
             self.threads = system.threads
         else:
@@ -143,7 +142,7 @@ def _choose_parts(
         unrolled = matrices.newton.pitch > 0 and matrices.newton.size == n
     size = (
         (state.WIDTH, padded(n) if unrolled else 0),
-        (state.LARGE, int(n >= _FEWEST_SHARED)),
+        (state.LARGE, int(n >= FEWEST_STATES_SHARED)),
     )
     parts = [
         _Part(driver.advance, (mass, sens, watch, tape)),

@@ -41,6 +41,9 @@ Function = Literal["setup", "init", "rhs", "mass", "out", "stop", "reset", "swit
 Operation = Literal["value", "jacobian", "linearize", "jvp", "vjp"]
 Entry = tuple[Function, Operation]
 
+FEWEST_STATES_SHARED = 32_768
+"""Shorter vectors fit one core's cache, and moving them to another costs more than it saves."""
+
 
 class Sparsity(NamedTuple):
     """A square pattern by rows (CSR), with sorted and distinct columns in each row."""

@@ -43,7 +43,7 @@ def bits(model, params=None):
 SHARED = {}
 exec(PRELUDE, SHARED)
 build, bits = SHARED["build"], SHARED["bits"]
-LARGE = 9000
+LARGE = 33_000
 
 
 def run(script, **environment):

@@ -93,8 +93,8 @@ def test_python_threads_share_a_solver():
 
 @pytest.mark.parametrize("method", ["bdf", "tsit5"])
 def test_the_number_of_threads_changes_nothing(method):
-    source = "u_i { (0:9001): x = 1 } F_i { -x_i * x_i }"
-    options = Options(method=method, u0=np.linspace(1, 2, 9001))
+    source = "u_i { (0:33001): x = 1 } F_i { -x_i * x_i }"
+    options = Options(method=method, u0=np.linspace(1, 2, 33001))
     one, three = (
         Solver(compile_system(source, threads)).solve(TIMES, np.zeros(0), options)
         for threads in (1, 3)
