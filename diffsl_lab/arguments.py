@@ -29,7 +29,8 @@ def reals(value: Any, name: str, *, copy: bool = True) -> FloatArray:
         if array.dtype.kind in "biuf" or (
             array.dtype.kind == "O" and not any(isinstance(x, str | None) for x in array.flat)
         ):
-            filled = np.ma.filled(value.astype(float), np.nan) if np.ma.isMA(value) else array
+            is_masked = isinstance(value, np.ndarray) and hasattr(value, "mask")
+            filled = np.ma.filled(value.astype(float), np.nan) if is_masked else array
             return np.array(filled, np.float64, order="C")
     except (TypeError, ValueError, OverflowError):
         pass
