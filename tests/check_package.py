@@ -24,7 +24,8 @@ shown = {{kind for output in notebook.cells[1].outputs for kind in output.get("d
 assert shown >= {{"application/vnd.jupyter.widget-view+json", "text/html", "text/plain"}}, shown
 (widgets,) = notebook.metadata.widgets.values()
 assert any(len(widget["state"].get("_esm", "")) > 1000 for widget in widgets["state"].values())
-assert math.isclose(float(notebook.cells[2].outputs[0].data["text/plain"]), 1 / math.e, rel_tol=1e-4)
+answer = float(notebook.cells[2].outputs[0].data["text/plain"])
+assert math.isclose(answer, 1 / math.e, rel_tol=1e-4)
 """
 
 
