@@ -68,7 +68,7 @@ class Entries:
         listed = [names] if isinstance(names, str) else names
         return list(dict.fromkeys(at for n in listed for at in self.positions(n).ravel().tolist()))
 
-    def vector(self, given: Any, name: str, base: FloatArray | None) -> FloatArray:
+    def vector(self, given: Any, name: str, base: FloatArray) -> FloatArray:
         """Return the argument `name`: a flat vector, or a mapping of some names over `base`."""
         if (
             type(given) is np.ndarray
@@ -76,7 +76,7 @@ class Entries:
             and given.dtype is arguments.DOUBLE
         ):
             values = given.copy()
-        elif base is None or not is_by_name(given):
+        elif not is_by_name(given):
             values = arguments.vector(given, name, self.count, f"{self.kind}s")
         else:
             values, scalars = base.copy(), self._scalars

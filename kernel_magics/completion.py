@@ -56,6 +56,6 @@ def _model_names(cell: str, bound: object) -> dict[str, str]:
     header, _, body = cell.lstrip().partition("\n")
     base = bound if isinstance(bound, Model) and "--extend" in header else None
     known = dict.fromkeys(_BUILT_IN, "keyword")
-    for name, words in inspection.describe_names(base).items():
-        known[name] = "function" if "(" in words else "instance"
+    for name, is_function in inspection.known_names(base).items():
+        known[name] = "function" if is_function else "instance"
     return known | dict.fromkeys(_DEFINED.findall(_COMMENT.sub("", body)), "instance")

@@ -62,6 +62,7 @@ class Workbench(anywidget.AnyWidget):
 
     @property
     def model(self) -> Model:
+        """The model on show. The sliders leave its defaults as they are."""
         return self._session.model
 
     @property

@@ -11,7 +11,7 @@ from diffsl_lab.errors import CompileError
 from diffsl_lab.limits import MAX_MODES
 from diffsl_lab.syntax import ParseError, ast
 
-__all__ = ["CheckedModel", "analyse", "with_earlier_faults"]
+__all__ = ["analyse", "with_earlier_faults"]
 
 
 def analyse(

@@ -4,7 +4,7 @@ This is all that the notebook's magics and widget may use besides the public API
 """
 
 from diffsl_lab.core import DEFAULT_RTOL
-from diffsl_lab.inspection.cells import compile_cell, describe_names, missing_tensors
+from diffsl_lab.inspection.cells import compile_cell, known_names, missing_tensors
 from diffsl_lab.inspection.charts import (
     Arrangement,
     event_marks,
@@ -42,10 +42,10 @@ __all__ = [
     "choose_end_time",
     "code_listing",
     "compile_cell",
-    "describe_names",
     "equations",
     "event_marks",
     "jacobian_spy",
+    "known_names",
     "missing_tensors",
     "named_inputs",
     "offered_series",

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from diffsl_lab.analysis.expressions import describe_shape
 from diffsl_lab.analysis.functions import SIGNATURES
 from diffsl_lab.core import Core, Recipe
 from diffsl_lab.errors import CompileError, Diagnostic
@@ -62,10 +61,10 @@ def missing_tensors(model: Model) -> list[str]:
     return [name for name in ("u", "F") if not model._core.checked.special(name)]
 
 
-def describe_names(model: Model | None) -> dict[str, str]:
-    """Return a few words on each function of the language, and each name of `model`."""
+def known_names(model: Model | None) -> dict[str, bool]:
+    """Return the language's functions and the names of `model`, and whether each is a function."""
     symbols = model._core.checked.symbols if model else {}
-    return SIGNATURES | {name: describe_shape(symbol.shape) for name, symbol in symbols.items()}
+    return dict.fromkeys(SIGNATURES, True) | dict.fromkeys(symbols, False)
 
 
 def _defined(module: ast.Module) -> tuple[str, ...]:

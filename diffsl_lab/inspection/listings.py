@@ -89,7 +89,7 @@ def listing(
         else functions.kernel(loops[0], names)
         for title, loops, names in parts
     }
-    located = Located(written, standalone=False)
+    located = Located(written)
     level = min(function.level for function in written.values())
     text = jit.render(located.ir, stage, level, target and machine.triple)
     assert isinstance(text, str)

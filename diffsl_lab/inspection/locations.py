@@ -31,11 +31,11 @@ _ASSEMBLY_NOISE = re.compile(
 class Located:
     """A module of `functions`, with debug locations, which change no instruction."""
 
-    def __init__(self, functions: Mapping[str, Function], standalone: bool) -> None:
+    def __init__(self, functions: Mapping[str, Function]) -> None:
         self._spans: dict[Span | None, int] = {None: _NO_SOURCE}
         self._nodes: list[str] = []
         texts = [self._function(name, function) for name, function in functions.items()]
-        parts = [preamble(functions.values(), standalone), *texts, _HEADER, *self._nodes]
+        parts = [preamble(functions.values(), standalone=False), *texts, _HEADER, *self._nodes]
         self.ir = "\n".join(parts) + "\n"
 
     def ir_lines(self, text: str) -> Iterator[Line]:

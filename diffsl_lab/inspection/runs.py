@@ -108,12 +108,9 @@ def _round_up(span: float) -> float:
 def sizes(model: Model) -> dict[str, int]:
     """Count the states, inputs and outputs, without making their names."""
     core = model._core
-    return {f"{each.kind}s": each.count for each in (core.states, core.inputs)} | {
-        "outputs": core.outputs.count
-    }
+    return {"states": core.states.count, "inputs": core.inputs.count, "outputs": core.outputs.count}
 
 
 def named_inputs(model: Model, values: FloatArray) -> dict[str, Any]:
     """Return a parameter vector in the form of `Model.params`."""
-    groups = model._core.inputs.groups
-    return {name: values[at] if at.ndim else float(values[at]) for name, at in groups.items()}
+    return model._core.named_params(values)

@@ -47,6 +47,8 @@ class DerivativeCheck(Report):
         The largest disagreement with `forward`, relative to the size of the sum's terms.
     ok
         Whether every error is within `tolerance`.
+    notes
+        Remarks, such as that an output bends at these inputs.
     """
 
     names: list[str]

@@ -67,7 +67,7 @@ class Job:
             if result.failure:
                 reasons[run] = result.failure.message
             finished += 1
-        return Chunk(y[:finished], sens[:finished] if options.sensitivities else None, reasons)
+        return Chunk(y[:finished], sens[:finished], reasons)
 
 
 class Workers(NamedTuple):

@@ -25,15 +25,15 @@ class _Piece:
     is_input_list: bool = False
 
 
-def merge(old_text: str, new_text: str, *, filename: str = "<model>") -> str:
+def merge(old_text: str, new_text: str) -> str:
     """Return `old_text` with the definitions of `new_text` added, or replacing their namesakes.
 
     A replacement stays where the old definition was and an addition goes last, unless something
     earlier needs it: then it moves to just before that. Placeholders stay unfilled. Merging the
     same text again changes nothing. Raises `CompileError` for a syntax error in either text.
     """
-    new, new_tail = _split(new_text, filename)
-    old, old_tail = _split(old_text, filename)
+    new, new_tail = _split(new_text)
+    old, old_tail = _split(old_text)
     incoming: dict[str, list[_Piece]] = {}
     for piece in new:
         incoming.setdefault(piece.name, []).append(piece)
@@ -54,9 +54,9 @@ def merge(old_text: str, new_text: str, *, filename: str = "<model>") -> str:
     return body + (new_tail if new_tail.strip() else old_tail)
 
 
-def _split(text: str, filename: str) -> tuple[list[_Piece], str]:
+def _split(text: str) -> tuple[list[_Piece], str]:
     """Return the pieces of `text`, each ending its line, and what follows the last."""
-    module = parse_with(text, filename, lambda token: ast.Number(0.0, token.span))
+    module = parse_with(text, "<model>", lambda token: ast.Number(0.0, token.span))
     text = module.source.text
     pieces, done = [], 0
     for statement in filter(None, (module.inputs, *module.definitions)):
