@@ -8,7 +8,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from diffsl_lab.codegen import maths
-from diffsl_lab.codegen.writer import Writer, double_literal
+from diffsl_lab.codegen.maths.builder import double_literal, spell
+from diffsl_lab.codegen.writer import Writer
 from diffsl_lab.kernels.ir import LANES
 
 _INSTRUCTIONS = {
@@ -77,10 +78,7 @@ found:
 class Arithmetic:
     def __init__(self, writer: Writer, lanes: int) -> None:
         self.writer, self.lanes = writer, lanes
-        self.real, self.mask = self.type_of("double"), self.type_of("i1")
-
-    def type_of(self, element: str) -> str:
-        return element if self.lanes == 1 else f"<{self.lanes} x {element}>"
+        self.real, self.mask = spell("double", lanes), spell("i1", lanes)
 
     def constant(self, value: float) -> str:
         literal = double_literal(value)
@@ -89,9 +87,9 @@ class Arithmetic:
     def splat(self, scalar: str, element: str = "double") -> str:
         if self.lanes == 1:
             return scalar
-        kind = self.type_of(element)
+        kind = spell(element, self.lanes)
         first = self.writer.value(f"insertelement {kind} poison, {element} {scalar}, i32 0")
-        everywhere = f"{self.type_of('i32')} zeroinitializer"
+        everywhere = f"{spell('i32', self.lanes)} zeroinitializer"
         return self.writer.value(f"shufflevector {kind} {first}, {kind} poison, {everywhere}")
 
     def join(self, scalars: Sequence[str]) -> str:

@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from diffsl_lab.analysis.support import IntArray
 from diffsl_lab.codegen.layout import IMAGE_SLOT, X_SLOT, Y_SLOT, Layout, Space, space_of
+from diffsl_lab.codegen.maths.builder import double_literal
 from diffsl_lab.errors import Span
 from diffsl_lab.kernels.ir import Access, Buffer
 
 Argument = int | float | tuple[Buffer, int] | IntArray
 Namer = Callable[[Access], str]
-
-
-def double_literal(value: float) -> str:
-    return f"0x{struct.pack('>d', value).hex().upper()}"
 
 
 class Writer(ABC):

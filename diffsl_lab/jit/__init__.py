@@ -4,13 +4,12 @@ from diffsl_lab.jit.disk import digest
 from diffsl_lab.jit.library import Library
 from diffsl_lab.jit.loader import Symbol, is_cached, load
 from diffsl_lab.jit.rendering import render
-from diffsl_lab.jit.targets import FOREIGN_TARGETS, Target, find_target
+from diffsl_lab.jit.targets import FOREIGN_TARGETS, find_target
 
 __all__ = [
     "FOREIGN_TARGETS",
     "Library",
     "Symbol",
-    "Target",
     "digest",
     "find_target",
     "is_cached",

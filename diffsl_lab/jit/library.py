@@ -1,9 +1,7 @@
 """Object code, linked into this process."""
 
-import ctypes
 import functools
 import itertools
-import sys
 from collections.abc import Iterable, Mapping
 
 import llvmlite.binding as llvm
@@ -32,8 +30,6 @@ class Library:
     ) -> None:
         exports = list(exports)
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-        for name, address in _platform_symbols().items():
-            builder.import_symbol(name, address)
         for name, library in imports.items():
             builder.import_symbol(name, library.addresses[name])
         for name in exports:
@@ -52,11 +48,3 @@ def _linker() -> llvm.LLJIT:
     # JITLink keeps an object's sections together, which the small code model relies on.
     machine = target_machine(host(), optimising=False)
     return llvm.create_lljit_compiler(machine, use_jit_link=True)
-
-
-def _platform_symbols() -> dict[str, int]:
-    """Return stand-ins for the POSIX functions that modules may call and this system lacks."""
-    if sys.platform == "win32":
-        switch = ctypes.cast(ctypes.windll.kernel32.SwitchToThread, ctypes.c_void_p)
-        return {"sched_yield": switch.value or 0}
-    return {}

@@ -88,7 +88,7 @@ def load(
         Symbol names. Each must include a hash of all that its function's code depends on.
     build
         Given the missing keys, returns one LLVM module that defines them, with no target triple
-        or data layout. It may call the C library's maths, `sched_yield`, and the keys of `needs`.
+        or data layout. It may call the system's C library, and the keys of `needs`.
     level
         0 compiles fastest, 1 adds a good back end, and 2 adds LLVM's O2 passes.
     needs

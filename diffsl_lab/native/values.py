@@ -105,7 +105,6 @@ class Writer:
         self.module = module
         self.allocations: list[str] = []
         self.lines: list[str] = []
-        self.block = "start.0"
         self.open = True
         self._count = 0
 
@@ -128,7 +127,7 @@ class Writer:
 
     def begin(self, label: str) -> None:
         self.lines.append(f"{label}:")
-        self.block, self.open = label, True
+        self.open = True
 
     def end(self, terminator: str) -> None:
         if self.open:

@@ -27,7 +27,7 @@ from diffsl_lab.runtime.nonfinite import explain_nonfinite
 from diffsl_lab.runtime.sharing import Sharing
 from diffsl_lab.solver.system import Sparsity
 
-_DEPENDS = {"time": Depends.TIME, "params": Depends.PARAMS, "state": Depends.STATE}
+_DEPENDS = {"time": Depends.TIME, "params": Depends.PARAMS}
 _CROWDED = (
     f"this table bends more than {MAX_KINKS:,} times, so the solver does not stop at each bend",
     "pass `max_step` to `solve`, so that no short peak is stepped over",
@@ -100,7 +100,7 @@ class CompiledModel:
         tensor = self.programs.tensor(function)
         return tensor.size if tensor else 0
 
-    def depends_on(self, function: str, what: Literal["time", "params", "state"]) -> bool:
+    def depends_on(self, function: str, what: Literal["time", "params"]) -> bool:
         if function == "switch":
             return any(s.condition.buffer.depends & _DEPENDS[what] for s in self._switches)
         tensor = self.programs.tensor(function)

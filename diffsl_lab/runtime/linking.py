@@ -10,7 +10,6 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from diffsl_lab import jit
 from diffsl_lab.analysis.support import FloatArray, IntArray
 from diffsl_lab.codegen import functions
 from diffsl_lab.codegen.layout import TEAM_SLOT, Layout, space_of
@@ -86,13 +85,13 @@ class NativePrograms(LinkedPrograms):
         sharing: Sharing,
     ) -> None:
         super().__init__(programs, entries)
-        self._kernel, self._sharing = kernel, sharing
+        self._sharing = sharing
         self._image = self.layout.image()
         self._pointers: dict[Entry, tuple[int, int]] = {}
         self._alive: list[object] = []
         every_loop = [loop for loops in self.loops.values() for loop in loops]
         self.threads = sharing.threads if any(map(sharing.splits, every_loop)) else 1
-        self.symbols = self._link_kernels(self.loops, kernel)
+        self._link_kernels(self.loops, kernel)
         size = sum(fused_length(loops) for entry, loops in self.loops.items() if entry != SETUP)
         points = sum(loop.nest.points for loop in every_loop if may_be_banded(loop))
         self._patience = _PATIENCE * (
@@ -146,7 +145,7 @@ class NativePrograms(LinkedPrograms):
 
     def _link_kernels(
         self, programs: dict[Entry, list[Loop]], kernel: Callable[[Loop], functions.Function]
-    ) -> dict[str, jit.Symbol]:
+    ) -> None:
         kernels = {loop: kernel(loop) for loops in programs.values() for loop in loops}
         symbols = functions.load(kernels.values())
         arguments, starts = self._arguments(kernels)
@@ -164,7 +163,6 @@ class NativePrograms(LinkedPrograms):
             plan = np.array(words, np.uint64)
             self._alive.append(plan)
             self._pointers[entry] = int(runner().address), plan.ctypes.data
-        return symbols
 
     def _arguments(
         self, kernels: dict[Loop, functions.Function]

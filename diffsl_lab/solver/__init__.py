@@ -4,30 +4,7 @@
 build it, give it memory, serve its requests and put its failures into words.
 """
 
-from diffsl_lab.solver.results import (
-    Event,
-    Failure,
-    Gradient,
-    Loss,
-    Method,
-    Options,
-    Runs,
-    Stats,
-    Trace,
-    Trajectory,
-)
+from diffsl_lab.solver.results import Options
 from diffsl_lab.solver.solver import Solver
 
-__all__ = [
-    "Event",
-    "Failure",
-    "Gradient",
-    "Loss",
-    "Method",
-    "Options",
-    "Runs",
-    "Solver",
-    "Stats",
-    "Trace",
-    "Trajectory",
-]
+__all__ = ["Options", "Solver"]

@@ -67,8 +67,7 @@ class Memory:
         s.trace, s.tape = _table(4), _table(1)
 
     def _floats(self, length: int) -> Floats:
-        memory = Floats.zeros(length + _CACHE_LINE)
-        aligned = memory[-memory.address // 8 % _CACHE_LINE :]
+        aligned = _aligned(length)
         self.arrays.append(aligned.numpy)
         return aligned
 
@@ -78,8 +77,7 @@ class Memory:
 
     def _allocate_model(self) -> None:
         system, linked = self.system, self.program.linked
-        frame, slots = Floats.zeros(linked.frame_size + _CACHE_LINE), linked.slots
-        frame = frame[-frame.address // 8 % _CACHE_LINE :]
+        frame, slots = _aligned(linked.frame_size), linked.slots
         frame.numpy.view(np.int64)[slots.team] = self._team.address
         self.run.model = Model(
             frame=frame,
@@ -158,6 +156,12 @@ def connect(matrix: Matrix, factors: linalg.Workspace) -> None:
     matrix.workspace = Address(factors.address)
     for name in ("reset", "factor", "solve", "solve_transposed"):
         setattr(matrix, name, getattr(factors, name))
+
+
+def _aligned(length: int) -> Floats:
+    """Return at least `length` zeros that start a cache line."""
+    memory = Floats.zeros(length + _CACHE_LINE)
+    return memory[-memory.address // 8 % _CACHE_LINE :]
 
 
 def _table(width: int) -> Table:

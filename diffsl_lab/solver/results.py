@@ -30,7 +30,7 @@ class Options(NamedTuple):
     max_step: float = math.inf
     max_steps: int = 1_000_000
     progress: Callable[[float], None] | None = None
-    """Called about ten times a second, in a long solve, with the fraction that is done."""
+    """Called about twenty times a second, in a long solve, with the fraction that is done."""
     trace: bool = False
     keep_states: bool = True
     """Whether to record the states, and their sensitivities, of a model that has `out`."""

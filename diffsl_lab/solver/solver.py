@@ -30,7 +30,7 @@ from diffsl_lab.solver.system import System
 from diffsl_lab.solver.workspace import DONE, SMOOTH_ROWS, Workspace
 
 _Kind = tuple[Method, Derivatives, int, bool]
-"""What shapes a workspace: with the above, its columns and whether it keeps the states."""
+"""What shapes a workspace: method, derivatives, columns, and whether it keeps the states."""
 _MOST_KINDS_KEPT = 4
 
 

@@ -115,7 +115,7 @@ class System(Protocol):
     def size(self, function: Function) -> int:
         """Return the length of `y`, or 0 if the model has no such function."""
 
-    def depends_on(self, function: Function, what: Literal["time", "params", "state"]) -> bool: ...
+    def depends_on(self, function: Function, what: Literal["time", "params"]) -> bool: ...
 
     @property
     def affine_switches(self) -> NDArray[np.bool_]:

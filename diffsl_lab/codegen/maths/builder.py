@@ -20,6 +20,11 @@ def bits_of(number: float) -> int:
     return int.from_bytes(struct.pack("<d", number), "little")
 
 
+def double_literal(number: float) -> str:
+    """Return the IR for a double, exactly."""
+    return f"0x{bits_of(number):016X}"
+
+
 def spell(element: str, lanes: int) -> str:
     """Return the LLVM type of `lanes` elements."""
     return element if lanes == 1 else f"<{lanes} x {element}>"
@@ -65,7 +70,7 @@ class Function:
         if isinstance(value, int):
             element, text = "i64", str((value + 2**63) % 2**64 - 2**63)
         else:
-            element, text = "double", f"0x{bits_of(value):016X}"
+            element, text = "double", double_literal(value)
         return text if self.lanes == 1 else f"splat ({element} {text})"
 
     def intrinsic(self, name: str, *arguments: Operand) -> "Real":

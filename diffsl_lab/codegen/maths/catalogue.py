@@ -6,7 +6,14 @@ from pathlib import Path
 
 from diffsl_lab import jit
 from diffsl_lab.codegen.maths import exponential, hyperbolic, logarithmic, trigonometric
-from diffsl_lab.codegen.maths.builder import ATTRIBUTES, Function, Real, Table, bits_of, spell
+from diffsl_lab.codegen.maths.builder import (
+    ATTRIBUTES,
+    Function,
+    Real,
+    Table,
+    double_literal,
+    spell,
+)
 
 LANES = (1, 4)
 
@@ -98,6 +105,6 @@ def _signature(name: str, lanes: int, count: int) -> str:
 
 @functools.cache
 def _table_definition(table: Table) -> str:
-    entries = [f"double 0x{bits_of(entry):016X}" for row in table.rows() for entry in row]
+    entries = [f"double {double_literal(entry)}" for row in table.rows() for entry in row]
     kind = f"[{len(entries)} x double]"
     return f"@{table.name} = private unnamed_addr constant {kind} [{', '.join(entries)}]"
