@@ -3,6 +3,9 @@
 # Characters in a model's text.
 MAX_SOURCE_LENGTH = 32_000_000
 
+# Characters in a file that `read` takes.
+MAX_TABLE_LENGTH = 256_000_000
+
 # Magnitude of an integer in a position or inside `[ ]`.
 MAX_INTEGER = 10**12
 

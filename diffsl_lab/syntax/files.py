@@ -5,6 +5,8 @@ from __future__ import annotations
 import codecs
 import os
 
+from diffsl_lab.limits import MAX_SOURCE_LENGTH
+
 # UTF-32 comes first: its little-endian mark begins with that of UTF-16.
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -14,16 +16,17 @@ _MARKS = (
 )
 
 
-def read_text(path: str | os.PathLike[str], *, limit: int | None = None) -> str:
+def read_text(path: str | os.PathLike[str], *, limit: int = MAX_SOURCE_LENGTH) -> str:
     """Return a file's text, with no byte-order mark and with `\\n` ending its lines.
 
     The file may be in UTF-8, UTF-16 or Latin-1. Raises `ValueError`, before reading it all, if it
     has more than `limit` characters.
     """
+    most = 4 * (limit + 2)  # A character takes 4 bytes at most.
     with open(path, "rb") as file:
-        content = file.read(-1 if limit is None else 4 * (limit + 2))  # 4 bytes a character at most
-    text = decode(content)
-    if limit is not None and len(text) > limit:
+        size = os.fstat(file.fileno()).st_size  # A pipe has none.
+        text = decode(file.read(size or most)) if size <= most else None
+    if text is None or len(text) > limit:
         raise ValueError(f"`{os.fspath(path)}` is too large: the limit is {limit:,} characters")
     return normalize(text)
 

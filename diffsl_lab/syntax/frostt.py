@@ -10,6 +10,7 @@ from array import array
 import numpy as np
 from numpy.typing import NDArray
 
+from diffsl_lab.limits import MAX_TABLE_LENGTH
 from diffsl_lab.syntax.files import read_text
 from diffsl_lab.syntax.lexer import plain_characters
 
@@ -51,7 +52,7 @@ def _lines(name: str) -> list[str]:
     if os.path.exists(name) and not os.path.isfile(name):
         raise ValueError(f"cannot read `{name}`: it is not a file")
     try:
-        return plain_characters(read_text(name)).split("\n")
+        return plain_characters(read_text(name, limit=MAX_TABLE_LENGTH)).split("\n")
     except FileNotFoundError:
         where = "" if os.path.isabs(name) else f" in the working directory, {os.getcwd()}"
         raise ValueError(f"cannot read `{name}`: there is no such file{where}") from None

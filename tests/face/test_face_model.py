@@ -328,7 +328,7 @@ def test_a_result_too_large_is_refused_before_it_is_made(large, call):
     ("equations", "doubt"),
     [
         ("F { 1 + heaviside(x - a) }", "`heaviside` on line 1"),
-        ("F { 1 } stop { heaviside(t - a) - 0.5 } reset { 0 }", "no derivative"),
+        ("F { 1 } stop { heaviside(x - a) - 0.5 } reset { -5 }", "no derivative"),
     ],
 )
 def test_a_jump_that_derivatives_miss_is_never_silent(equations, doubt):
@@ -341,6 +341,13 @@ def test_a_jump_that_derivatives_miss_is_never_silent(equations, doubt):
     with pytest.warns(dl.ModelWarning) as caught:
         model.fit([2, 3], {"x": [2, 4]})
     assert any(doubt in str(warning.message) for warning in caught)
+
+
+def test_a_stop_that_jumps_in_time_has_the_derivative_of_that_time():
+    equations = "F { 1 } stop { heaviside(t - a) - 0.5 } reset { 0 }"  # So x = t - a afterwards.
+    model = dl.compile("in { a = 1 } u { x = 0 } " + equations)
+    assert model.solve([3], sensitivities=True).sens.item() == pytest.approx(-1)
+    assert model.gradient([3], lambda y: (y.sum(), np.ones_like(y)))[1] == pytest.approx([-1])
 
 
 def test_gradient_matches_a_closed_form(model):

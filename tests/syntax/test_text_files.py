@@ -70,3 +70,10 @@ def test_an_unreadable_frostt_file_is_named(tmp_path, name, says):
     (tmp_path / "folder.tns").mkdir()
     with pytest.raises(ValueError, match=f"{name}`.*{says}"):
         read_frostt(tmp_path / name, (2,))
+
+
+def test_a_huge_file_is_refused_unread(tmp_path):
+    with (tmp_path / "huge.ds").open("wb") as file:
+        file.truncate(2**31)  # A hole, which takes no room.
+    with pytest.raises(ValueError, match="too large"):
+        read_text(tmp_path / "huge.ds")
