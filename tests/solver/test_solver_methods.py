@@ -22,7 +22,10 @@ def exact(t):
 
 
 def started(method):
-    """Return a workspace at t = 0, whose tolerance accepts any step."""
+    """Return a workspace at t = 0, whose tolerance accepts any step.
+
+    Hold on to it: its `run` only points at the model's code and constants.
+    """
     solver = Solver(compile_system(MODEL))
     solver.solve(np.zeros(1), np.zeros(0), Options(atol=1e6, method=method))
     ((workspace,),) = solver._idle.values()
@@ -35,7 +38,8 @@ def mesh(steps, *, uneven):
 
 
 def bdf_error(order, times):
-    s = started("bdf").run
+    workspace = started("bdf")
+    s = workspace.run
     # Start from the exact history: a low-order start-up would mask the order under test.
     past = -times[1] * np.arange(order + 1)
     differences = exact(past)
@@ -50,7 +54,8 @@ def bdf_error(order, times):
 
 
 def tsit5_error(times):
-    s = started("tsit5").run
+    workspace = started("tsit5")
+    s = workspace.run
     for t in times[1:]:
         s.h = 1.0
         assert s.step(s.address, t) == Status.GOING
