@@ -157,6 +157,9 @@ def _picture(solution: Solution) -> str:
         solution.plot(ax=canvas.figure)
         canvas.print_png(png)
     finally:
+        # Clearing axes that share a log scale makes older matplotlib warn, so they go first.
+        for axes in canvas.figure.axes:
+            canvas.figure.delaxes(axes)
         canvas.figure.clear()
     return base64.b64encode(png.getvalue()).decode()
 
