@@ -11,7 +11,7 @@ import numpy as np
 
 from diffsl_lab import arguments
 from diffsl_lab.analysis.checked import SPECIAL_NAMES, Tensor
-from diffsl_lab.analysis.names import block_entries, entry_names
+from diffsl_lab.analysis.names import block_entries, vector_names
 from diffsl_lab.analysis.support import FloatArray, IntArray
 
 
@@ -25,7 +25,7 @@ class Entries:
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        return tuple(name for tensor in self._tensors for name in entry_names(tensor))
+        return tuple(vector_names(self._tensors))
 
     @cached_property
     def groups(self) -> dict[str, IntArray]:

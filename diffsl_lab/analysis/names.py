@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from itertools import islice, product
 
 import numpy as np
@@ -40,6 +41,11 @@ def entry_names(tensor: Tensor, limit: int | None = None) -> list[str]:
     for entry, *place in zip(unnamed.tolist(), *coords, strict=True):
         names[entry] = _indexed(tensor.name, () if is_bare else tuple(place))
     return names
+
+
+def vector_names(tensors: Iterable[Tensor]) -> list[str]:
+    """Name the entries of `tensors`, one after the other."""
+    return [name for tensor in tensors for name in entry_names(tensor)]
 
 
 def _indexed(name: str, point: tuple[int, ...]) -> str:

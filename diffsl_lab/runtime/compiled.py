@@ -12,7 +12,7 @@ import numpy as np
 from diffsl_lab import jit
 from diffsl_lab.analysis.checked import CheckedModel
 from diffsl_lab.analysis.dependencies import Depends
-from diffsl_lab.analysis.names import entry_names
+from diffsl_lab.analysis.names import entry_names, vector_names
 from diffsl_lab.analysis.support import FloatArray, Mask
 from diffsl_lab.codegen import functions, maths
 from diffsl_lab.errors import Diagnostic
@@ -62,7 +62,7 @@ class CompiledModel:
 
     @cached_property
     def param_names(self) -> list[str]:
-        return [name for tensor in self.checked.inputs for name in entry_names(tensor)]
+        return vector_names(self.checked.inputs)
 
     @cached_property
     def affine_switches(self) -> Mask:
