@@ -108,6 +108,8 @@ class Memory:
         s.load = Floats.zeros(width if system.size("mass") else 0)
         stage_length = STAGES * width if s.explicit else 0
         s.stages, s.stage_points = Floats.zeros(stage_length), Floats.zeros(stage_length)
+        s.proposal = s.stage_points[(STAGES - 1) * width :] if s.explicit else s.x
+        s.floor = self._floats(s.stride)
         s.zeros, s.u0, s.atol = Floats.zeros(s.stride), Floats.zeros(self.n), Floats.zeros(s.stride)
         s.atol.numpy[:], s.residual = 1.0, self._floats(s.stride)
         s.scratch = Floats.zeros(max(s.stride, self.n_out, stops, system.size("switch")))

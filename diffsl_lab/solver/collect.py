@@ -92,6 +92,12 @@ def _notes(ws: Workspace) -> tuple[str, ...]:
         point = (float(s.nan_out_at), s.nan_out_state.numpy, ws.params, int(s.nan_out_mode))
         where = ws.system.explain_nonfinite("out", *point) or ""
         notes.append(f"An output is NaN, first at t = {s.nan_out_at:.6g}.\n{where}".rstrip())
+    if not math.isnan(s.lifted_at):
+        notes.append(
+            f"`{ws.system.state_names[s.lifted]}` strayed below zero although its rate at zero was "
+            f"not negative, and was put back to zero, first at t = {s.lifted_at:.6g}. If values "
+            "as small as `atol` matter to the model, lower it."
+        )
     if 0.0 < s.peak < UNRESOLVED and ws.request.rtol < 0.01:
         notes.append(
             "All states stay within about ten times `atol` of zero, so they may have no correct "

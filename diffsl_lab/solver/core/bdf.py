@@ -16,6 +16,7 @@ from diffsl_lab.native import LANES, Address, Floats, fma, native, splat, total
 from diffsl_lab.solver.core.history import aim, differences, value_and_slope, weight
 from diffsl_lab.solver.core.model import LINEARIZE, RHS, call, find_loads, is_loaded, read_mass
 from diffsl_lab.solver.core.newton import DISTRUST, correct, renew_matrix
+from diffsl_lab.solver.core.positivity import overshoots
 from diffsl_lab.solver.core.state import MAX_ORDER, ROWS, SENS, WIDTH, Run, Setback, Status
 from diffsl_lab.solver.core.vectors import (
     columns_of,
@@ -34,6 +35,7 @@ _KAPPA = (0.0, -0.074, -0.044, -0.033, -0.017, 0.0)
 _HARMONIC = (0.0, 1.0, 3 / 2, 11 / 6, 25 / 12, 137 / 60)
 _C_FACTOR = tuple(1.0 / (1.0 - kappa) for kappa in _KAPPA)
 _ERROR_FACTOR = tuple(1.0 + _KAPPA[k] * _HARMONIC[k] * (k + 1) for k in range(MAX_ORDER + 1))
+_EVEN_SHARE = tuple(1.0 / (k + 1) for k in range(MAX_ORDER + 1))
 _EXPONENT = tuple(0.5 / (k + 1) for k in range(MAX_ORDER + 1))
 
 # Step control works with logarithms to base 2. The values are those that cost least at equal
@@ -77,6 +79,8 @@ def step(run: Address, limit: float) -> int:
         error = max(squares * (constant * constant / s.n), error)
         if setback or not error <= 1.0:
             return _reject(s, setback or Setback.ERROR, error)
+    if overshoots(s):
+        return _reject(s, Setback.OVERSHOT, error)
     _accept(s, error)
     return Status.GOING
 
@@ -102,7 +106,10 @@ def _set_formula(s: Run) -> float:
 
 @native(inline=True)
 def _error_constant(s: Run, order: int) -> float:
-    return s.taken / s.psi[order] * _ERROR_FACTOR[order]
+    """A step much shorter than those before it gets no credit for that: most likely F bends
+    within it, and then the smooth past says nothing of its error.
+    """
+    return max(s.taken / s.psi[order], _EVEN_SHARE[order]) * _ERROR_FACTOR[order]
 
 
 @native(inline=True)
@@ -299,7 +306,9 @@ def _reject(s: Run, setback: int, error: float) -> int:
     s.setback = setback
     s.failures += 1
     factor = 0.25
-    if setback != Setback.ERROR:
+    if setback == Setback.OVERSHOT:
+        s.starting = False
+    elif setback != Setback.ERROR:
         if setback == Setback.DIVERGED and (s.age > 0 or s.newton.c != s.c):
             factor = 1.0  # A fresh matrix may be all that is needed.
         s.has_jacobian = False

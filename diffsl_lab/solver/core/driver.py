@@ -14,6 +14,7 @@ from diffsl_lab.solver.core.history import interpolate
 from diffsl_lab.solver.core.launch import launch
 from diffsl_lab.solver.core.model import INIT, LINEARIZE, MASS_TIMES, call, push, set_mode
 from diffsl_lab.solver.core.output import emit, is_jumping, new_row, slack
+from diffsl_lab.solver.core.positivity import has_strayed, lift
 from diffsl_lab.solver.core.roots import search
 from diffsl_lab.solver.core.state import (
     EPS,
@@ -24,6 +25,7 @@ from diffsl_lab.solver.core.state import (
     WATCH,
     Phase,
     Run,
+    Setback,
     Start,
     Status,
 )
@@ -80,6 +82,8 @@ def _step(s: Run) -> int:
         row[0], row[1], row[2], row[3] = began, s.taken, s.taken_order, status == Status.GOING
     if status == Status.REJECTED:
         s.rejected += 1
+        if s.setback == Setback.OVERSHOT and has_strayed(s):
+            return _start_afresh(s)
         if MASS.value and s.mass.singular and s.failures == _MOST_FAILURES and s.degree > 1:
             return _start_afresh(s)
         return status
@@ -119,8 +123,12 @@ def _last_resort(s: Run) -> int:
 
 @native(inline=False)
 def _start_afresh(s: Run) -> int:
-    """Restart from the last point. If that is off the constraints, no shorter step would help."""
+    """Restart from the last point. If that is off the constraints or below zero, no shorter step
+    would help.
+    """
     interpolate(s, s.t, columns_of(s), s.x)
+    if s.setback == Setback.OVERSHOT and has_strayed(s):
+        lift(s)
     if TAPE.value:
         tape.record_pick(s, s.t)
     s.restarts += 1
@@ -200,7 +208,7 @@ def _clear(s: Run) -> None:
     s.steps = s.rejected = s.rhs_calls = s.jacobians = s.factorizations = s.restarts = 0
     s.output.count = s.events.count = s.trace.count = s.tape.count = s.next_time = s.skipped = 0
     s.keep_every, s.stopped, s.noteworthy, s.peak = 1, False, False, 0.0
-    s.blind_at = s.stiff_at = s.nan_stop_at = s.nan_out_at = math.nan
+    s.blind_at = s.stiff_at = s.nan_stop_at = s.nan_out_at = s.lifted_at = math.nan
     s.epoch += 1
     width = columns_of(s) * s.stride
     fill(s.x, 0.0, width)

@@ -17,6 +17,7 @@ from diffsl_lab.solver.core.model import (
     push,
 )
 from diffsl_lab.solver.core.newton import FIRST_DRIFT
+from diffsl_lab.solver.core.positivity import set_floors
 from diffsl_lab.solver.core.state import EPS, MASS, SENS, TAPE, Run, Setback, Status
 from diffsl_lab.solver.core.vectors import (
     all_finite,
@@ -58,6 +59,7 @@ def launch(s: Run) -> int:
         return Status.TOO_TIGHT
     _choose_first_step(s, speed)
     start_history(s)
+    set_floors(s)
     s.order, s.starting, s.setback = 1, True, Setback.NONE
     s.falls = s.steady = s.leaning = s.ringing = s.damping = s.failures = s.stiff_steps = 0
     s.has_jacobian = s.has_factors = False

@@ -84,6 +84,7 @@ class Setback(IntEnum):
     DIVERGED = 2
     NONFINITE = 3
     SINGULAR = 4
+    OVERSHOT = 5
 
 
 class Shape(IntEnum):
@@ -275,6 +276,10 @@ class Run(Record):
     # Other vectors.
     guess: Floats
     residual: Floats
+    proposal: Floats
+    """Where a stepper keeps the state that it is about to accept."""
+    floor: Floats
+    """The value below which each state's sign is checked; -inf if it is free to be negative."""
     zeros: Floats
     scratch: Floats
     jacobian: Floats
@@ -307,6 +312,9 @@ class Run(Record):
     """A restart that could not be differentiated."""
     nan_stop_at: float
     nan_out_at: float
+    lifted_at: float
+    """A restart that put the state `lifted` back to zero."""
+    lifted: int
     nan_out_mode: float
     nan_out_state: Floats
     peak: float
@@ -343,6 +351,8 @@ class Run(Record):
     """How many more of the latest steps have shrunk than not."""
     failures: int
     setback: int
+    overshot: int
+    """A state that the last attempt took below zero against its rate."""
     last_error: float
     stiff_steps: int
     stiff_at: float

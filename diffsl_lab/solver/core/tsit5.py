@@ -11,6 +11,7 @@ from diffsl_lab.native import LANES, Address, Floats, Lanes, fma, isnan, native,
 from diffsl_lab.solver.core.history import aim, differences, weight
 from diffsl_lab.solver.core.linear import constrain, factorize
 from diffsl_lab.solver.core.model import RHS, call, column_rates, read_mass
+from diffsl_lab.solver.core.positivity import overshoots
 from diffsl_lab.solver.core.state import MASS, SENS, STAGES, Run, Setback, Status
 from diffsl_lab.solver.core.vectors import (
     columns_of,
@@ -89,6 +90,8 @@ def step(run: Address, limit: float) -> int:
     size = 0.5 * rough_log2(error)
     if error > 1.0:
         return _reject(s, Setback.ERROR, rough_exp2(max(-0.2 * size - 0.2, -3.0)))
+    if overshoots(s):
+        return _reject(s, Setback.OVERSHOT, 0.25)
     return _accept(s, size)
 
 

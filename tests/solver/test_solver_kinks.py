@@ -1,0 +1,134 @@
+"""Rates that change abruptly with a state: a reagent that runs out, and a contact."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.integrate import solve_ivp
+from scipy.special import wrightomega
+
+import diffsl_lab as dl
+
+ELIMINATION = "in_i { rate = 1, km = 1e-4, dose = 1000 } u { c = dose } F { -rate * c / (km + c) }"
+
+
+def eliminated(t, km, dose, rate=1.0):
+    """The closed form of Michaelis-Menten elimination (Schnell & Mendoza 1997)."""
+    return km * wrightomega(np.log(dose / km) + (dose - rate * t) / km)
+
+
+@pytest.fixture(scope="module")
+def elimination():
+    return dl.compile(ELIMINATION)
+
+
+@pytest.mark.parametrize("rtol", [1e-3, 1e-6, 1e-9])
+@pytest.mark.parametrize(("km", "dose"), [(1e-6, 1), (1e-4, 1000), (1e-2, 700), (1, 300)])
+def test_saturated_elimination_ends_at_zero(elimination, km, dose, rtol):
+    t = np.linspace(0, 2.1 * dose, 12)
+    sol = elimination.solve(t, {"km": km, "dose": dose}, rtol=rtol, atol=1e-3 * rtol)
+    assert_allclose(sol["c"], eliminated(t, km, dose), rtol=0, atol=20 * rtol * dose)
+    assert_allclose(sol["c"][t > 1.2 * dose], 0, atol=1e-2 * rtol)
+
+
+def test_the_explicit_method_does_not_leap_the_pole_either(elimination):
+    t = np.array([0, 500, 1001, 1010])
+    sol = elimination.solve(t, {"km": 1e-2}, method="tsit5")
+    assert_allclose(sol["c"], eliminated(t, 1e-2, 1000), rtol=1e-5, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("equation", "direction"),
+    [
+        ("dudt { dc = 0 } M { 2 * dc } F { -2 * c / (1e-4 + c) }", 1),
+        ("dudt { dc = 0 } M { -dc } F { c / (1e-4 + c) }", 1),
+        ("F { c / (1e-4 + c) }", -1),
+    ],
+)
+def test_the_signs_of_the_mass_and_of_time_count(equation, direction):
+    t = np.array([0, 500, 1500, 2000])
+    sol = dl.compile("u { c = 1000 } " + equation).solve(direction * t)
+    assert_allclose(sol["c"], eliminated(t, 1e-4, 1000), rtol=1e-5, atol=1e-7)
+
+
+def test_each_dose_is_eliminated_in_turn():
+    model = dl.compile("""
+        u_i { c = 100, clock = 0 } F_i { -c / (1e-4 + c), 1 }
+        stop { clock - 150 } reset_i { c + 100, 0 }
+    """)
+    sol = model.solve([50, 140, 200, 290, 350, 440])
+    assert_allclose(sol["c"], eliminated(np.array([50, 140] * 3), 1e-4, 100), rtol=1e-5, atol=1e-7)
+
+
+def test_derivatives_vanish_with_the_drug(elimination):
+    t, km = np.array([400.0, 900, 1500, 2000]), 1e-4
+    c = eliminated(t, km, 1000)
+    by_rate, by_dose = -t * c / (km + c), c / (km + c) * (km + 1000) / 1000
+    sol = elimination.solve(t, sensitivities=True)
+    assert_allclose(sol.sensitivity("c", "rate"), by_rate, rtol=1e-5, atol=1e-6)
+    assert_allclose(sol.sensitivity("c", "dose"), by_dose, rtol=1e-5, atol=1e-6)
+    _, gradient = elimination.gradient(t, lambda y: (y.sum(), np.ones_like(y)))
+    assert_allclose(gradient[[0, 2]], [by_rate.sum(), by_dose.sum()], rtol=1e-5)
+
+
+@pytest.mark.parametrize("k", [1e4, 1e7, 1e10])
+@pytest.mark.parametrize("rtol", [1e-3, 1e-6])
+def test_a_titration_passes_its_end_point(k, rtol):
+    model = dl.compile("""
+        in { k = 1 } u_i { acid = 1, base = 0 } r { k * acid * base } F_i { -r, 1 - r }
+    """)
+    sol = model.solve([3], {"k": k}, rtol=rtol, atol=1e-3 * rtol)
+    assert_allclose(sol.y[:, -1], [0, 2], rtol=10 * rtol, atol=0.05 * rtol)
+
+
+def test_a_state_that_is_put_back_to_zero_is_named(elimination):
+    """With `km` below `atol`, the pole lies within the error that a step may make."""
+    sol = elimination.solve([2000], {"km": 1e-9}, atol=1e-3)
+    assert abs(sol["c"][0]) < 1e-2
+    assert any("`c` strayed below zero" in note for note in sol.notes)
+
+
+@pytest.mark.parametrize("method", ["bdf", "tsit5"])
+@pytest.mark.parametrize(
+    ("text", "exact"),
+    [
+        ("u_i { x = 1, v = 0 } F_i { v, -x }", np.cos),
+        ("u { x = 0 } F { 1 - 2 * t }", lambda t: t - t * t),
+        ("u { x = 1 } F { -x - 1 }", lambda t: 2 * np.exp(-t) - 1),
+        (
+            "u_i { x = 0, " + ", ".join(f"y{i} = 0" for i in range(6)) + " } "
+            "F_i { " + ", ".join(f"y{i}" for i in range(6)) + ", -5040 }",
+            lambda t: -(t**7),
+        ),
+        ("u { x = -1e-3 } F { x }", lambda t: -1e-3 * np.exp(t)),
+    ],
+)
+def test_states_that_may_be_negative_are_left_alone(text, exact, method):
+    t = np.linspace(0, 4, 9)
+    sol = dl.compile(text).solve(t, method=method, rtol=1e-8, atol=1e-12)
+    assert_allclose(sol["x"], exact(t), rtol=1e-5, atol=1e-6)
+    assert not sol.notes
+
+
+@pytest.mark.parametrize("rtol", [1e-8, 1e-10])
+def test_a_stiff_floor_is_met_to_the_tolerance(rtol):
+    """The truth is taken in pieces: free fall in closed form, and the smooth contact by SciPy."""
+    g, k, damping, end = 9.81, 1e6, 0.05, 2.5
+
+    def contact(_, y):
+        return [y[1], -g - k * y[0] * (1 - damping * y[1])]
+
+    def leaves(_, y):
+        return y[0]
+
+    leaves.terminal, leaves.direction = True, 1
+    t, x, v = 0.0, 1.0, 0.0
+    while t + (flight := (v + np.sqrt(v * v + 2 * g * x)) / g) < end:
+        bounce = solve_ivp(
+            contact, (0, 1), [0, v - g * flight], "DOP853", events=leaves, rtol=1e-13, atol=1e-15
+        )
+        t, x, v = t + flight + bounce.t[-1], 0.0, bounce.y[1, -1]
+    model = dl.compile(f"""
+        u_i {{ x = 1, v = 0 }} F_i {{ v, -{g} + {k} * max(-x, 0) * (1 - {damping} * v) }}
+    """)
+    sol = model.solve([end], rtol=rtol, atol=1e-3 * rtol)
+    assert_allclose(sol["x"], (v - g * (end - t) / 2) * (end - t), rtol=0, atol=100 * rtol)
