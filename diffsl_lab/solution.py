@@ -14,7 +14,7 @@ from diffsl_lab.core import Core
 from diffsl_lab.errors import SolveError
 from diffsl_lab.progress import Progress
 from diffsl_lab.runtime.points import Point
-from diffsl_lab.solver.results import Event, Loss, Options, Stats, Trajectory
+from diffsl_lab.solver.results import Doubt, Event, Loss, Options, Stats, Trajectory
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -233,7 +233,7 @@ def gradient(
 
 def derivative_doubts(core: Core, result: Trajectory) -> list[str]:
     """Return the notes that matter to someone who sees derivatives, but no solution."""
-    doubts = [note for note in result.notes if "no derivative" in note or "in doubt" in note]
+    doubts = [note for note in result.notes if isinstance(note, Doubt)]
     return [*doubts, caution] if (caution := core.compiled.unseen_jump) else doubts
 
 

@@ -70,6 +70,8 @@ class DiffSL(Magics):
         except (OSError, TypeError) as error:
             reason = getattr(error, "strerror", None) or "it is not a path"
             raise UsageError(f"cannot read {str(given.file)!r}: {reason}") from None
+        except ValueError as error:
+            raise UsageError(str(error)) from None
         self._run(text, str(given.file), given)
 
     def _options(self, line: str, takes_file: bool) -> Namespace:

@@ -11,7 +11,7 @@ from diffsl_lab.solver.core.events import EVENT_FIELDS
 from diffsl_lab.solver.core.output import ROW_FIELDS
 from diffsl_lab.solver.core.state import Run, Status
 from diffsl_lab.solver.explain import explain_failure
-from diffsl_lab.solver.results import Event, FloatArray, Stats, Trace, Trajectory
+from diffsl_lab.solver.results import Doubt, Event, FloatArray, Stats, Trace, Trajectory
 from diffsl_lab.solver.workspace import DONE, Workspace, rows_of
 
 _MOST_NOTES_OF_A_KIND = 5
@@ -80,10 +80,11 @@ def _notes(ws: Workspace) -> tuple[str, ...]:
         ]
     )
     if not math.isnan(s.blind_at):
-        notes.append(
+        doubt = Doubt(
             f"At t = {s.blind_at:.9g} a condition jumps across zero or only grazes it, so that "
             "time has no derivative. It is treated as fixed, which is wrong if an input moves it."
         )
+        notes.append(doubt)
     if not math.isnan(s.nan_stop_at):
         notes.append(
             f"An entry of `stop` is NaN at t = {s.nan_stop_at:.6g}. It cannot fire while it is."

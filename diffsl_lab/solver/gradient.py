@@ -18,7 +18,7 @@ from diffsl_lab.solver.core.adjoint import Adjoint
 from diffsl_lab.solver.core.model import set_mode
 from diffsl_lab.solver.core.state import ROWS, STAGES, Status
 from diffsl_lab.solver.program import Code
-from diffsl_lab.solver.results import FloatArray, Trajectory
+from diffsl_lab.solver.results import Doubt, FloatArray, Trajectory
 from diffsl_lab.solver.workspace import Workspace
 
 TAPE_BYTES = 2**26
@@ -140,7 +140,8 @@ def cross_check(
     allowed = 0.02 * (abs(forward).sum() + abs(backward).sum()) + 1e3 * noise
     if abs(forward.sum() - backward.sum()) <= allowed:
         return ()
-    return (
+    note = Doubt(
         f"The gradient is in doubt: along one direction it gives {backward.sum():.6g}, where "
-        f"forward sensitivities give {forward.sum():.6g}. Tighten `rtol`, or use those instead.",
+        f"forward sensitivities give {forward.sum():.6g}. Tighten `rtol`, or use those instead."
     )
+    return (note,)

@@ -71,6 +71,10 @@ class Trace(NamedTuple):
     accepted: NDArray[np.bool_]
 
 
+class Doubt(str):
+    """A note about derivatives, which matters even to someone who sees no solution."""
+
+
 class Trajectory(NamedTuple):
     """The result of a solve, complete up to any `failure` or interruption."""
 

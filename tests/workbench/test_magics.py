@@ -168,6 +168,15 @@ def test_each_cell_keeps_the_values_that_its_placeholders_had(shell):
         assert (model.tensor("a"), model.tensor("b"), model.tensor("v").tolist()) == (3, n, [1, 2])
 
 
+def test_a_file_past_the_limit_is_refused_in_one_line(shell, tmp_path):
+    path = tmp_path / "huge.ds"
+    with path.open("wb") as file:
+        file.truncate(200_000_000)
+    error = run(shell, f'%diffsl_load "{path}"').error
+    assert isinstance(error, UsageError)
+    assert "too large" in str(error)
+
+
 def test_a_file_is_loaded_like_a_cell(shell, tmp_path):
     path = tmp_path / "my model.ds"
     assert "cannot read" in str(run(shell, f'%diffsl_load "{path}"').error)
