@@ -233,7 +233,7 @@ def gradient(
 
 def derivative_doubts(core: Core, result: Trajectory) -> list[str]:
     """Return the notes that matter to someone who sees derivatives, but no solution."""
-    doubts = [note for note in result.notes if isinstance(note, Doubt)]
+    doubts: list[str] = [note for note in result.notes if isinstance(note, Doubt)]
     return [*doubts, caution] if (caution := core.compiled.unseen_jump) else doubts
 
 
