@@ -132,3 +132,20 @@ def test_a_stiff_floor_is_met_to_the_tolerance(rtol):
     """)
     sol = model.solve([end], rtol=rtol, atol=1e-3 * rtol)
     assert_allclose(sol["x"], (v - g * (end - t) / 2) * (end - t), rtol=0, atol=100 * rtol)
+
+
+LIMITER = """
+    in_i { gain = 1e8, top = 1 } u { v = 0 }
+    F { 3 * cos(t) - gain * max(v - top, 0) + gain * max(-1 - v, 0) }
+"""
+LIMITER_TIMES = np.array([1.0, 2, 4, 5.5, 7, 8.5])
+LIMITED = np.clip(3 * np.sin(LIMITER_TIMES) + np.array([0, -2, -2, 2, 2, -2]), -1, 1)
+"""Between the limits, the state follows the sine from the limit that it last left."""
+
+
+@pytest.mark.parametrize("gain", [1e6, 1e8, 1e10])
+@pytest.mark.parametrize("rtol", [1e-4, 1e-5, 1e-6, 1e-8])
+def test_a_stiff_limiter_does_not_make_the_steps_chatter(gain, rtol):
+    sol = dl.compile(LIMITER).solve(LIMITER_TIMES, {"gain": gain}, rtol=rtol, atol=1e-3 * rtol)
+    assert_allclose(sol["v"], LIMITED, rtol=0, atol=100 * rtol + 10 / gain)
+    assert sol.stats.steps < 2000

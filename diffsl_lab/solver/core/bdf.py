@@ -15,7 +15,14 @@ import math
 from diffsl_lab.native import LANES, Address, Floats, fma, native, splat, total
 from diffsl_lab.solver.core.history import aim, differences, value_and_slope, weight
 from diffsl_lab.solver.core.model import LINEARIZE, RHS, call, find_loads, is_loaded, read_mass
-from diffsl_lab.solver.core.newton import DISTRUST, correct, renew_matrix
+from diffsl_lab.solver.core.newton import (
+    DISTRUST,
+    RESTLESS,
+    correct,
+    correct_fully,
+    count_divergence,
+    renew_matrix,
+)
 from diffsl_lab.solver.core.positivity import overshoots
 from diffsl_lab.solver.core.state import MAX_ORDER, ROWS, SENS, WIDTH, Run, Setback, Status
 from diffsl_lab.solver.core.vectors import (
@@ -62,7 +69,8 @@ def step(run: Address, limit: float) -> int:
     if not aim(s, limit):
         return Status.COLLAPSED
     constant = _set_formula(s)
-    _predict_columns(s)
+    if not s.iteration:
+        _predict_columns(s)
     if s.mass.has_time:
         read_mass(s, s.t_new)
     status = renew_matrix(s)
@@ -75,7 +83,12 @@ def step(run: Address, limit: float) -> int:
         if SENS.value and column == 1:
             _linearize(s)
         s.column = column
-        setback, squares = correct(s)
+        if s.unrest > RESTLESS and not column:
+            setback, squares = correct_fully(s)
+            if s.iteration:
+                return Status.NEEDS_MEMORY
+        else:
+            setback, squares = correct(s)
         error = max(squares * (constant * constant / s.n), error)
         if setback or not error <= 1.0:
             return _reject(s, setback or Setback.ERROR, error)
@@ -223,6 +236,7 @@ def _accept(s: Run, error: float) -> None:
     s.t, s.lag, s.degree = s.t_new, s.lag_new, k + 1
     s.age += 1
     s.steady += 1
+    s.unrest = max(s.unrest - 1, 0)
     s.drift *= DISTRUST
     _plan_next(s, lower / s.n, error, higher / s.n)
     s.failures = 0
@@ -303,14 +317,16 @@ def _plan_next(s: Run, lower: float, error: float, higher: float) -> None:
 
 @native(inline=False)
 def _reject(s: Run, setback: int, error: float) -> int:
-    s.setback = setback
+    s.setback, s.iteration = setback, 0
     s.failures += 1
     factor = 0.25
     if setback == Setback.OVERSHOT:
         s.starting = False
     elif setback != Setback.ERROR:
-        if setback == Setback.DIVERGED and (s.age > 0 or s.newton.c != s.c):
-            factor = 1.0  # A fresh matrix may be all that is needed.
+        if setback == Setback.DIVERGED:
+            count_divergence(s)
+            if s.age > 0 or s.newton.c != s.c:
+                factor = 1.0  # A fresh matrix may be all that is needed.
         s.has_jacobian = False
     elif s.degree == 1:
         factor = rough_exp2(max(_growth(1, error) - 0.5, -10.0))

@@ -62,6 +62,7 @@ def launch(s: Run) -> int:
     set_floors(s)
     s.order, s.starting, s.setback = 1, True, Setback.NONE
     s.falls = s.steady = s.leaning = s.ringing = s.damping = s.failures = s.stiff_steps = 0
+    s.unrest = s.iteration = 0
     s.has_jacobian = s.has_factors = False
     s.drift, s.last_error = FIRST_DRIFT, -3.0
     return Status.GOING

@@ -10,6 +10,10 @@ near linear. When that promises enough, one iteration suffices. Each second iter
 An old Jacobian that is much too stiff (a reagent has run out, a diode has turned off) makes every
 move tiny, so that the state looks converged wherever it is. A move that is small beside its
 residual is therefore accepted only once the residual is seen to have changed.
+
+Where a stiff limiter holds a state within the tolerance of its kink, the predictor falls on either
+side by chance, and the Jacobian of the wrong side fails unless the step is tiny. So when
+divergences follow each other closely, a few steps are taken with the full Newton iteration.
 """
 
 import math
@@ -35,6 +39,7 @@ _MOST_CHANGE_OF_C = 0.4
 _STALE_RATE = 0.015
 _SUPPRESSED = 100.0
 """The squared ratio of a residual to its move, above which the move rests on the stiffness of J."""
+_UNREST_OF_A_DIVERGENCE, RESTLESS, _FULL_STEPS = 4, 12, 20
 
 
 @native(inline=True)
@@ -182,3 +187,35 @@ def correct(s: Run) -> tuple[int, float]:
         if converged and not unproven:
             return Setback.NONE, corrected
     return Setback.DIVERGED, corrected
+
+
+@native(inline=True)
+def count_divergence(s: Run) -> None:
+    s.unrest += _UNREST_OF_A_DIVERGENCE
+    if s.unrest > RESTLESS:
+        s.unrest = RESTLESS + _FULL_STEPS
+
+
+@native(inline=False)
+def correct_fully(s: Run) -> tuple[int, float]:
+    """Correct the state with a new Jacobian at every iterate.
+
+    If a factorisation needs memory, `iteration` stays above 0, and the next call goes on from it.
+    """
+    s.scale, s.is_last = 1.0, False
+    while True:
+        s.is_first = s.iteration == 0
+        _evaluate(s)
+        moved, corrected = _move(s)
+        # One small move proves nothing: it may have just crossed to where F is less stiff.
+        is_small = not s.is_first and moved <= _allowance(s)
+        converged, s.was_small = is_small and s.was_small, is_small
+        s.iteration += 1
+        if converged or not moved < math.inf or s.iteration == MAX_ITERATIONS:
+            s.iteration = 0
+            return Setback.NONE if converged else Setback.DIVERGED, corrected
+        s.has_jacobian = False
+        status = renew_matrix(s)
+        if status != Status.GOING:
+            s.iteration = s.iteration if status == Status.NEEDS_MEMORY else 0
+            return Setback.SINGULAR, corrected

@@ -378,6 +378,11 @@ class Run(Record):
     """Whether `d` is yet to be written, and counts as zero."""
     is_last: bool
     """Whether the residual is only wanted for its size."""
+    unrest: int
+    """Rises when the Newton iteration diverges, and falls with each step."""
+    iteration: int
+    """How far the full Newton iteration has come."""
+    was_small: bool
 
     steps: int
     rejected: int
