@@ -119,6 +119,8 @@ class Tensor:
     """For inputs, `u` and `dudt`, whose values come from outside: what the text says."""
     jump: Span | None = None
     """A call whose value may jump at a time that the solver does not locate."""
+    has_kink: bool = False
+    """Whether its derivative by a state may jump."""
     mode_errors: dict[int, Diagnostic] = field(default_factory=dict)
     keys: IntArray | None = None
     """The pattern, as sorted row-major positions; None if it is dense."""

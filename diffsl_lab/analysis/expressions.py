@@ -135,6 +135,8 @@ class Expression:
             and (depends & Depends.STATE or Depends.TIME | Depends.PARAMS in depends)
         ):
             self._owner.jump = self._owner.jump or span
+        if depends & Depends.STATE and op in ("abs", "min", "max", "interp1d"):
+            self._owner.has_kink = True
         return self.add(op, args, span, table)
 
     def add(

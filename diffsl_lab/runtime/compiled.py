@@ -94,6 +94,10 @@ class CompiledModel:
             "with `stop`, `reset` and `N` to include it."
         )
 
+    @property
+    def has_kinks(self) -> bool:
+        return any(tensor.has_kink or tensor.jump for tensor in self.programs.dynamics)
+
     def size(self, function: str) -> int:
         if function == "switch":
             return len(self.affine_switches)

@@ -90,6 +90,7 @@ class Memory:
             n_params=system.n_params,
             n_out=self.n_out,
             has_reset=system.size("reset") > 0,
+            has_kinks=system.has_kinks,
             switches_move=system.size("switch") and system.depends_on("switch", "params"),
             valid_modes=np.zeros(system.size("stop"), np.int64),
         )

@@ -118,6 +118,10 @@ class System(Protocol):
     def depends_on(self, function: Function, what: Literal["time", "params"]) -> bool: ...
 
     @property
+    def has_kinks(self) -> bool:
+        """Whether the Jacobian may jump as the state moves."""
+
+    @property
     def affine_switches(self) -> NDArray[np.bool_]:
         """Which conditions are affine in time while the others are held."""
 

@@ -83,7 +83,7 @@ def step(run: Address, limit: float) -> int:
         if SENS.value and column == 1:
             _linearize(s)
         s.column = column
-        if s.unrest > RESTLESS and not column:
+        if (s.is_wary or s.unrest > RESTLESS) and not column:
             setback, squares = correct_fully(s)
             if s.iteration:
                 return Status.NEEDS_MEMORY

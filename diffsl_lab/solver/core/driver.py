@@ -207,7 +207,8 @@ def _clear(s: Run) -> None:
     s.t, s.direction = request.t0, -1.0 if request.t_end < request.t0 else 1.0
     s.steps = s.rejected = s.rhs_calls = s.jacobians = s.factorizations = s.restarts = 0
     s.output.count = s.events.count = s.trace.count = s.tape.count = s.next_time = s.skipped = 0
-    s.keep_every, s.stopped, s.noteworthy, s.peak = 1, False, False, 0.0
+    s.keep_every, s.peak = 1, 0.0
+    s.stopped = s.noteworthy = s.is_wary = False
     s.blind_at = s.stiff_at = s.nan_stop_at = s.nan_out_at = s.lifted_at = math.nan
     s.epoch += 1
     width = columns_of(s) * s.stride

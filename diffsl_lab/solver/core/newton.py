@@ -13,7 +13,9 @@ residual is therefore accepted only once the residual is seen to have changed.
 
 Where a stiff limiter holds a state within the tolerance of its kink, the predictor falls on either
 side by chance, and the Jacobian of the wrong side fails unless the step is tiny. So when
-divergences follow each other closely, a few steps are taken with the full Newton iteration.
+divergences follow each other closely, a few steps are taken with the full Newton iteration. Nor
+does an inexact iteration notice that the limiter has let go within a step, since it stops short
+of the kink. So once a kink has proved stiff, a model whose matrix is cheap keeps to the full one.
 """
 
 import math
@@ -39,6 +41,9 @@ _MOST_CHANGE_OF_C = 0.4
 _STALE_RATE = 0.015
 _SUPPRESSED = 100.0
 """The squared ratio of a residual to its move, above which the move rests on the stiffness of J."""
+_VIOLENT_RATE = 4.0
+_CHEAP_MATRIX = 15.0
+"""The greatest `factor_cost` at which every step can afford the full iteration."""
 _UNREST_OF_A_DIVERGENCE, RESTLESS, _FULL_STEPS = 4, 12, 20
 
 
@@ -151,6 +156,11 @@ def _allowance(s: Run) -> float:
 
 
 @native(inline=True)
+def _suspect_kink(s: Run) -> None:
+    s.is_wary |= s.model.has_kinks and s.factor_cost <= _CHEAP_MATRIX
+
+
+@native(inline=True)
 def correct(s: Run) -> tuple[int, float]:
     """Correct one column. Returns a `Setback` and the weighted sum of squares of `d`."""
     mismatch, s.scale = 0.0, 1.0
@@ -166,6 +176,7 @@ def correct(s: Run) -> tuple[int, float]:
         s.is_first, s.is_last = iteration == 0, converged
         residual, unmoved = _evaluate(s)
         if iteration and s.age and unmoved > max(_SUPPRESSED * (moved + allowed), 0.1 * residual):
+            _suspect_kink(s)
             break
         if converged:
             return Setback.NONE, corrected
@@ -179,6 +190,8 @@ def correct(s: Run) -> tuple[int, float]:
             if iteration == 1 or rate > s.drift * age:
                 drift = max(rate - mismatch, 0.3 * rate) / age
                 s.drift = max(drift, _LEAST_DRIFT / (age + 1.0))
+            if rate > _VIOLENT_RATE and moved > allowed:
+                _suspect_kink(s)
             if rate > 0.9:
                 # Rounding errors do not shrink, but nor do they matter.
                 return Setback.NONE if moved < 1e-6 * allowed else Setback.DIVERGED, corrected

@@ -108,6 +108,7 @@ class Model(Record):
     n_params: int
     n_out: int
     has_reset: bool
+    has_kinks: bool
     switches_move: bool
     """Whether the times of switches depend on the inputs."""
     valid_modes: Ints
@@ -378,6 +379,8 @@ class Run(Record):
     """Whether `d` is yet to be written, and counts as zero."""
     is_last: bool
     """Whether the residual is only wanted for its size."""
+    is_wary: bool
+    """Whether a stiff kink has been met, after which every step takes the full iteration."""
     unrest: int
     """Rises when the Newton iteration diverges, and falls with each step."""
     iteration: int
