@@ -149,3 +149,37 @@ def test_a_stiff_limiter_does_not_make_the_steps_chatter(gain, rtol):
     sol = dl.compile(LIMITER).solve(LIMITER_TIMES, {"gain": gain}, rtol=rtol, atol=1e-3 * rtol)
     assert_allclose(sol["v"], LIMITED, rtol=0, atol=100 * rtol + 10 / gain)
     assert sol.stats.steps < 2000
+
+
+@pytest.mark.parametrize("gain", [1e6, 1e8, 1e10])
+@pytest.mark.parametrize("rtol", [1e-3, 1e-4, 1e-6, 1e-8])
+def test_a_diode_lets_go_of_its_capacitor_in_time(gain, rtol):
+    model = dl.compile("""
+        in_i { gain = 1e8, tau = 20 } u { v = 0 }
+        F { gain * max(sin(t) - v, 0) - v / tau }
+    """)
+    for tau in np.linspace(5, 40, 50):
+        release = np.pi / 2 + np.arctan(1 / tau)
+        exact = np.sin(release) * np.exp((release - 5) / tau)
+        sol = model.solve([5 + 4 * np.pi], [gain, tau], rtol=rtol, atol=1e-3 * rtol)
+        assert_allclose(sol["v"], exact, rtol=0, atol=30 * rtol + 1 / gain)
+
+
+def test_derivatives_pass_through_a_stiff_limiter():
+    model, by_top = dl.compile(LIMITER), np.array([1, 1, 0, 0, 1, 1])
+    sol = model.solve(LIMITER_TIMES, sensitivities=["top"])
+    assert_allclose(sol.sensitivity("v", "top"), by_top, atol=1e-4)
+    weights = np.arange(1.0, 7)
+    _, gradient = model.gradient(LIMITER_TIMES, lambda y: (y[0] @ weights, weights[None]))
+    assert_allclose(gradient[1], by_top @ weights, rtol=1e-4)
+
+
+def test_many_limiters_engage_at_their_own_times():
+    tops = np.linspace(0.2, 2.5, 60)
+    text = """
+        top_i { {{tops}} } u_i { (0:60): v = 0 }
+        F_i { 3 * cos(t) - 1e8 * max(v_i - top_i, 0) }
+    """
+    sol = dl.compile(text, data={"tops": tops}).solve([1.5, 3])
+    assert_allclose(sol.y, np.c_[tops, tops + 3 * (np.sin(3) - 1)], rtol=0, atol=2e-4)
+    assert sol.stats.steps < 5000

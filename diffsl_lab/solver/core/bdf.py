@@ -24,7 +24,7 @@ from diffsl_lab.solver.core.newton import (
     renew_matrix,
 )
 from diffsl_lab.solver.core.positivity import overshoots
-from diffsl_lab.solver.core.state import MAX_ORDER, ROWS, SENS, WIDTH, Run, Setback, Status
+from diffsl_lab.solver.core.state import EPS, MAX_ORDER, ROWS, SENS, WIDTH, Run, Setback, Status
 from diffsl_lab.solver.core.vectors import (
     columns_of,
     combine,
@@ -60,6 +60,7 @@ _FLAT = 0.36
 """The squared ratio of successive differences at which a solution is barely resolved."""
 _RINGING_STEPS = 150
 _DAMPING_STEPS = 1000
+_CRAMPED = 1e3 * EPS
 
 
 @native
@@ -131,7 +132,7 @@ def _predict_columns(s: Run) -> None:
     state, _ = run_pass(s, _predict, stride_of(s))
     s.looseness, s.peak = rough_reciprocal_root(state * (1.0 / s.n)), max(s.peak, state)
     if SENS.value:
-        largest = state
+        largest, s.is_cramped = state, abs(s.taken) <= _CRAMPED * abs(s.t)
         for column in range(1, s.columns):
             s.column = column
             squares, _ = run_pass(s, _predict, stride_of(s))

@@ -73,7 +73,11 @@ def weight(s: Run, column: int, i: int, a: Lanes, b: Lanes) -> Lanes:
         # has passed is no more accurate than the state's size allows: so that size counts.
         scale = s.atol_scale[column]
         least = size * max(_MOST_TIGHTENING, 100.0 * EPS / s.request.rtol)
-        size, atol = smaller(size, larger(abs(s.x.load(i)) * scale, least)), atol * scale
+        of_state = abs(s.x.load(i)) * scale
+        size, atol = smaller(size, larger(of_state, least)), atol * scale
+        if s.is_cramped:
+            # Its rate jumps at a kink of F, where no step may be short enough to meet `atol`.
+            size = larger(size, of_state)
     return 1.0 / fma(s.request.rtol, size, atol)
 
 

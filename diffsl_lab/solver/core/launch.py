@@ -49,7 +49,7 @@ def launch(s: Run) -> int:
             if not all_finite(s, s.v[column * s.stride :]):
                 s.column = column
                 return Status.NONFINITE_SENSITIVITY
-    speed = 0.0
+    speed, s.is_cramped = 0.0, False
     for column in range(columns_of(s)):
         at = column * s.stride
         for i in range(0, s.stride, LANES):

@@ -379,6 +379,8 @@ class Run(Record):
     """Whether `d` is yet to be written, and counts as zero."""
     is_last: bool
     """Whether the residual is only wanted for its size."""
+    is_cramped: bool
+    """Whether the step is near the shortest that can move `t`."""
     is_wary: bool
     """Whether a stiff kink has been met, after which every step takes the full iteration."""
     unrest: int
