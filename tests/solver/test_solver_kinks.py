@@ -7,6 +7,7 @@ from scipy.integrate import solve_ivp
 from scipy.special import wrightomega
 
 import diffsl_lab as dl
+from diffsl_lab.solver.workspace import Workspace
 
 ELIMINATION = "in_i { rate = 1, km = 1e-4, dose = 1000 } u { c = dose } F { -rate * c / (km + c) }"
 
@@ -99,6 +100,7 @@ def test_a_state_that_is_put_back_to_zero_is_named(elimination):
             "F_i { " + ", ".join(f"y{i}" for i in range(6)) + ", -5040 }",
             lambda t: -(t**7),
         ),
+        ("u { x = 1 } F { -abs(sign(x)) }", lambda t: 1 - t),
         ("u { x = -1e-3 } F { x }", lambda t: -1e-3 * np.exp(t)),
     ],
 )
@@ -107,6 +109,24 @@ def test_states_that_may_be_negative_are_left_alone(text, exact, method):
     sol = dl.compile(text).solve(t, method=method, rtol=1e-8, atol=1e-12)
     assert_allclose(sol["x"], exact(t), rtol=1e-5, atol=1e-6)
     assert not sol.notes
+
+
+@pytest.mark.parametrize("method", ["bdf", "tsit5"])
+def test_a_state_below_its_tolerance_may_drive_a_large_one_through_zero(method):
+    circuit = dl.compile("in { peak = 1 } u_i { q = 0, i = peak } F_i { -i, q / 1e-12 }")
+    for peak in np.geomspace(1e-4, 3e-2, 30):
+        sol = circuit.solve([2e-5], [peak], method=method)
+        assert_allclose(sol["i"], peak * np.cos(20), rtol=0, atol=2e-3 * peak)
+    sol = dl.compile("u_i { x = 0, y = 1 } F_i { -y, x }").solve([9], atol=[1, 1e-9], method=method)
+    assert_allclose(sol["y"], np.cos(9), rtol=1e-3)
+
+
+def test_noise_in_an_empty_gut_is_no_licence_to_leap():
+    model = dl.compile("""
+        in { ka = 1 } u_i { gut = 1000, c = 0 } F_i { -ka * gut, ka * gut - c / (1e-4 + c) }
+    """)
+    for ka in np.geomspace(0.03, 30, 100):
+        assert_allclose(model.solve([2000], [ka]).y, 0, atol=1e-7)
 
 
 @pytest.mark.parametrize("rtol", [1e-8, 1e-10])
@@ -183,3 +203,31 @@ def test_many_limiters_engage_at_their_own_times():
     sol = dl.compile(text, data={"tops": tops}).solve([1.5, 3])
     assert_allclose(sol.y, np.c_[tops, tops + 3 * (np.sin(3) - 1)], rtol=0, atol=2e-4)
     assert sol.stats.steps < 5000
+
+
+def test_a_nan_is_still_traced_after_a_limiter():
+    model = dl.compile("""
+        u_i { v = 0, w = 5, z = 0 } F_i { 3 * cos(t) - 1e8 * max(v - 1, 0), -1, sqrt(w) }
+    """)
+    with pytest.raises(dl.SolveError, match=r"sqrt\(-.*\) = nan"):
+        model.solve([10])
+
+
+def test_the_full_iteration_resumes_after_asking_for_memory(monkeypatch):
+    """Past its kink the constraint needs other pivots, and so larger factors."""
+    model = dl.compile("""
+        u_i { (0:10): v = 0, (10:20): a = 0, (20:30): b = 0 }
+        dudt_i { (0:10): dv = 0, (10:20): da = 0, (20:30): db = 0 } M_i { dv_i, (10:30): 0 }
+        F_i { 3 * cos(t) - 1e8 * max(v_i - 1, 0), min(a_i, 1) + b_i - 2 * t, a_i - b_i }
+    """)
+    serve, iterations = Workspace._serve, []
+
+    def spy(ws, status):
+        iterations.append(ws.run.iteration)
+        return serve(ws, status)
+
+    monkeypatch.setattr(Workspace, "_serve", spy)
+    first, again = (model.solve([1.5, 3], rtol=1e-4, atol=1e-7) for _ in range(2))
+    assert any(iterations)
+    assert_allclose(first.y[::10], [[1, 3 * np.sin(3) - 2], [2, 5], [2, 5]], rtol=2e-3)
+    assert np.array_equal(first.y, again.y)

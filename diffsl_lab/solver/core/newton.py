@@ -224,7 +224,10 @@ def correct_fully(s: Run) -> tuple[int, float]:
         is_small = not s.is_first and moved <= _allowance(s)
         converged, s.was_small = is_small and s.was_small, is_small
         s.iteration += 1
-        if converged or not moved < math.inf or s.iteration == MAX_ITERATIONS:
+        if not moved < math.inf:
+            s.iteration = 0
+            return Setback.NONFINITE, corrected
+        if converged or s.iteration == MAX_ITERATIONS:
             s.iteration = 0
             return Setback.NONE if converged else Setback.DIVERGED, corrected
         s.has_jacobian = False

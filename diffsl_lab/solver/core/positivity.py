@@ -17,6 +17,8 @@ from diffsl_lab.solver.core.vectors import copy, run_pass, stride_of
 _NOISE = 5.0
 """How far below zero a state may stray, in what one step's error control would allow it."""
 _MOST_ROUNDS = 4
+_JUST_BELOW = -1e-100
+_SHARE_OF_THE_FALL = 0.1
 
 
 @native(inline=False)
@@ -52,7 +54,34 @@ def _shortfall(run: Address, lo: int, hi: int, sums: Floats) -> None:
 def overshoots(s: Run) -> bool:
     """Say whether the step to `proposal` takes a state below zero against its rate."""
     below, _ = run_pass(s, _shortfall, stride_of(s))
-    return below > 0.0 and _is_forbidden(s)
+    return below > 0.0 and not _is_driven(s) and _is_forbidden(s)
+
+
+@native(inline=False, rolled=True)
+def _is_driven(s: Run) -> bool:
+    """Stop watching the fallen states whose rates at zero explain their fall. Say if that is all.
+
+    The others keep their values here: one that is far below its `atol` may still drive a large one.
+    """
+    new, point, rates = s.proposal, s.point, s.scratch
+    for i in range(s.stride):
+        point[i] = _JUST_BELOW if new[i] < s.floor[i] else new[i]
+    call(s, RHS, s.t_new, point, rates)
+    s.rhs_calls += 1
+    is_all = True
+    for i in range(s.n):
+        if new[i] < s.floor[i]:
+            if rates[i] / _inertia(s, i) * s.taken < _SHARE_OF_THE_FALL * (new[i] - _before(s, i)):
+                s.floor[i] = -math.inf
+            else:
+                is_all = False
+    return is_all
+
+
+@native(inline=True)
+def _before(s: Run, i: int) -> float:
+    lane = i % LANES
+    return differences(s.history, i - lane)[lane]
 
 
 @native(inline=False, rolled=True)
@@ -90,8 +119,7 @@ def _is_forbidden(s: Run) -> bool:
 @native
 def has_strayed(s: Run) -> bool:
     """Say whether the state that overshot was below zero already."""
-    lane = s.overshot % LANES
-    return differences(s.history, s.overshot - lane)[lane] < 0.0
+    return _before(s, s.overshot) < 0.0
 
 
 @native(inline=False)
