@@ -231,3 +231,18 @@ def test_the_full_iteration_resumes_after_asking_for_memory(monkeypatch):
     assert any(iterations)
     assert_allclose(first.y[::10], [[1, 3 * np.sin(3) - 2], [2, 5], [2, 5]], rtol=2e-3)
     assert np.array_equal(first.y, again.y)
+
+
+@pytest.mark.parametrize("rtol", [1e-3, 1e-6, 1e-9])
+@pytest.mark.parametrize("k", [0.7, 1, 3.3])
+def test_derivatives_jump_at_a_kink_in_a_constraint(k, rtol):
+    model = dl.compile("""
+        in { k = 1 } u_i { x = 0, a = 0 } dudt_i { dx = 0, da = 0 } M_i { dx, 0 }
+        F_i { a, min(a, 1) + a - 2 * k * t }
+    """)
+    t, options = np.linspace(0.013, 3, 50), {"rtol": rtol, "atol": 1e-3 * rtol}
+    exact = np.where(k * t < 1, [t * t / 2, t], [t * t - 0.5 / k**2, 2 * t])
+    sol = model.solve(t, [k], sensitivities=True, **options)
+    assert_allclose([sol.sensitivity(name, "k") for name in "xa"], exact, rtol=0, atol=10 * rtol)
+    _, gradient = model.gradient(t, lambda y: (y.sum(), np.ones_like(y)), [k], **options)
+    assert_allclose(gradient, exact.sum(), rtol=10 * rtol)

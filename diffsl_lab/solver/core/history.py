@@ -6,7 +6,7 @@ Points may repeat. The `ROWS` differences of each SIMD vector of states lie toge
 """
 
 from diffsl_lab.native import LANES, Floats, Lanes, fma, larger, native, smaller, splat
-from diffsl_lab.solver.core.state import EPS, ROWS, SENS, Run
+from diffsl_lab.solver.core.state import EPS, ROWS, SENS, Run, Shape
 from diffsl_lab.solver.core.vectors import columns_of
 
 _MOST_TIGHTENING = 0.01
@@ -76,9 +76,19 @@ def weight(s: Run, column: int, i: int, a: Lanes, b: Lanes) -> Lanes:
         of_state = abs(s.x.load(i)) * scale
         size, atol = smaller(size, larger(of_state, least)), atol * scale
         if s.is_cramped:
-            # Its rate jumps at a kink of F, where no step may be short enough to meet `atol`.
-            size = larger(size, of_state)
+            return _weight_at_kink(s, i, fma(s.request.rtol, larger(size, of_state), atol))
     return 1.0 / fma(s.request.rtol, size, atol)
+
+
+@native(inline=True)
+def _weight_at_kink(s: Run, i: int, tolerance: Lanes) -> Lanes:
+    """At a kink of F a sensitivity's rate jumps, and no step may be short enough to meet `atol`.
+
+    That of an algebraic state jumps itself. It has no memory, so its error may go uncounted.
+    """
+    if s.mass.shape == Shape.DIAGONAL:
+        return smaller(abs(s.mass.diagonal.load(i)) * 1e300, 1.0) / tolerance
+    return 1.0 / tolerance
 
 
 @native(inline=True)
