@@ -107,10 +107,18 @@ class Core:
     def __reduce__(self) -> tuple[type[Core], tuple[Recipe]]:
         return Core, (self.recipe,)
 
+    @property
+    def missing(self) -> list[str]:
+        """Which of `u` and `F` the model still lacks."""
+        return [name for name in ("u", "F") if not self.checked.special(name)]
+
+    def check_whole(self, verb: str) -> None:
+        if self.missing:
+            raise ValueError(f"the model needs both `u` and `F` before it can be {verb}")
+
     @cached_property
     def solver(self) -> Solver:
-        if not (self.checked.special("u") and self.checked.special("F")):
-            raise ValueError("the model needs both `u` and `F` before it can be solved")
+        self.check_whole("solved")
         return Solver(self.compiled)
 
     def symbol(self, name: Any) -> Symbol:

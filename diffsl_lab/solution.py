@@ -43,10 +43,16 @@ class Solution:
     """
 
     def __init__(
-        self, core: Core, params: FloatArray, options: Options, end: float, result: Trajectory
+        self,
+        core: Core,
+        params: FloatArray,
+        options: Options,
+        times: FloatArray | float,
+        result: Trajectory,
     ) -> None:
         self._core, self._params, self._options = core, params, options
-        self._end, self._result = end, result
+        self._end = times if isinstance(times, float) else times.item(-1)
+        self._result = result
         self.t: FloatArray = result.t
         self.y: FloatArray = result.y
         self.sens: FloatArray | None = result.sens
@@ -241,8 +247,7 @@ def finish(
     core: Core, params: FloatArray, options: Options, times: FloatArray | float, result: Trajectory
 ) -> Solution:
     """Wrap the solver's result, and raise if it is not whole."""
-    end = times if isinstance(times, float) else times.item(-1)
-    solution = Solution(core, params, options, end, result)
+    solution = Solution(core, params, options, times, result)
     if result.failure:
         raise SolveError(result.failure.message, result.failure.t, solution)
     if result.interrupted:

@@ -19,8 +19,7 @@ def export(core: Core, path: Path, target: str | None) -> None:
         raise ValueError(
             f"cannot tell what to write to {path.name!r}: end it in {', '.join(_STAGES)}"
         )
-    if not (core.checked.special("u") and core.checked.special("F")):
-        raise ValueError("the model needs both `u` and `F` before it can be exported")
+    core.check_whole("exported")
     if ending == ".ptx":
         target = target or "nvptx64"
     jit.find_target(target)

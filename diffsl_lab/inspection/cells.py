@@ -58,7 +58,7 @@ def compile_cell(
 
 def missing_tensors(model: Model) -> list[str]:
     """Return which of `u` and `F` the model still lacks."""
-    return [name for name in ("u", "F") if not model._core.checked.special(name)]
+    return model._core.missing
 
 
 def known_names(model: Model | None) -> dict[str, bool]:

@@ -49,12 +49,7 @@ def offered_series(model: Model) -> list[Series]:
 
 def time_axis(solution: Solution, logarithmic: bool | None) -> float | None:
     """Return where a logarithmic time axis starts, or None for a linear one."""
-    t, y = solution.t, solution.y
-    if not (t > 0).any() or not (
-        choices.wants_log_time(t, y) if logarithmic is None else logarithmic
-    ):
-        return None
-    return choices.log_time_start(t, y)
+    return choices.time_axis(solution.t, solution.y, logarithmic)
 
 
 class Arrangement:

@@ -44,9 +44,8 @@ def run(
     checked = core.options(**options)
     times = arguments.output_times(t, checked.t0)
     result = core.solver.solve(times, values, checked._replace(progress=progress, trace=True))
-    end = times if isinstance(times, float) else times.item(-1)
     return Run(
-        Solution(core, values, checked, end, result),
+        Solution(core, values, checked, times, result),
         result.failure.message if result.failure else None,
         result.interrupted,
         result.trace,

@@ -69,12 +69,9 @@ def dress(ax: Axes, *, has_time_label: bool = True) -> Axes:
 
 
 def choose_time_axis(t: FloatArray, values: FloatArray, logx: bool | None) -> float | None:
-    """Return where a logarithmic time axis starts, or None for a linear one."""
-    if not len(t) or not (choices.wants_log_time(t, values) if logx is None else logx):
-        return None
-    if t.max() <= 0:
+    if logx and len(t) and t.max() <= 0:
         raise ValueError("logx needs positive times")
-    return choices.log_time_start(t, values)
+    return choices.time_axis(t, values, logx)
 
 
 def set_scales(ax: Axes, t: FloatArray, log_start: float | None, logy: bool = False) -> None:

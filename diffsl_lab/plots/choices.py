@@ -98,6 +98,13 @@ def magnitude(values: FloatArray) -> float:
     return float(np.abs(values).max(where=np.isfinite(values), initial=0.0)) or 1.0
 
 
+def time_axis(t: FloatArray, values: FloatArray, logarithmic: bool | None) -> float | None:
+    """Return where a logarithmic time axis starts, or None for a linear one."""
+    if (t > 0).any() and (wants_log_time(t, values) if logarithmic is None else logarithmic):
+        return log_time_start(t, values)
+    return None
+
+
 def wants_log_time(t: FloatArray, values: FloatArray) -> bool:
     """Tell whether the times are geometric, or a linear axis would hide most of what happens."""
     positive = t[t > 0]

@@ -88,11 +88,15 @@ def select_series(core: Core, names: str | Iterable[str] | None) -> list[Series]
     """Return the series of any tensors, labels or entries; by default those of the outputs."""
     if names is None:
         return output_series(core)
+    outputs = output_series(core)
+    return [series for name in names_to_plot(names) for series in _named(core, name, outputs)]
+
+
+def names_to_plot(names: str | Iterable[str]) -> list[str]:
     listed = [names] if isinstance(names, str) else list(names)
     if not listed:
         raise ValueError("there is nothing to plot: the list of names is empty")
-    outputs = output_series(core)
-    return [series for name in listed for series in _named(core, name, outputs)]
+    return listed
 
 
 def output_captions(core: Core) -> list[str]:

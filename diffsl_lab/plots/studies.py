@@ -17,7 +17,7 @@ from diffsl_lab import solution
 from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.errors import SolveError
 from diffsl_lab.plots import canvas, choices
-from diffsl_lab.plots.series import Series, output_captions
+from diffsl_lab.plots.series import Series, names_to_plot, output_captions
 from diffsl_lab.solution import Solution
 
 if TYPE_CHECKING:
@@ -41,9 +41,7 @@ def plot_runs(
 ) -> Axes:
     if not runs.ok.any():
         raise ValueError("there is nothing to plot: no run succeeded")
-    listed = ["out"] if names is None else [names] if isinstance(names, str) else list(names)
-    if not listed:
-        raise ValueError("there is nothing to plot: the list of names is empty")
+    listed = names_to_plot("out" if names is None else names)
     wanted = np.concatenate([runs._rows(name).ravel() for name in listed])
     rows = wanted[_spread(len(wanted), _MOST_OUTPUTS if names is None else choices.MOST_PANELS)]
     y, captions = runs.y[:, rows][runs.ok], output_captions(runs._core)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diffsl_lab import linalg
+from diffsl_lab.linalg.method import aligned_zeros
 from diffsl_lab.native import Address, Floats, Ints
 from diffsl_lab.solver.core import model as calls
 from diffsl_lab.solver.core.events import EVENT_FIELDS
@@ -37,7 +38,6 @@ from diffsl_lab.solver.program import Program
 from diffsl_lab.solver.system import Function, System
 from diffsl_lab.threads import Team
 
-_CACHE_LINE = 8
 _WATCH_VECTORS = ("sign", "dead", "side", "value", "slope", "curve", "ahead", "trial", "scale")
 
 
@@ -67,7 +67,7 @@ class Memory:
         s.trace, s.tape = _table(4), _table(1)
 
     def _floats(self, length: int) -> Floats:
-        aligned = _aligned(length)
+        aligned = Floats(aligned_zeros(length))
         self.arrays.append(aligned.numpy)
         return aligned
 
@@ -77,7 +77,7 @@ class Memory:
 
     def _allocate_model(self) -> None:
         system, linked = self.system, self.program.linked
-        frame, slots = _aligned(linked.frame_size), linked.slots
+        frame, slots = Floats(aligned_zeros(linked.frame_size)), linked.slots
         frame.numpy.view(np.int64)[slots.team] = self._team.address
         self.run.model = Model(
             frame=frame,
@@ -159,12 +159,6 @@ def connect(matrix: Matrix, factors: linalg.Workspace) -> None:
     matrix.workspace = Address(factors.address)
     for name in ("reset", "factor", "solve", "solve_transposed"):
         setattr(matrix, name, getattr(factors, name))
-
-
-def _aligned(length: int) -> Floats:
-    """Return at least `length` zeros that start a cache line."""
-    memory = Floats.zeros(length + _CACHE_LINE)
-    return memory[-memory.address // 8 % _CACHE_LINE :]
 
 
 def _table(width: int) -> Table:

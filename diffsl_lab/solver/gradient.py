@@ -56,8 +56,7 @@ class Checkpointed:
         self._checkpoints: dict[int, _Checkpoint] = {}
         self._last = 0
         s = ws.run
-        reserve = tape.RESERVE * (s.stride + tape.HEADER) + s.switches.count
-        capacity = max(TAPE_BYTES // 8, 4 * reserve)
+        capacity = max(TAPE_BYTES // 8, 4 * tape.reserve(s))
         if s.tape.capacity != capacity:  # The system commits only the pages that get written.
             s.tape.data, s.tape.capacity = Floats(np.empty(capacity)), capacity
 

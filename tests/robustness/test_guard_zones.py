@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 
 import diffsl_lab as dl
 from diffsl_lab.native import Floats
-from diffsl_lab.solver import allocation, gradient
+from diffsl_lab.solver import gradient
 from random_models.generator import event_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::diffsl_lab.errors.ModelWarning")
@@ -61,7 +61,7 @@ def guard(monkeypatch):
         if name.startswith(packages) and getattr(module, "np", None) is np:
             monkeypatch.setattr(module, "np", guarded)
     # Guarded memory is aligned already, and slack for aligning would hide a short overrun.
-    monkeypatch.setattr(allocation, "_CACHE_LINE", 1)
+    monkeypatch.setattr("diffsl_lab.linalg.method.CACHE_LINE", 1)
     return guarded
 
 

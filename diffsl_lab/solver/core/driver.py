@@ -83,9 +83,9 @@ def _step(s: Run) -> int:
     if status == Status.REJECTED:
         s.rejected += 1
         if s.setback == Setback.OVERSHOT and has_strayed(s):
-            return _start_afresh(s)
+            return _start_afresh(s, is_strayed=True)
         if MASS.value and s.mass.singular and s.failures == _MOST_FAILURES and s.degree > 1:
-            return _start_afresh(s)
+            return _start_afresh(s, is_strayed=False)
         return status
     s.steps += 1
     if TAPE.value:
@@ -122,12 +122,12 @@ def _last_resort(s: Run) -> int:
 
 
 @native(inline=False)
-def _start_afresh(s: Run) -> int:
+def _start_afresh(s: Run, is_strayed: bool) -> int:
     """Restart from the last point. If that is off the constraints or below zero, no shorter step
     would help.
     """
     interpolate(s, s.t, columns_of(s), s.x)
-    if s.setback == Setback.OVERSHOT and has_strayed(s):
+    if is_strayed:
         lift(s)
     if TAPE.value:
         tape.record_pick(s, s.t)

@@ -368,6 +368,15 @@ class Run(Record):
     tolerance; this scales its square down to match."""
     looseness: float
     """The tolerance relative to the state."""
+    is_cramped: bool
+    """Whether the step is near the shortest that can move `t`."""
+    is_wary: bool
+    """Whether a stiff kink has been met, after which every step takes the full iteration."""
+    unrest: int
+    """Rises when the Newton iteration diverges, and falls with each step."""
+    iteration: int
+    """How far the full Newton iteration has come."""
+    was_small: bool
 
     # The arguments of a vector pass.
     task: Callable[[Address, int, int, Floats], None]
@@ -379,15 +388,6 @@ class Run(Record):
     """Whether `d` is yet to be written, and counts as zero."""
     is_last: bool
     """Whether the residual is only wanted for its size."""
-    is_cramped: bool
-    """Whether the step is near the shortest that can move `t`."""
-    is_wary: bool
-    """Whether a stiff kink has been met, after which every step takes the full iteration."""
-    unrest: int
-    """Rises when the Newton iteration diverges, and falls with each step."""
-    iteration: int
-    """How far the full Newton iteration has come."""
-    was_small: bool
 
     steps: int
     rejected: int

@@ -14,7 +14,7 @@ from diffsl_lab.solver.core.vectors import copy
 
 KIND, LENGTH, TIME, FIRST, SECOND, THIRD, OFFSETS = range(7)
 HEADER = OFFSETS + ROWS
-RESERVE = 2 * STAGES + 2
+_RESERVE = 2 * STAGES + 2
 """How many vectors and headers may be pushed between two checks for room."""
 
 
@@ -32,10 +32,14 @@ class Entry(IntEnum):
     SEQUEL = 10
 
 
+@native(inline=True)
+def reserve(s: Run) -> int:
+    return _RESERVE * (s.stride + HEADER) + s.switches.count
+
+
 @native
 def is_full(s: Run) -> bool:
-    reserve = RESERVE * (s.stride + HEADER) + s.switches.count
-    return s.tape.count + reserve > s.tape.capacity
+    return s.tape.count + reserve(s) > s.tape.capacity
 
 
 @native(inline=False)
