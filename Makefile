@@ -15,8 +15,8 @@ bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
 fuzz: $(VENV)/.has-dev
-	$(BIN)/python tests/compiler/fuzzing.py 1000 100000
-	DIFFSL_LAB_SEEDS=1000:1500 $(BIN)/python -m pytest -q tests/test_random_models.py tests/compiler/test_machine_code.py
+	$(BIN)/python tests/syntax/fuzzing.py 1000 100000
+	DIFFSL_LAB_SEEDS=1000:1500 $(BIN)/python -m pytest -q tests/test_random_models.py tests/codegen/test_machine_code.py
 
 notebooks: $(VENV)/.has-dev $(VENV)/.has-bench
 	$(BIN)/python tools/refresh_notebooks.py $(ARGS)

@@ -1,7 +1,7 @@
 """Polynomial coefficients, from the constant term up, and constants beyond double precision.
 
 Each polynomial interpolates at Chebyshev nodes (`mpmath.chebyfit`) and is rounded to doubles.
-tests/test_maths.py derives every number here again.
+tests/codegen/test_maths.py derives every number here again.
 """
 
 import math

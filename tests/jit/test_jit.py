@@ -262,7 +262,7 @@ def test_bad_choices_are_named(arguments, message):
 
 PRELUDE = """
 import os, signal, sys, threading, time
-sys.path.insert(0, "tests")
+sys.path.insert(0, "tests/jit")
 from test_jit import adders, call, jit, key, loader
 
 def compile_for_ever():
@@ -276,7 +276,7 @@ def works(name, level=0):
 
 def start(script):
     command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", PRELUDE + script]
-    return subprocess.Popen(command, cwd=Path(__file__).parents[1], stderr=subprocess.PIPE)
+    return subprocess.Popen(command, cwd=Path(__file__).parents[2], stderr=subprocess.PIPE)
 
 
 def assert_clean(*processes):

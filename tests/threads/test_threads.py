@@ -164,7 +164,7 @@ def test_a_container_quota_limits_the_cores(monkeypatch, tmp_path, text, limit):
 
 PRELUDE = """
 import os, signal, sys, threading, time
-sys.path.insert(0, "tests")
+sys.path.insert(0, "tests/threads")
 from test_threads import Team, all_meet, build, mistakes, team_module
 team_module.available_cores = lambda: 4
 
@@ -213,6 +213,6 @@ time.sleep(0.05)
 @pytest.mark.parametrize("claim", SCRIPTS)
 def test_process_life_cycle(claim):
     command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", PRELUDE + SCRIPTS[claim]]
-    root = Path(__file__).parents[1]
+    root = Path(__file__).parents[2]
     result = subprocess.run(command, cwd=root, capture_output=True, text=True, timeout=120)
     assert (result.returncode, result.stderr) == (0, "")

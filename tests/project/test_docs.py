@@ -16,7 +16,7 @@ import pytest
 import diffsl_lab as dl
 from diffsl_lab import cli
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 DECAY = "in { k = 0.5 }\nu { x = 1 }\nF { -k * x }\n"

@@ -1,6 +1,6 @@
 """Mutate valid models at random. The only outcomes allowed are a model or a `CompileError`.
 
-Run it alone as `python tests/compiler/fuzzing.py FIRST_SEED LAST_SEED`, or with `make fuzz`.
+Run it alone as `python tests/syntax/fuzzing.py FIRST_SEED LAST_SEED`, or with `make fuzz`.
 """
 
 import json
