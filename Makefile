@@ -3,13 +3,16 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
-.PHONY: lab test bench lint fuzz package notebooks
+.PHONY: lab test slow bench lint fuzz package notebooks
 
 lab: $(VENV)/.has-lab
 	$(BIN)/python -m jupyterlab notebooks --allow-root $(ARGS)
 
 test: $(VENV)/.has-dev $(VENV)/.has-bench
 	$(BIN)/python -m pytest $(ARGS)
+
+slow: $(VENV)/.has-dev $(VENV)/.has-bench
+	$(BIN)/python -m pytest -m slow $(ARGS)
 
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
