@@ -10,7 +10,14 @@ from diffsl_lab.core import Core
 from diffsl_lab.exporting.header import c_header
 from diffsl_lab.exporting.library import Library
 
-_STAGES = {".ll": "optimized", ".bc": "bitcode", ".s": "asm", ".ptx": "asm", ".o": "object"}
+_STAGES = {
+    ".ll": "optimized",
+    ".bc": "bitcode",
+    ".s": "asm",
+    ".ptx": "asm",
+    ".o": "object",
+    ".obj": "object",
+}
 
 
 def export(core: Core, path: Path, target: str | None) -> None:
@@ -28,6 +35,5 @@ def export(core: Core, path: Path, target: str | None) -> None:
         prefix = f"model_{prefix}".rstrip("_")
     with core.compiled.lock:
         library = Library(core, prefix)
-    code = jit.render(library.ir, _STAGES[ending], library.level, target)
-    path.write_bytes(code.encode() if isinstance(code, str) else code)
+    path.write_bytes(jit.render_standalone(library.ir, _STAGES[ending], library.level, target))
     path.with_suffix(".h").write_text(c_header(core, library), encoding="ascii")

@@ -90,9 +90,12 @@ def write(batch: Batch) -> None:
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
         partial = root / f"{os.urandom(16).hex()}.partial"
         partial.write_bytes(content)
-        partial.replace(root / f"{name}.batch")
+        try:
+            partial.replace(root / f"{name}.batch")
+        except PermissionError:  # On Windows, somebody is reading that file, which equals ours.
+            partial.unlink()
         for key in batch.exports:  # A reader that finds one half written takes it for a miss.
-            (root / _key_file(key, batch.level)).write_text(name)
+            (root / _key_file(key, batch.level)).write_bytes(name.encode())
         # Listing the folder is slow, and no process knows what the others have written. By
         # chance, then, we look about once for each sixteenth of the limit that anyone writes.
         if _dice.random() * MAX_BYTES < 16 * (len(content) + _BLOCK * (1 + len(batch.exports))):

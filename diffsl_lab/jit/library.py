@@ -2,10 +2,12 @@
 
 import functools
 import itertools
+import sys
 from collections.abc import Iterable, Mapping
 
 import llvmlite.binding as llvm
 
+from diffsl_lab.jit.c_library import c_imports
 from diffsl_lab.jit.pipeline import target_machine
 from diffsl_lab.jit.targets import host
 
@@ -30,8 +32,11 @@ class Library:
     ) -> None:
         exports = list(exports)
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-        for name, library in imports.items():
-            builder.import_symbol(name, library.addresses[name])
+        called = {name: library.addresses[name] for name, library in imports.items()}
+        if sys.platform == "win32":  # LLVM would take `sin` from whichever DLL was loaded last.
+            called = c_imports(code) | called
+        for name, address in called.items():
+            builder.import_symbol(name, address)
         for name in exports:
             builder.export_symbol(name)
         self._linker = _linker()
@@ -47,4 +52,4 @@ class Library:
 def _linker() -> llvm.LLJIT:
     # JITLink keeps an object's sections together, which the small code model relies on.
     machine = target_machine(host(), optimising=False)
-    return llvm.create_lljit_compiler(machine, use_jit_link=True)
+    return llvm.create_lljit_compiler(machine, use_jit_link=not host().scattered)

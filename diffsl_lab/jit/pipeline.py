@@ -13,14 +13,23 @@ from contextlib import contextmanager
 import llvmlite.binding as llvm
 from llvmlite.binding.newpassmanagers import NewPassManager
 
-from diffsl_lab.jit.targets import Target, host
+from diffsl_lab.jit.targets import Target, host, standalone_host
 
 LEVELS = (0, 1, 2)
 STAGES = ("llvm", "optimized", "asm", "bitcode", "object")
 
+SPIN_HINT = "diffsl_lab.spin_hint"
+"""A function that any module may declare, and that we define to suit the target."""
+_SPIN_HINTS = {
+    "x86_64": "call void @llvm.x86.sse2.pause()",
+    "aarch64": "call void @llvm.aarch64.hint(i32 1)",
+    "arm64": "call void @llvm.aarch64.hint(i32 1)",
+}
+
 # llvmlite holds this lock during each call into LLVM. A child forked in the middle of another
 # thread's call would inherit it locked for ever, and a process that exits in the middle of one
-# would destroy LLVM's globals under that thread's feet.
+# would destroy LLVM's globals under that thread's feet. It is private, as is `_dispose` below,
+# which is why pyproject.toml bounds llvmlite's version.
 _LLVM_LOCK = llvm.ffi.lib._lock._lock
 atexit.register(_LLVM_LOCK.acquire)
 if hasattr(os, "register_at_fork"):
@@ -52,8 +61,8 @@ def translate(ir: str, stage: str, level: int, target: Target) -> bytes:
 
 @functools.cache
 def target_machine(target: Target, *, optimising: bool) -> llvm.TargetMachine:
-    """Return a code generator. Its code is position-independent, so it suits export as well."""
-    if target == host():
+    """Return a code generator."""
+    if target in (host(), standalone_host()):
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
     else:
@@ -64,13 +73,18 @@ def target_machine(target: Target, *, optimising: bool) -> llvm.TargetMachine:
         features=target.features,
         abiname=target.abi,
         opt=2 if optimising else 0,
-        reloc="pic",
-        codemodel="small",
+        reloc="static" if target.scattered else "pic",
+        codemodel="large" if target.scattered else "small",
     )
 
 
 @contextmanager
 def _parsed(ir: str, target: Target, machine: llvm.TargetMachine) -> Iterator[llvm.ModuleRef]:
+    hint = _SPIN_HINTS.get(target.triple.partition("-")[0], "")
+    ir = ir.replace(
+        f"declare void @{SPIN_HINT}()",
+        f"define internal void @{SPIN_HINT}() alwaysinline nounwind {{ {hint} ret void }}",
+    )
     # The layout must be known while parsing, which is when default alignments are filled in.
     with machine.target_data as layout:
         text = f'target datalayout = "{layout}" target triple = "{target.triple}" {ir}'

@@ -6,7 +6,7 @@ import sys
 from typing import Literal, overload
 
 from diffsl_lab.jit.pipeline import STAGES, check_level, translate
-from diffsl_lab.jit.targets import find_target, host
+from diffsl_lab.jit.targets import Target, find_target, host, standalone_host
 
 _CHILD = "from diffsl_lab.jit.rendering import _serve; _serve()"
 
@@ -27,17 +27,25 @@ def render(ir: str, stage: str, level: int, target: str | None = None) -> str | 
     The stages "llvm", "optimized" and "asm" are text; "bitcode" (after optimisation) and "object"
     are bytes. `target` is a short name or triple from `FOREIGN_TARGETS`, or None for this machine.
     """
+    output = _render(ir, stage, level, find_target(target))
+    return output if stage in ("bitcode", "object") else output.decode()
+
+
+def render_standalone(ir: str, stage: str, level: int, target: str | None = None) -> bytes:
+    """Like `render`, but for a C toolchain, which on Windows wants other code than we run."""
+    machine = find_target(target)
+    return _render(ir, stage, level, standalone_host() if machine == host() else machine)
+
+
+def _render(ir: str, stage: str, level: int, machine: Target) -> bytes:
     check_level(level)
     if stage not in STAGES:
         raise ValueError(f"unknown stage {stage!r}: choose {', '.join(STAGES)}")
-    machine = find_target(target)
     if stage == "object" and machine.triple.startswith("nvptx"):
         raise ValueError("PTX has no object files: ask for its assembly, and give that to ptxas")
-    if machine == host():
-        output = translate(ir, stage, level, machine)
-    else:
-        output = _translate_apart(ir, stage, level, machine.triple)
-    return output if stage in ("bitcode", "object") else output.decode()
+    if machine in (host(), standalone_host()):
+        return translate(ir, stage, level, machine)
+    return _translate_apart(ir, stage, level, machine.triple)
 
 
 def _translate_apart(ir: str, stage: str, level: int, triple: str) -> bytes:

@@ -1,7 +1,7 @@
 """The machines that we generate code for."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import llvmlite.binding as llvm
 
@@ -14,6 +14,8 @@ class Target:
     cpu: str
     features: str = ""
     abi: str = ""
+    scattered: bool = False
+    """Whether the linker may put an object's sections any distance apart."""
 
 
 # The list is fixed because LLVM ends the process over a name that it does not know.
@@ -32,7 +34,18 @@ _ALIASES = {"arm64": "aarch64", "ptx": "nvptx64", "x86-64": "x86_64"} | {
 
 @functools.cache
 def host() -> Target:
-    """Return the processor that this process runs on, with all of its features."""
+    """Return the target of the code that we link into this process."""
+    target = standalone_host()
+    if "windows" not in target.triple:
+        return target
+    # llvmlite has no JITLink on Windows. Its older linker scatters sections, and then ends the
+    # process over the 32-bit offsets that every COFF object has.
+    return replace(target, triple=f"{target.triple}-elf", scattered=True)
+
+
+@functools.cache
+def standalone_host() -> Target:
+    """Return this processor, with all of its features, as the system's own linker expects it."""
     try:
         features = llvm.get_host_cpu_features().flatten()
     except RuntimeError:  # LLVM cannot list them on every system; the CPU's name implies most.
