@@ -151,12 +151,37 @@ def test_a_team_needs_a_thread():
         Team(0)
 
 
-@pytest.mark.parametrize(
-    ("text", "limit"), [("250000 100000", 2), ("50000 100000", 1), ("max 100000", 64), ("-1 1", 64)]
-)
-def test_a_container_quota_limits_the_cores(monkeypatch, tmp_path, text, limit):
-    (tmp_path / "cpu.max").write_text(text)
-    monkeypatch.setattr(cores, "_QUOTA_FILES", [[tmp_path / "absent"], [tmp_path / "cpu.max"]])
+USER = "system.slice/jupyter-ada.service"
+QUOTAS = {
+    "a container's": ("0::/", {"cpu.max": "250000 100000"}, 2),
+    "under one core": ("0::/", {"cpu.max": "50000 100000"}, 1),
+    "none": ("0::/", {"cpu.max": "max 100000"}, 64),
+    "one user's": (f"0::/{USER}", {"cpu.max": "8 1", f"{USER}/cpu.max": "3 1"}, 3),
+    "a parent's": (f"0::/{USER}", {"system.slice/cpu.max": "2 1", f"{USER}/cpu.max": "3 1"}, 2),
+    "another user's": ("0::/system.slice/other", {f"{USER}/cpu.max": "3 1"}, 64),
+    "a container that hides its path": ("0::/docker/abc", {"cpu.max": "4 1"}, 4),
+    "no list of groups": (None, {"cpu.max": "4 1"}, 4),
+    "version 1": (
+        f"5:cpuset:/\n4:cpu,cpuacct:/{USER}\n0::/",
+        {
+            "cpu/cpu.cfs_quota_us": "-1",
+            "cpu/cpu.cfs_period_us": "100",
+            f"cpu/{USER}/cpu.cfs_quota_us": "500",
+            f"cpu/{USER}/cpu.cfs_period_us": "100",
+        },
+        5,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", QUOTAS)
+def test_the_tightest_quota_limits_the_cores(monkeypatch, tmp_path, name):
+    memberships, files, limit = QUOTAS[name]
+    for path, text in (files | ({"self": memberships} if memberships else {})).items():
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / path).write_bytes(f"{text}\n".encode())
+    monkeypatch.setattr(cores, "_GROUPS", tmp_path)
+    monkeypatch.setattr(cores, "_MEMBERSHIPS", tmp_path / "self")
     monkeypatch.setattr(cores, "_quota", cores._quota.__wrapped__)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
     assert available_cores() == limit
