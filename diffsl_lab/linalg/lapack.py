@@ -1,4 +1,9 @@
-"""Dense LU from the LAPACK that SciPy ships, for large matrices whose factors are nearly full."""
+"""Dense LU from the LAPACK that SciPy ships, for large matrices whose factors are nearly full.
+
+SciPy's integers have 32 bits or 64, depending on how it was built. We pass 64-bit words, whose
+first half holds the same number on the little-endian machines that llvmlite is built for, and leave
+the pivots to LAPACK alone.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +13,7 @@ from collections.abc import Callable
 from diffsl_lab.linalg import OK, SINGULAR
 from diffsl_lab.linalg.method import Method, Solver
 from diffsl_lab.linalg.pattern import Pattern
-from diffsl_lab.native import Address, Floats, Int32s, isfinite, native
+from diffsl_lab.native import Address, Floats, Int32s, Ints, isfinite, native
 
 _AS_STORED, _TRANSPOSED = ord("N"), ord("T")
 
@@ -19,9 +24,9 @@ class _Lapack(Method):
     indices: Int32s
     matrix: Floats
     """By rows, so LAPACK sees the transpose, and judges each pivot against its own row."""
-    pivots: Int32s
-    getrf: Callable[[Int32s, Int32s, Floats, Int32s, Int32s, Int32s], None]
-    getrs: Callable[[Int32s, Int32s, Int32s, Floats, Int32s, Int32s, Floats, Int32s, Int32s], None]
+    pivots: Ints
+    getrf: Callable[[Ints, Ints, Floats, Ints, Ints, Ints], None]
+    getrs: Callable[[Ints, Ints, Ints, Floats, Ints, Ints, Floats, Ints, Ints], None]
 
 
 def lapack_solver(pattern: Pattern) -> Solver:
@@ -30,7 +35,7 @@ def lapack_solver(pattern: Pattern) -> Solver:
         indptr=pattern.indptr,
         indices=pattern.indices,
         matrix=Floats.zeros(pattern.size**2),
-        pivots=Int32s.zeros(pattern.size),
+        pivots=Ints.zeros(pattern.size),
         getrf=_routine("dgetrf"),
         getrs=_routine("dgetrs"),
     )
@@ -65,7 +70,7 @@ def _factor(address: Address, values: Floats) -> int:
             finite &= isfinite(values[entry])
     if not finite:
         return SINGULAR
-    n, info = Int32s.zeros(1), Int32s.zeros(1)
+    n, info = Ints.zeros(1), Ints.zeros(1)
     n[0] = size
     job.getrf(n, n, job.matrix, n, job.pivots, info)
     for row in range(size):
@@ -87,7 +92,6 @@ def _solve_transposed(address: Address, b: Floats) -> None:
 
 @native
 def _substitute(job: _Lapack, letter: int, b: Floats) -> None:
-    text, n, one, info = Int32s.zeros(1), Int32s.zeros(1), Int32s.zeros(1), Int32s.zeros(1)
-    text[0] = letter * 0x01010101  # The first byte is the letter, whatever the byte order.
-    n[0], one[0] = job.size, 1
+    text, n, one, info = Ints.zeros(1), Ints.zeros(1), Ints.zeros(1), Ints.zeros(1)
+    text[0], n[0], one[0] = letter, job.size, 1
     job.getrs(text, n, one, job.matrix, n, job.pivots, b, n, info)
