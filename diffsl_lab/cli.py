@@ -10,7 +10,6 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -18,12 +17,12 @@ from diffsl_lab import __version__, arguments
 from diffsl_lab.errors import CompileError, SolveError
 from diffsl_lab.lessons import copy_lessons
 from diffsl_lab.model import Model, compile, load
+from diffsl_lab.request import flags
 from diffsl_lab.solution import Solution
 from diffsl_lab.syntax.files import decode
 
 _INTERRUPTED = 130
 _BROKEN_PIPE = 141
-_SOLVE_OPTIONS = ("t0", "rtol", "atol", "method", "max_step", "max_steps")
 _TARGET_HELP = "aarch64, riscv64, wasm32, nvptx64, x86_64 or a triple (default: this machine)"
 
 _Run = Callable[[argparse.Namespace], None]
@@ -31,7 +30,7 @@ _Run = Callable[[argparse.Namespace], None]
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
-    options = _parser().parse_args(_attach_negatives(sys.argv[1:] if argv is None else argv))
+    options = _parser().parse_args(flags.attach_negatives(sys.argv[1:] if argv is None else argv))
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", UserWarning)
@@ -62,17 +61,6 @@ def _describe(error: Exception) -> str:
 
 def _say(text: str) -> None:
     print(text, file=sys.stderr)
-
-
-def _attach_negatives(argv: Sequence[str]) -> list[str]:
-    """Write `--t0 -1e-3` as `--t0=-1e-3`, which argparse would otherwise take for two options."""
-    joined: list[str] = []
-    for word in argv:
-        if joined and re.match(r"-\.?\d", word) and re.fullmatch(r"--[\w-]+", joined[-1]):
-            joined[-1] += f"={word}"
-        else:
-            joined.append(word)
-    return joined
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -129,12 +117,17 @@ def _add_solve_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--sens", action="store_true", help="add the derivative of each output by each input")
     add("--plot", metavar="FILE", help="save a picture, such as out.png, out.svg or out.pdf")
-    add("--t0", type=float, default=0.0, help="the start time (default: 0)")
-    add("--rtol", type=float, help="the relative tolerance (default: 1e-6)")
-    add("--atol", type=float, help="the absolute tolerance (default: 1e-9)")
-    add("--method", choices=["bdf", "tsit5"], help="tsit5 is for models that are not stiff")
-    add("--max-step", type=float, metavar="H", help="the longest step")
-    add("--max-steps", type=float, metavar="N", help="the most steps (default: 1e6)")
+    add(
+        "--columns",
+        type=_names,
+        metavar="NAMES",
+        help="print these outputs, states or tensors, with commas between, in place of the outputs",
+    )
+    flags.add_flags(parser, float)
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in re.split(r",(?![^\[]*\])", text)]
 
 
 def _numbers(text: str) -> float | list[float]:
@@ -191,17 +184,21 @@ def _solve(options: argparse.Namespace) -> None:
         if isinstance(times, list):
             raise ValueError("--points needs one final time, not a list of times")
         arguments.result_size(options.points, "ask for fewer points")
-        times = np.linspace(options.t0, times, arguments.whole(options.points, "--points", 2))
+        times = np.linspace(
+            options.t0 or 0.0, times, arguments.whole(options.points, "--points", 2)
+        )
     if options.plot:
         _check_picture_path(Path(options.plot))
-    given = {name: value for name in _SOLVE_OPTIONS if (value := vars(options)[name]) is not None}
+    for name in options.columns or ():
+        model._core.check_name(name)
+    given = flags.given_options(options)
     try:
         solution = model.solve(times, dict(options.set), sensitivities=options.sens, **given)
     except (SolveError, KeyboardInterrupt) as error:
         if partial := getattr(error, "solution", None):
-            _deliver(partial, options.plot)
+            _deliver(partial, options.columns, options.plot)
         raise
-    _deliver(solution, options.plot)
+    _deliver(solution, options.columns, options.plot)
 
 
 def _check_picture_path(path: Path) -> None:
@@ -216,25 +213,25 @@ def _check_picture_path(path: Path) -> None:
         raise ValueError(f"cannot write the picture: there is no folder {str(path.parent)!r}")
 
 
-def _deliver(solution: Solution, picture: str | None) -> None:
+def _deliver(solution: Solution, names: list[str] | None, picture: str | None) -> None:
     for note in solution.notes:
         _say(f"note: {note}")
     if solution._result.stopped:
         _say(f"note: stop[{solution.events[-1].index}] ends the solve at t = {solution.t[-1]:.9g}.")
     try:
-        _print_csv(solution)
+        _print_csv(solution, names)
     finally:
         if picture:
             from matplotlib.figure import Figure
 
-            solution.plot(ax=(figure := Figure()))
+            solution.plot(names, ax=(figure := Figure()))
             figure.savefig(picture, dpi=150)
 
 
-def _print_csv(solution: Solution) -> None:
-    outputs = solution.output_names
+def _print_csv(solution: Solution, names: list[str] | None) -> None:
+    outputs, values = solution._columns(names)
     headers = ["t", *outputs, *(f"d{y}/d{p}" for p in solution.sens_names for y in outputs)]
-    blocks: list[Any] = [solution.t, solution.y, *(() if solution.sens is None else solution.sens)]
+    blocks = [solution.t, values, *(solution._columns(names, p)[1] for p in solution.sens_names)]
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(headers)
     writer.writerows(row.tolist() for row in np.vstack(blocks).T)

@@ -3,38 +3,28 @@
 from __future__ import annotations
 
 import gc
-import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from time import perf_counter
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from diffsl_lab import arguments
 from diffsl_lab.analysis import analyse, with_earlier_faults
 from diffsl_lab.analysis.checked import Files, Symbol
+from diffsl_lab.analysis.names import block_entries
 from diffsl_lab.analysis.support import FloatArray, IntArray
-from diffsl_lab.entries import Entries, is_by_name
+from diffsl_lab.entries import Entries
 from diffsl_lab.runtime import CompiledModel
 from diffsl_lab.runtime.points import Point, Points
 from diffsl_lab.solver import Options, Solver
-from diffsl_lab.syntax import ParseError, parse
+from diffsl_lab.stored import Stored
+from diffsl_lab.syntax import ParseError, ast, parse
 
-DEFAULT_RTOL = 1e-6
-DEFAULT_ATOL = 1e-9
-DEFAULT_MAX_STEPS = 1_000_000
 _MOST_THREADS = 1024
-_VECTORS_PER_SENSITIVITY = 20
-_MOST_REQUESTS_KEPT = 16
-_MOST_TIMES_KEPT = 2000
-_IMMUTABLE = {bytes, float, np.float64, int, bool, str, type(None)}
-_OPTIONS = "t0 u0 rtol atol method sensitivities max_step max_steps".split()
-
-Request = tuple[FloatArray | float, Options]
-"""The output times or the final time, and the options."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +61,7 @@ class Recipe:
     """Whether the model must have `u` and `F`."""
 
 
-class Core:
+class Core(Stored):
     def __init__(self, recipe: Recipe) -> None:
         arguments.choice(recipe.backend, "backend", ("llvm", "interpreter"))
         threads = recipe.threads
@@ -102,10 +92,14 @@ class Core:
         self.outputs = Entries([outputs], "output") if outputs else self.states
         self.defaults = self.compiled.lowered.defaults
         self.defaults.flags.writeable = False
-        self._requests: dict[tuple[Any, ...], Request] = {}
+        self.recent_requests: dict[tuple[Any, ...], tuple[FloatArray | float, Options]] = {}
 
-    def __reduce__(self) -> tuple[type[Core], tuple[Recipe]]:
-        return Core, (self.recipe,)
+    def _plain(self) -> dict[str, Any]:
+        return dict(vars(self.recipe))
+
+    @classmethod
+    def _from_plain(cls, data: dict[str, Any]) -> Self:
+        return cls(Recipe(**data))
 
     @property
     def missing(self) -> list[str]:
@@ -126,21 +120,38 @@ class Core:
             raise KeyError(arguments.unknown_name(name, "tensor or label", self.checked.symbols))
         return self.checked.symbols[name]
 
+    def check_name(self, name: Any) -> None:
+        """Raise `KeyError` unless a solution has something of this name."""
+        if self.output_rows(name) is None and self.states.find(name) is None:
+            self.symbol(name)
+
     def output_rows(self, name: Any) -> IntArray | None:
         """Return the rows of a solution's `y` that `name` stands for, if it stands for any."""
         rows = self.outputs.find(name)
         if rows is None and name == "out" and name not in self.checked.symbols:
             return np.arange(self.outputs.count)
+        if rows is None and isinstance(name, str):
+            return self._bare_outputs.get(name)
         return rows
+
+    @cached_property
+    def _bare_outputs(self) -> dict[str, IntArray]:
+        """The rows of each name that `out` lists whole, as in `out_i { gut, blood }`."""
+        out, found = self.checked.special("out"), dict[str, IntArray]()
+        if out is None or len(out.shape) > 1:
+            return found
+        for block in out.blocks:
+            value = block.syntax.value
+            if not isinstance(value, ast.Reference) or value.start or value.stop:
+                continue
+            symbol, rows = self.checked.symbols.get(value.name), block_entries(out, block)
+            if symbol and symbol.size == block.size == len(rows) and (rows >= 0).all():
+                found[value.name] = rows.reshape(()) if len(rows) == 1 else rows
+        return found
 
     def named_params(self, vector: FloatArray) -> dict[str, Any]:
         values = {name: vector[positions] for name, positions in self.inputs.groups.items()}
         return {name: value if value.ndim else float(value) for name, value in values.items()}
-
-    def check_result_size(self, times: int, options: Options) -> None:
-        rows = self.states.count + (self.outputs.count if self.outputs is not self.states else 0)
-        entries = rows * times * (1 + len(options.sensitivities))
-        arguments.result_size(entries, "ask for fewer times or sensitivities")
 
     def params(self, given: Any) -> FloatArray:
         return (
@@ -157,88 +168,6 @@ class Core:
         if not self.states.count:
             return np.zeros(0)
         return self.points.value("init", Point(t0, np.zeros(0), params, mode))
-
-    def request(self, t: Any, settings: tuple[Any, ...]) -> Request:
-        """Check the times and the options of a solve, which come in the order of `_OPTIONS`.
-
-        The checks would take a fifth of a small solve's time, so recent results are kept.
-        """
-        is_short = type(t) is np.ndarray and t.size <= _MOST_TIMES_KEPT and t.dtype.kind == "f"
-        key = (t.tobytes(), t.dtype, t.shape, settings) if is_short else (t, settings)
-        try:
-            return self._requests[key]
-        except KeyError:
-            # Only what cannot have changed by the next call.
-            can_keep = all(type(part) in _IMMUTABLE for part in (key[0], *settings))
-        except TypeError:
-            can_keep = False
-        options = self.options(**dict(zip(_OPTIONS, settings, strict=True)))
-        times = arguments.output_times(t, options.t0)
-        self.check_result_size(1 if isinstance(times, float) else len(times), options)
-        if can_keep:
-            if len(self._requests) >= _MOST_REQUESTS_KEPT:
-                self._requests = {}
-            self._requests[key] = times, options
-        return times, options
-
-    def options(
-        self,
-        *,
-        t0: Any = 0.0,
-        u0: Any = None,
-        rtol: Any = DEFAULT_RTOL,
-        atol: Any = DEFAULT_ATOL,
-        method: Any = "bdf",
-        sensitivities: bool | str | Iterable[str] | None = False,
-        max_step: Any = None,
-        max_steps: Any = DEFAULT_MAX_STEPS,
-        **unknown: Any,
-    ) -> Options:
-        """Check the options of `Model.solve`."""
-        if unknown:
-            raise TypeError(arguments.unknown_name(next(iter(unknown)), "option", _OPTIONS))
-        t0 = arguments.number(t0, "t0")
-        arguments.choice(method, "method", ("bdf", "tsit5"))
-        varied = () if sensitivities is False else self._varied(sensitivities)
-        if varied:
-            needed = _VECTORS_PER_SENSITIVITY * self.states.count * len(varied)
-            arguments.result_size(needed, "name fewer `sensitivities`, or use `gradient`")
-        return Options(
-            t0,
-            None if u0 is None else self._start(u0),
-            arguments.positive(rtol, "rtol"),
-            self._atol(atol),
-            method,
-            varied,
-            math.inf
-            if max_step is None
-            else arguments.positive(max_step, "max_step", finite=False),
-            arguments.whole(max_steps, "max_steps", 1),
-        )
-
-    def _start(self, u0: Any) -> FloatArray:
-        """Return the initial state, with NaN for the states that keep the model's own value."""
-        given = self.states.vector(u0, "u0", np.zeros(self.states.count))
-        if not is_by_name(u0):
-            return given
-        start, named = np.full(len(given), np.nan), self.states.select(dict(u0))
-        start[named] = given[named]
-        return start
-
-    def _atol(self, given: Any) -> float | FloatArray:
-        if type(given) is float or not (hasattr(given, "keys") or np.ndim(given)):
-            return arguments.positive(given, "atol")
-        atol = self.states.vector(given, "atol", np.full(self.states.count, DEFAULT_ATOL))
-        if len(faults := np.flatnonzero((atol <= 0) | np.isinf(atol))):
-            arguments.positive(atol[faults[0]], f"atol for {self.states.names[faults[0]]!r}")
-        return atol
-
-    def _varied(self, given: bool | str | Iterable[str] | None) -> tuple[int, ...]:
-        if given is None or isinstance(given, bool | np.bool_):
-            return tuple(range(self.inputs.count)) if given else ()
-        if not isinstance(given, Iterable):
-            raise TypeError(f"sensitivities must be True or a list of inputs' names, not {given!r}")
-        return tuple(self.inputs.select(given))
 
 
 @contextmanager

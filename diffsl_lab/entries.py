@@ -140,6 +140,13 @@ def _shaped(positions: IntArray, shape: tuple[int, ...]) -> IntArray:
     return positions.reshape(shape) if len(positions) == np.prod(shape) else positions
 
 
+def entry_headers(name: str, shape: tuple[int, ...]) -> list[str]:
+    """Return a header for each entry of something called `name`, such as "c[0]" and "c[1]"."""
+    return [
+        f"{name}[{','.join(map(str, point))}]" if point else name for point in np.ndindex(shape)
+    ]
+
+
 def is_by_name(given: Any) -> bool:
     """Tell a mapping, or a pandas Series with names in its index, from a flat vector."""
     if type(given) is dict or not hasattr(given, "keys"):

@@ -6,16 +6,19 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from diffsl_lab import arguments, solution
 from diffsl_lab.analysis.support import FloatArray
-from diffsl_lab.core import DEFAULT_ATOL, DEFAULT_MAX_STEPS, DEFAULT_RTOL, Build, Core, Recipe
+from diffsl_lab.core import Build, Core, Recipe
 from diffsl_lab.errors import ModelWarning
+from diffsl_lab.request import pose
+from diffsl_lab.request.options import DEFAULTS
 from diffsl_lab.solution import Solution
+from diffsl_lab.stored import Stored
 from diffsl_lab.syntax import read_text, unparse
 from diffsl_lab.syntax.ast import Module
 
@@ -81,7 +84,7 @@ def _compile(recipe: Recipe) -> Model:
     return Model(core)
 
 
-class Model:
+class Model(Stored):
     """The system `M du/dt = F(u, p, t)`, made by `compile` or `load`.
 
     A model is immutable, can be pickled, and is safe to use from several threads at once.
@@ -95,8 +98,12 @@ class Model:
     def __init__(self, core: Core) -> None:
         self._core = core
 
-    def __reduce__(self) -> tuple[type[Model], tuple[Core]]:
-        return Model, (self._core,)
+    def _plain(self) -> dict[str, Any]:
+        return {"model": self._core}
+
+    @classmethod
+    def _from_plain(cls, data: dict[str, Any]) -> Self:
+        return cls(data["model"])
 
     def __repr__(self) -> str:
         core = self._core
@@ -279,12 +286,12 @@ class Model:
         *,
         t0: float = 0.0,
         u0: Named | None = None,
-        rtol: float = DEFAULT_RTOL,
-        atol: Named = DEFAULT_ATOL,
-        method: Literal["bdf", "tsit5"] = "bdf",
+        rtol: float = DEFAULTS.rtol,
+        atol: Named = DEFAULTS.atol,
+        method: str = DEFAULTS.method,
         sensitivities: bool | Iterable[str] = False,
         max_step: float | None = None,
-        max_steps: int = DEFAULT_MAX_STEPS,
+        max_steps: int = DEFAULTS.max_steps,
     ) -> Solution:
         """Solve the model.
 
@@ -314,11 +321,17 @@ class Model:
         SolveError
             With the time, the likely cause, what to try, and the `solution` so far.
         """
-        core = self._core
-        values = core.params(params)
-        settings = t0, u0, rtol, atol, method, sensitivities, max_step, max_steps
-        times, options = core.request(t, settings)
-        return solution.solve(core, times, values, options)
+        options = {
+            "t0": t0,
+            "u0": u0,
+            "rtol": rtol,
+            "atol": atol,
+            "method": method,
+            "sensitivities": sensitivities,
+            "max_step": max_step,
+            "max_steps": max_steps,
+        }
+        return solution.solve(pose(self._core, t, params, options))
 
     def gradient(
         self,
@@ -333,10 +346,8 @@ class Model:
         and its derivative by `y`. The options are those of `solve`. This is the adjoint method, so
         the cost hardly grows with the number of inputs.
         """
-        core = self._core
-        values = core.params(params)
-        checked = core.options(**options)
-        value, grad, doubts = solution.gradient(core, t, arguments.loss(loss), values, checked)
+        problem = pose(self._core, t, params, options | {"sensitivities": False})
+        value, grad, doubts = solution.gradient(problem, arguments.loss(loss))
         for doubt in doubts:
             warnings.warn(doubt, ModelWarning, stacklevel=2)
         return value, grad

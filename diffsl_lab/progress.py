@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from functools import cache
 from time import perf_counter
@@ -11,19 +12,23 @@ _QUIET_SECONDS = 2.0
 
 
 class Progress:
-    """Call it with the fraction that is done, and close it at the end."""
+    """Call it with the fraction that is done, and close it at the end.
 
-    __slots__ = ("_bar", "_started", "_title")
+    The time left is shown only for work that `is_even`. A stiff solve is not: it may spend most of
+    its steps on a millionth of its span.
+    """
 
-    def __init__(self, title: str) -> None:
-        self._title, self._started = title, perf_counter()
+    __slots__ = ("_bar", "_is_even", "_started", "_title")
+
+    def __init__(self, title: str, *, is_even: bool = False) -> None:
+        self._title, self._is_even, self._started = title, is_even, perf_counter()
         self._bar: Any = None
 
     def __call__(self, fraction: float) -> None:
         if self._bar is None:
-            if perf_counter() - self._started < _QUIET_SECONDS:
+            if perf_counter() - self._started < _QUIET_SECONDS or not _is_watched():
                 return
-            layout = "{l_bar}{bar}| {remaining} left"
+            layout = "{l_bar}{bar}| " + ("{remaining} left" if self._is_even else "{elapsed}")
             self._bar = _bar_class()(
                 desc=self._title,
                 total=1,
@@ -37,6 +42,12 @@ class Progress:
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
+
+
+def _is_watched() -> bool:
+    """Tell a terminal or a notebook from a pipe or a file, which a bar would only litter."""
+    stream = sys.stderr
+    return stream is not None and (hasattr(stream, "parent_header") or stream.isatty())
 
 
 @cache

@@ -2,27 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+import math
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from diffsl_lab import arguments
+from diffsl_lab import arguments, migrations
 from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.core import Core
+from diffsl_lab.entries import entry_headers
 from diffsl_lab.errors import SolveError
 from diffsl_lab.progress import Progress
+from diffsl_lab.request import Problem
+from diffsl_lab.request.options import options_from_plain, plain_options
 from diffsl_lab.runtime.points import Point
-from diffsl_lab.solver.results import Doubt, Event, Loss, Options, Stats, Trajectory
+from diffsl_lab.solver.results import Doubt, Event, Failure, Loss, Options, Stats, Trajectory
+from diffsl_lab.stored import Stored
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
+_PLAIN_FIELDS = "t y states modes sens state_sens stopped interrupted".split()
 
-class Solution:
+
+class Solution(Stored):
     """What `Model.solve` returns.
 
     Attributes
@@ -42,25 +49,45 @@ class Solution:
         `.steps`, `.rejected`, `.rhs_calls`, `.jacobians` and `.factorizations`.
     """
 
-    def __init__(
-        self,
-        core: Core,
-        params: FloatArray,
-        options: Options,
-        times: FloatArray | float,
-        result: Trajectory,
-    ) -> None:
-        self._core, self._params, self._options = core, params, options
-        self._end = times if isinstance(times, float) else times.item(-1)
-        self._result = result
+    def __init__(self, problem: Problem, result: Trajectory) -> None:
+        self._problem, self._result = problem, result
+        self._core, _, self._params, self._options = problem
         self.t: FloatArray = result.t
         self.y: FloatArray = result.y
         self.sens: FloatArray | None = result.sens
         self.events: tuple[Event, ...] = result.events
         self.notes: tuple[str, ...] = result.notes
-        if options.sensitivities and (caution := core.compiled.unseen_jump):
-            self.notes += (caution,)
         self.stats: Stats = result.stats
+
+    def _plain(self) -> dict[str, Any]:
+        result = self._result
+        return {
+            "model": self._core,
+            "times": self._problem.times,
+            "params": self._params,
+            "options": plain_options(self._options),
+            **{name: getattr(result, name) for name in _PLAIN_FIELDS},
+            "events": [(event.t, event.index, event.dt_dp) for event in result.events],
+            "notes": [(str(note), isinstance(note, Doubt)) for note in result.notes],
+            "stats": result.stats._asdict(),
+            "failure": result.failure and tuple(result.failure),
+        }
+
+    @classmethod
+    def _from_plain(cls, data: dict[str, Any]) -> Self:
+        options = options_from_plain(data["model"], data["options"])
+        result = Trajectory(
+            **{name: data[name] for name in _PLAIN_FIELDS},
+            events=tuple(Event(*fields) for fields in data["events"]),
+            notes=tuple(Doubt(note) if is_doubt else note for note, is_doubt in data["notes"]),
+            stats=Stats(**data["stats"]),
+            failure=data["failure"] and Failure(*data["failure"]),
+            trace=None,
+        )
+        return cls(Problem(data["model"], data["times"], data["params"], options), result)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(vars(self._from_plain(migrations.solution(state))))
 
     @property
     def output_names(self) -> list[str]:
@@ -73,10 +100,15 @@ class Solution:
         return [self._core.inputs.names[at] for at in self._options.sensitivities]
 
     def __getitem__(self, name: str) -> FloatArray:
-        """Return any tensor, label, output or state over time, which is the last axis."""
+        """Return any tensor, label, output or state over time, which is the last axis.
+
+        `sol["N"]` is the mode: the entry of `stop` that fired last.
+        """
         result = self._result
         if isinstance(name, str) and name == "t":
             return self.t.copy()
+        if isinstance(name, str) and name == "N":
+            return result.modes.astype(np.int64)
         if (stored := self._stored(name, result.y, result.states)) is not None:
             return stored
         return self._over_time(name, [self._core.points.tensor(name, p) for p in self._points()])
@@ -89,15 +121,14 @@ class Solution:
         times = arguments.reals(t, "t")
         flat, start = times.ravel(), self._options.t0
         result = self._result
-        end = result.failure.t if result.failure else self._end
+        end = result.failure.t if result.failure else self._problem.end
         if result.stopped or result.interrupted:
             end = self.t[-1] if len(self.t) else start
         if len(outside := flat[~((min(start, end) <= flat) & (flat <= max(start, end)))]):
             raise ValueError(f"t = {outside[0]:g} is outside the solve, from {start:g} to {end:g}")
-        self._core.check_result_size(len(flat), self._options)
         order = np.argsort(flat if end >= start else -flat)
-        wanted = np.append(flat[order], end if result.interrupted else self._end)
-        again = self._core.solver.solve(wanted, self._params, self._options)
+        wanted = np.append(flat[order], end if result.interrupted else self._problem.end)
+        again = attempt(self._problem.at(wanted))._result
         if again.interrupted:
             raise KeyboardInterrupt
         if again.failure and len(again.t) < len(flat):
@@ -149,11 +180,27 @@ class Solution:
 
         return plot_sensitivities(self, outputs, inputs, scaled, logx)
 
-    def to_dataframe(self) -> DataFrame:
-        """Return a pandas table with a column for each output, indexed by the time `t`."""
+    def to_dataframe(self, names: str | Iterable[str] | None = None) -> DataFrame:
+        """Return a pandas table of the outputs, or of any names, indexed by the time `t`."""
         import pandas as pd
 
-        return pd.DataFrame(self.y.T, pd.Index(self.t, name="t"), self.output_names, copy=True)
+        headers, values = self._columns(names)
+        return pd.DataFrame(values.T, pd.Index(self.t, name="t"), headers, copy=True)
+
+    def _columns(
+        self, names: str | Iterable[str] | None, by: str | None = None
+    ) -> tuple[list[str], FloatArray]:
+        """Return a header and a row for each entry of `names`, or of their derivatives `by`."""
+        if names is None:
+            return self.output_names, self.y if by is None else self.sensitivity("out", by).reshape(
+                self.y.shape
+            )
+        headers, rows = list[str](), [np.empty((0, len(self.t)))]
+        for name in [names] if isinstance(names, str) else names:
+            values = self[name] if by is None else self.sensitivity(name, by)
+            headers += entry_headers(name, values.shape[:-1])
+            rows.append(values.reshape(math.prod(values.shape[:-1]), len(self.t)))
+        return headers, np.vstack(rows)
 
     def __repr__(self) -> str:
         span = f", t from {self.t[0]:g} to {self.t[-1]:g}" if len(self.t) else ""
@@ -211,43 +258,43 @@ class Solution:
         return self._over_time(name, [tensor(name, p, (du, direction)) for p, du in tangents])
 
 
-def solve(core: Core, times: FloatArray | float, params: FloatArray, options: Options) -> Solution:
-    """Solve with arguments that have been checked."""
-    progress = Progress("solving")
+def attempt(problem: Problem, progress: Callable[[float], None] | None = None) -> Solution:
+    """Solve as far as that goes. `progress` may raise `KeyboardInterrupt` to give up."""
+    core, times, params, options = problem
     watched = tuple.__new__(Options, (*options[:8], progress, *options[9:]))  # A quick `_replace`.
-    try:
-        result = core.solver.solve(times, params, watched)
-    finally:
-        progress.close()
-    return finish(core, params, options, times, result)
+    return _wrapped(problem, core.solver.solve(times, params, watched))
 
 
-def gradient(
-    core: Core, t: Any, loss: Loss, params: FloatArray, options: Options
-) -> tuple[float, FloatArray, list[str]]:
-    """Return a loss, its gradient, and any reasons to doubt that."""
-    times = np.atleast_1d(arguments.output_times(t, options.t0))
-    options, progress = options._replace(sensitivities=()), Progress("differentiating")
-    core.check_result_size(len(times), options)
+def solve(problem: Problem) -> Solution:
+    """Solve to the end, or raise."""
+    progress = Progress("solving")
     try:
-        result = core.solver.gradient(times, loss, params, options._replace(progress=progress))
+        return whole(attempt(problem, progress))
     finally:
         progress.close()
-    finish(core, params, options, times, result.trajectory)
-    return result.value, result.grad, derivative_doubts(core, result.trajectory)
+
+
+def gradient(problem: Problem, loss: Loss) -> tuple[float, FloatArray, list[str]]:
+    """Return a loss, its gradient, and the solver's notes."""
+    core, _, params, options = problem = problem.with_options(sensitivities=())
+    progress = Progress("differentiating")
+    try:
+        watched = options._replace(progress=progress)
+        result = core.solver.gradient(np.atleast_1d(problem.times), loss, params, watched)
+    finally:
+        progress.close()
+    whole(Solution(problem, result.trajectory))
+    return result.value, result.grad, [*result.trajectory.notes, *_cautions(core)]
 
 
 def derivative_doubts(core: Core, result: Trajectory) -> list[str]:
     """Return the notes that matter to someone who sees derivatives, but no solution."""
-    doubts: list[str] = [note for note in result.notes if isinstance(note, Doubt)]
-    return [*doubts, caution] if (caution := core.compiled.unseen_jump) else doubts
+    return [note for note in result.notes if isinstance(note, Doubt)]
 
 
-def finish(
-    core: Core, params: FloatArray, options: Options, times: FloatArray | float, result: Trajectory
-) -> Solution:
-    """Wrap the solver's result, and raise if it is not whole."""
-    solution = Solution(core, params, options, times, result)
+def whole(solution: Solution) -> Solution:
+    """Return a solution, or raise if it failed or was interrupted."""
+    result = solution._result
     if result.failure:
         raise SolveError(result.failure.message, result.failure.t, solution)
     if result.interrupted:
@@ -255,3 +302,13 @@ def finish(
         interrupt.solution = solution  # type: ignore[attr-defined]
         raise interrupt
     return solution
+
+
+def _wrapped(problem: Problem, result: Trajectory) -> Solution:
+    if problem.options.sensitivities and (cautions := _cautions(problem.core)):
+        result = result._replace(notes=result.notes + cautions)
+    return Solution(problem, result)
+
+
+def _cautions(core: Core) -> tuple[str, ...]:
+    return (Doubt(caution),) if (caution := core.compiled.unseen_jump) else ()

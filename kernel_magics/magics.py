@@ -17,7 +17,7 @@ from IPython.display import display
 import diffsl_lab as dl
 from diffsl_lab import inspection
 from kernel_magics import failures, notebook
-from kernel_magics.options import SOLVE_OPTIONS, parse_line, parser
+from kernel_magics.options import parse_line, parser
 from kernel_magics.session import Session
 from kernel_magics.static import Report
 
@@ -33,7 +33,9 @@ class DiffSL(Magics):
     )
     rtol = traitlets.Float(None, allow_none=True, help="The relative tolerance.").tag(config=True)
     atol = traitlets.Float(None, allow_none=True, help="The absolute tolerance.").tag(config=True)
-    method = traitlets.Enum(("bdf", "tsit5"), "bdf", help="The method.").tag(config=True)
+    method = traitlets.CaselessStrEnum(inspection.METHODS, "bdf", help="The method.").tag(
+        config=True
+    )
     threads = traitlets.Int(None, allow_none=True, help="The most threads.").tag(config=True)
     show = traitlets.Enum(("widget", "static", "quiet"), "widget", help="What a cell shows.").tag(
         config=True
@@ -87,7 +89,7 @@ class DiffSL(Magics):
         previous = bound if isinstance(bound, dl.Model) else None
         if given.extend and previous is None:
             raise UsageError(f"there is no model `{given.name}` to extend: run its first cell")
-        options = {name: x for name in SOLVE_OPTIONS if (x := getattr(given, name)) is not None}
+        options = inspection.flags.given_options(given)
         try:
             base = previous if given.extend else None
             cell = inspection.compile_cell(

@@ -11,19 +11,14 @@ from typing import Any, NoReturn
 
 from IPython.core.error import UsageError
 
+from diffsl_lab.inspection import flags
+
 _VARIABLE = re.compile(r"\$?([^\W\d]\w*)|\{([^\W\d]\w*)\}|\{\{([^\W\d]\w*)\}\}")
-_NEGATIVE = re.compile(r"-\.?\d")
 _NUMBERS = {
-    "time": "the end time; by default one is chosen from a rough solve",
-    "t0": "the start time",
-    "rtol": "the relative tolerance",
-    "atol": "the absolute tolerance",
-    "max-step": "the longest step",
-    "max-steps": "the most steps",
-    "threads": "the most threads",
+    "--time": "the end time; by default one is chosen from a rough solve",
+    "--threads": "the most threads",
 }
-SOLVE_OPTIONS = ("t0", "rtol", "atol", "method", "max_step", "max_steps")
-FLAGS = (*(f"--{name}" for name in _NUMBERS), *"--method --set --extend --static --quiet".split())
+FLAGS = (*_NUMBERS, *flags.FLAGS, "--set", "--extend", "--static", "--quiet")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -37,9 +32,9 @@ def parser(takes_file: bool) -> argparse.ArgumentParser:
     if takes_file:
         add("file", metavar="FILE", help="a DiffSL file")
     add("name", metavar="NAME", nargs="?", default="model", help="the variable to bind (model)")
-    for name, meaning in _NUMBERS.items():
-        add(f"--{name}", metavar="X", help=meaning)
-    add("--method", choices=("bdf", "tsit5"), help="tsit5 is faster where the model is not stiff")
+    for flag, meaning in _NUMBERS.items():
+        add(flag, metavar="X", help=meaning)
+    flags.add_flags(made, str)
     add("--set", metavar="INPUT=X", action="append", default=[], help="solve with this input")
     add("--extend", action="store_true", help="add to NAME, replacing definitions of the same name")
     shown = made.add_mutually_exclusive_group().add_argument
@@ -55,9 +50,10 @@ def parse_line(line: str, namespace: Mapping[str, Any], takes_file: bool) -> arg
     if not given.name.isidentifier() or keyword.iskeyword(given.name):
         hint = f": for the end time, write `--time {given.name}`" * _is_number(given.name)
         raise UsageError(f"{given.name!r} cannot be the name of a Python variable{hint}")
-    for name in _NUMBERS:
-        if (text := getattr(given, field := name.replace("-", "_"))) is not None:
-            setattr(given, field, _value(text, f"--{name}", namespace))
+    for flag in (*_NUMBERS, *flags.FLAGS):
+        field = flag[2:].replace("-", "_")
+        if field != "method" and (text := getattr(given, field)) is not None:
+            setattr(given, field, _value(text, flag, namespace))
     given.set = dict(_assignment(text, namespace) for text in given.set)
     if takes_file and given.file[:1] in ("$", "{") and _VARIABLE.fullmatch(given.file):
         given.file = _value(given.file, "FILE", namespace)
@@ -72,11 +68,20 @@ def _words(line: str) -> list[str]:
     except ValueError:
         raise UsageError("a quotation mark is not closed") from None
     words: list[str] = []
+    for word in _join_assignments(found):
+        if "=" in word and word[0] != "-" and words[-2:-1] == ["--set"]:
+            words.append("--set")
+        words.append(word)
+    return flags.attach_negatives(words)
+
+
+def _join_assignments(found: list[str]) -> list[str]:
+    """Read `k = 2`, `k =2` and `k= 2` as `k=2`."""
+    words: list[str] = []
     for word in found:
-        if _NEGATIVE.match(word) and words and words[-1] in FLAGS:
-            words[-1] += f"={word}"  # Or argparse would take -1e-3 for an option.
-        elif "=" in word and word[0] != "-" and words[-2:-1] == ["--set"]:
-            words += ["--set", word]
+        is_open = bool(words) and words[-1].endswith("=") and not word.startswith("--")
+        if is_open or (words and word.startswith("=") and not words[-1].startswith("-")):
+            words[-1] += word
         else:
             words.append(word)
     return words

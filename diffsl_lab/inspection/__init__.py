@@ -3,7 +3,6 @@
 This is all that the notebook's magics and widget may use besides the public API.
 """
 
-from diffsl_lab.core import DEFAULT_RTOL
 from diffsl_lab.inspection.cells import compile_cell, known_names, missing_tensors
 from diffsl_lab.inspection.charts import (
     Arrangement,
@@ -13,13 +12,13 @@ from diffsl_lab.inspection.charts import (
     step_chart,
     time_axis,
 )
+from diffsl_lab.inspection.end_time import choose_end_time
 from diffsl_lab.inspection.equations import equations
 from diffsl_lab.inspection.excerpts import Excerpts
 from diffsl_lab.inspection.listings import Listing, listing
-from diffsl_lab.inspection.runs import (
+from diffsl_lab.inspection.outcomes import (
     Run,
     check_arguments,
-    choose_end_time,
     named_inputs,
     run,
     sizes,
@@ -28,10 +27,15 @@ from diffsl_lab.inspection.spy import jacobian_spy, tensor_spy
 from diffsl_lab.inspection.tree import Tree, shape_text
 from diffsl_lab.model import Model
 from diffsl_lab.progress import Progress
+from diffsl_lab.request import flags
+from diffsl_lab.request.options import DEFAULTS, METHODS
 from diffsl_lab.syntax import read_text
+
+DEFAULT_RTOL = DEFAULTS.rtol
 
 __all__ = [
     "DEFAULT_RTOL",
+    "METHODS",
     "Arrangement",
     "Excerpts",
     "Listing",
@@ -44,6 +48,7 @@ __all__ = [
     "compile_cell",
     "equations",
     "event_marks",
+    "flags",
     "jacobian_spy",
     "known_names",
     "missing_tensors",

@@ -182,7 +182,7 @@ def _fitted_scalars(fit: Fit) -> list[_Fitted]:
 def _smooth_solution(fit: Fit) -> Solution:
     at_data = fit.solution
     with suppress(SolveError):
-        return solution.solve(at_data._core, at_data._end, at_data._params, at_data._options)
+        return solution.solve(at_data._problem.at(at_data._problem.end))
     return at_data
 
 

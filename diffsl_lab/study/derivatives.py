@@ -6,16 +6,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from diffsl_lab import arguments, solution
+from diffsl_lab import solution
 from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.core import Core
 from diffsl_lab.errors import SolveError
 from diffsl_lab.plots.choices import input_sizes, limits, log_time_start, wants_log_time
+from diffsl_lab.request import Problem, pose
 from diffsl_lab.solver import Options
+from diffsl_lab.stored import Stored
 from diffsl_lab.study.report import Report, listed
 
 _TOLERANCES: dict[str, Any] = {"rtol": 1e-9, "atol": 1e-12}
@@ -34,7 +36,7 @@ _REMARKS = {
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class DerivativeCheck(Report):
+class DerivativeCheck(Report, Stored):
     """What `Model.check_derivatives` returns: derivatives of a weighted sum of all outputs.
 
     Attributes
@@ -66,6 +68,13 @@ class DerivativeCheck(Report):
     def __bool__(self) -> bool:
         return self.ok
 
+    def _plain(self) -> dict[str, Any]:
+        return vars(self) | {"notes": tuple(map(str, self.notes))}
+
+    @classmethod
+    def _from_plain(cls, data: dict[str, Any]) -> Self:
+        return cls(**data)
+
     def _table(self) -> tuple[str, Sequence[str], Sequence[Sequence[str]]]:
         verdict = "agree" if self.ok else "do NOT all agree"
         title = f"Derivatives of a weighted sum of the outputs {verdict} to {self.tolerance:.0e}"
@@ -85,13 +94,11 @@ class DerivativeCheck(Report):
 def check_derivatives(
     core: Core, t: Any, given: Any, inputs: Any, settings: dict[str, Any]
 ) -> DerivativeCheck:
-    params = core.params(given)
-    options = core.options(**(_TOLERANCES | settings))
-    chosen, notes = _choose_inputs(core, inputs, options)
-    options = options._replace(sensitivities=())
-    times = _choose_times(core, t, params, options)
-    core.check_result_size(len(times), varied := options._replace(sensitivities=chosen))
-    solved = solution.solve(core, times, params, varied)
+    problem = pose(core, t, given, _TOLERANCES | settings)
+    chosen, notes = _choose_inputs(core, inputs, problem.options)
+    problem = problem.with_options(sensitivities=())
+    _, _, params, options = problem = problem.at(_choose_times(problem))
+    solved = solution.solve(problem.with_options(sensitivities=chosen))
     assert solved.sens is not None
     weights = _weights(solved.y, float(np.max(options.atol)) / options.rtol)
 
@@ -99,7 +106,7 @@ def check_derivatives(
         return float((weights * y).sum()), weights
 
     forward = (solved.sens * weights).sum(axis=(1, 2))
-    adjoint = solution.gradient(core, times, total, params, options)[1][list(chosen)]
+    adjoint = solution.gradient(problem, total)[1][list(chosen)]
     tolerance = max(_LEAST_TOLERANCE, 1000 * options.rtol)
     # An input with next to no effect is measured against what a solve can resolve.
     floor = 1e-2 * np.abs(weights * solved.y).sum() / np.abs(input_sizes(solved))
@@ -109,7 +116,7 @@ def check_derivatives(
         moved = params.copy()
         moved[at] += shift * (abs(params[at]) or 1.0)
         try:
-            again = solution.solve(core, times, moved, options)
+            again = solution.solve(problem._replace(params=moved))
         except SolveError:
             return np.nan
         return np.nan if again._result.stopped else total(again.y)[0] / (abs(params[at]) or 1.0)
@@ -143,11 +150,9 @@ def _choose_inputs(core: Core, inputs: Any, options: Options) -> tuple[tuple[int
     return tuple(spread), [f"These are {_MOST_INPUTS} of {count:,} inputs: `inputs=` picks others."]
 
 
-def _choose_times(core: Core, t: Any, params: FloatArray, options: Options) -> FloatArray:
+def _choose_times(problem: Problem) -> FloatArray:
     """Return times that the solve reaches, before any event that ends it."""
-    times = arguments.output_times(t, options.t0)
-    core.check_result_size(np.size(times), options)
-    reached = solution.solve(core, times, params, options)
+    times, reached = problem.times, solution.solve(problem)
     if isinstance(times, float):
         t, y = reached.t, reached.y
         if wants_log_time(t, y):

@@ -13,6 +13,7 @@ from diffsl_lab import arguments, solution
 from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.core import Core
 from diffsl_lab.errors import ModelWarning, SolveError
+from diffsl_lab.request import Problem, check_options
 from diffsl_lab.solution import Solution
 from diffsl_lab.solver import Options
 from diffsl_lab.study.estimates import Fit, Optimum
@@ -54,7 +55,7 @@ class _Objective:
             )
         direction = -1 if wanted.min() < options.t0 else 1
         self._times = direction * np.unique(direction * wanted)
-        core.check_result_size(len(self._times), self._options)
+        self._problem = Problem(core, self._times, core.defaults, options).at(self._times)
         self._places = np.searchsorted(direction * self._times, direction * data.times)
         self._roots = np.sqrt(np.concatenate([column.weights for column in data.columns]))
         self._observed = np.concatenate([column.values for column in data.columns])
@@ -88,7 +89,7 @@ class _Objective:
         params = self._unknowns.params(z)
         if np.isnan(params).any():
             raise SolveError("An input is NaN.")
-        solved = solution.solve(self._core, self._times, params, self._options)
+        solved = solution.solve(self._problem._replace(params=params))
         if len(solved.t) < len(self._times) or solved.t[-1] != self._times[-1]:
             end = float(solved.t[-1])
             message = f"An event ends the solve at t = {end:g}, before the last observation."
@@ -112,7 +113,7 @@ def fit(
 ) -> Fit:
     if not 0 < (level := arguments.number(level, "level")) < 1:
         raise ValueError(f"level must lie between 0 and 1, as 0.95 does, not {level:g}")
-    checked = core.options(**options | {"sensitivities": unknowns.names})
+    checked = check_options(core, options | {"sensitivities": unknowns.names})
     objective, was_interrupted = _Objective(core, data, unknowns, checked), False
     try:
         if objective.best.jacobian.any():

@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from diffsl_lab import arguments
+from diffsl_lab import arguments, migrations
 from diffsl_lab.analysis.support import FloatArray, IntArray
 from diffsl_lab.core import Core
+from diffsl_lab.stored import Stored
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
+_PLAIN_ATTRIBUTES = "t y ok reasons table sens sens_names".split()
 
-class Runs:
+
+class Runs(Stored):
     """What `Model.sweep` returns.
 
     Attributes
@@ -31,6 +34,8 @@ class Runs:
         Whether each run reached the last time, or an event that ends it.
     reasons
         Why, for each run that is not `ok`.
+    notes
+        The notes of each run that has any, by its number, as in `Solution.notes`.
     table
         Each run's inputs, as `table[run, parameter]`.
     sens
@@ -45,10 +50,27 @@ class Runs:
         self.y: FloatArray = np.full((len(table), *shape), np.nan)
         self.ok: NDArray[np.bool_] = np.zeros(len(table), bool)
         self.reasons: dict[int, str] = {}
+        self.notes: dict[int, tuple[str, ...]] = {}
+        self._starts: dict[str, FloatArray] = {}
         self.sens_names = [core.inputs.names[at] for at in sensitivities]
         self.sens: FloatArray | None = None
         if sensitivities:
             self.sens = np.full((len(table), len(sensitivities), *shape), np.nan)
+
+    def _plain(self) -> dict[str, Any]:
+        notes = {run: tuple(map(str, notes)) for run, notes in self.notes.items()}
+        arrays = {name: getattr(self, name) for name in _PLAIN_ATTRIBUTES}
+        return {"model": self._core, "notes": notes, "starts": self._starts, **arrays}
+
+    @classmethod
+    def _from_plain(cls, data: dict[str, Any]) -> Self:
+        runs = cls.__new__(cls)
+        runs._core, runs.notes, runs._starts = data["model"], data["notes"], data["starts"]
+        vars(runs).update({name: data[name] for name in _PLAIN_ATTRIBUTES})
+        return runs
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(vars(self._from_plain(migrations.runs(state))))
 
     @property
     def output_names(self) -> list[str]:

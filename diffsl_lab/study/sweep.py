@@ -16,6 +16,7 @@ from diffsl_lab import arguments
 from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.core import Core
 from diffsl_lab.progress import Progress
+from diffsl_lab.request import pose
 from diffsl_lab.study.columns import named_columns, numbers
 from diffsl_lab.study.runs import Runs
 from diffsl_lab.study.workers import Chunk, Job, Workers, hire
@@ -32,9 +33,7 @@ _INTERRUPTED = "The sweep was interrupted before this run finished."
 def sweep(
     core: Core, t: Any, table: Any, params: Any, executor: Any, options: dict[str, Any]
 ) -> Runs:
-    base = core.params(params)
-    checked = core.options(**options)
-    times = arguments.output_times(t, checked.t0)
+    _, times, base, checked = pose(core, t, params, options, keep_states=False)
     if isinstance(times, float):
         times = np.linspace(checked.t0, times, _DEFAULT_TIMES)
     rows = _read_table(core, table, base, has_params=params is not None)
@@ -106,7 +105,7 @@ class _Gatherer:
 
     def gather(self) -> bool:
         """Return whether the sweep was interrupted."""
-        runs, progress = self._runs, Progress("sweeping")
+        runs, progress = self._runs, Progress("sweeping", is_even=True)
         try:
             while self._returned < len(runs):
                 self._hand_out()

@@ -1,18 +1,15 @@
-"""A solve that keeps its steps, and that gives what it has instead of raising."""
+"""Choose an end time for a cell that gives none."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from diffsl_lab import arguments
-from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.model import Model
-from diffsl_lab.solution import Solution
-from diffsl_lab.solver.results import Trace
+from diffsl_lab.request import pose
+from diffsl_lab.solution import Solution, attempt
 
 _USUAL_SPAN = 10.0
 _PROBE = {"rtol": 1e-4, "max_steps": 400}
@@ -23,44 +20,6 @@ _SETTLED = 0.01
 """An output has settled once it stays within this share of its range from its last value."""
 
 
-class Run(NamedTuple):
-    solution: Solution
-    failure: str | None
-    interrupted: bool
-    trace: Trace | None
-
-
-def run(
-    model: Model,
-    t: Any,
-    params: Any = None,
-    *,
-    progress: Callable[[float], None] | None = None,
-    **options: Any,
-) -> Run:
-    """Solve as `Model.solve` does. `progress` may raise `KeyboardInterrupt` to give up."""
-    core = model._core
-    values = core.params(params)
-    checked = core.options(**options)
-    times = arguments.output_times(t, checked.t0)
-    result = core.solver.solve(times, values, checked._replace(progress=progress, trace=True))
-    return Run(
-        Solution(core, values, checked, times, result),
-        result.failure.message if result.failure else None,
-        result.interrupted,
-        result.trace,
-    )
-
-
-def check_arguments(model: Model, t: Any, params: Any, **options: Any) -> FloatArray:
-    """Raise whatever `Model.solve` would about its arguments. Return the parameter vector."""
-    values = model._core.params(params)
-    t0 = model._core.options(**options).t0
-    if t is not None:
-        arguments.output_times(t, t0)
-    return values.copy()
-
-
 def choose_end_time(model: Model, params: Any = None, **options: Any) -> tuple[float, str]:
     """Return an end time that shows what the model does, and the reason, from a rough solve."""
     t0 = float(options.get("t0", 0.0))
@@ -68,10 +27,10 @@ def choose_end_time(model: Model, params: Any = None, **options: Any) -> tuple[f
         rough: dict[str, Any] = (
             options | _PROBE | {"method": "bdf", "sensitivities": False, "max_step": None}
         )
-        probe = run(model, t0 + _PROBE_SPAN, params, **rough)
-        if probe.interrupted:
+        probe = attempt(pose(model._core, t0 + _PROBE_SPAN, params, rough))
+        if probe._result.interrupted:
             raise KeyboardInterrupt
-        span, reason = _telling_span(probe.solution, t0)
+        span, reason = _telling_span(probe, t0)
         if span > 0:
             return t0 + _round_up(span), reason
     return t0 + _USUAL_SPAN, ""
@@ -102,14 +61,3 @@ def _round_up(span: float) -> float:
     power = math.floor(math.log10(span))
     rounded = (float(f"{leading}e{power}") for leading in (1, 1.5, 2, 3, 4, 5, 6, 8, 10, 15))
     return next(each for each in rounded if each >= span)
-
-
-def sizes(model: Model) -> dict[str, int]:
-    """Count the states, inputs and outputs, without making their names."""
-    core = model._core
-    return {"states": core.states.count, "inputs": core.inputs.count, "outputs": core.outputs.count}
-
-
-def named_inputs(model: Model, values: FloatArray) -> dict[str, Any]:
-    """Return a parameter vector in the form of `Model.params`."""
-    return model._core.named_params(values)

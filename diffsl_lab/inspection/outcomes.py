@@ -1,0 +1,52 @@
+"""A solve as the workbench wants it: with its steps, and with no exception if it ends early."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.model import Model
+from diffsl_lab.request import check_options, pose
+from diffsl_lab.solution import Solution, attempt
+from diffsl_lab.solver.results import Trace
+
+
+class Run(NamedTuple):
+    solution: Solution
+    failure: str | None
+    interrupted: bool
+    trace: Trace | None
+
+
+def run(
+    model: Model,
+    t: Any,
+    params: Any = None,
+    *,
+    progress: Callable[[float], None] | None = None,
+    **options: Any,
+) -> Run:
+    """Solve as `Model.solve` does. `progress` may raise `KeyboardInterrupt` to give up."""
+    solution = attempt(pose(model._core, t, params, options).with_options(trace=True), progress)
+    result = solution._result
+    failure = result.failure.message if result.failure else None
+    return Run(solution, failure, result.interrupted, result.trace)
+
+
+def check_arguments(model: Model, t: Any, params: Any, **options: Any) -> FloatArray:
+    """Raise whatever `Model.solve` would about its arguments. Return the parameter vector."""
+    if t is None:
+        t = check_options(model._core, options).t0
+    return pose(model._core, t, params, options).params.copy()
+
+
+def sizes(model: Model) -> dict[str, int]:
+    """Count the states, inputs and outputs, without making their names."""
+    core = model._core
+    return {"states": core.states.count, "inputs": core.inputs.count, "outputs": core.outputs.count}
+
+
+def named_inputs(model: Model, values: FloatArray) -> dict[str, Any]:
+    """Return a parameter vector in the form of `Model.params`."""
+    return model._core.named_params(values)
