@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import contextlib
-import ctypes
 import enum
 import functools
 import hashlib
@@ -16,6 +15,7 @@ from dataclasses import dataclass
 from types import FunctionType, MappingProxyType, ModuleType
 from typing import Any, TypeVar, get_origin, overload
 
+from diffsl_lab import jit
 from diffsl_lab.native.kinds import Kind, TranslationError, kind_of
 from diffsl_lab.native.memory import FunctionPointer, Record
 
@@ -111,8 +111,8 @@ class CFunction:
     kind: Kind
 
     def __call__(self, *arguments: Any) -> Any:
-        library = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
-        address = ctypes.cast(library[self.name], ctypes.c_void_p).value or 0
+        if (address := jit.c_address(self.name)) is None:
+            raise LookupError(f"the C library has no function {self.name!r}")
         return FunctionPointer(address, self.kind)(*arguments)
 
 

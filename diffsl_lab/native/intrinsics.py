@@ -6,11 +6,11 @@ import ast
 import functools
 import math
 import operator
-import platform
 import sys
 from collections.abc import Callable
 from typing import Any
 
+from diffsl_lab import jit
 from diffsl_lab.native import memory, primitives
 from diffsl_lab.native.kinds import (
     ADDRESS,
@@ -171,11 +171,7 @@ def _atomic_exchange(out: Writer, words: Value, position: Value, old: Value, new
 
 
 def _spin_hint(out: Writer) -> Value:
-    machine = platform.machine().lower()
-    if machine in ("x86_64", "amd64"):
-        out.call_named(VOID, "llvm.x86.sse2.pause")
-    elif machine in ("aarch64", "arm64"):
-        out.call_named(VOID, "llvm.aarch64.hint", Value(INT32, "1"))
+    out.call_named(VOID, jit.SPIN_HINT)
     return NOTHING
 
 
