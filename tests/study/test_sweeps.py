@@ -130,6 +130,7 @@ def test_ctrl_c_keeps_the_finished_runs(monkeypatch, capsys, options):
                 signal.raise_signal(signal.SIGINT)
 
     monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     monkeypatch.setattr(sweep, "Progress", Interrupter)
     with pytest.warns(RuntimeWarning, match="2 of 4 runs had finished"):
         runs = model.sweep([1], [1, 1, 1e11, 1e11], **options)
