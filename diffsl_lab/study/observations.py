@@ -11,7 +11,7 @@ from diffsl_lab import arguments
 from diffsl_lab.analysis.support import FloatArray, IntArray
 from diffsl_lab.core import Core
 from diffsl_lab.plots.series import Series, output_captions, output_series
-from diffsl_lab.study.columns import named_columns, numbers
+from diffsl_lab.tables import named_columns, numbers
 
 
 @dataclass(frozen=True, eq=False)

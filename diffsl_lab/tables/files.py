@@ -1,0 +1,208 @@
+"""Read a table from a CSV or Excel file, as people save them."""
+
+from __future__ import annotations
+
+import csv
+import io
+import os
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from diffsl_lab.syntax import read_text
+from diffsl_lab.tables.columns import PADDING, FileColumn, is_missing
+
+_MOST_CHARACTERS = 500_000_000
+_MOST_TITLE_ROWS = 100
+_DELIMITERS = "\t;,| "
+_NUMBER = re.compile(r"[<>≤≥=\s]*[-+−]?(\d[\d.,]*|[.,]\d+)([eE][-+−]?\d+)?")
+_THOUSANDS = re.compile(r"\D*[1-9]\d{0,2}[.,]\d{3}")
+"""Such as 1,234, where the mark may be a decimal point or may group the digits."""
+
+
+class _Header(NamedTuple):
+    """A row that might hold the headers. The greatest is the likeliest."""
+
+    is_known: bool
+    words: int
+    earliness: int
+
+
+class _Row(NamedTuple):
+    place: str
+    cells: list[str]
+
+
+def read_table(
+    path: str | os.PathLike[str], is_header: Callable[[str], bool] | None = None
+) -> list[tuple[str, FileColumn]]:
+    """Return each column of a file with its header. Cells are text, with a point for decimals.
+
+    The headers are in the row with the most words, among those with a cell that passes
+    `is_header` if there are any. What stands above them is left out, as are empty rows and
+    columns, and rows that start with `#`.
+    """
+    path = Path(path)
+    with path.open("rb") as file:
+        start = file.read(4)
+    if start == b"\xd0\xcf\x11\xe0":
+        raise ValueError(
+            f"{path.name} is in Excel's old format, or has a password: save it as .xlsx or .csv"
+        )
+    if start == b"PK\x03\x04":
+        rows = _choose_sheet(path, is_header)
+    else:
+        rows = _split_lines(path, is_header)
+    if not rows:
+        raise ValueError(f"{path.name} is empty")
+    header, *body = rows[-_find_header(rows, is_header).earliness :]
+    body = [row for row in body if row.cells != header.cells]
+    return _as_columns(header, _with_decimal_points(body))
+
+
+def _find_header(rows: list[_Row], is_header: Callable[[str], bool] | None) -> _Header:
+    candidates = [
+        _Header(
+            is_header is not None and any(map(is_header, row.cells)),
+            sum(not is_missing(cell) and not _NUMBER.fullmatch(cell) for cell in row.cells),
+            -at,
+        )
+        for at, row in enumerate(rows[:_MOST_TITLE_ROWS])
+    ]
+    return max(candidates, default=_Header(False, 0, 0))
+
+
+def _kept(rows: Iterator[_Row]) -> Iterator[_Row]:
+    for place, raw in rows:
+        cells = [cell.strip(PADDING) for cell in raw]
+        if any(cells) and not re.match(r"#(?![A-Z/0]+[!?A]$)", cells[0]):  # #N/A is a value.
+            yield _Row(place, cells)
+
+
+def _split_lines(path: Path, is_header: Callable[[str], bool] | None) -> list[_Row]:
+    """Split at the delimiter that gives the best headers."""
+    text = read_text(path, limit=_MOST_CHARACTERS).rstrip("\x1a")
+
+    def rows(delimiter: str) -> Iterator[_Row]:
+        lines = io.StringIO(text.replace("\t", " ") if delimiter == " " else text)
+        reader, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1
+        try:
+            for cells in reader:
+                yield _Row(f"line {line} of {path.name}", cells)
+                line = reader.line_num + 1
+        except csv.Error as error:
+            raise ValueError(f"line {line} of {path.name} is no CSV: {error}") from None
+
+    def merit(delimiter: str) -> tuple[bool, bool, bool, int]:
+        top = list(islice(_kept(rows(delimiter)), _MOST_TITLE_ROWS))
+        header = _find_header(top, is_header)
+        is_table = header.words > 1 and any(len(r.cells) > 1 for r in top[1 - header.earliness :])
+        return is_table, header.is_known, delimiter != " ", header.words
+
+    return list(_kept(rows(max(_DELIMITERS, key=merit))))
+
+
+def _choose_sheet(path: Path, is_header: Callable[[str], bool] | None) -> list[_Row]:
+    sheets = {name: rows for name, rows in _sheets(path) if rows}
+    fitting = [name for name, rows in sheets.items() if _find_header(rows, is_header).is_known]
+    if len(names := fitting or list(sheets)) > 1:
+        raise ValueError(
+            f"{path.name} has tables on the sheets {', '.join(map(repr, names))}: keep one, or "
+            "choose it with `pandas.read_excel(path, sheet_name=...)`"
+        )
+    return sheets[names[0]] if names else []
+
+
+def _sheets(path: Path) -> Iterator[tuple[str, list[_Row]]]:
+    try:
+        from openpyxl import load_workbook
+    except ImportError:
+        raise ImportError('Excel files need openpyxl: pip install "diffsl-lab[excel]"') from None
+    content = path.read_bytes()
+    try:
+        with warnings.catch_warnings(action="ignore"):  # They are about styles.
+            values = load_workbook(io.BytesIO(content), data_only=True)
+            formulas = load_workbook(io.BytesIO(content))
+    except Exception as error:  # Each layer, from zip to XML, has errors of its own.
+        raise ValueError(f"{path.name} is no Excel workbook that can be read: {error}") from None
+    for sheet in values.worksheets:
+        if sheet.sheet_state == "visible":
+            yield sheet.title, list(_kept(_sheet_rows(sheet, formulas[sheet.title], path.name)))
+
+
+def _sheet_rows(sheet: Any, formulas: Any, filename: str) -> Iterator[_Row]:
+    """A cell that is merged down a column stands for each of its rows."""
+    merged = {
+        (row, area.min_col): sheet.cell(area.min_row, area.min_col).value
+        for area in sheet.merged_cells.ranges
+        for row in range(area.min_row, area.max_row + 1)
+    }
+
+    def text(cell: Any) -> str:
+        value = merged.get((cell.row, cell.column), cell.value)
+        if value is None and cell.data_type == "n":  # Perhaps a formula that was never computed.
+            value = formulas.cell(cell.row, cell.column).value
+        return "" if value is None else _Exact(value) if isinstance(value, float) else str(value)
+
+    for number, cells in enumerate(sheet.iter_rows(min_row=1), 1):
+        yield _Row(f"row {number} of {filename}", [text(cell) for cell in cells])
+
+
+class _Exact(str):
+    """A number that a workbook stored as one, so that its point is beyond doubt."""
+
+    def strip(self, _: str | None = None, /) -> _Exact:
+        return self
+
+
+def _with_decimal_points(rows: list[_Row]) -> list[_Row]:
+    """Replace decimal commas, if the file leaves no doubt that they are that."""
+    numbers = [
+        (row.place, cell)
+        for row in rows
+        for cell in row.cells
+        if not isinstance(cell, _Exact) and _NUMBER.fullmatch(cell)
+    ]
+    if not (commas := [(place, cell) for place, cell in numbers if "," in cell]):
+        return rows
+    grouped = [(p, c) for p, c in numbers if c.count(",") + c.count(".") > 1]
+    points = [(p, c) for p, c in numbers if "." in c]
+    if grouped or all(_THOUSANDS.fullmatch(cell) for _, cell in commas):
+        place, cell = (grouped or commas)[0]
+        raise ValueError(
+            f"{place} has {cell!r}, in which a comma may mark decimals or thousands: "
+            "save numbers with a decimal point, and nothing between thousands"
+        )
+    if points:
+        raise ValueError(
+            f"{commas[0][0]} has {commas[0][1]!r} but {points[0][0]} has {points[0][1]!r}: "
+            "use one decimal mark, and nothing between thousands"
+        )
+    return [
+        _Row(place, [c.replace(",", ".") if _NUMBER.fullmatch(c) else c for c in cells])
+        for place, cells in rows
+    ]
+
+
+def _as_columns(header: _Row, body: list[_Row]) -> list[tuple[str, FileColumn]]:
+    headers, places = header.cells, [row.place for row in body]
+    named = max(at for at, name in enumerate(headers) if name) + 1
+    for row in body:
+        if extra := [cell for cell in row.cells[named:] if not is_missing(cell)]:
+            raise ValueError(
+                f"{row.place} has {extra[0][:40]!r} beyond the last header, in {header.place}"
+            )
+    columns = []
+    for at, name in enumerate(headers[:named]):
+        cells = [str(row.cells[at]) if at < len(row.cells) else "" for row in body]
+        if name or not (all(map(is_missing, cells)) or (at == 0 and _counts_rows(cells))):
+            columns.append((name, FileColumn(cells, places)))
+    return columns
+
+
+def _counts_rows(cells: list[str]) -> bool:
+    """Tell whether this is the index that pandas and R save in front of a table."""
+    return all(map(str.isdecimal, cells)) and len(set(cells)) == len(cells)
