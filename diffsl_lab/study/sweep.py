@@ -17,9 +17,9 @@ from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.core import Core
 from diffsl_lab.progress import Progress
 from diffsl_lab.request import pose
-from diffsl_lab.study.columns import named_columns, numbers
 from diffsl_lab.study.runs import Runs
 from diffsl_lab.study.workers import Chunk, Job, Workers, hire
+from diffsl_lab.tables import named_columns, numbers
 
 _DEFAULT_TIMES = 101
 _LOCAL_CHUNK_SECONDS = 0.1

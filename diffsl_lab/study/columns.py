@@ -1,3 +1,0 @@
-from diffsl_lab.tables import named_columns, numbers
-
-__all__ = ["named_columns", "numbers"]
