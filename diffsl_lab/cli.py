@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import argparse
 import csv
+import errno
+import io
 import os
 import re
 import sys
@@ -30,6 +32,7 @@ _Run = Callable[[argparse.Namespace], None]
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
+    _write_utf8()
     options = _parser().parse_args(flags.attach_negatives(sys.argv[1:] if argv is None else argv))
     try:
         with warnings.catch_warnings():
@@ -37,16 +40,29 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
             options.run(options)
         sys.stdout.flush()
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit.
-        return _BROKEN_PIPE
     except KeyboardInterrupt:
         _say("interrupted")
         return _INTERRUPTED
     except (ValueError, LookupError, OSError, RuntimeError, MemoryError) as error:
+        if _is_broken_pipe(error):  # Python would meet it again, when it flushes at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return _BROKEN_PIPE
         _say(_describe(error))
         return 1
     return 0
+
+
+def _write_utf8() -> None:
+    """On Windows, a file or a pipe would get a code page that lacks most of the world's letters."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper) and "PYTHONIOENCODING" not in os.environ:
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
+
+
+def _is_broken_pipe(error: Exception) -> bool:
+    if sys.platform == "win32" and isinstance(error, OSError) and error.errno == errno.EINVAL:
+        return error.filename is None
+    return isinstance(error, BrokenPipeError)
 
 
 def _describe(error: Exception) -> str:
