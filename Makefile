@@ -3,16 +3,26 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
-.PHONY: lab test slow bench lint fuzz package notebooks
+.PHONY: lab test slow platforms emulated bench lint fuzz package notebooks
 
+# Works on copies, which git ignores and which are never overwritten.
 lab: $(VENV)/.has-lab
-	$(BIN)/python -m jupyterlab notebooks --allow-root $(ARGS)
+	$(BIN)/python -m diffsl_lab.cli lessons lessons
+	$(BIN)/python -m jupyterlab lessons --allow-root \
+		--LabApp.default_url=/lab/tree/01-a-first-model.ipynb $(ARGS)
 
 test: $(VENV)/.has-dev $(VENV)/.has-bench
 	$(BIN)/python -m pytest $(ARGS)
 
-slow: $(VENV)/.has-dev $(VENV)/.has-bench
+slow: $(VENV)/.has-dev $(VENV)/.has-bench $(VENV)/.has-jax $(VENV)/.has-torch
 	$(BIN)/python -m pytest -m slow $(ARGS)
+
+# These two need programs that pip cannot install: see docs/platforms.md.
+platforms: $(VENV)/pyvenv.cfg
+	$(BIN)/python tools/platforms.py colab windows -- $(ARGS)
+
+emulated: $(VENV)/.has-dev
+	$(BIN)/python tools/platforms.py aarch64 old-x86 -- $(ARGS)
 
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -37,7 +47,10 @@ $(VENV)/pyvenv.cfg:
 
 # One marker file per extra, so that pip runs again only when the dependencies change.
 $(VENV)/.has-%: pyproject.toml | $(VENV)/pyvenv.cfg
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]" $(PINS)
 	@touch $@
+
+# The release that we test with: each new one is a download of gigabytes.
+$(VENV)/.has-torch: PINS := torch==2.13.0
 
 .NOTPARALLEL:

@@ -240,6 +240,15 @@ def test_foreign_targets_use_their_own_floating_point(target, instruction):
     assert instruction in jit.render(SCALE, "asm", 2, target)
 
 
+@pytest.mark.parametrize(
+    ("target", "instruction"), [("x86_64", "pause"), ("aarch64", "yield"), ("riscv64", "ret")]
+)
+def test_the_spin_hint_follows_the_target(target, instruction):
+    hint = f"void @{jit.SPIN_HINT}()"
+    ir = f"declare {hint} define void @f() {{ call {hint} ret void }}"
+    assert f"\t{instruction}" in jit.render(ir, "asm", 2, target)
+
+
 def test_a_fatal_llvm_error_is_only_an_exception():
     ir = "define double @f(double %x) { %y = call double @llvm.exp.f64(double %x) ret double %y }"
     with pytest.raises(RuntimeError, match="could not build this code for nvptx64"):

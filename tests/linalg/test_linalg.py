@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.sparse as sp
 from scipy.sparse.csgraph import structural_rank
 from scipy.sparse.linalg import splu
@@ -291,6 +292,34 @@ def test_structural_zeros_on_the_diagonal_need_no_pivoting(matrix):
 @pytest.mark.parametrize("matrix", [np.zeros((30, 30)), np.eye(30, k=1), np.eye(30)[[0] * 30]])
 def test_a_pattern_of_too_low_a_rank_is_singular(matrix):
     assert Caller(plan_for(shape(matrix))).factor(shape(matrix)) == SINGULAR
+
+
+def test_lapack_may_have_64_bit_integers(monkeypatch):
+    """SciPy's wheels have 32, so a stand-in reads and writes whole words as another build would."""
+    word, floats = ctypes.POINTER(ctypes.c_int64), ctypes.POINTER(ctypes.c_double)
+    size, view, seen = 30, np.ctypeslib.as_array, []
+
+    @ctypes.CFUNCTYPE(None, word, word, floats, word, word, word)
+    def dgetrf(m, n, a, lda, pivots, info):
+        seen.append((m[0], n[0], lda[0]))
+        matrix = view(a, (size, size)).T
+        matrix[:], view(pivots, (size,))[:], info[0] = scipy.linalg.lapack.dgetrf(matrix)
+
+    @ctypes.CFUNCTYPE(None, ctypes.c_char_p, word, word, floats, word, word, floats, word, word)
+    def dgetrs(letter, n, count, a, lda, pivots, b, ldb, info):
+        seen.append((n[0], lda[0], ldb[0] * count[0]))
+        factors, x = (view(a, (size, size)).T, view(pivots, (size,))), view(b, (size,))
+        x[:], info[0] = scipy.linalg.lapack.dgetrs(*factors, x, letter[:1] == b"T")
+
+    routines = {"dgetrf": dgetrf, "dgetrs": dgetrs}
+    monkeypatch.setattr(
+        "diffsl_lab.linalg.lapack._routine",
+        lambda name: ctypes.cast(routines[name], ctypes.c_void_p).value,
+    )
+    monkeypatch.setattr("diffsl_lab.linalg.choice._SMALLEST_FOR_LAPACK", 0)
+    pattern = shape(np.ones((size, size)))
+    Caller(plan_for(pattern)).check(filled(pattern, diagonal=1e-3))
+    assert seen == [(size, size, size)] * 3
 
 
 def test_a_large_full_matrix_goes_to_lapack():
