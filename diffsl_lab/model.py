@@ -25,7 +25,7 @@ from diffsl_lab.syntax.ast import Module
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-    from diffsl_lab.inspection.layouts import TensorLayout
+    from diffsl_lab.stages.layouts import TensorLayout
     from diffsl_lab.study.derivatives import DerivativeCheck
     from diffsl_lab.study.estimates import Fit
     from diffsl_lab.study.runs import Runs
@@ -143,7 +143,7 @@ class Model(Stored):
     @property
     def layouts(self) -> dict[str, TensorLayout]:
         """Each tensor's shape, layout, class and place in memory. For reading; it may change."""
-        from diffsl_lab.inspection.layouts import describe_layouts
+        from diffsl_lab.stages.layouts import describe_layouts
 
         return describe_layouts(self._core)
 
@@ -168,7 +168,7 @@ class Model(Stored):
         derivative
             Show the tensor's part in a derivative instead.
         """
-        from diffsl_lab.inspection.listings import listing
+        from diffsl_lab.stages.listings import listing
 
         return listing(self._core, name, stage, target, derivative).text
 

@@ -15,7 +15,6 @@ from diffsl_lab.inspection.charts import (
 from diffsl_lab.inspection.end_time import choose_end_time
 from diffsl_lab.inspection.equations import equations
 from diffsl_lab.inspection.excerpts import Excerpts
-from diffsl_lab.inspection.listings import Listing, listing
 from diffsl_lab.inspection.outcomes import (
     Run,
     check_arguments,
@@ -29,6 +28,7 @@ from diffsl_lab.model import Model
 from diffsl_lab.progress import Progress
 from diffsl_lab.request import flags
 from diffsl_lab.request.options import DEFAULTS, METHODS
+from diffsl_lab.stages.listings import Listing, listing
 from diffsl_lab.syntax import read_text
 
 DEFAULT_RTOL = DEFAULTS.rtol

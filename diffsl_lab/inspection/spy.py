@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from diffsl_lab.analysis.support import IntArray, TooLargeError
-from diffsl_lab.inspection.layouts import TensorLayout
 from diffsl_lab.model import Model
+from diffsl_lab.stages.layouts import TensorLayout
 
 _MOST_CELLS_ACROSS = 120
 

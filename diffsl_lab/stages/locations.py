@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 
 from diffsl_lab.codegen.functions import Function, preamble
 from diffsl_lab.errors import Span
-from diffsl_lab.inspection.loop_text import Line
+from diffsl_lab.stages.loop_text import Line
 
 _HEADER = """\
 !llvm.dbg.cu = !{!0}

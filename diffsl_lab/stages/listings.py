@@ -15,11 +15,11 @@ from diffsl_lab.codegen.layout import Layout
 from diffsl_lab.codegen.loops import vector_dimension
 from diffsl_lab.core import Core
 from diffsl_lab.errors import Span
-from diffsl_lab.inspection.locations import Located
-from diffsl_lab.inspection.loop_text import Line, Names, loop_lines
 from diffsl_lab.kernels.fusion import fuse
 from diffsl_lab.kernels.ir import Loop
 from diffsl_lab.solver.results import Options
+from diffsl_lab.stages.locations import Located
+from diffsl_lab.stages.loop_text import Line, Names, loop_lines
 
 STAGES = ("loops", "llvm", "optimized", "asm")
 DERIVATIVES = ("jvp", "vjp", "jacobian")

@@ -6,7 +6,7 @@ import pytest
 import diffsl_lab as dl
 from diffsl_lab import jit
 from diffsl_lab.codegen import functions
-from diffsl_lab.inspection.listings import listing
+from diffsl_lab.stages.listings import listing
 
 HEAT = """\
 in_i { kappa = 1 }

@@ -1,0 +1,1 @@
+"""What the compiler made of a model at each stage, for people to read."""
