@@ -13,6 +13,7 @@ from diffsl_lab import arguments
 from diffsl_lab.analysis.checked import SPECIAL_NAMES, Tensor
 from diffsl_lab.analysis.names import block_entries, vector_names
 from diffsl_lab.analysis.support import FloatArray, IntArray
+from diffsl_lab.syntax.names import from_key
 
 
 class Entries:
@@ -37,7 +38,8 @@ class Entries:
         for tensor in self._tensors:
             labelled = any(block.syntax.label for block in (tensor.initial or tensor).blocks)
             if not labelled and tensor.name not in SPECIAL_NAMES:
-                groups[tensor.name] = self._wholes[tensor.name]
+                name = from_key(tensor.name)
+                groups[name] = self._wholes[name]
         covered = np.zeros(self.count, bool)
         for positions in groups.values():
             covered[positions] = True
@@ -53,7 +55,10 @@ class Entries:
         if name in self._wholes:
             return self._wholes[name]
         if name.endswith("]"):
-            at = self._places.get(name.replace(" ", ""))
+            stem, bracket, place = name.rpartition("[")
+            at = self._places.get(
+                name, self._places.get(stem.strip() + bracket + place.replace(" ", ""))
+            )
             return None if at is None else np.array(at)
         return None
 
@@ -116,7 +121,7 @@ class Entries:
         wholes, offset = {}, 0
         for tensor in self._tensors:
             shape = tensor.shape if tensor.keys is None else (tensor.entries,)
-            wholes[tensor.name] = _shaped(offset + np.arange(tensor.entries), shape)
+            wholes[from_key(tensor.name)] = _shaped(offset + np.arange(tensor.entries), shape)
             offset += tensor.entries
         return wholes
 
