@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from diffsl_lab.analysis.checked import CheckedModel, Files
-from diffsl_lab.analysis.definitions import check_definition
+from diffsl_lab.analysis.definitions import check_definition, directed_entries
 from diffsl_lab.analysis.patterns import find_patterns
 from diffsl_lab.analysis.roles import check_inputs, check_roles
 from diffsl_lab.analysis.scope import Scope
+from diffsl_lab.analysis.traps import warn_of_idle_mode, warn_of_misread_conditions
 from diffsl_lab.errors import CompileError
 from diffsl_lab.limits import MAX_MODES
 from diffsl_lab.syntax import ParseError, ast
@@ -39,6 +40,7 @@ def analyse(
     find_patterns(scope)
     if scope.errors:
         raise CompileError(dict.fromkeys(scope.errors))
+    scope.model.directed = directed_entries(scope.model.triggers)
     warnings = dict.fromkeys([*module.warnings, *scope.model.warnings])
     scope.model.warnings = sorted(warnings, key=lambda warning: warning.line)
     return scope.model
@@ -58,9 +60,12 @@ def _check_shapes(
     module: ast.Module, modes: tuple[int, ...], complete: bool, files: Files
 ) -> Scope:
     scope = Scope(module, modes, files)
-    listed = {name.name for name in module.inputs.names} if module.inputs else set()
+    listed = {name.key for name in module.inputs.names} if module.inputs else set()
     for definition in module.definitions:
-        check_definition(definition, definition.name in listed, scope)
+        check_definition(definition, definition.key in listed, scope)
     check_inputs(scope)
     check_roles(scope, complete)
+    warn_of_idle_mode(scope)
+    if scope.has_conditions:
+        warn_of_misread_conditions(scope)
     return scope

@@ -11,8 +11,18 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import NamedTuple
 
+import numpy as np
+
 from diffsl_lab.analysis.dependencies import Depends
-from diffsl_lab.analysis.support import EVERYWHERE, Axes, FloatArray, IntArray, Pattern, Support
+from diffsl_lab.analysis.support import (
+    EVERYWHERE,
+    Axes,
+    FloatArray,
+    IntArray,
+    Mask,
+    Pattern,
+    Support,
+)
 from diffsl_lab.errors import Diagnostic, Span
 from diffsl_lab.syntax import ast
 
@@ -52,6 +62,8 @@ class Node(NamedTuple):
     `op` is an operator, a function's name, `number`, `view`, `neg`, `sum` (over the axes that its
     argument has and it lacks), or `choose` (`args[2]` where `args[1]` has an entry that equals
     `args[0]`, the mode, and otherwise 0). `breakpoints` adds `counted`, `kept` and `signed`.
+    `expansions` adds `negative`, `where`, `gap` and `unwrapped`, and `tables` adds `hat`:
+    `kernels/operations.py` says what each computes.
     """
 
     op: str
@@ -85,6 +97,8 @@ class Block:
     shape: tuple[int, ...]
     axes: tuple[int | None, ...]
     kinks: Sequence[Kink] = ()
+    is_directed: bool = False
+    """In `triggers`: whether this block is the margin of a condition."""
     supports: list[Pattern] = field(default_factory=list)
     """The pattern of each node."""
     painted: Support = EVERYWHERE
@@ -171,15 +185,23 @@ class CheckedModel:
     files: Files
     tensors: list[Tensor] = field(default_factory=list)
     """Every tensor, unnamed ones included, each after those that it uses."""
+    defined: dict[str, Symbol] = field(default_factory=dict)
+    """By the `key` of each name in the text."""
     symbols: dict[str, Symbol] = field(default_factory=dict)
+    """The same, by the names that Python uses. Where a quoted name is that of a special tensor,
+    the latter is found as, say, "F (special)"."""
     inputs: list[Tensor] = field(default_factory=list)
     """In the order of the parameter vector."""
     warnings: list[Diagnostic] = field(default_factory=list)
     indexes_by_mode: bool = False
+    triggers: Tensor | None = None
+    """`stop` as the solver watches it: an entry that is a condition is ≥ 0 where that is true."""
+    directed: Mask = field(default_factory=lambda: np.zeros(0, bool))
+    """Which of `triggers` fire only on going from below 0 to 0 or above."""
 
     def special(self, name: str) -> Tensor | None:
         """Return the tensor called `name`; a label of that name does not count."""
-        symbol = self.symbols.get(name)
+        symbol = self.defined.get(name)
         return None if symbol is None or symbol.is_label else symbol.tensor
 
 

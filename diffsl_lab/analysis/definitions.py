@@ -18,15 +18,17 @@ from diffsl_lab.analysis.expressions import (
     with_indices,
 )
 from diffsl_lab.analysis.scope import Scope
+from diffsl_lab.analysis.support import Mask
 from diffsl_lab.limits import MAX_POSITIONS, MAX_RANK
 from diffsl_lab.syntax import ast
+from diffsl_lab.syntax.spelling import keep_by_quoting
 
 _VARIABLES = {"in": Depends.PARAMS, "u": Depends.STATE, "dudt": Depends.DUDT}
 
 
 def check_definition(definition: ast.Definition, is_input: bool, scope: Scope) -> None:
     """Add `definition` to the model. If it has a fault, report that and add its names as broken."""
-    name = definition.name
+    name = definition.key
     labels = [block.label for block in definition.blocks if block.label]
     symbols: dict[int, Symbol] = {}
     with scope.reporting(name, definition.header):
@@ -36,20 +38,39 @@ def check_definition(definition: ast.Definition, is_input: bool, scope: Scope) -
             depends = _VARIABLES.get(name, Depends.PARAMS)
             tensor = Tensor(name, written.span, written.shape, depends, initial=written)
             scope.model.tensors.append(tensor)
+        if name == "stop":
+            scope.model.triggers = _triggers(definition, tensor, scope)
         whole = Symbol(tensor, (0,) * len(tensor.shape), tensor.shape, definition.header)
         symbols = dict(enumerate([whole, *_labels(tensor, written, scope)]))
     scope.define(name, definition.header, symbols.get(0))
     for number, label in enumerate(labels, 1):
-        scope.define(label.name, label.span, symbols.get(number))
+        scope.define(label.key, label.span, symbols.get(number))
 
 
-def _tensor(definition: ast.Definition, scope: Scope) -> Tensor:
+def _triggers(definition: ast.Definition, stop: Tensor, scope: Scope) -> Tensor:
+    if not any(ast.is_condition(block.value) for block in definition.blocks):
+        return stop
+    triggers = _tensor(definition, scope, as_triggers=True)
+    scope.model.tensors.append(triggers)
+    return triggers
+
+
+def directed_entries(triggers: Tensor | None) -> Mask:
+    """Tell for each entry of `stop` whether it fires in one direction only."""
+    directed = np.zeros(triggers.size if triggers else 0, bool)
+    for block in triggers.blocks if triggers else ():
+        first = block.start[0] if block.start else 0
+        directed[first : first + block.size] = block.is_directed
+    return directed
+
+
+def _tensor(definition: ast.Definition, scope: Scope, as_triggers: bool = False) -> Tensor:
     indices = _header_indices(definition)
-    tensor = Tensor(definition.name, definition.header)
+    tensor = Tensor(definition.key, definition.header)
     cursor = (0,) * len(indices)
     for syntax in definition.blocks:
         try:
-            block = _block(syntax, definition, tensor, indices, cursor, scope)
+            block = _block(syntax, definition, tensor, indices, cursor, scope, as_triggers)
         except Rejected as fault:
             scope.report(fault)
             continue
@@ -71,17 +92,19 @@ def _tensor(definition: ast.Definition, scope: Scope) -> Tensor:
         message = f"`{tensor.name}` uses `read`, so all of it must be constant"
         raise Rejected(definition.header, message, "read the file in a definition of its own")
     is_one_number = tensor.size == 1 and not definition.blocks[0].position
-    if is_one_number and len(indices) > 1 and indices not in ascii_lowercase:
+    is_no_run = len(indices) > 1 and indices not in ascii_lowercase
+    if is_one_number and is_no_run and not definition.is_quoted:
         scope.warn(
             definition.header,
             f"`{tensor.name}_{indices}` is `{tensor.name}` with {len(indices)} indices, not a name",
-            f"`_` starts the indices, and is never part of a name: write `{tensor.name}{indices}`",
+            f"`_` starts the indices, and is never part of a name: write `{tensor.name}{indices}`, "
+            + keep_by_quoting(f"{tensor.name}_{indices}"),
         )
     return tensor
 
 
 def _header_indices(definition: ast.Definition) -> str:
-    name, indices, header = definition.name, definition.indices, definition.header
+    name, indices, header = definition.key, definition.indices, definition.header
     if len(set(indices)) < len(indices):
         hint = f"each letter after `_` names one axis; for a name, write `{name}{indices}`"
         raise Rejected(header, f"the header of `{name}` repeats an index", hint)
@@ -105,10 +128,11 @@ def _block(
     indices: str,
     cursor: tuple[int, ...],
     scope: Scope,
+    as_trigger: bool,
 ) -> Block:
     if (entry := _single_number(syntax, len(definition.indices))) is not None:
         return entry
-    start, box, is_diagonal = cursor, None, False
+    start, box, is_diagonal, is_directed = cursor, None, False, False
     if syntax.position is not None:
         is_diagonal = _check_position(syntax, definition)
         start = tuple(extent.start for extent in syntax.position)
@@ -116,6 +140,8 @@ def _block(
     expression = Expression(scope, tensor, indices, is_diagonal=is_diagonal)
     if isinstance(syntax.value, ast.Read):
         expression.read(syntax.value, _box_to_read(syntax.value, syntax.position or ()))
+    elif as_trigger and ast.is_condition(syntax.value):
+        is_directed = expression.check_trigger(syntax.value)
     else:
         expression.check(syntax.value)
     nodes, lengths = expression.nodes, expression.lengths
@@ -135,7 +161,7 @@ def _block(
         )
         raise Rejected(syntax.span, message, "`(a:b)` covers the entries a to b - 1")
     lengths.update((axis, n) for axis, n in zip(axes, shape, strict=True) if axis is not None)
-    return Block(syntax, nodes, lengths, start, shape, axes, expression.kinks)
+    return Block(syntax, nodes, lengths, start, shape, axes, expression.kinks, is_directed)
 
 
 def _single_number(syntax: ast.Block, rank: int) -> Block | None:
@@ -192,7 +218,7 @@ def _labels(tensor: Tensor, written: Tensor, scope: Scope) -> list[Symbol]:
         if block in shared and (tensor is written or block.size < prod(block.shape)):
             # A label names its block, whatever else is painted in the same box.
             start = (0,) * len(start)
-            owner = replace(tensor, name=label.name, shape=block.shape, initial=None)
+            owner = replace(tensor, name=label.key, shape=block.shape, initial=None)
             owner.blocks = [replace(block, start=start)]
             if tensor is not written:
                 view = View(tensor, block.start, block.axes)

@@ -45,7 +45,7 @@ def condition_places(op: str, count: int) -> range:
     """Return which of `count` arguments of a function count by their sign alone."""
     if op == "piecewise":
         return range(0, count - 1, 2)
-    return range(count - 1, count) if op in ("heaviside", "copysign") else range(0)
+    return range(count - 1, count) if op in ("heaviside", "negative", "copysign") else range(0)
 
 
 @lru_cache(maxsize=4096)
@@ -71,8 +71,10 @@ def combine(op: str, args: tuple[Depends, ...]) -> Depends:
             is_linear = not carriers[1]
         elif op == "piecewise" and flag is Depends.SLOPED:
             is_linear = not any(carriers[place] for place in condition_places(op, len(args)))
+        elif op == "where" and flag is Depends.SLOPED:
+            is_linear = not carriers[0]
         else:
-            is_linear = op in ("+", "-", "neg", "choose") or not any(carriers)
+            is_linear = op in ("+", "-", "gap", "neg", "choose") or not any(carriers)
         if not is_linear:
             depends |= bent
     return depends

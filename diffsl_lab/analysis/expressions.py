@@ -7,7 +7,7 @@ from math import prod
 
 import numpy as np
 
-from diffsl_lab.analysis import breakpoints
+from diffsl_lab.analysis import breakpoints, expansions
 from diffsl_lab.analysis.checked import (
     Block,
     Kink,
@@ -23,13 +23,16 @@ from diffsl_lab.analysis.functions import check_call
 from diffsl_lab.analysis.indexing import select
 from diffsl_lab.analysis.scope import Scope
 from diffsl_lab.analysis.support import Axes, FloatArray, IntArray, check_entries, ravel
+from diffsl_lab.analysis.tables import with_ends_repeated
+from diffsl_lab.analysis.traps import warn_of_sum
 from diffsl_lab.errors import Span
 from diffsl_lab.limits import MAX_BLOCK_ERRORS, MAX_POSITIONS, MAX_TABLE_NESTING
-from diffsl_lab.syntax import ast
+from diffsl_lab.syntax import ast, names
 from diffsl_lab.syntax.frostt import read_frostt
 
 # Stands for the node of a subexpression that has a fault.
 _FAULTY = -1
+_JOINS = ("and", "or")
 
 
 def literal_value(value: ast.Expr | ast.Read) -> float | None:
@@ -66,9 +69,52 @@ class Expression:
         self._length_set_by: dict[int, str] = {}
         self._known: dict[Hashable, int] = {}
         self._faults: dict[str, Rejected] = {}
+        self._margins: set[ast.Expr] = set()
 
     def check(self, root: ast.Expr) -> None:
         """Add the nodes of `root`, then the sum over its indices that are not in the header."""
+        value = self._add_all(root)
+        kept = tuple(axis for axis in self.nodes[value].axes if axis < len(self._header))
+        indices = list(self._axes)
+        summed = {a: (indices[a], self.lengths[a]) for a in self.nodes[value].axes if a not in kept}
+        if summed:
+            warn_of_sum(self.nodes, value, summed, self._scope)
+        self._finish(self._sum(value, kept, root.span))
+
+    def check_trigger(self, root: ast.Expr) -> bool:
+        """Add what the solver watches for a condition in `stop`. Tell if it has a direction."""
+        pending = [root]
+        while pending:
+            self._margins.add(node := pending.pop())
+            if isinstance(node, ast.Not) or (
+                isinstance(node, ast.Binary) and node.operator in _JOINS
+            ):
+                pending.extend(ast.operands(node))
+        is_directed = True
+        if isinstance(root, ast.Binary) and root.operator in ast.COMPARISONS:
+            sides = self._add_all(root.left), self._add_all(root.right)
+            if is_directed := not expansions.is_crossing(self, root.operator, sides):
+                value = expansions.margin(self, root.operator, sides, root.span)
+            else:
+                value = self.add("-", sides, root.span)
+        else:
+            value = self._add_all(root)
+        if summed := [axis for axis in self.nodes[value].axes if axis >= len(self._header)]:
+            index = list(self._axes)[summed[0]]
+            raise Rejected(
+                root.span,
+                f"this condition would be summed over `{index}`, which the header of `stop` lacks",
+                f"for an event each, write `stop_{index}`; to compare a sum, name it first",
+            )
+        self._finish(value)
+        return is_directed
+
+    def _finish(self, value: int) -> None:
+        """Make `value` the last node, which an expansion may have found among the earlier ones."""
+        if value != len(self.nodes) - 1:
+            self.nodes.append(self.nodes[value])
+
+    def _add_all(self, root: ast.Expr) -> int:
         order, pending = [], [root]
         while pending:
             order.append(pending.pop())
@@ -84,10 +130,7 @@ class Expression:
         value = self.nodes[stack[0]]
         if prod(self.lengths[axis] for axis in value.axes) > MAX_POSITIONS:
             raise Rejected(root.span, f"this block of `{self._owner.name}` is too large")
-        kept = tuple(axis for axis in value.axes if axis < len(self._header))
-        if kept != value.axes:
-            self._warn_of_repeated_terms(stack[0])
-            self._sum(stack[0], kept, root.span)
+        return stack[0]
 
     def read(self, read: ast.Read, shape: tuple[int, ...]) -> None:
         files = self._scope.model.files
@@ -101,21 +144,36 @@ class Expression:
     def _node_or_fault(self, node: ast.Expr, args: tuple[int, ...]) -> int:
         try:
             if isinstance(node, ast.Call):
-                check_call(node, node.function in self._scope.declared)
+                self._check_call(node)
             if _FAULTY not in args:
-                return self._node(node, args)
+                value = self._node(node, args)
+                if node in self._margins and not ast.is_condition(node):
+                    return expansions.step_margin(self, value, node.span)
+                return value
             if isinstance(node, ast.Call) and node.function == "interp1d":
                 self._table(node)
         except Rejected as fault:
             self._faults.setdefault(fault.message, fault)
         return _FAULTY
 
+    def _check_call(self, call: ast.Call) -> None:
+        key = names.key_of(call.function)
+        symbol = self._scope.model.defined.get(key)
+        is_state = symbol is not None and Depends.STATE in symbol.tensor.depends
+        check_call(call, key in self._scope.declared, is_state)
+
     def _node(self, node: ast.Expr, args: tuple[int, ...]) -> int:
         if (value := literal_value(node)) is not None:
-            return self.add("number", (), node.span, value)
+            return self.number(value, node.span)
         if isinstance(node, ast.Reference):
             return self._reference(node)
+        if ast.is_condition(node):
+            return self._condition(node, args)
         if isinstance(node, ast.Binary):
+            if node.operator == "%":
+                return expansions.remainder(self, args[0], args[1], node.span)
+            if node.operator == "^":
+                return self.function("pow", args, node.span)
             return self.add(node.operator, args, node.span)
         if isinstance(node, ast.Array):
             return self._array(node)
@@ -123,9 +181,51 @@ class Expression:
             return self._call(node, args)
         return self.add("neg", args, node.span)
 
+    def _condition(self, node: ast.Expr, args: tuple[int, ...]) -> int:
+        self._scope.has_conditions = True
+        operator, span = node.operator if isinstance(node, ast.Binary) else "not", node.span
+        if node in self._margins:
+            return expansions.margin(self, operator, args, span)
+        if operator in ast.COMPARISONS:
+            return expansions.compare(self, operator, args[0], args[1], span)
+        truths = [
+            arg if ast.is_condition(operand) else expansions.truth(self, arg, operand.span)
+            for arg, operand in zip(args, ast.operands(node), strict=True)
+        ]
+        if operator == "not":
+            return expansions.invert(self, truths[0], span)
+        return expansions.join(self, operator, truths[0], truths[1], span)
+
     def _call(self, call: ast.Call, args: tuple[int, ...]) -> int:
         op, span = call.function, call.span
+        if op == "piecewise":
+            return expansions.piecewise(self, args, [*map(ast.is_condition, call.args)], span)
+        if op == "mod":
+            return expansions.remainder(self, args[0], args[1], span)
+        if op == "atan2":
+            return expansions.angle(self, args[0], args[1], span)
         table = self._table(call) if op == "interp1d" else None
+        if table and table.values.depends:
+            return self._sum_of_hats(table, args[0], span)
+        return self.function(op, args, span, table)
+
+    def _sum_of_hats(self, table: Table, query: int, span: Span) -> int:
+        knots, values = table
+        # Unused, but it has the knots checked, and the solver stop at each.
+        zigzag = self._data(knots.shape, None, np.arange(knots.size) % 2.0, span)
+        self.function("interp1d", (query,), span, Table(knots, zigzag))
+        self._scope.model.tensors.append(padded := with_ends_repeated(knots))
+        axes = (self.axis(f"hat {len(self.nodes)}", knots.size, "interp1d", span),)
+        views = [View(values, (0,), axes), *(View(padded, (start,), axes) for start in range(3))]
+        hats = self.add("hat", (query, *(self.view(view, span) for view in views)), span)
+        return self._sum(hats, self.nodes[query].axes, span)
+
+    def number(self, value: float, span: Span) -> int:
+        return self.add("number", (), span, float(value))
+
+    def function(
+        self, op: str, args: tuple[int, ...], span: Span, table: Table | None = None
+    ) -> int:
         depends = combine("+", tuple(self.nodes[arg].depends for arg in args))
         if is_switch(depends) and (node := breakpoints.expose(self, op, args, table, span)):
             return node
@@ -284,6 +384,15 @@ class Expression:
         if self._depth >= MAX_TABLE_NESTING:
             raise Rejected(call.span, "the tables of `interp1d` are nested too deeply")
         knots, values = (self._column(argument) for argument in call.args[:2])
+        hint = "the values may depend on inputs, and the third argument on anything"
+        if knots.depends:
+            text = self._scope.quote(knots.span)
+            message = f"the knots of `interp1d` must be constant, and {text} is not"
+            raise Rejected(knots.span, message, hint)
+        if values.depends & Depends.VARYING:
+            text = self._scope.quote(values.span)
+            message = f"the values of `interp1d` may not change during a solve, but {text} does"
+            raise Rejected(values.span, message, hint)
         if knots.size != values.size:
             message = (
                 f"`interp1d` has {knots.size} knots in {self._scope.quote(knots.span)} "
@@ -303,14 +412,12 @@ class Expression:
         )
         expression.check(root)
         value, text = expression.nodes[-1], self._scope.quote(root.span)
-        if value.depends:
-            message = f"the table of `interp1d` must be constant, and {text} is not"
-            raise Rejected(root.span, message, "only the third argument may vary")
-        if len(expression.lengths) > 1 or value.op == "sum":
+        if len(value.axes) > 1 or len(value.axes) < expression.count_long(header):
             raise Rejected(root.span, f"`interp1d` needs a vector, but {text} has several indices")
         if not any(map(self._is_vector, ast.postorder(root))):
             raise Rejected(root.span, f"`interp1d` needs a vector, but {text} is a scalar")
-        column.shape = (prod(expression.lengths.values()),)
+        column.shape = (prod(expression.lengths[axis] for axis in value.axes),)
+        column.depends = value.depends
         syntax = ast.Block(None, None, root, root.span)
         axes = value.axes or (None,)
         column.blocks = [
@@ -320,31 +427,15 @@ class Expression:
         self._owner.uses.setdefault(column, root.span)
         return column
 
+    def count_long(self, indices: str) -> int:
+        """Return how many of `indices` run over more than one entry."""
+        return sum(self._axes.get(index) in self.lengths for index in indices)
+
     def _is_vector(self, node: ast.Expr) -> bool:
         if not isinstance(node, ast.Reference):
             return isinstance(node, ast.Array)
         is_element = node.start is not None and node.stop is None
         return not is_element and bool(self._scope.resolve(node).shape)
-
-    def _warn_of_repeated_terms(self, value: int) -> None:
-        """Warn of `A_ij * x_j + b_i`, which adds `b` once for each `j`."""
-        summed = {axis for axis in self.nodes[value].axes if axis >= len(self._header)}
-        pending, seen = [value], {value}
-        while pending:
-            node = self.nodes[pending.pop()]
-            if missing := summed.difference(node.axes):
-                axis = min(missing)
-                index = list(self._axes)[axis]
-                self._scope.warn(
-                    node.span,
-                    f"{self._scope.quote(node.span)} is added {self.lengths[axis]} times, because "
-                    f"the sum over `{index}` covers the whole block",
-                    "name the product first, in a definition of its own, and add to that",
-                )
-                return
-            if node.op in ("+", "-", "neg"):
-                pending.extend(arg for arg in node.args if arg not in seen)
-                seen.update(node.args)
 
 
 def _elementwise_operands(node: ast.Expr) -> tuple[ast.Expr, ...]:

@@ -10,6 +10,7 @@ import numpy as np
 from diffsl_lab.analysis.checked import SPECIAL_NAMES, Block, Tensor
 from diffsl_lab.analysis.patterns import block_keys
 from diffsl_lab.analysis.support import EVERYWHERE, IntArray, find, unravel
+from diffsl_lab.syntax.names import from_key
 
 
 def block_entries(tensor: Tensor, block: Block) -> IntArray:
@@ -39,7 +40,7 @@ def entry_names(tensor: Tensor, limit: int | None = None) -> list[str]:
     is_bare = tensor.size == 1 and tensor.name not in SPECIAL_NAMES
     coords = [along.tolist() for along in unravel(keys, tensor.shape or (1,))]
     for entry, *place in zip(unnamed.tolist(), *coords, strict=True):
-        names[entry] = _indexed(tensor.name, () if is_bare else tuple(place))
+        names[entry] = _indexed(from_key(tensor.name), () if is_bare else tuple(place))
     return names
 
 

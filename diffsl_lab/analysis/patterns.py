@@ -32,7 +32,7 @@ def find_patterns(scope: Scope) -> None:
     model = scope.model
     inputs = {tensor.initial for tensor in model.inputs}
     variables = {tensor.initial for tensor in model.tensors if tensor.initial}
-    special = {model.special(name) for name in SPECIAL_NAMES}
+    special = {model.triggers, *(model.special(name) for name in SPECIAL_NAMES)}
     # What the text plainly asks for is added up first, so that refusing it allocates nothing.
     sizes = {tensor: _plain_entries(tensor) for tensor in model.tensors}
     total = sum(sizes.values())

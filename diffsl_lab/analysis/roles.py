@@ -40,7 +40,7 @@ def check_inputs(scope: Scope) -> None:
             message = "the inputs are given both as a list and as the tensor `in`"
             scope.report(Rejected(tensor.span, message, "remove the list"))
     seen = set()
-    for name in (identifier.name for identifier in listed.names) if listed else ():
+    for name in (identifier.key for identifier in listed.names) if listed else ():
         assert listed is not None
         tensor, problem = model.special(name), None
         if name in SPECIAL_NAMES:
@@ -51,7 +51,7 @@ def check_inputs(scope: Scope) -> None:
             model.inputs.append(tensor)
             _check_dependencies(tensor, Depends.VARYING | Depends.MODE, scope)
         elif name not in scope.broken:
-            problem = "is a label, not a tensor" if name in model.symbols else "is never defined"
+            problem = "is a label, not a tensor" if name in model.defined else "is never defined"
         if problem:
             scope.report(Rejected(listed.span, f"the input `{name}` {problem}"))
         seen.add(name)
@@ -60,7 +60,7 @@ def check_inputs(scope: Scope) -> None:
 def check_roles(scope: Scope, complete: bool) -> None:
     """Check the special tensors. Unless the model must be `complete`, `u` and `F` may be absent."""
     model = scope.model
-    defined = {each.name: each.header for each in reversed(model.module.definitions)}
+    defined = {each.key: each.header for each in reversed(model.module.definitions)}
     for name in ("u", "F"):
         if complete and name not in defined:
             message = f"the model has no `{name}`, {SPECIAL_NAMES[name]}"
@@ -79,7 +79,8 @@ def check_roles(scope: Scope, complete: bool) -> None:
 
 
 def _reserved(name: str) -> str:
-    return f"`{name}` is reserved for {SPECIAL_NAMES[name]}; rename it if you meant something else"
+    advice = "if you meant something else, rename it or put it in backticks"
+    return f"`{name}` is reserved for {SPECIAL_NAMES[name]}; {advice}"
 
 
 def _check_role(tensor: Tensor, scope: Scope) -> None:
@@ -147,7 +148,7 @@ def _warn_of_label_order(scope: Scope) -> None:
             continue
         name = label.name
         for state in (name[1:-2] * name.endswith("dt"), name[1:]) if name[0] == "d" else ():
-            symbol = scope.model.symbols.get(state)
+            symbol = scope.model.defined.get(state)
             if symbol and symbol.tensor is states and symbol.start != block.start:
                 scope.warn(
                     label.span,

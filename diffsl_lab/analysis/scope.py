@@ -14,7 +14,7 @@ from diffsl_lab.analysis.dependencies import Depends
 from diffsl_lab.analysis.functions import SIGNATURES
 from diffsl_lab.analysis.support import TooLargeError
 from diffsl_lab.errors import Diagnostic, Span
-from diffsl_lab.syntax import ast
+from diffsl_lab.syntax import ast, names
 
 START = Span(0, 0)
 TOO_LARGE_HINT = "entries that no block writes cost nothing; `..` in a position writes a diagonal"
@@ -34,16 +34,18 @@ class Scope:
         self.declared: dict[str, tuple[Span, ast.Definition]] = {}
         """Where each name in the whole text is first defined."""
         for definition in module.definitions:
-            self.declared.setdefault(definition.name, (definition.header, definition))
+            self.declared.setdefault(definition.key, (definition.header, definition))
             for block in definition.blocks:
                 if block.label:
-                    self.declared.setdefault(block.label.name, (block.label.span, definition))
+                    self.declared.setdefault(block.label.key, (block.label.span, definition))
         self.broken |= module.unread - {"t", *self.declared}
         pi = Tensor("pi", START, literal_values=np.array([math.pi]))
-        self.model.tensors.append(pi)
+        inf = Tensor("inf", START, literal_values=np.array([math.inf]))
+        self.model.tensors += pi, inf
+        self.has_conditions = False
         self._predefined = {
             tensor.name: Symbol(tensor, (), (), START)
-            for tensor in (time, self.model.mode, pi)
+            for tensor in (time, self.model.mode, pi, inf)
             if tensor is time or tensor.name not in self.declared
         }
 
@@ -81,31 +83,46 @@ class Scope:
         elif symbol is None:
             self.broken.add(name)
         else:
-            self.model.symbols[name] = symbol
+            self.model.defined[name] = symbol
+            self._name_for_python(name, span, symbol)
+
+    def _name_for_python(self, key: str, span: Span, symbol: Symbol) -> None:
+        name = names.from_key(key)
+        twin = self.declared.get(names.in_backticks(key)) if key == name else None
+        if twin and name in SPECIAL_NAMES and not symbol.is_label:
+            name = f"{name} (special)"
+        elif twin and name in (*SPECIAL_NAMES, *names.BUILT_IN):
+            message = f"`{name}` is also defined in backticks, on line {self.source.line(twin[0])}"
+            self.report(Rejected(span, message, "Python could not tell them apart: rename one"))
+        self.model.symbols[name] = symbol
 
     def _clash_hint(self, name: str, span: Span) -> str:
         first, definition = self.declared[name]
-        if name in SPECIAL_NAMES and definition.name == name:
-            return f"`{name}` is reserved for {SPECIAL_NAMES[name]}: rename the other one"
+        if name in SPECIAL_NAMES and definition.key == name:
+            return (
+                f"`{name}` is reserved for {SPECIAL_NAMES[name]}: rename the other one, "
+                "or put it in backticks"
+            )
         written = [self.source.text[start:end] for start, end in (first, span)]
-        if written[0] != written[1] and all("_" in text for text in written):
+        if written[0] != written[1] and all("_" in text and "`" not in text for text in written):
             joined = written[1].replace("_", "")
             return f"`_` starts the indices, and is never part of a name: write `{joined}`"
         return "tensors and labels share one set of names"
 
     def resolve(self, reference: ast.Reference) -> Symbol:
-        name = reference.name
+        name = reference.key
         if name in self.broken:
             raise Rejected(reference.span)
-        if symbol := self._predefined.get(name) or self.model.symbols.get(name):
+        if symbol := self._predefined.get(name) or self.model.defined.get(name):
             return symbol
         if name in self.declared:
             raise self._used_too_early(reference)
-        raise Rejected(reference.span, f"`{name}` is not defined", self._suggestion(reference))
+        message = f"`{reference.name}` is not defined"
+        raise Rejected(reference.span, message, self._suggestion(reference))
 
     def _used_too_early(self, reference: ast.Reference) -> Rejected:
         name = reference.name
-        span, definition = self.declared[name]
+        span, definition = self.declared[reference.key]
         if definition.span.start <= reference.span.start < definition.span.end:
             message = f"`{name}` cannot be used inside `{definition.name}`, which defines it"
             return Rejected(reference.span, message, "give the value its own definition, above")
@@ -114,15 +131,27 @@ class Scope:
 
     def _suggestion(self, reference: ast.Reference) -> str:
         name, joined = reference.name, reference.name + reference.indices
-        if reference.indices and (len(reference.indices) > 1 or joined in self.declared):
+        whole = f"{name}_{reference.indices}" if reference.indices else name
+        if reference.is_quoted and (name in self._predefined or name in self.declared):
+            return "in backticks it is a name of its own: leave them out"
+        if not reference.is_quoted and names.key(whole, True) in self.declared:
+            return f"{names.in_backticks(whole)} is defined in backticks: write it so here too"
+        if (
+            not reference.is_quoted
+            and reference.indices
+            and (len(reference.indices) > 1 or joined in self.declared)
+        ):
             return f"`_` starts the indices, and is never part of a name: write `{joined}`"
         if name in SIGNATURES:
             return f"`{name}` is a function: write `{SIGNATURES[name]}`"
         if name == "e":
-            return "for Euler's number, write `exp(1)`"
+            return "for Euler's number, write `exp(1)`, and `exp(x)` for its powers"
+        if name.lower() in ("true", "false"):
+            return "true is 1, and false is 0"
         if len(self.errors) < _MOST_SUGGESTIONS:
             known = {other.lower(): other for other in (*self._predefined, *self.declared)}
             known["time"] = known.get("time", "t")
             if near := get_close_matches(name.lower(), known, n=1):
-                return f"did you mean `{known[near[0]]}`?"
+                return f"did you mean `{names.from_key(known[near[0]])}`?"
+        name = reference.written
         return f"define it above, as `{name} {{ ... }}` or as an input: `in {{ {name} = 1 }}`"

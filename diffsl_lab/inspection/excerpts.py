@@ -11,6 +11,7 @@ from diffsl_lab.analysis.dependencies import Depends
 from diffsl_lab.errors import Span
 from diffsl_lab.model import Model
 from diffsl_lab.syntax.lexer import tokenize
+from diffsl_lab.syntax.names import OPERATOR_WORDS, key_of
 
 _MOST_CHARACTERS, _MOST_LINES = 10_000, 200
 _LEAD = 1000
@@ -18,7 +19,7 @@ _LEAD = 1000
 
 class Excerpts:
     def __init__(self, model: Model) -> None:
-        self._source, self._symbols = model.ast.source, model._core.checked.symbols
+        self._source, self._symbols = model.ast.source, model._core.checked.defined
         self._tokens = tokenize(self._source.text)
 
     def around(self, offset: int) -> dict[str, Any]:
@@ -65,8 +66,8 @@ class Excerpts:
         token = self._tokens[at]
         if token.type not in ("NAME", "SUBSCRIPTED", "IN"):
             kinds = {"NUMBER": "number", "STRING": "string", "PLACEHOLDER": "string"}
-            return kinds.get(token.type, "operator")
-        name = token.text.partition("_")[0]
+            return kinds.get(token.type, "keyword" if token.text in OPERATOR_WORDS else "operator")
+        name = key_of(token.text)
         symbol = self._symbols.get(name)
         if self._tokens[at + 1].text == "(":
             return "function"

@@ -58,14 +58,15 @@ class Shapes:
         lengths, depends = dict[str, int](), Depends.NOTHING
         for operand in operands:
             lengths |= self._values[operand].lengths
+        for operand in ast.operands(node):
             depends |= self._values[operand].depends
         return Value(lengths, depends)
 
     def _reference(self, node: ast.Reference) -> Value:
-        symbol = self._checked.symbols.get(node.name)
+        symbol = self._checked.defined.get(node.key)
         if symbol is None:
             predefined = {"t": Depends.TIME, "N": Depends.MODE}
-            return Value({}, predefined.get(node.name, Depends.NOTHING))
+            return Value({}, predefined.get(node.key, Depends.NOTHING))
         shape, depends = symbol.shape, symbol.tensor.depends
         if node.start is not None:
             selection = select(node, symbol.size, self._scope)
@@ -78,7 +79,7 @@ class Tree:
     """Numbers the nodes as they are handed out. The module is number 0."""
 
     def __init__(self, model: Model) -> None:
-        self._symbols, self._text = model._core.checked.symbols, model.ast.source.text
+        self._symbols, self._text = model._core.checked.defined, model.ast.source.text
         self._shapes = Shapes(model)
         self._nodes: list[tuple[Syntax, ast.Definition | None]] = [(model.ast, None)]
         self._numbers: dict[Syntax, int] = {}
@@ -113,7 +114,7 @@ class Tree:
 
     def _describe(self, node: Syntax, owner: ast.Definition | None, place: int) -> Data:
         if isinstance(node, ast.Definition):
-            tensor = self._symbols[node.name].tensor
+            tensor = self._symbols[node.key].tensor
             label = self._quote(*node.header)
             return _row("tensor", label, shape_text(tensor.shape), tensor.depends)
         if isinstance(node, ast.Block):
@@ -127,24 +128,28 @@ class Tree:
         shape = " × ".join(f"{index}: {length}" for index, length in lengths.items()) or "scalar"
         if isinstance(node, ast.Binary):
             return _row("operator", node.operator, shape, depends)
-        if isinstance(node, ast.Negate):
-            return _row("operator", "negate", shape, depends)
+        if isinstance(node, ast.Negate | ast.Not):
+            label = "not" if isinstance(node, ast.Not) else "negate"
+            return _row("operator", label, shape, depends)
         if isinstance(node, ast.Call):
             return _row("function", node.function, shape, depends)
         kind = "reference" if isinstance(node, ast.Reference) else type(node).__name__.lower()
         return _row(kind, self._quote(*node.span), shape, depends)
 
     def _block(self, node: ast.Block, owner: ast.Definition, place: int) -> Data:
-        tensor = self._symbols[owner.name].tensor
+        tensor = self._symbols[owner.key].tensor
         block = (tensor.initial or tensor).blocks[place]
-        words = [node.label.name] if node.label else []
-        words.append(f"[{position_text(block.start, block.shape)}]" * bool(block.start))
+        words = [node.label.written] if node.label else []
+        if node.position:
+            words.append(f"({', '.join(map(_extent_text, node.position))})")
+        elif block.start:
+            words.append(f"({position_text(block.start, block.shape)})")
         if not isinstance(node.value, ast.Read) and (
             summed := self._shapes.summed(node.value, owner.indices)
         ):
             words.append(f"sum over {', '.join(summed)}")
         shape = shape_text(block.shape if block.size > 1 else ())
-        return _row("block", " ".join(filter(None, words)), shape, block.nodes[-1].depends)
+        return _row("block", " ".join(words), shape, block.nodes[-1].depends)
 
     def _quote(self, start: int, end: int) -> str:
         return self._text[start : min(end, start + _LONGEST_LABEL)] + "…" * (
@@ -159,6 +164,10 @@ def shape_text(shape: Sequence[int]) -> str:
 def position_text(start: Sequence[int], shape: Sequence[int]) -> str:
     extents = zip(start, shape, strict=True)
     return ", ".join(f"{at}:{at + length}" if length > 1 else str(at) for at, length in extents)
+
+
+def _extent_text(extent: ast.Extent) -> str:
+    return f"{extent.start}{extent.separator}{extent.stop if extent.separator else ''}"
 
 
 def _row(kind: str, label: str, shape: str, depends: Depends) -> Data:

@@ -42,12 +42,39 @@ def _power(x: Value, y: Value) -> Value:
     return x.call("pow", y)
 
 
+def _gap(a: Value, b: Value) -> Value:
+    """Return a - b, which here is 0 also for equal infinities."""
+    difference = a - b
+    return difference.call("isnan").select(a.call("eq", b).select(0, difference), difference)
+
+
+def _unwrapped(angle: Value, side: Value, x: Value) -> Value:
+    """Carry `angle` on beyond ±π while `side`, the sign of y, is held."""
+    has_wrapped = (x < 0).select(angle * side, 0) < 0
+    return has_wrapped.select(angle + side * math.tau, angle)
+
+
+def _hat(q: Value, height: Value, left: Value, peak: Value, right: Value) -> Value:
+    """Return a point's share of an `interp1d`. At an end of the table, it stays level."""
+    rising = (q < left).select(0, height * ((q - left) / (peak - left)))
+    falling = (q >= right).select(0, height * ((right - q) / (right - peak)))
+    return (q < peak).select(
+        left.call("eq", peak).select(height, rising),
+        right.call("eq", peak).select(height, falling),
+    )
+
+
 _EXPANSIONS: dict[str, Callable[..., Value]] = {
     "+": lambda a, b: a + b,
     "-": lambda a, b: a - b,
     "*": lambda a, b: a * b,
     "/": lambda a, b: a / b,
     "heaviside": lambda x: (x >= 0).select(1, 0),
+    "negative": lambda x: (x < 0).select(1, 0),
+    "where": lambda truth, a, b: truth.call("eq", 0).select(b, a),
+    "gap": _gap,
+    "unwrapped": _unwrapped,
+    "hat": _hat,
     "min": lambda a, b: ((a < b) | b.call("isnan")).select(a, b),
     "max": lambda a, b: ((a < b) | a.call("isnan")).select(b, a),
     "sign": lambda x: (x > 0).select(1, (x < 0).select(-1, x.call("isnan").select(math.nan, 0))),

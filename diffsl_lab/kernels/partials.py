@@ -37,6 +37,17 @@ def _hypot_one(x: Value) -> Value:
     return (x.call("abs") > 1e150).select(x.call("abs"), (x * x + 1).call("sqrt"))
 
 
+def _arctan2(out: Value, y: Value, x: Value) -> Partials:
+    radius = x.call("hypot", y)
+    by_y, by_x = _over(_over(x, radius), radius), _over(_over(y, radius), radius)
+    return by_y, -by_x
+
+
+def _over(x: Value, radius: Value) -> Value:
+    """Return x / radius. At the origin, as for `sqrt`, the slope is taken as 0."""
+    return radius.call("eq", 0).select(0, x / radius)
+
+
 PARTIALS: dict[str, Callable[..., Partials]] = {
     "add": lambda out, x, y: (1, 1),
     "sub": lambda out, x, y: (1, -1),
@@ -66,6 +77,8 @@ PARTIALS: dict[str, Callable[..., Partials]] = {
     "arcsin": lambda out, x: (1 / ((1 - x) * (x + 1)).call("sqrt"),),
     "arccos": lambda out, x: (-1 / ((1 - x) * (x + 1)).call("sqrt"),),
     "arctan": lambda out, x: (1 / (x * x + 1),),
+    "arctan2": _arctan2,
+    "hypot": lambda out, x, y: (_over(x, out), _over(y, out)),
     "arcsinh": lambda out, x: (1 / _hypot_one(x),),
     "arccosh": lambda out, x: (1 / ((x - 1).call("sqrt") * (x + 1).call("sqrt")),),
     "arctanh": lambda out, x: (1 / ((1 - x) * (x + 1)),),

@@ -2,7 +2,8 @@
 
 from diffsl_lab.syntax.files import read_text
 from diffsl_lab.syntax.merging import merge
+from diffsl_lab.syntax.names import spell
 from diffsl_lab.syntax.parser import ParseError, parse
 from diffsl_lab.syntax.unparsing import unparse
 
-__all__ = ["ParseError", "merge", "parse", "read_text", "unparse"]
+__all__ = ["ParseError", "merge", "parse", "read_text", "spell", "unparse"]

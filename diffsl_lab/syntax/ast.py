@@ -14,7 +14,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diffsl_lab.errors import Diagnostic, Span
+from diffsl_lab.syntax import names
 from diffsl_lab.syntax.source import Source
+
+COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+
+
+class _Named:
+    """`name` is without its backticks, as Python knows it."""
+
+    __slots__ = ()
+    name: str
+    is_quoted: bool
+
+    @property
+    def key(self) -> str:
+        """What the name is looked up by: it tells a quoted `F` from the right-hand side."""
+        return names.key(self.name, self.is_quoted)
+
+    @property
+    def written(self) -> str:
+        return names.in_backticks(self.name) if self.is_quoted else self.name
 
 
 @dataclass(slots=True, eq=False)
@@ -39,7 +59,7 @@ class Array:
 
 
 @dataclass(slots=True, eq=False)
-class Reference:
+class Reference(_Named):
     """`name_indices[start:stop]`. The mode inside `[ ]` is a reference to `N`."""
 
     name: str
@@ -47,6 +67,7 @@ class Reference:
     start: Expr | None
     stop: Expr | None
     span: Span
+    is_quoted: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -56,8 +77,14 @@ class Negate:
 
 
 @dataclass(slots=True, eq=False)
+class Not:
+    operand: Expr = field(repr=False)
+    span: Span
+
+
+@dataclass(slots=True, eq=False)
 class Binary:
-    """`operator` is one of `+ - * /`, or `%` inside `[ ]`."""
+    """`operator` is one of `+ - * / % ^`, a comparison, `and` or `or`. `**` is read as `^`."""
 
     operator: str
     left: Expr = field(repr=False)
@@ -72,7 +99,7 @@ class Call:
     span: Span
 
 
-Expr = Number | Array | Reference | Negate | Binary | Call
+Expr = Number | Array | Reference | Negate | Not | Binary | Call
 
 
 @dataclass(slots=True, eq=False)
@@ -94,9 +121,10 @@ class Extent:
 
 
 @dataclass(slots=True, eq=False)
-class Identifier:
+class Identifier(_Named):
     name: str
     span: Span
+    is_quoted: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -108,7 +136,7 @@ class Block:
 
 
 @dataclass(slots=True, eq=False)
-class Definition:
+class Definition(_Named):
     """`name_indices { blocks }`. `header` is the span of `name_indices`."""
 
     name: str
@@ -116,6 +144,7 @@ class Definition:
     blocks: tuple[Block, ...]
     header: Span
     span: Span
+    is_quoted: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -149,9 +178,16 @@ def operands(node: Expr) -> tuple[Expr, ...]:
         return node.left, node.right
     if isinstance(node, Call):
         return node.args
-    if isinstance(node, Negate):
+    if isinstance(node, Negate | Not):
         return (node.operand,)
     return ()
+
+
+def is_condition(node: Expr | Read) -> bool:
+    """Tell whether `node` is a comparison, or is made with `and`, `or` or `not`."""
+    if isinstance(node, Binary):
+        return node.operator in (*COMPARISONS, "and", "or")
+    return isinstance(node, Not)
 
 
 def postorder(root: Expr) -> Iterator[Expr]:

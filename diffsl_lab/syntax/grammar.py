@@ -13,7 +13,7 @@ from lark import Transformer
 
 from diffsl_lab.errors import Span
 from diffsl_lab.limits import MAX_INTEGER
-from diffsl_lab.syntax import ast
+from diffsl_lab.syntax import ast, names
 from diffsl_lab.syntax.lalr import Parser
 from diffsl_lab.syntax.lexer import EXTENT, Token
 from diffsl_lab.syntax.source import Mistake
@@ -26,22 +26,30 @@ definition:  name "{" blocks ","? "}"
 blocks:      block | blocks "," block
 
 block:       value | position value
-value:       sum | NAME "=" sum | NAME "(" STRING ")"
+value:       either | NAME "=" either | NAME "(" STRING ")"
 position:    POSITION extent ("," extent)* ")" ":" | PLAIN_POSITION -> plain_position
 extent:      literal | literal (":" | DOTS) literal
 
+?either:     both | either OR both                      -> binary
+?both:       truth | both AND truth                     -> binary
+?truth:      sum
+           | sum COMPARISON sum                         -> binary
+           | NOT truth                                  -> inverted
 ?sum:        product | sum ("+" | "-") product          -> binary
 ?product:    factor | product ("*" | "/" | "%") factor  -> binary
-?factor:     literal
+?factor:     atom
+           | atom POWER factor                          -> binary
            | ("+" | "-") factor                         -> signed
-           | "(" sum ")"                                -> bracketed
-           | NAME "(" sum ("," sum)* ")"                -> call
+?atom:       literal
+           | "(" either ")"                             -> bracketed
+           | NAME "(" (either ("," either)*)? ")"       -> call
            | name                                       -> reference
-           | name "[" sum ((":" | DOTS) sum)? "]"       -> indexed
+           | name "[" either ((":" | DOTS) either)? "]" -> indexed
 literal:     NUMBER | PLACEHOLDER
 ?name:       NAME | SUBSCRIPTED
 
 %declare NAME SUBSCRIPTED NUMBER PLACEHOLDER STRING IN POSITION PLAIN_POSITION DOTS
+%declare POWER COMPARISON AND OR NOT
 """
 
 
@@ -66,6 +74,11 @@ def _node(operand: ast.Expr | _Bracketed) -> ast.Expr:
     return operand.node if isinstance(operand, _Bracketed) else operand
 
 
+def _identifier(token: Token) -> ast.Identifier:
+    name, _, is_quoted = names.split(token.text)
+    return ast.Identifier(name, token.span, is_quoted)
+
+
 class _Builder(Transformer[Any, Any]):
     """One method for each rule. It keeps no state, so threads can share it."""
 
@@ -73,17 +86,17 @@ class _Builder(Transformer[Any, Any]):
         return parts[0] if len(parts) == 2 else None, parts[-1]
 
     def input_list(self, tokens: list[Token]) -> ast.InputList:
-        names = tuple(ast.Identifier(name.text, name.span) for name in tokens[3:-1:2])
-        return ast.InputList(names, Span(tokens[0].start, tokens[-1].end))
+        listed = tuple(map(_identifier, tokens[3:-1:2]))
+        return ast.InputList(listed, Span(tokens[0].start, tokens[-1].end))
 
     def definitions(self, parts: list[ast.Definition]) -> tuple[ast.Definition, ...]:
         return tuple(parts)
 
     def definition(self, parts: list[Any]) -> ast.Definition:
         header = parts[0]
-        name, _, indices = header.text.partition("_")
+        name, indices, is_quoted = names.split(header.text)
         span = Span(header.start, parts[-1].end)
-        return ast.Definition(name, indices, tuple(parts[2]), header.span, span)
+        return ast.Definition(name, indices, tuple(parts[2]), header.span, span, is_quoted)
 
     def blocks(self, parts: list[Any]) -> list[Any]:
         if len(parts) == 1:
@@ -105,7 +118,7 @@ class _Builder(Transformer[Any, Any]):
             return ast.Block(None, None, _node(last), last.span)
         span = Span(first.start, last.span.end)
         if len(parts) == 3:
-            return ast.Block(None, ast.Identifier(first.text, first.span), _node(last), span)
+            return ast.Block(None, _identifier(first), _node(last), span)
         if first.text != "read":
             raise Mistake(first.span, f"`{first.text}` does not take a file", "use `read`")
         return ast.Block(None, None, ast.Read(parts[2].text[1:-1], span), span)
@@ -133,29 +146,35 @@ class _Builder(Transformer[Any, Any]):
     def binary(self, parts: list[Any]) -> ast.Binary:
         left, operator, right = parts
         span = Span(left.span.start, right.span.end)
-        return ast.Binary(operator.text, _node(left), _node(right), span)
+        return ast.Binary(
+            "^" if operator.text == "**" else operator.text, _node(left), _node(right), span
+        )
 
     def signed(self, parts: list[Any]) -> ast.Negate | _Bracketed:
         sign, operand = parts
         span = Span(sign.start, operand.span.end)
         return (ast.Negate if sign.text == "-" else _Bracketed)(_node(operand), span)
 
+    def inverted(self, parts: list[Any]) -> ast.Not:
+        return ast.Not(_node(parts[1]), Span(parts[0].start, parts[1].span.end))
+
     def bracketed(self, parts: list[Any]) -> _Bracketed:
         return _Bracketed(_node(parts[1]), Span(parts[0].start, parts[2].end))
 
     def call(self, parts: list[Any]) -> ast.Call:
         span = Span(parts[0].start, parts[-1].end)
-        return ast.Call(parts[0].text, tuple(map(_node, parts[2::2])), span)
+        return ast.Call(parts[0].text, tuple(map(_node, parts[2:-1:2])), span)
 
     def reference(self, parts: list[Token]) -> ast.Reference:
-        name, _, indices = parts[0].text.partition("_")
-        return ast.Reference(name, indices, None, None, parts[0].span)
+        name, indices, is_quoted = names.split(parts[0].text)
+        return ast.Reference(name, indices, None, None, parts[0].span, is_quoted)
 
     def indexed(self, parts: list[Any]) -> ast.Reference:
-        name, _, indices = parts[0].text.partition("_")
+        name, indices, is_quoted = names.split(parts[0].text)
         start = _index(_node(parts[2]))
         stop = _index(_node(parts[4])) if len(parts) == 6 else None
-        return ast.Reference(name, indices, start, stop, Span(parts[0].start, parts[-1].end))
+        span = Span(parts[0].start, parts[-1].end)
+        return ast.Reference(name, indices, start, stop, span, is_quoted)
 
     def literal(self, parts: list[Token]) -> ast.Number | ast.Array:
         token = parts[0]
@@ -195,8 +214,10 @@ def _index(root: ast.Expr) -> ast.Expr:
             raise Mistake(
                 node.span, f"`{node.function}` cannot be called inside `[ ]`", _INDEX_HINT
             )
-        elif isinstance(node, ast.Reference) and (node.name != "N" or node.indices or node.start):
-            raise Mistake(node.span, f"`{node.name}` cannot be used inside `[ ]`", _INDEX_HINT)
+        elif isinstance(node, ast.Reference) and (node.key != "N" or node.indices or node.start):
+            raise Mistake(node.span, f"`{node.key}` cannot be used inside `[ ]`", _INDEX_HINT)
+        elif ast.is_condition(node) or (isinstance(node, ast.Binary) and node.operator == "^"):
+            raise Mistake(node.span, "the operators inside `[ ]` are `+ - * / %`", _INDEX_HINT)
     return root
 
 

@@ -9,6 +9,7 @@ import re
 from dataclasses import dataclass
 
 from diffsl_lab.errors import Span
+from diffsl_lab.syntax.names import BARE, QUOTED
 
 
 @dataclass(slots=True, eq=False)
@@ -38,12 +39,14 @@ _TOKEN = re.compile(
     (?: (?P<NUMBER>      (?: [0-9]+ (?: \.(?!\.) [0-9]* )? | \.[0-9]+ ) (?: [eE][+-]?[0-9]+ )? )
       | (?P<PLACEHOLDER> \{{\{{ [^{{}}]* \}}\}} )
       | (?P<PLAIN_POSITION> {_PLAIN_POSITION} )
-      | (?P<PUNCTUATION> [-+(),:{{}}\[\]%] | \*(?!\*) | /(?!\*) | =(?!=) | \.\. )
-      | (?P<NAME>        [A-Za-z][A-Za-z0-9]*+ (?!\w) )
-      | (?P<SUBSCRIPTED> [A-Za-z][A-Za-z0-9]*+ _ [A-Za-z][A-Za-z0-9]*+ (?!\w) )
+      | (?P<PUNCTUATION> [-+(),:{{}}\[\]%^] | \*\*? | /(?!\*) | =(?!=) | \.\. )
+      | (?P<NAME>        {BARE} (?!\w) )
+      | (?P<SUBSCRIPTED> {BARE} _ {BARE} (?!\w) )
+      | (?P<COMPARISON>  [<>=!]= | [<>] )
+      | (?P<QUOTED>      {QUOTED} (?: _ {BARE} (?!\w) )? )
       | (?P<BAD_NAME>    \w+ )
       | (?P<STRING>      '[^'\n]*' | [‘’][^‘’\n]*[‘’] | [“”][^“”\n]*[“”] )
-      | (?P<INVALID>     /\*(?s:.*) | \*\* | [<>=!]= | && | \|\| | "[^"\n]*" | . )
+      | (?P<INVALID>     /\*(?s:.*) | && | \|\| | "[^"\n]*" | . )
       | (?P<END>         \Z )
     )
     """,
@@ -57,6 +60,8 @@ _PUNCTUATION = {
     "*": "STAR",
     "/": "SLASH",
     "%": "PERCENT",
+    "^": "POWER",
+    "**": "POWER",
     "=": "EQUAL",
     ",": "COMMA",
     ":": "COLON",
@@ -68,6 +73,11 @@ _PUNCTUATION = {
     "{": "LBRACE",
     "}": "RBRACE",
 }
+
+NAMES = ("NAME", "SUBSCRIPTED")
+ENDS_OPERAND = (*NAMES, "NUMBER", "PLACEHOLDER", "RPAR", "RSQB")
+STARTS_OPERAND = (*NAMES, "NUMBER", "PLACEHOLDER", "LPAR")
+_BEFORE_NOT = ("LBRACE", "LPAR", "COMMA", "EQUAL", "COLON", "PLAIN_POSITION", "AND", "OR", "NOT")
 
 _DASHES = "\u2010\u2011\u2012\u2013\u2212\ufe63\uff0d"
 _INVISIBLE = "\u00ad\u200b\u200c\u200d\u200e\u200f\u2060\ufeff"
@@ -92,19 +102,30 @@ def tokenize(text: str) -> list[Token]:
             kind = _PUNCTUATION[word]
         elif kind == "STRING":
             word = text[start:end]
+        elif kind == "QUOTED":
+            word = text[start:end]
+            kind = _kind_of_quoted(word)
         elif kind == "END":
             break
         tokens.append(Token(kind, word, start, end))
     tokens.append(Token("$END", "", len(text), len(text)))
     _settle_by_context(tokens)
+    if "and" in text or "or" in text or "not" in text:
+        _find_operator_words(tokens)
     return tokens
+
+
+def _kind_of_quoted(word: str) -> str:
+    if not word.isprintable() or word.rpartition("`")[0] == "`":
+        return "INVALID"
+    return "NAME" if word.endswith("`") else "SUBSCRIPTED"
 
 
 def _settle_by_context(tokens: list[Token]) -> None:
     """Give their types to the tokens whose meaning depends on where they stand.
 
-    Only the `:` after its `)` shows that a `(` opens a position; `%` exists only inside `[ ]`;
-    numbers in either are digits alone; and `in` starts the input list only outside braces.
+    Only the `:` after its `)` shows that a `(` opens a position; numbers in that and inside
+    `[ ]` are digits alone; and `in` starts the input list only outside braces.
     """
     opened: list[int] = []
     in_braces = in_index = False
@@ -126,10 +147,29 @@ def _settle_by_context(tokens: list[Token]) -> None:
             opened.clear()
         elif in_index:
             _require_digits(token)
-        elif kind == "PERCENT":
-            token.type = "INVALID"
         elif not in_braces and token.text == "in" and tokens[at + 1].type == "EQUAL":
             token.type = "IN"
+
+
+def _find_operator_words(tokens: list[Token]) -> None:
+    """Make operators of `and`, `or` and `not` where they cannot be names.
+
+    Only `not - x` and `not and ...` can be read both ways. There `not` is a name if the text
+    defines one.
+    """
+    places = [at for at, token in enumerate(tokens) if token.text in ("and", "or", "not")]
+    defines_not = any(
+        tokens[at].text == "not" and tokens[at + 1].type in ("LBRACE", "EQUAL") for at in places
+    ) or any(token.text.startswith("not_") for token in tokens)
+    for at in places:
+        before, token, after = tokens[at - 1 : at + 2] if at else (tokens[-1], *tokens[:2])
+        if token.text != "not":
+            if before.type in ENDS_OPERAND and after.type not in ("LBRACE", "EQUAL"):
+                token.type = token.text.upper()
+        elif before.type in _BEFORE_NOT:
+            is_ambiguous = after.text in ("+", "-", "and", "or")
+            if not defines_not if is_ambiguous else after.type in STARTS_OPERAND:
+                token.type = "NOT"
 
 
 def _require_digits(token: Token) -> None:

@@ -68,9 +68,9 @@ def _split(text: str) -> tuple[list[_Piece], str]:
         if isinstance(statement, ast.InputList):
             pieces.append(_Piece("in", lead, own, is_input_list=True))
         else:
-            labels = (block.label.name for block in statement.blocks if block.label)
-            defines = (statement.name, *labels)
-            pieces.append(_Piece(statement.name, lead, own, defines, tuple(_names_used(statement))))
+            labels = (block.label.key for block in statement.blocks if block.label)
+            defines = (statement.key, *labels)
+            pieces.append(_Piece(statement.key, lead, own, defines, tuple(_names_used(statement))))
     return pieces, text[done:]
 
 
@@ -78,7 +78,7 @@ def _names_used(definition: ast.Definition) -> Iterator[str]:
     for block in definition.blocks:
         if not isinstance(block.value, ast.Read):
             nodes = ast.postorder(block.value)
-            yield from (node.name for node in nodes if isinstance(node, ast.Reference))
+            yield from (node.key for node in nodes if isinstance(node, ast.Reference))
 
 
 def _defined_before_use(pieces: list[_Piece]) -> list[_Piece]:

@@ -5,22 +5,21 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from diffsl_lab.errors import Span
-from diffsl_lab.syntax import spelling
-from diffsl_lab.syntax.lexer import Token
+from diffsl_lab.syntax import names, spelling
+from diffsl_lab.syntax.lexer import ENDS_OPERAND, NAMES, STARTS_OPERAND, Token
 from diffsl_lab.syntax.source import Mistake, Source
 from diffsl_lab.syntax.spelling import quoted
 
-_NAMES = ("NAME", "SUBSCRIPTED")
 _POSITIONS = ("POSITION", "PLAIN_POSITION")
-_ENDS_OPERAND = (*_NAMES, "NUMBER", "PLACEHOLDER", "RPAR", "RSQB")
-_STARTS_OPERAND = (*_NAMES, "NUMBER", "PLACEHOLDER", "LPAR", *_POSITIONS)
+_STARTS_OPERAND = (*STARTS_OPERAND, *_POSITIONS)
+_MISSPELT_COMPARISONS = {"=<": "<=", "=>": ">=", "<>": "!=", "===": "==", "!==": "!="}
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _DEFINITION_HINT = "a model is a list of definitions such as `k { 2 }` and `u_i { x = 1, y = 0 }`"
 _POSITION_HINT = "write `(2): x`, `(0:3, 1): x` or `(0..3, 0..3): x`; sizes can come from `{{n}}`"
 
 
 def starts_definition(tokens: list[Token], at: int) -> bool:
-    return tokens[at].type in (*_NAMES, "BAD_NAME") and tokens[at + 1].type == "LBRACE"
+    return tokens[at].type in (*NAMES, "BAD_NAME") and tokens[at + 1].type == "LBRACE"
 
 
 @dataclass
@@ -52,7 +51,7 @@ class _Context:
 
     @property
     def tensor(self) -> str:
-        return quoted(self.tokens[self.statement].text.partition("_")[0])
+        return quoted(names.split(self.tokens[self.statement].text)[0])
 
     @property
     def on_new_line(self) -> bool:
@@ -65,6 +64,8 @@ def explain(source: Source, tokens: list[Token], first: int, at: int) -> Mistake
     token = here.token
     if token.type == "BAD_NAME":
         return spelling.bad_name(here.previous, token)
+    if token.text == "%" and here.previous.type not in ENDS_OPERAND:
+        return Mistake(token.span, "`%` does not start a comment", "write `//` or `#`")
     if here.opened and here.opened[0].text == "[":
         return _in_input_list(here)
     if token.type == "INVALID":
@@ -125,7 +126,7 @@ def _assignment(here: _Context) -> Mistake:
     """Explain `name = value` outside braces."""
     head = here.previous
     value = _rest_of_line(here, here.token).partition(";")[0].strip(" ,")
-    name, _, indices = head.text.partition("_")
+    name, indices = names.without_indices(head.text), names.split(head.text)[1]
     if here.following.text == "{":
         hint = f"remove it: write {quoted(head.text + ' { ... }')}"
         return Mistake(here.token.span, "no `=` goes between a name and its braces", hint)
@@ -149,8 +150,8 @@ def _in_input_list(here: _Context) -> Mistake:
             here.at -= 1
         return Mistake(here.gap, "the input list is never closed", "add `]` here")
     if token.type == "SUBSCRIPTED":
-        name = quoted(token.text.partition("_")[0])
-        hint = f"write {name}; `_` starts the indices, so no name holds one"
+        name = quoted(names.without_indices(token.text))
+        hint = f"write {name}; `_` starts the indices, so only a name in backticks holds one"
         return Mistake(token.span, "the input list takes names without indices", hint)
     if token.type == "NAME":
         return _missing_comma(here)
@@ -163,7 +164,7 @@ def _in_definition(here: _Context) -> Mistake:
     if token.text == "{" and here.source.text.startswith("{{", token.start):
         opening = Span(token.start, token.start + 2)
         return Mistake(opening, "this placeholder is never closed", "write `{{name}}`")
-    if token.text == "{" and previous.type in _NAMES:
+    if token.text == "{" and previous.type in NAMES:
         here.at -= 1  # The parser took the next definition's name for an operand.
         return _unclosed(here)
     if token.type == "$END" or starts_definition(here.tokens, here.at):
@@ -174,17 +175,36 @@ def _in_definition(here: _Context) -> Mistake:
     if here.opened[-1].type == "POSITION":
         message = f"{quoted(token.text)} cannot stand here: a position holds whole numbers"
         return Mistake(token.span, message, _POSITION_HINT)
+    if mistake := _bad_condition(here):
+        return mistake
     if token.text == "=":
         return _misplaced_equals(here)
     if previous.type == "RPAR" and here.tokens[here.at - 2].type == "STRING":
         if token.type not in _STARTS_OPERAND:
             return spelling.misplaced_quote(here.tokens[here.at - 3], here.tokens[here.at - 2])
         return _missing_comma(here)
-    if previous.type not in (*_ENDS_OPERAND, "STRING"):
+    if previous.type not in (*ENDS_OPERAND, "STRING"):
         return _missing_operand(here)
     if token.type in _STARTS_OPERAND:
         return _missing_operator(here)
     return _misplaced_punctuation(here)
+
+
+def _bad_condition(here: _Context) -> Mistake | None:
+    token, previous = here.token, here.previous
+    for first, second in ((previous, token), (token, here.following)):
+        if (written := first.text + second.text) in _MISSPELT_COMPARISONS:
+            hint = f"write `{_MISSPELT_COMPARISONS[written]}`"
+            return Mistake(Span(first.start, second.end), f"there is no `{written}`", hint)
+    if token.type == "COMPARISON" and previous.type in ENDS_OPERAND:
+        hint = "join them with `and`, as in `a < x and x < b`"
+        return Mistake(token.span, "comparisons cannot be chained", hint)
+    if previous.text == "not" and previous.type == "NAME" and token.type in STARTS_OPERAND:
+        hint = "put it in brackets, as in `k * (not x)`"
+        return Mistake(previous.span, "`not` binds more loosely than what comes before it", hint)
+    if token.text == "xor" and previous.type in ENDS_OPERAND:
+        return Mistake(token.span, "there is no `xor`", "write `(a > 0) != (b > 0)`")
+    return None
 
 
 def _unclosed(here: _Context) -> Mistake:
@@ -204,16 +224,20 @@ def _unclosed(here: _Context) -> Mistake:
 
 def _misplaced_equals(here: _Context) -> Mistake:
     previous, before = here.previous, here.tokens[here.at - 2]
-    if len(here.opened) > 1 and before.text == "," and previous.type in _NAMES:
+    if len(here.opened) > 1 and before.text == "," and previous.type in NAMES:
         here.at -= 2  # A label starts the next block, so a bracket was left open before it.
         return _unclosed(here)
     if previous.type == "SUBSCRIPTED" and before.text[-1] in "{,:":
-        name, _, indices = previous.text.partition("_")
-        if indices == here.tokens[here.statement].text.partition("_")[2]:
+        name, (_, indices, is_quoted) = (
+            names.without_indices(previous.text),
+            names.split(previous.text),
+        )
+        if is_quoted or indices == names.split(here.tokens[here.statement].text)[1]:
             hint = f"write {quoted(name + ' =')}, and use it later as {quoted(previous.text)}"
             return Mistake(previous.span, "a label is written without indices", hint)
         return spelling.underscore_mistake(previous)
     hint = "a label is a single name at the start of an entry, as in `dxdt = -k * x`"
+    hint += "; to compare, write `==`"
     return Mistake(here.token.span, "`=` cannot stand here", hint)
 
 
@@ -231,9 +255,6 @@ def _missing_operand(here: _Context) -> Mistake:
         return Mistake(token.span, "`[` comes only after a name, to pick its entries", hint)
     if here.opened[-1].text == "[" and {token.text, previous.text} & {":", ".."}:
         return Mistake(token.span, "a slice needs both its ends", "write `x_i[0:3]`")
-    if previous.text == "(" and token.text == ")" and here.tokens[here.at - 2].type == "NAME":
-        function = here.tokens[here.at - 2]
-        return Mistake(function.span, f"{quoted(function.text)} is called with no arguments")
     if previous.text in ("{", ",") and token.text == ",":
         return Mistake(token.span, "nothing comes before this comma", "remove it")
     span = here.gap if token.text in (",", ")", "]", "}") else token.span
@@ -251,7 +272,7 @@ def _missing_operator(here: _Context) -> Mistake:
     if starts_block or (here.on_new_line and len(here.opened) == 1):
         return _missing_comma(here)
     if token.text in ("if", "else", "then") or previous.text == "if":
-        hint = "use `piecewise(condition, value, otherwise)`, or `heaviside`"
+        hint = "write `piecewise(x > 0, value, otherwise)`"
         return Mistake(token.span, "there is no `if`", hint)
     touching = previous.end == token.start
     if touching and previous.type == token.type == "NUMBER":

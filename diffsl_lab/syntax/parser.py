@@ -8,11 +8,11 @@ from typing import Any
 
 from diffsl_lab.errors import CompileError, Diagnostic, Span
 from diffsl_lab.limits import MAX_SOURCE_LENGTH, MAX_SYNTAX_ERRORS
-from diffsl_lab.syntax import ast
+from diffsl_lab.syntax import ast, names
 from diffsl_lab.syntax.files import normalize
 from diffsl_lab.syntax.grammar import PARSER, Fill, Placeholder
 from diffsl_lab.syntax.lalr import Stopped
-from diffsl_lab.syntax.lexer import Token, tokenize
+from diffsl_lab.syntax.lexer import ENDS_OPERAND, Token, tokenize
 from diffsl_lab.syntax.mistakes import explain, starts_definition
 from diffsl_lab.syntax.placeholders import Placeholders
 from diffsl_lab.syntax.source import Mistake, Source
@@ -68,7 +68,7 @@ def _head(source: Source, tokens: list[Token], failed: int) -> ast.Module | None
         inputs, definitions = PARSER.parse([*tokens[:end], tokens[-1]], 0)
     except Stopped:
         return None
-    unread = frozenset(token.text.partition("_")[0] for token in tokens[end:])
+    unread = frozenset(names.key_of(token.text) for token in tokens[end:])
     return ast.Module(inputs, definitions, source, unread=unread)
 
 
@@ -116,14 +116,14 @@ def _warnings(
 ) -> Iterator[Diagnostic]:
     """Find where a forgotten comma may have turned two equations into one difference."""
     for definition in definitions:
-        if definition.name not in ("F", "out"):
+        if definition.key not in ("F", "out"):
             continue
         first, end = (bisect_left(tokens, at, key=lambda t: t.start) for at in definition.span)
         depth = 0
         for at in range(first + 2, end):
             text = tokens[at].text
             depth += (text in ("(", "[")) - (text in (")", "]"))
-            subtracts = text == "-" and tokens[at - 1].text[-1] not in "+-*/,:={"
+            subtracts = text == "-" and tokens[at - 1].type in ENDS_OPERAND
             if subtracts and depth == 0 and _starts_line(source, tokens, at):
                 above = source.line(tokens[at - 1].span)
                 yield source.diagnostic(

@@ -21,17 +21,28 @@ from diffsl_lab.syntax.lexer import Token
 from diffsl_lab.syntax.source import Mistake
 
 _NAME = re.compile(r"[^\W\d]\w*")
-_ARITHMETIC = re.compile(r"[\w\s+\-*/()]+")
+_ARITHMETIC = re.compile(r"[\w\s+\-*/%()]+")
+
+
+def _power(base: float, exponent: float) -> float:
+    """Return `base ** exponent`, which stays whole if it can, and is never huge or complex."""
+    result = math.pow(base, exponent)
+    is_whole = isinstance(base, int) and isinstance(exponent, int) and exponent >= 0
+    return base**exponent if is_whole else result
+
+
 _OPERATORS: dict[type, Callable[..., Any]] = {
     python.Add: operator.add,
     python.Sub: operator.sub,
     python.Mult: operator.mul,
     python.FloorDiv: operator.floordiv,
+    python.Mod: operator.mod,
+    python.Pow: _power,
     python.UAdd: operator.pos,
     python.USub: operator.neg,
 }
 _MALFORMED = (
-    "a placeholder holds only names, whole numbers, `+ - * //` and brackets",
+    "a placeholder holds only names, whole numbers, `+ - * // % **` and brackets",
     "compute the value in Python first, and put its name here",
 )
 
@@ -64,6 +75,8 @@ class Placeholders:
             raise _Unusable(f"a placeholder holds at most {MAX_PLACEHOLDER_LENGTH} characters")
         if _NAME.fullmatch(text):
             return self._look_up(text)
+        if "^" in text:
+            raise _Unusable("a placeholder is Python, where `^` is no power", "write `**`")
         if not _ARITHMETIC.fullmatch(text):
             raise _Unusable(*_MALFORMED)
         # The prefix keeps a name such as `lambda` from being read as a keyword.
@@ -75,6 +88,8 @@ class Placeholders:
             raise _Unusable(*_MALFORMED) from None
         except ZeroDivisionError:
             raise _Unusable(f"`{text}` divides by zero") from None
+        except ValueError:
+            raise _Unusable(f"`{text}` is not a real number") from None
         except OverflowError:
             finite = False
         if not finite:

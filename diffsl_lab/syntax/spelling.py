@@ -7,28 +7,31 @@ import unicodedata
 
 from diffsl_lab.errors import Span
 from diffsl_lab.syntax.lexer import Token
+from diffsl_lab.syntax.names import QUOTED
 from diffsl_lab.syntax.source import Mistake
 
 _SUPERSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹"
-_OPERANDS = ("NAME", "SUBSCRIPTED", "NUMBER", "PLACEHOLDER")
-_COMPARISONS = ("<", ">", "<=", ">=", "≤", "≥", "==", "!=", "≠")
-_NO_LOGIC = "use `heaviside(a - b)`, which is 1 where a >= b; multiply conditions to combine them"
 
 DERIVATIVE_HINT = "name the states in `u_i { x = 1, ... }` and their derivatives in `F_i { ... }`"
 
 _HINTS = {
     ";": "separate entries with commas; nothing is needed between definitions",
-    "%": "`%` exists only inside `[ ]`: write `a - b * floor(a / b)`; a comment starts with `//`",
-    "?": "use `piecewise(condition, value, otherwise)`, which takes `value` where condition >= 0",
+    "?": "write `piecewise(x > 0, value, otherwise)`",
     "@": "write a matrix product with indices: `A_ij * x_j`",
     "\\": "just carry on on the next line",
-    "|": "for a magnitude write `abs(x)`",
+    "|": "write `or` between conditions, and `abs(x)` for a magnitude",
     "√": "write `sqrt(x)`",
     "÷": "write `/`",
     "—": "write `-`",
     "$": "to use a value from Python, write `{{name}}`",
     **dict.fromkeys("×·⋅∗∙•", "write `*` for a product, and `1.5e-3` for a power of ten"),
-    **dict.fromkeys(("&", "&&", "||", "!", "~"), _NO_LOGIC),
+    "≤": "write `<=`",
+    "≥": "write `>=`",
+    "≠": "write `!=`",
+    "∞": "write `inf`",
+    "||": "write `or`",
+    **dict.fromkeys(("&", "&&", "∧"), "write `and`"),
+    **dict.fromkeys("!~¬", "write `not x`, or `a != b`"),
     **dict.fromkeys("′∂", DERIVATIVE_HINT),
 }
 
@@ -36,6 +39,8 @@ _HINTS = {
 def quoted(text: str) -> str:
     """Return `text` in backticks, shortened and fit to print."""
     shown = "".join(c if c.isprintable() else "\ufffd" for c in " ".join(text[:200].split()))
+    if re.fullmatch(QUOTED, shown):
+        shown = shown[1:-1]
     return f"`{shown}`" if len(shown) <= 60 else f"`{shown[:57]}...`"
 
 
@@ -58,8 +63,12 @@ def underscore_mistake(token: Token) -> Mistake:
     return Mistake(
         token.span,
         f"{quoted(token.text)} cannot be a name: `_` starts the indices, as in `A_ij`",
-        f"write {quoted(spelled_out(token.text))}",
+        f"write {quoted(spelled_out(token.text))}, {keep_by_quoting(token.text)}",
     )
+
+
+def keep_by_quoting(name: str) -> str:
+    return f"or put the name in backticks wherever it stands, as in {quoted(name)}"
 
 
 def bad_name(previous: Token, token: Token) -> Mistake:
@@ -68,7 +77,7 @@ def bad_name(previous: Token, token: Token) -> Mistake:
     if word[-1] in _SUPERSCRIPTS:
         base = word.rstrip(_SUPERSCRIPTS)
         exponent = unicodedata.normalize("NFKD", word[len(base) :])
-        hint = "use " + quoted(f"pow({base or 'x'}, {exponent})")
+        hint = "write " + quoted(f"{base or 'x'}^{exponent}")
         return Mistake(token.span, "a power cannot be written as a superscript", hint)
     if previous.type == "NUMBER" and previous.end == token.start and word[0] == "_":
         digits = previous.text + word.replace("_", "")
@@ -78,10 +87,11 @@ def bad_name(previous: Token, token: Token) -> Mistake:
     name, underscore, indices = word.partition("_")
     keeps_indices = re.fullmatch("[i-k]+", indices)
     better = spelled_out(name) + underscore + indices if keeps_indices else spelled_out(word)
+    hint = keep_by_quoting(name if keeps_indices else word)
     return Mistake(
         token.span,
         f"{quoted(word)} cannot be a name: names are made of the letters a to z and digits",
-        f"spell it out: write {quoted(better)}" if better[:1].isalpha() else "",
+        f"spell it out: write {quoted(better)}, {hint}" if better[:1].isalpha() else hint[3:],
     )
 
 
@@ -92,17 +102,13 @@ def bad_symbol(tokens: list[Token], at: int) -> Mistake:
     if text.startswith("/*"):
         opening = Span(token.start, token.start + 2)
         return Mistake(opening, "this comment is never closed", "end it with `*/`")
-    if text in ("^", "**"):
-        base, exponent = _neighbours(tokens, at)
-        power = f"exp({exponent})" if base == "e" else f"pow({base}, {exponent})"
-        return Mistake(token.span, f"there is no `{text}` operator", f"use {quoted(power)}")
-    if text in _COMPARISONS:
-        return _comparison(token, *_neighbours(tokens, at))
+    if text.startswith("`"):
+        return _bad_quoted_name(token)
     if text == "." and before.type == "NAME" and after.type in ("NAME", "SUBSCRIPTED"):
         written = quoted(f"{before.text}.{after.text}")
         message = f"{written} is not DiffSL: functions and constants need no prefix"
         return Mistake(Span(before.start, after.end), message, f"write {quoted(after.text)}")
-    if text == "." and after.text in ("*", "/"):
+    if text == "." and after.text in ("*", "/", "^"):
         message = f"there is no `.{after.text}` operator"
         return Mistake(token.span, message, f"`{after.text}` already works entry by entry")
     if text[0] in "0123456789" or (text[0] == "." and len(text) > 1):
@@ -112,6 +118,15 @@ def bad_symbol(tokens: list[Token], at: int) -> Mistake:
         return misplaced_quote(before, token)
     shown = quoted(text) if text.isprintable() else f"the character U+{ord(text):04X}"
     return Mistake(token.span, f"{shown} cannot be used here", _HINTS.get(text, ""))
+
+
+def _bad_quoted_name(token: Token) -> Mistake:
+    if token.text == "`":
+        return Mistake(token.span, "this backtick is never closed", "end the name with another")
+    if unprintable := [c for c in token.text if not c.isprintable()]:
+        message = f"a name is printable text, but this holds U+{ord(unprintable[0]):04X}"
+        return Mistake(token.span, message, "remove that character")
+    return Mistake(token.span, "there is no name between these backticks")
 
 
 def misplaced_quote(before: Token, token: Token) -> Mistake:
@@ -129,19 +144,3 @@ def misplaced_quote(before: Token, token: Token) -> Mistake:
         "a file can be read only as a whole block, with no label",
         "define `A_ij { (0:3, 0:3): read('file.tns') }` first, and then use `A`",
     )
-
-
-def _comparison(token: Token, left: str, right: str) -> Mistake:
-    if token.text in ("<", "<=", "≤"):
-        left, right = right, left
-    hint = f"use {quoted(f'heaviside({left} - {right})')}, which is 1 where {left} >= {right}"
-    if token.text in ("==", "!=", "≠"):
-        hint = _NO_LOGIC
-    return Mistake(token.span, f"there is no comparison `{token.text}`", hint)
-
-
-def _neighbours(tokens: list[Token], at: int) -> tuple[str, str]:
-    """Return the operands round `at` where each is one token, and otherwise stand-ins."""
-    left, right = tokens[at - 1], tokens[at + 1]
-    simple_right = right.type in _OPERANDS and tokens[at + 2].text not in ("(", "[")
-    return left.text if left.type in _OPERANDS else "a", right.text if simple_right else "b"

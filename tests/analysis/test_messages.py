@@ -19,6 +19,20 @@ PAIR = "u_i { x = 1, y = 2 }\n"
         (ODE + "F { atan(x) }", 2, 5, "write `arctan`"),
         (ODE + "F { Exp(x) }", 2, 5, "did you mean `exp`?"),
         (ODE + "F { x(1 - x) }", 2, 5, "put `*` or a comma"),
+        (ODE + "F { sin() }", 2, 5, "1 argument, not 0"),
+        (ODE + "F { e^(-t) }", 2, 5, "`exp(x)`"),
+        (ODE + "F { arctan2(x, 1) }", 2, 5, "write `atan2`"),
+        (ODE + "F { x(t) }", 2, 5, "write `x` alone"),
+        (ODE + "F { -x(t - 1) }", 2, 6, "delays are not supported"),
+        (ODE + "F { delay(x, 1) }", 2, 5, "delays are not supported"),
+        (ODE + "F { randn() }", 2, 5, "stochastic equations are not supported"),
+        (ODE + "F { normal(0, 1) }", 2, 5, "stochastic equations are not supported"),
+        ("`k_on` { 2 }\n" + ODE + "F { k_on }", 3, 5, "defined in backticks"),
+        (ODE + "F { `t` }", 2, 5, "leave them out"),
+        ("`pi` { 3 }\npi { 4 }\n" + ODE + "F { x }", 2, 1, "could not tell them apart"),
+        (PAIR + "F_i { u_i }\nstop { u_i > 3 }", 3, 8, "write `stop_i`"),
+        (PAIR + "F_i { interp1d(u_k, u_k, t), 0 }", 2, 16, "knots of `interp1d` must be constant"),
+        (PAIR + "X_i { 0, 1 }\nF_i { interp1d(X_k, u_k, t), 0 }", 3, 21, "may not change"),
         (ODE + "F { min(x) }", 2, 5, "`min(a, b)`"),
         (ODE + "F { piecewise(x, 1) }", 2, 5, "odd number"),
         ("decay { 2 }\n" + ODE + "F { -decai * x }", 3, 6, "did you mean `decay`?"),
@@ -150,9 +164,9 @@ def test_a_nan_is_traced_to_the_expression_that_made_it(source, state, says):
 @pytest.mark.parametrize(
     ("source", "lines"),
     [
-        ("a { nope }\nu { 1 }\nF { u ^ 2 }", [1, 3]),
+        ("a { nope }\nu { 1 }\nF { u @ 2 }", [1, 3]),
         ("u { 1 }\nF { -k * u }\nk = 2", [3]),
-        ("in = [k]\nu { 1 }\nreset { 0 }\nstop { u ^ 2 }\nk { 1 }", [4]),
+        ("in = [k]\nu { 1 }\nreset { 0 }\nstop { u @ 2 }\nk { 1 }", [4]),
     ],
 )
 def test_a_syntax_error_hides_no_earlier_fault_and_causes_none(source, lines):

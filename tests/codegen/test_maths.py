@@ -15,6 +15,7 @@ import scipy.special
 from diffsl_lab import jit
 from diffsl_lab.codegen import maths
 from diffsl_lab.codegen.maths import constants
+from diffsl_lab.codegen.maths.catalogue import arity
 
 EXACT = {name: getattr(mp, name.replace("arc", "a"), None) for name in maths.NAMES}
 EXACT |= {"sigmoid": lambda x: 1 / (1 + mp.exp(-x)), "pow": mp.power}
@@ -53,7 +54,8 @@ def arguments(name, n):
     random.shuffle(x)
     x = x[: len(x) // 4 * 4]
     if name != "pow":
-        return [x]
+        # mpmath has no -0, which `arctan2` tells from 0.
+        return [x] if arity(name) == 1 else [np.where(x == 0, 1, x), np.roll(x, 1) + 0.0]
     whole_range = random.uniform(-750, 750, len(x)) / np.log(abs(x))
     y = np.where(random.random(len(x)) < 0.7, whole_range, random.uniform(-4, 4, len(x)))
     return [x, np.where((x < 0) & (random.random(len(x)) < 0.9), np.round(y), y)]
@@ -86,7 +88,7 @@ def test_values_are_within_two_ulp(name):
 
 @pytest.mark.parametrize("name", maths.NAMES)
 def test_zeros_infinities_and_nans_are_those_of_c(name):
-    inputs = np.meshgrid(SPECIAL, SPECIAL) if name == "pow" else [SPECIAL]
+    inputs = np.meshgrid(SPECIAL, SPECIAL) if arity(name) == 2 else [SPECIAL]
     values, other = maths.apply(name, *inputs), OTHER[name](*inputs)
     # NumPy is a few ulp off in places; subnormal results may differ in their last bit.
     np.testing.assert_allclose(values, other, rtol=1e-14, atol=5e-324)
@@ -118,7 +120,7 @@ def test_bounded_functions_keep_their_bounds(name, lowest):
 def caller(name, lanes):
     """Return IR for a function that maps `name` over arrays, `lanes` entries at a time."""
     kind = "double" if lanes == 1 else f"<{lanes} x double>"
-    listed = f"{kind} %x, {kind} %y" if name == "pow" else f"{kind} %x"
+    listed = f"{kind} %x, {kind} %y" if arity(name) == 2 else f"{kind} %x"
     return f"""
     define void @KEY_{name}_{lanes}(ptr %xs, ptr %ys, ptr %out, i64 %n) {{
     entry:

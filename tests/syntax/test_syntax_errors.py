@@ -10,20 +10,30 @@ from diffsl_lab.syntax import parse
 
 MISTAKES = [
     # Notation from other languages.
-    ("F { x§^2 }", "pow(x, 2)"),
-    ("F { x §** n }", "pow(x, n)"),
-    ("F { e§^(-t) }", "exp("),
-    ("F { §x² }", "pow(x, 2)"),
+    ("F { §x² }", "`x^2`"),
     ("F { 2§x }", "`2 * x`"),
     ("F { 2§(x + 1) }", "`2 * ("),
     ("F { (a + b)§(a - b) }", "operator is missing"),
-    ("F { t §< 1 }", "heaviside(1 - t)"),
-    ("F { t §>= 1 }", "heaviside(t - 1)"),
-    ("F { t §== 1 }", "heaviside"),
+    ("F { 0 < t §< 1 }", "`a < x and x < b`"),
+    ("F { t §=> 1 }", "write `>=`"),
+    ("F { (t §=< 1) }", "write `<=`"),
+    ("F { t §<> 1 }", "write `!=`"),
+    ("F { t §=== 1 }", "write `==`"),
+    ("F { t §≥ 1 }", "write `>=`"),
+    ("F { piecewise(t §= 1, 2, 3) }", "write `==`"),
+    ("F { t > 1 §&& t < 2 }", "write `and`"),
+    ("F { t > 1 §|| t < 2 }", "write `or`"),
+    ("F { §!x }", "write `not x`"),
+    ("F { 2 * §not x }", "in brackets"),
+    ("F { a §xor b }", "!="),
+    ("F { a and§ }", "after `and`"),
+    ("F { x^§ }", "after `^`"),
+    ("F { a §.^ b }", "entry by entry"),
     ("F { a §if t else b }", "piecewise"),
     ("F { §np.exp(x) }", "write `exp`"),
     ("F { a §.* b }", "entry by entry"),
-    ("F { a §% b }", "floor"),
+    ("k { 1 } §% rate", "write `//`"),
+    ("u_i { 1, §% prey\n 2 }", "write `//`"),
     ("F { 1.5 §× 10−3 }", "1.5e-3"),
     ("F { 1§_000 }", "`1000`"),
     ("F { §1.2.3 }", "not a number"),
@@ -41,6 +51,12 @@ MISTAKES = [
     ("F { §λ_1 }", "write `lambda1`"),
     ("F_i { §Δx_i }", "write `Deltax_i`"),
     ("F { §µ }", "write `mu`"),
+    ("F { §k_on_rate }", "in backticks"),
+    ("F { §`k on }", "never closed"),
+    ("F { §`` }", "no name between"),
+    ("F { §`a\tb` }", "U+0009"),
+    ("u_i { §`a b`_i = 0 }", "without indices"),
+    ("§`k_on` = 2", "write ``k_on` { 2 }`"),
     # Outside braces.
     ("§k = 2\nu { 1 }", "write `k { 2 }`"),
     ("u { 1 }\n§k = 2 * a // rate", "write `k { 2 * a }`"),
@@ -68,7 +84,6 @@ MISTAKES = [
     ("F { a_i[0§ }", "add `]`"),
     ("F { x§) }", "closes nothing"),
     ("F { x +§\n}", "expected a value after `+`"),
-    ("F { §sin() }", "no arguments"),
     ("k { 1 }\n§blank_i { }", "`blank` is empty"),
     # Positions and indices.
     ("u_i { (0:§n): 1 }", "{{n}}"),
@@ -82,6 +97,9 @@ MISTAKES = [
     ("F { a[§1.5] }", "not a whole number"),
     ("F { a[§i + 1] }", "`i` cannot be used"),
     ("F { a[§floor(N)] }", "`floor` cannot be called"),
+    ("F { a[§N^2] }", "`+ - * / %`"),
+    ("F { a[§N > 0] }", "`+ - * / %`"),
+    ("F { a[§`N`] }", "cannot be used"),
     ("F { a[1:§] }", "both its ends"),
     ("F { A[0§, 1] }", "one position"),
     # Files and the input list.
@@ -125,7 +143,7 @@ def test_a_comma_missing_between_lines_is_shown_where_it_belongs():
 
 
 def test_independent_errors_are_reported_together():
-    text = "k = 2\nr = 3\nu_i {\n x = 2y,\n y = 1\n}\ng = 1\nok { 1 }\na { 1\nF { x^2 }\nb { x^2 }"
+    text = "k = 2\nr = 3\nu_i {\n x = 2y,\n y = 1\n}\ng = 1\nok { 1 }\na { 1\nF { x@2 }\nb { x@2 }"
     assert [found.line for found in diagnostics(text)] == [1, 2, 4, 7, 9, 10, 11]
 
 
@@ -139,16 +157,16 @@ def test_a_flood_of_errors_is_cut_short():
     ids=["middle", "start", "end", "tabs"],
 )
 def test_the_caret_stands_under_the_mistake_in_a_short_excerpt(before, after):
-    (found,) = diagnostics(f"F {{\n{before}x^2{after}\n}}")
+    (found,) = diagnostics(f"F {{\n{before}x@2{after}\n}}")
     excerpt, caret = str(found).split("\n")[2:4]
     assert found.column == len(before) + 2
-    assert excerpt.index("^") == caret.index("^")
+    assert excerpt.index("@") == caret.index("^")
     assert len(excerpt) < 120
     assert "\t" not in excerpt
 
 
 def test_wide_characters_push_the_caret_along():
-    (found,) = diagnostics("/* 速度 */ F { x^2 }")
+    (found,) = diagnostics("/* 速度 */ F { x@2 }")
     assert found.indent == found.column - 1 + 2
 
 

@@ -34,6 +34,8 @@ _FUNCTIONS: dict[str, tuple[str, Callable[..., Real] | None]] = {
     "arcsin": ("asin", None),
     "arccos": ("acos", None),
     "arctan": ("atan", None),
+    "arctan2": ("atan2", None),
+    "hypot": ("hypot", None),
     "arctanh": ("atanh", logarithmic.arctanh),
     "erf": ("erf", None),
     "expm1": ("expm1", hyperbolic.expm1),
@@ -46,7 +48,7 @@ NAMES = tuple(_FUNCTIONS)
 
 def arity(name: str) -> int:
     """Return how many arguments a function takes."""
-    return 2 if name == "pow" else 1
+    return 2 if name in ("pow", "arctan2", "hypot") else 1
 
 
 def symbol(name: str, lanes: int) -> str:
