@@ -212,7 +212,7 @@ class Expression:
     def _sum_of_hats(self, table: Table, query: int, span: Span) -> int:
         knots, values = table
         # Unused, but it has the knots checked, and the solver stop at each.
-        zigzag = self._data(knots.shape, None, np.arange(knots.size) % 2.0, span)
+        zigzag = self._data(knots.shape, None, np.resize([0.0, 1.0], knots.size), span)
         self.function("interp1d", (query,), span, Table(knots, zigzag))
         self._scope.model.tensors.append(padded := with_ends_repeated(knots))
         axes = (self.axis(f"hat {len(self.nodes)}", knots.size, "interp1d", span),)
