@@ -1,0 +1,1 @@
+"""Runners for published test suites, which are not part of the project."""
