@@ -260,8 +260,8 @@ def test_submodels_come_from_files_beside_the_model(tmp_path):
         ("urn:miriam:biomodels.db:1", "", "is remote, and is not fetched"),
         ("absent.xml", "", "`absent.xml` is not a file"),
         ("part.xml", '<!DOCTYPE sbml [<!ENTITY a "b">]><sbml/>', "DOCTYPE(.|\n)*part.xml"),
-        ("part.xml", composed("model.xml"), "circle"),
-        ("model.xml", "", "circle"),
+        ("part.xml", composed("model.xml"), "already an ancestor"),
+        ("model.xml", "", "already an ancestor"),
     ],
     ids=["address", "urn", "absent", "entity", "two in a circle", "itself"],
 )

@@ -113,14 +113,18 @@ class _Screen:
 
 
 def _raise_errors(document: Any) -> None:
-    for at in range(document.getNumErrors()):
-        error = document.getError(at)
-        if (error.isError() or error.isFatal()) and error.getErrorId() not in _HARMLESS:
-            # The rule comes first, then its place in the specification, then this instance.
-            rule, *_, detail = ["", *error.getMessage().strip().split("\n")]
-            detail = "" if detail.startswith("Reference:") else detail
-            summary = error.getShortMessage() or rule
-            raise Refusal(error.getLine(), f"the SBML is invalid: {summary}. {detail[:400]}")
+    logged = (document.getError(at) for at in range(document.getNumErrors()))
+    errors = [e for e in logged if (e.isError() or e.isFatal()) and e.getErrorId() not in _HARMLESS]
+    # The first error of a flattening says no more than that it failed.
+    errors.sort(key=lambda error: error.getErrorId() == libsbml.CompModelFlatteningFailed)
+    if errors:
+        # The last line is about this instance, unless it cites the specification.
+        summary, detail = (
+            errors[0].getShortMessage(),
+            errors[0].getMessage().strip().split("\n")[-1],
+        )
+        detail = "" if detail.startswith("Reference:") else detail[:400]
+        raise Refusal(errors[0].getLine(), f"the SBML is invalid: {summary.rstrip('.')}. {detail}")
 
 
 def _check_external(external: Any, readers: tuple[Path, ...], seen: dict[Path, Any]) -> None:
