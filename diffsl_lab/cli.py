@@ -17,6 +17,7 @@ import numpy as np
 
 from diffsl_lab import __version__, arguments
 from diffsl_lab.errors import CompileError, SolveError
+from diffsl_lab.importing import as_diffsl
 from diffsl_lab.lessons import copy_lessons
 from diffsl_lab.model import Model, compile, load
 from diffsl_lab.request import flags
@@ -43,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         _say("interrupted")
         return _INTERRUPTED
-    except (ValueError, LookupError, OSError, RuntimeError, MemoryError) as error:
+    except (ValueError, LookupError, OSError, RuntimeError, MemoryError, ImportError) as error:
         if _is_broken_pipe(error):  # Python would meet it again, when it flushes at exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return _BROKEN_PIPE
@@ -168,7 +169,8 @@ def _load(options: argparse.Namespace) -> Model:
         for name, value in options.data
     }
     if options.model == "-":
-        return compile(decode(sys.stdin.buffer.read()), data=data)
+        text, _ = as_diffsl(decode(sys.stdin.buffer.read()), "<stdin>")
+        return compile(text, data=data)
     return load(options.model, data=data)
 
 

@@ -15,11 +15,12 @@ from diffsl_lab import arguments, solution
 from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.core import Build, Core, Recipe
 from diffsl_lab.errors import ModelWarning
+from diffsl_lab.importing import read_model
 from diffsl_lab.request import pose
 from diffsl_lab.request.options import DEFAULTS
 from diffsl_lab.solution import Solution
 from diffsl_lab.stored import Stored
-from diffsl_lab.syntax import read_text, unparse
+from diffsl_lab.syntax import unparse
 from diffsl_lab.syntax.ast import Module
 
 if TYPE_CHECKING:
@@ -73,8 +74,8 @@ def load(
     threads: int | None = None,
     backend: Backend = "llvm",
 ) -> Model:
-    """Compile the DiffSL file at `path`. The options are those of `compile`."""
-    return _compile(Recipe(read_text(path), os.fsdecode(path), data, threads, backend))
+    """Compile the DiffSL or SBML file at `path`. The options are those of `compile`."""
+    return _compile(Recipe(*read_model(path), data, threads, backend))
 
 
 def _compile(recipe: Recipe) -> Model:

@@ -105,10 +105,8 @@ class Solution(Stored):
         `sol["N"]` is the mode: the entry of `stop` that fired last.
         """
         result = self._result
-        if isinstance(name, str) and name == "t":
-            return self.t.copy()
-        if isinstance(name, str) and name == "N":
-            return result.modes.astype(np.int64)
+        if isinstance(name, str) and name in ("t", "N") and name not in self._core.checked.symbols:
+            return self.t.copy() if name == "t" else result.modes.astype(np.int64)
         if (stored := self._stored(name, result.y, result.states)) is not None:
             return stored
         return self._over_time(name, [self._core.points.tensor(name, p) for p in self._points()])

@@ -62,19 +62,21 @@ class DiffSL(Magics):
     @no_var_expand
     @line_magic
     def diffsl_load(self, line: str) -> None:
-        """Do for a file what `%%diffsl` does for a cell.
+        """Do for a DiffSL or SBML file what `%%diffsl` does for a cell.
 
         %diffsl_load battery.ds cell --time 3600 --set current=0.68
         """
         given = self._options(line, takes_file=True)
         try:
-            text = inspection.read_text(Path(given.file).expanduser())
+            text, filename = inspection.read_model(Path(given.file).expanduser())
         except (OSError, TypeError) as error:
             reason = getattr(error, "strerror", None) or "it is not a path"
             raise UsageError(f"cannot read {str(given.file)!r}: {reason}") from None
-        except ValueError as error:
+        except dl.CompileError as error:
+            raise failures.CompileError(error.diagnostics) from None
+        except (ImportError, ValueError) as error:
             raise UsageError(str(error)) from None
-        self._run(text, str(given.file), given)
+        self._run(text, filename, given)
 
     def _options(self, line: str, takes_file: bool) -> Namespace:
         given = parse_line(line, self.shell.user_ns, takes_file)

@@ -3,6 +3,7 @@
 This is all that the notebook's magics and widget may use besides the public API.
 """
 
+from diffsl_lab.importing import read_model
 from diffsl_lab.inspection.cells import compile_cell, known_names, missing_tensors
 from diffsl_lab.inspection.charts import (
     Arrangement,
@@ -29,7 +30,6 @@ from diffsl_lab.progress import Progress
 from diffsl_lab.request import flags
 from diffsl_lab.request.options import DEFAULTS, METHODS
 from diffsl_lab.stages.listings import Listing, listing
-from diffsl_lab.syntax import read_text
 
 DEFAULT_RTOL = DEFAULTS.rtol
 
@@ -54,7 +54,7 @@ __all__ = [
     "missing_tensors",
     "named_inputs",
     "offered_series",
-    "read_text",
+    "read_model",
     "run",
     "sensitivity_chart",
     "shape_text",
