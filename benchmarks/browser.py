@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 _PROGRAMS = ("chromium", "chromium-browser", "google-chrome")
 _SETTINGS = {
@@ -16,7 +18,9 @@ _SETTINGS = {
     "apputils-extension/themes": {"adaptive-theme": True},
     "notebook-extension/tracker": {"windowingMode": "none"},
 }
-_STARTUP_SECONDS = 90
+_ROUTES = {"jupyterlab": "doc/tree", "notebook": "notebooks"}
+PATIENCE = 240
+"""Seconds to wait for anything: only a failure takes that long, however busy the machine."""
 _ROOT = Path(__file__).resolve().parents[1]
 
 
@@ -24,12 +28,17 @@ def find_chromium():
     return next(filter(None, map(shutil.which, _PROGRAMS)), None)
 
 
+def find_firefox():
+    return shutil.which("firefox-esr") or shutil.which("firefox")
+
+
 class Lab:
     """One page. `errors` holds its console's errors, and `requests` every address it asked for."""
 
-    def __init__(self, page, folder, address, token):
-        self.page, self.address, self._folder, self._token = page, address, folder, token
+    def __init__(self, page, server):
+        self.page, self.server, self.address = page, server, server.address
         self.errors, self.requests = [], []
+        page.set_default_timeout(1000 * PATIENCE)
         page.on("console", self._hear)
         page.on("pageerror", lambda error: self.errors.append(str(error)))
         page.on("request", lambda request: self.requests.append(request.url))
@@ -40,7 +49,7 @@ class Lab:
             self.errors.append(f"{message.text} ({message.location['url']})")
 
     def open(self, sources, name="workbench.ipynb"):
-        """Open a notebook with these code cells, and wait for its kernel."""
+        """Open a new notebook with these code cells, and wait for its kernel."""
         blank = {"cell_type": "code", "metadata": {}, "outputs": [], "execution_count": None}
         notebook = {
             "cells": [blank | {"id": f"c{at}", "source": text} for at, text in enumerate(sources)],
@@ -48,46 +57,82 @@ class Lab:
             "nbformat": 4,
             "nbformat_minor": 5,
         }
-        (self._folder / name).write_text(json.dumps(notebook), encoding="utf-8")
-        self.page.goto(f"http://{self.address}/doc/tree/{name}?token={self._token}")
-        self.page.wait_for_function(
-            "() => window.jupyterapp?.shell.currentWidget?.sessionContext"
-            "?.session?.kernel?.status === 'idle'",
-            timeout=1000 * _STARTUP_SECONDS,
-        )
+        (self.server.folder / name).write_text(json.dumps(notebook), encoding="utf-8")
+        self.visit(name)
+
+    def visit(self, name):
+        """Open a notebook that is in the server's folder, and wait for its kernel."""
+        route = _ROUTES[self.server.program]
+        self.page.goto(f"http://{self.address}/{route}/{name}?token={self.server.token}")
+        self.wait_for_kernel()
         self.page.locator("#jupyterlab-splash").wait_for(state="detached")
+
+    def wait_for_kernel(self):
+        self.page.wait_for_function(
+            """() => {
+              const session = window.jupyterapp?.shell.currentWidget?.sessionContext?.session;
+              const kernel = session?.kernel;
+              return kernel?.status === "idle" && kernel.connectionStatus === "connected";
+            }"""
+        )
+
+    def command(self, name):
+        self.page.evaluate("async (name) => void (await jupyterapp.commands.execute(name))", name)
+
+    def cell(self, index):
+        return self.page.locator(".jp-Notebook:visible .jp-Cell").nth(index)
 
     def run(self, index, source=None):
         """Run a cell, with new text if any is given, and return its output area."""
         self.page.evaluate(
-            """async ([index, source]) => {
+            """([index, source]) => {
               const notebook = jupyterapp.shell.currentWidget.content;
               notebook.activeCellIndex = index;
               if (source) notebook.activeCell.model.sharedModel.setSource(source);
-              await jupyterapp.commands.execute("notebook:run-cell");
             }""",
             [index, source],
         )
-        return self.page.locator(".jp-Notebook .jp-Cell").nth(index).locator(".jp-OutputArea")
+        self.command("notebook:run-cell")
+        return self.cell(index).locator(".jp-OutputArea")
+
+
+class Server(NamedTuple):
+    program: str
+    folder: Path
+    address: str
+    token: str
 
 
 @contextmanager
-def jupyterlab(folder, **page_options):
-    """Yield a `Lab`. All that the server writes stays in `folder`."""
+def jupyterlab(folder, program="jupyterlab", browser="chromium", **page_options):
+    """Yield a `Lab`. `program` may also be "notebook", and `browser` "firefox"."""
+    with serve(folder, program) as server, new_page(browser, **page_options) as page:
+        yield Lab(page, server)
+
+
+@contextmanager
+def new_page(browser="chromium", **options):
     from playwright.sync_api import sync_playwright
 
-    folder, token = Path(folder), secrets.token_hex(16)
-    with _server(folder, token) as runtime, sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=find_chromium())
+    with sync_playwright() as playwright:
+        if browser == "firefox":  # This channel drives an ordinary Firefox, by WebDriver BiDi.
+            opened = playwright.firefox.launch(
+                channel="moz-firefox", executable_path=find_firefox()
+            )
+            media = ("color_scheme", "reduced_motion", "forced_colors", "contrast")
+            options = dict.fromkeys(media, "null") | options  # It cannot emulate these.
+        else:
+            opened = playwright.chromium.launch(executable_path=find_chromium())
         try:
-            page = browser.new_page(**{"viewport": {"width": 1280, "height": 1000}} | page_options)
-            yield Lab(page, folder, _address(runtime, folder / "server.log"), token)
+            yield opened.new_page(**{"viewport": {"width": 1280, "height": 1000}} | options)
         finally:
-            browser.close()
+            opened.close()
 
 
 @contextmanager
-def _server(folder, token):
+def serve(folder, program="jupyterlab"):
+    """Yield a `Server` that has the checkout's extension. All that it writes stays in `folder`."""
+    folder, token = Path(folder), secrets.token_hex(16)
     places = {
         name: str(folder / f".{name.lower()}")
         for name in "JUPYTER_CONFIG_DIR JUPYTER_DATA_DIR JUPYTER_RUNTIME_DIR IPYTHONDIR "
@@ -97,8 +142,11 @@ def _server(folder, token):
         path = Path(places["JUPYTERLAB_SETTINGS_DIR"], "@jupyterlab", f"{name}.jupyterlab-settings")
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(settings), encoding="utf-8")
+    first = places["JUPYTER_PATH"] = str(folder / ".jupyter_path")  # Before any installed copy.
+    extension = Path(first, "labextensions", "diffsl-lab")
+    shutil.copytree(_ROOT / "kernel_magics" / "labextension", extension, dirs_exist_ok=True)
     command = [
-        *(sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root"),
+        *(sys.executable, "-m", program, "--no-browser", "--allow-root"),
         *("--ip=127.0.0.1", "--port=0", "--expose-app-in-browser"),
         "--LabApp.extension_manager=readonly",
         "--LanguageServerManager.autodetect=False",
@@ -107,7 +155,7 @@ def _server(folder, token):
     with (folder / "server.log").open("w") as log:
         server = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
     try:
-        yield Path(places["JUPYTER_RUNTIME_DIR"])
+        yield Server(program, folder, _address(folder / "server.log"), token)
     finally:
         server.terminate()
         try:
@@ -116,11 +164,11 @@ def _server(folder, token):
             server.kill()
 
 
-def _address(runtime, log):
-    deadline = time.monotonic() + _STARTUP_SECONDS
+def _address(log):
+    deadline = time.monotonic() + PATIENCE
     while time.monotonic() < deadline:
-        if "is running at" in log.read_text(errors="replace"):
-            (found,) = runtime.glob("jpserver-*.json")
-            return f"127.0.0.1:{json.loads(found.read_text())['port']}"
+        text = log.read_text(encoding="utf-8", errors="replace")
+        if found := re.search(r"is running at.*?(127\.0\.0\.1:\d+)/", text, re.DOTALL):
+            return found[1]
         time.sleep(0.05)
-    raise TimeoutError(f"JupyterLab did not start:\n{log.read_text(errors='replace')}")
+    raise TimeoutError(f"the server did not start:\n{text}")

@@ -12,11 +12,15 @@ __all__ = ["explore", "load_ipython_extension"]
 
 
 def load_ipython_extension(shell: Any) -> None:
-    from kernel_magics import completion
+    from IPython.core import completer
+
     from kernel_magics.magics import DiffSL
 
     shell.register_magics(DiffSL(shell))
-    completion.install(shell)
+    if hasattr(completer, "context_matcher"):  # Colab's IPython, 7.34, has none.
+        from kernel_magics import completion
+
+        completion.install(shell)
 
 
 def explore(model: Model, t: Any = None, params: Any = None, **options: Any) -> Workbench:

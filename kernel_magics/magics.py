@@ -117,7 +117,7 @@ class DiffSL(Magics):
         if given.show == "quiet":
             return
         session.start()
-        shown: Any = Report(session, pictures=notebook.shows_html(self.shell))
+        shown: Any = Report(session, pictures=notebook.shows_pictures(self.shell))
         if given.show == "widget" and notebook.runs_widgets(self.shell):
             from kernel_magics.widget import Workbench
 

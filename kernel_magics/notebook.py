@@ -23,8 +23,8 @@ def runs_widgets(shell: Any) -> bool:
     return getattr(shell, "kernel", None) is not None
 
 
-def shows_html(shell: Any) -> bool:
-    return shell is None or "text/html" in shell.display_formatter.active_types
+def shows_pictures(shell: Any) -> bool:
+    return shell is None or "image/png" in shell.display_formatter.active_types
 
 
 def lines_before_body(shell: Any) -> int:
@@ -60,6 +60,7 @@ def _request(shell: Any) -> dict[str, Any]:
 
 def _place(shell: Any, likeness: Hashable) -> tuple[Hashable, object]:
     request = _request(shell)
-    if cell := request.get("metadata", {}).get("cellId"):
+    metadata = request.get("metadata", {})
+    if cell := metadata.get("cellId") or metadata.get("colab", {}).get("cell_id"):
         return cell, request["header"]["msg_id"]
     return likeness, None

@@ -1,16 +1,12 @@
-"""What a cell shows where no widget runs: HTML with a picture, and plain text."""
+"""What a cell shows where no widget runs: a picture, and plain text."""
 
 from __future__ import annotations
 
-import base64
-import functools
-import io
-from html import escape
 from typing import Any
 
 import numpy as np
 
-from diffsl_lab import Solution, inspection
+from diffsl_lab import inspection
 from kernel_magics.session import Session
 
 _MOST_ROWS = 12
@@ -18,8 +14,6 @@ _MOST_TENSORS = 40
 _MOST_VALUES = 400
 _BARS = "▁▂▃▄▅▆▇█"
 _SPARK_LENGTH = 32
-_PICTURE_DPI = 90
-_LEFT = 'style="text-align:left"'
 
 
 class Report:
@@ -35,34 +29,22 @@ class Report:
         table = [
             "  " + "  ".join(map(str.ljust, cells, widths)).rstrip() for cells in (header, *rows)
         ]
-        lines = [f"{session.name}: {summary(session)}", *table * bool(rows), *_remarks(session)]
+        lines = [_title(session), *table * bool(rows), *_remarks(session)]
         return "\n".join(filter(None, [*lines, _failure(session)]))
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
-        bundle = {"text/plain": repr(self)}
-        if self._pictures:
-            run = self._session.run
-            if run and len(run.solution.t):
-                bundle["image/png"] = _picture(run.solution)
-            bundle["text/html"] = self._html(bundle.get("image/png"))
+        session, bundle = self._session, {"text/plain": repr(self)}
+        if self._pictures and session.run and len(session.run.solution.t):
+            from kernel_magics.picture import picture
+
+            words = _title(session), _failure(session), _remarks(session)
+            bundle["image/png"] = picture(session.run.solution, *words)
         return bundle
 
-    def _html(self, picture: str | None) -> str:
-        session = self._session
-        parts = [f"<p><b>{escape(session.name)}</b>: {escape(summary(session))}</p>"]
-        if failure := _failure(session):
-            style = "white-space:pre-wrap;border-left:3px solid #d33;padding-left:8px"
-            parts.append(f'<pre style="{style}">{escape(failure)}</pre>')
-        if picture:
-            alt = escape(f"The solution of {session.name}")
-            parts.append(f'<img alt="{alt}" src="data:image/png;base64,{picture}">')
-        if session.missing:
-            header, rows = _tensor_table(session)
-            lines = [_html_row("th", header), *(_html_row("td", cells) for cells in rows)]
-            parts.append(f"<table>{''.join(lines)}</table>")
-        parts += [f"<p><small>{escape(remark)}</small></p>" for remark in _remarks(session)]
-        # The class keeps MathJax away from any `$` in the model's text.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+def _title(session: Session) -> str:
+    """`labextension/saved.js` knows a saved workbench by this line."""
+    return f"{session.name}: {summary(session)}"
 
 
 def summary(session: Session) -> str:
@@ -145,29 +127,3 @@ def _values_text(values: Any) -> str:
     style: Any = {"float_kind": "{:.6g}".format}
     text = np.array2string(values, threshold=25, edgeitems=2, formatter=style, separator=", ")
     return " ".join(text.split())
-
-
-def _html_row(tag: str, cells: list[str]) -> str:
-    return f"<tr>{''.join(f'<{tag} {_LEFT}>{escape(cell)}</{tag}>' for cell in cells)}</tr>"
-
-
-def _picture(solution: Solution) -> str:
-    canvas, png = _canvas(), io.BytesIO()
-    try:
-        solution.plot(ax=canvas.figure)
-        canvas.print_png(png)
-    finally:
-        # Clearing axes that share a log scale makes older matplotlib warn, so they go first.
-        for axes in canvas.figure.axes:
-            canvas.figure.delaxes(axes)
-        canvas.figure.clear()
-    return base64.b64encode(png.getvalue()).decode()
-
-
-@functools.cache
-def _canvas() -> Any:
-    """One canvas draws every picture, as it remembers the labels that it has laid out."""
-    from matplotlib.backends.backend_agg import FigureCanvasAgg
-    from matplotlib.figure import Figure
-
-    return FigureCanvasAgg(Figure(dpi=_PICTURE_DPI))

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import anywidget
+import ipywidgets
 import numpy as np
 import traitlets
 from IPython.core.getipython import get_ipython
@@ -36,12 +37,17 @@ class Workbench(anywidget.AnyWidget):
     _esm = _files(".js")["loader.js"]
     _css = "\n".join(_files(".css").values())
     _modules: Any = traitlets.Dict().tag(sync=True)
+    _wire_id: Any = traitlets.Unicode().tag(sync=True)
+    """A plain widget that carries the front end's requests: `loader.js` says why."""
     _opening: Any = traitlets.Dict().tag(sync=True)
     """The first picture. It is part of the state, so a saved notebook shows it with no kernel."""
+    _ipython_display_ = None
+    """That of ipywidgets 7 would show the widget alone, with no picture or text."""
 
     def __init__(self, session: Session, variable: str = "") -> None:
         self._session = session
-        solving = SolveViews(session, lambda done: self.send({"progress": done}))
+        self._wire = self._asker = ipywidgets.Widget()
+        solving = SolveViews(session, lambda done: self._asker.send({"progress": done}))
         self._change = solving.change
         self._views: dict[str, Callable[..., Any]] = (
             solving.views | ModelViews(session).views | CodeViews(session).views
@@ -57,8 +63,13 @@ class Workbench(anywidget.AnyWidget):
             "solution": None if session.missing else solving.solution(),
         }
         content = _pack(opening, buffers := list[bytes]())
-        super().__init__(_modules=_files(".js"), _opening={"content": content, "buffers": buffers})
-        self.on_msg(_answer)
+        super().__init__(
+            _modules=_files(".js"),
+            _wire_id=self._wire.model_id,
+            _opening={"content": content, "buffers": buffers},
+        )
+        for end in (self, self._wire):
+            end.on_msg(self._answer)
 
     @property
     def model(self) -> Model:
@@ -73,7 +84,8 @@ class Workbench(anywidget.AnyWidget):
     @params.setter
     def params(self, given: Any) -> None:
         self._session.change(params=self.params | dict(given) if hasattr(given, "keys") else given)
-        self.send({"changed": True})
+        for end in (self, self._wire):
+            end.send({"changed": True})
 
     @property
     def solution(self) -> Solution:
@@ -84,6 +96,7 @@ class Workbench(anywidget.AnyWidget):
         # ipywidgets keeps every open widget alive, and does not close a widget's layout with it.
         if self.comm is not None:
             self.layout.close()
+            self._wire.close()
         super().close()
 
     def __repr__(self) -> str:
@@ -93,25 +106,25 @@ class Workbench(anywidget.AnyWidget):
         if not self._session.missing:
             self._session.solve()
         bundle, metadata = super()._repr_mimebundle_(**options) or ({}, {})
-        report = Report(self._session, pictures=notebook.shows_html(get_ipython()))
+        report = Report(self._session, pictures=notebook.shows_pictures(get_ipython()))
         return bundle | report._repr_mimebundle_(), metadata
 
-
-def _answer(widget: Workbench, request: dict[str, Any], _: object) -> None:
-    """Every request gets a reply, or the front end would wait for ever."""
-    buffers: list[bytes] = []
-    try:
-        if changes := request.get("changes"):
-            widget._change(**changes)
-        reply = {"content": _pack(widget._views[request["view"]](**request["args"]), buffers)}
-    except KeyboardInterrupt:
-        reply = {"error": "Interrupted."}
-    except ValueError as error:
-        reply = {"error": str(error)}
-    except Exception as error:
-        widget.log.exception("the workbench could not answer %r", request)
-        reply = {"error": f"{type(error).__name__}: {error}"}
-    widget.send({"id": request.get("id"), **reply}, buffers)
+    def _answer(self, asker: Any, request: dict[str, Any], _: object) -> None:
+        """Every request gets a reply, or the front end would wait for ever."""
+        self._asker = asker
+        buffers: list[bytes] = []
+        try:
+            if changes := request.get("changes"):
+                self._change(**changes)
+            reply = {"content": _pack(self._views[request["view"]](**request["args"]), buffers)}
+        except KeyboardInterrupt:
+            reply = {"error": "Interrupted."}
+        except ValueError as error:
+            reply = {"error": str(error)}
+        except Exception as error:
+            self.log.exception("the workbench could not answer %r", request)
+            reply = {"error": f"{type(error).__name__}: {error}"}
+        asker.send({"id": request.get("id"), **reply}, buffers)
 
 
 def _pack(value: Any, buffers: list[bytes]) -> Any:

@@ -10,6 +10,7 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+EXTENSION = "kernel_magics/labextension"
 MODEL = "in { k = 0.5 } u { x = 1 } F { -k * x }"
 IN_A_NOTEBOOK = f"""
 import math, sys
@@ -21,7 +22,7 @@ cells = ["%load_ext diffsl_lab", "%%diffsl decay --time 2\\n{MODEL}", "decay.sol
 notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells])
 nbclient.NotebookClient(notebook, timeout=120).execute()
 shown = {{kind for output in notebook.cells[1].outputs for kind in output.get("data", ())}}
-assert shown >= {{"application/vnd.jupyter.widget-view+json", "text/html", "text/plain"}}, shown
+assert shown >= {{"application/vnd.jupyter.widget-view+json", "image/png", "text/plain"}}, shown
 (widgets,) = notebook.metadata.widgets.values()
 assert any(len(widget["state"].get("_esm", "")) > 1000 for widget in widgets["state"].values())
 answer = float(notebook.cells[2].outputs[0].data["text/plain"])
@@ -47,6 +48,9 @@ def check(requirement, folder):
         sorted(p.name for p in at.glob("*.ipynb")) for at in (folder / "course", ROOT / "notebooks")
     ]
     assert lessons[0] == lessons[1], lessons
+    extensions = (folder / "share/jupyter/labextensions/diffsl-lab", ROOT / EXTENSION)
+    installed, written = (sorted(path.name for path in at.iterdir()) for at in extensions)
+    assert installed == written, installed
     run(*pip, "ipykernel", "nbclient", cwd=folder)
     run(python, "-c", IN_A_NOTEBOOK, cwd=folder)
     print(f"works: {requirement}")

@@ -60,7 +60,6 @@ def _is_noise(output: NotebookNode) -> bool:
 def _static(output: NotebookNode) -> NotebookNode:
     if data := output.get("data"):
         if "image/png" in data:
-            # The workbench's HTML holds a second copy of its picture.
             data = {"text/plain": data["text/plain"], "image/png": _shrink(data["image/png"])}
         output.data = {kind: data[kind] for kind in data if not kind.startswith("application/")}
         output.metadata = {}

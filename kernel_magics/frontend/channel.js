@@ -1,4 +1,10 @@
-// Requests to the kernel.
+// Requests to whatever answers them: the kernel, through a `wire` of two functions.
+//
+//   wire.send({ id, view, args, changes })   throws if there is nobody to send to
+//   wire.listen(receive, lose)               returns a function that stops listening
+//
+// `receive(message, buffers)` takes { id, content } or { id, error }, once for each request, and
+// { progress } or { changed } at any time. `lose()` says that no more will come.
 
 const ARRAYS = { float64: Float64Array, float32: Float32Array, uint8: Uint8Array };
 
@@ -17,21 +23,20 @@ export function unpack(value, buffers) {
   return Array.from({ length: rows }, (_, row) => flat.subarray(row * width, (row + 1) * width));
 }
 
+class Lost extends Error {}
+
 export class Channel extends EventTarget {
-  #model;
+  #wire;
   #waiting = new Map();
   #changes = null;
   #prefix = Math.random().toString(36).slice(2);
   #count = 0;
+  isLost = false;
 
-  constructor(model) {
+  constructor(wire) {
     super();
-    this.#model = model;
-    model.on("msg:custom", this.#receive);
-  }
-
-  close() {
-    this.#model.off("msg:custom", this.#receive);
+    this.#wire = wire;
+    this.close = wire.listen(this.#receive, this.#lose);
   }
 
   /** Changes to the settings gather here, and go with the next request. */
@@ -45,9 +50,14 @@ export class Channel extends EventTarget {
     const changes = this.#changes;
     this.#changes = null;
     return new Promise((resolve, reject) => {
-      this.#model.send({ id, view, args, changes });
       this.#waiting.set(id, { resolve, reject });
+      if (this.isLost) return this.#lose();
       this.#announce("busy", true);
+      try {
+        this.#wire.send({ id, view, args, changes });
+      } catch {
+        this.#lose();
+      }
     });
   }
 
@@ -65,7 +75,7 @@ export class Channel extends EventTarget {
         next = null;
         await task(...now).then(
           () => this.#announce("problem", ""),
-          (error) => this.#announce("problem", error.message),
+          (error) => this.#announce("problem", error instanceof Lost ? "" : error.message),
         );
       }
       running = false;
@@ -75,6 +85,14 @@ export class Channel extends EventTarget {
   #announce(type, detail) {
     this.dispatchEvent(new CustomEvent(type, { detail }));
   }
+
+  #lose = () => {
+    this.isLost = true;
+    for (const { reject } of this.#waiting.values()) reject(new Lost());
+    this.#waiting.clear();
+    this.#announce("busy", false);
+    this.#announce("lost");
+  };
 
   #receive = (message, buffers) => {
     if ("progress" in message) return this.#announce("progress", message.progress);

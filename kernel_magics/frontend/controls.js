@@ -134,6 +134,10 @@ export function controls(channel, first, onchange) {
     );
   }
 
+  const freeze = () => {
+    for (const each of element.querySelectorAll("input, select, button")) each.disabled = true;
+  };
+
   draw();
-  return { element, onPage, load };
+  return { element, onPage, load, freeze };
 }

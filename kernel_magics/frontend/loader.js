@@ -1,5 +1,5 @@
-// anywidget loads one module. This one links the others, which come as text in the widget's state,
-// so that there is no bundler and nothing is fetched.
+// All that the workbench knows of Jupyter. anywidget loads this one module. It links the others,
+// which come as text in the widget's state, so that there is no bundler and nothing is fetched.
 
 const IMPORT = /from "\.\/([\w-]+\.js)"/g;
 
@@ -17,6 +17,25 @@ function link(sources) {
   );
 }
 
+/**
+ * Return the `wire` that `Channel` needs. An anywidget that took over 2 s to load drops all later
+ * messages, so ours go through a plain widget, wherever the host can find one.
+ */
+async function connect(model) {
+  const find = async () => model.widget_manager.get_model(model.get("_wire_id"));
+  const end = (await find().catch(() => null)) ?? model;
+  return {
+    send: (request) => end.send(request),
+    listen(receive, lose) {
+      const check = () => end.comm_live === false && lose();
+      end.on("msg:custom", receive);
+      end.on("comm_live_update", check);
+      check();
+      return () => (end.off("msg:custom", receive), end.off("comm_live_update", check));
+    },
+  };
+}
+
 export default {
   async render({ model, el }) {
     // A browser never unloads a module, so every widget of one version shares them.
@@ -24,6 +43,7 @@ export default {
     const sources = model.get("_modules");
     const version = Object.values(sources).join("");
     if (!loaded.has(version)) loaded.set(version, link(sources));
-    return (await loaded.get(version)).mount(model, el);
+    const [{ mount }, wire] = await Promise.all([loaded.get(version), connect(model)]);
+    return mount(el, model.get("_opening"), wire);
   },
 };

@@ -24,6 +24,10 @@ const TABS = [
 ];
 const NOTICEABLE = 250;
 const SILENCE = 4000; // Milliseconds without a word from the kernel before we say so.
+const WAITING = "Waiting for the kernel, which may be running a cell.";
+const LOST =
+  "The kernel that ran this cell has stopped or restarted, so what is shown can no longer " +
+  "change. Run the cell again.";
 
 /** What was on show for each variable, so that running its cell again keeps the place. */
 const remembered = new Map();
@@ -35,13 +39,14 @@ function header({ name, summary, build }) {
 }
 
 function activity(channel, root) {
-  const [bar, problem] = [h("div.activity"), h("div", { role: "alert" })];
-  const say = (kind, text) => put(problem, text && h(`pre.notice.${kind}`, null, text));
+  const bar = h("div.activity");
+  const [state, problem] = [h("div", { role: "status" }), h("div", { role: "alert" })];
+  const say = (text) => put(state, text && h("p.notice", null, text));
   let timer, delay;
   const wait = (isBusy) => {
     clearTimeout(timer);
-    const text = "Waiting for the kernel. If it is not running, run this cell again.";
-    if (isBusy) timer = setTimeout(() => say("", text), SILENCE);
+    say(channel.isLost && LOST);
+    if (isBusy) timer = setTimeout(() => say(WAITING), SILENCE);
   };
   channel.addEventListener("busy", ({ detail }) => {
     root.ariaBusy = detail;
@@ -55,13 +60,15 @@ function activity(channel, root) {
     bar.style.width = `${100 * detail}%`;
     wait(root.ariaBusy === "true");
   });
-  channel.addEventListener("problem", ({ detail }) => say("error", detail));
-  return [bar, problem];
+  channel.addEventListener("problem", ({ detail }) =>
+    put(problem, detail && h("pre.notice.error", null, detail)),
+  );
+  return [bar, state, problem];
 }
 
-export function mount(model, host) {
-  const { content, buffers } = model.get("_opening");
-  const [opening, channel] = [unpack(content, buffers), new Channel(model)];
+/** Show a workbench in `host`, and return what closes it. `channel.js` describes the `wire`. */
+export function mount(host, { content, buffers }, wire) {
+  const [opening, channel] = [unpack(content, buffers), new Channel(wire)];
   const tabs = TABS.filter((tab) => opening.solvable || !tab.live).map((tab) => ({ ...tab }));
   let active = null;
   const refresh = () => active.view.refresh?.();
@@ -122,6 +129,8 @@ export function mount(model, host) {
     h("div.body", null, sidebar?.element, panel),
   );
   host.append(root);
+
+  channel.addEventListener("lost", () => sidebar?.freeze());
 
   const wanted = [habits.tab, "Solution", "Layouts"];
   open(wanted.map((title) => tabs.find((tab) => tab.title === title)).find(Boolean));

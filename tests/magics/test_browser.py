@@ -39,7 +39,7 @@ SOMETHING_OF_EACH_TAB = {
 
 @pytest.fixture(scope="module")
 def opened(tmp_path_factory):
-    expect.set_options(timeout=30_000)
+    expect.set_options(timeout=1000 * browser.PATIENCE)
     with browser.jupyterlab(tmp_path_factory.mktemp("lab")) as lab:
         lab.open(["%load_ext diffsl_lab", CELL, "pass"])
         lab.run(0)

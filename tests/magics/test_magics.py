@@ -36,7 +36,6 @@ def test_a_cell_binds_its_model_and_shows_a_widget_a_picture_and_text(rich_shell
     assert len(shown.outputs) == 1
     assert WIDGET in shown.bundle
     assert base64.b64decode(shown.bundle["image/png"]).startswith(b"\x89PNG")
-    assert "<img" in shown.bundle["text/html"]
     assert "0.1353" in shown.bundle["text/plain"]
 
 

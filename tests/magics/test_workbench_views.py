@@ -185,8 +185,9 @@ def test_markup_in_a_model_stays_text(tmp_path):
     text = f"v_i {{ (0:9): read('{path}') }}\nu {{ x = 1 }}\nF {{ log(-x /* <b> */) + v[0] }}"
     workbench = dl.compile(text).explore(1)
     assert "<b>" in ask(workbench, "solution")["failure"]
-    html = workbench._repr_mimebundle_()[0]["text/html"]
-    assert "/* &lt;b&gt; */" in html
+    bundle = workbench._repr_mimebundle_()[0]
+    assert "/* <b> */" in bundle["text/plain"]
+    assert "text/html" not in bundle
     for row in ask(workbench, "equations", start=0)["rows"]:
         tags = ElementTree.fromstring(f"<math>{row['left']}{''.join(row['right'])}</math>").iter()
         assert all(tag.tag.startswith("m") for tag in tags)
