@@ -21,15 +21,15 @@ _SETTINGS = {
 _ROUTES = {"jupyterlab": "doc/tree", "notebook": "notebooks"}
 PATIENCE = 240
 """Seconds to wait for anything: only a failure takes that long, however busy the machine."""
+KERNEL_IS_IDLE = """() => {
+  const kernel = window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel;
+  return kernel?.status === "idle" && kernel.connectionStatus === "connected";
+}"""
 _ROOT = Path(__file__).resolve().parents[1]
 
 
 def find_chromium():
     return next(filter(None, map(shutil.which, _PROGRAMS)), None)
-
-
-def find_firefox():
-    return shutil.which("firefox-esr") or shutil.which("firefox")
 
 
 class Lab:
@@ -50,31 +50,17 @@ class Lab:
 
     def open(self, sources, name="workbench.ipynb"):
         """Open a new notebook with these code cells, and wait for its kernel."""
-        blank = {"cell_type": "code", "metadata": {}, "outputs": [], "execution_count": None}
-        notebook = {
-            "cells": [blank | {"id": f"c{at}", "source": text} for at, text in enumerate(sources)],
-            "metadata": {"kernelspec": {"name": "python3", "display_name": "Python 3"}},
-            "nbformat": 4,
-            "nbformat_minor": 5,
-        }
-        (self.server.folder / name).write_text(json.dumps(notebook), encoding="utf-8")
+        self.server.write(name, sources)
         self.visit(name)
 
     def visit(self, name):
         """Open a notebook that is in the server's folder, and wait for its kernel."""
-        route = _ROUTES[self.server.program]
-        self.page.goto(f"http://{self.address}/{route}/{name}?token={self.server.token}")
+        self.page.goto(self.server.url(name))
         self.wait_for_kernel()
         self.page.locator("#jupyterlab-splash").wait_for(state="detached")
 
     def wait_for_kernel(self):
-        self.page.wait_for_function(
-            """() => {
-              const session = window.jupyterapp?.shell.currentWidget?.sessionContext?.session;
-              const kernel = session?.kernel;
-              return kernel?.status === "idle" && kernel.connectionStatus === "connected";
-            }"""
-        )
+        self.page.wait_for_function(KERNEL_IS_IDLE)
 
     def command(self, name):
         self.page.evaluate("async (name) => void (await jupyterapp.commands.execute(name))", name)
@@ -102,27 +88,34 @@ class Server(NamedTuple):
     address: str
     token: str
 
+    def url(self, name):
+        return f"http://{self.address}/{_ROUTES[self.program]}/{name}?token={self.token}"
+
+    def write(self, name, sources):
+        """Write a notebook with these code cells."""
+        blank = {"cell_type": "code", "metadata": {}, "outputs": [], "execution_count": None}
+        notebook = {
+            "cells": [blank | {"id": f"c{at}", "source": text} for at, text in enumerate(sources)],
+            "metadata": {"kernelspec": {"name": "python3", "display_name": "Python 3"}},
+            "nbformat": 4,
+            "nbformat_minor": 5,
+        }
+        (self.folder / name).write_text(json.dumps(notebook), encoding="utf-8")
+
 
 @contextmanager
-def jupyterlab(folder, program="jupyterlab", browser="chromium", **page_options):
-    """Yield a `Lab`. `program` may also be "notebook", and `browser` "firefox"."""
-    with serve(folder, program) as server, new_page(browser, **page_options) as page:
+def jupyterlab(folder, program="jupyterlab", **page_options):
+    """Yield a `Lab`. `program` may also be "notebook"."""
+    with serve(folder, program) as server, new_page(**page_options) as page:
         yield Lab(page, server)
 
 
 @contextmanager
-def new_page(browser="chromium", **options):
+def new_page(**options):
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        if browser == "firefox":  # This channel drives an ordinary Firefox, by WebDriver BiDi.
-            opened = playwright.firefox.launch(
-                channel="moz-firefox", executable_path=find_firefox()
-            )
-            media = ("color_scheme", "reduced_motion", "forced_colors", "contrast")
-            options = dict.fromkeys(media, "null") | options  # It cannot emulate these.
-        else:
-            opened = playwright.chromium.launch(executable_path=find_chromium())
+        opened = playwright.chromium.launch(executable_path=find_chromium())
         try:
             yield opened.new_page(**{"viewport": {"width": 1280, "height": 1000}} | options)
         finally:

@@ -199,15 +199,11 @@ F { mod(t, 2)^2 >= {{n}} and not inf, or % 3 }"""
         slide(lab.run(1), "3")
 
 
-@pytest.mark.parametrize(
-    ("program", "kind"),
-    [("jupyterlab", "chromium"), ("notebook", "chromium"), ("jupyterlab", "firefox")],
-)
-def test_run_slide_save_and_reopen_the_next_day(tmp_path, program, kind):
-    is_missing = not find_spec(program) or (kind == "firefox" and not browser.find_firefox())
-    if is_missing and not os.environ.get("CI"):
-        pytest.skip(f"needs {program} and {kind}")
-    with browser.jupyterlab(tmp_path, program, kind) as lab:
+@pytest.mark.parametrize("program", ["jupyterlab", "notebook"])
+def test_run_slide_save_and_reopen_the_next_day(tmp_path, program):
+    if not find_spec(program) and not os.environ.get("CI"):
+        pytest.skip(f"needs {program}")
+    with browser.jupyterlab(tmp_path, program) as lab:
         slide(started(lab, "mine.ipynb"), "3")
         expect(
             lab.cell(1).locator(".cm-line span", has_text="// It's first order.")
@@ -217,7 +213,7 @@ def test_run_slide_save_and_reopen_the_next_day(tmp_path, program, kind):
     theirs.metadata.title = "No longer what was signed"
     (tmp_path / "theirs.ipynb").write_text(json.dumps(theirs), encoding="utf-8")
 
-    with browser.jupyterlab(tmp_path, program, kind) as lab:
+    with browser.jupyterlab(tmp_path, program) as lab:
         for name, trusted in (("theirs.ipynb", False), ("mine.ipynb", True)):
             lab.visit(name)
             cell = "jupyterapp.shell.currentWidget.model.cells.get(1)"
