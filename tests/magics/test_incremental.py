@@ -15,7 +15,7 @@ import diffsl_lab as dl
 PARTS = {
     "a": "erf(u_i) * arctan(k * u_i)",
     "b": "log1p(a_i * a_i) - tanh(u_i)",
-    "c": "sigmoid(L_ij * u_j) / cosh(k)",
+    "c": "L_ij * sigmoid(u_j) / cosh(k)",
     "F": "arcsinh(b_i) - c_i * expm1(-u_i * u_i)",
 }
 FUNCTIONS = ("sin", "cos", "tanh", "arctan", "erf", "sigmoid", "abs", "arcsinh")

@@ -93,10 +93,10 @@ def test_a_bad_option_is_named_and_leaves_the_model_bound(shell, line, words):
 def test_a_compile_error_fails_the_cell_at_its_line_without_a_traceback(shell, blank_lines):
     run(shell, f"%%diffsl --quiet\n{DECAY}")
     before = shell.user_ns["model"]
-    shown = run(shell, "\n" * blank_lines + "%%diffsl\nu { x = 1 }\nF { x^2 }")
+    shown = run(shell, "\n" * blank_lines + "%%diffsl\nu { x = 1 }\nF { ln(x) }")
     assert isinstance(shown.error, dl.CompileError)
     assert shown.error.line == 3 + blank_lines
-    assert "pow(x, 2)" in shown.stdout
+    assert "write `log`" in shown.stdout
     assert "Traceback" not in shown.stdout
     assert ".py" not in shown.stdout
     assert shell.user_ns["model"] is before
