@@ -18,6 +18,8 @@ from diffsl_lab.analysis.checked import Files, Symbol
 from diffsl_lab.analysis.names import block_entries
 from diffsl_lab.analysis.support import FloatArray, IntArray
 from diffsl_lab.entries import Entries
+from diffsl_lab.errors import CompileError
+from diffsl_lab.kernels.faults import with_faults_of_tables
 from diffsl_lab.runtime import CompiledModel
 from diffsl_lab.runtime.points import Point, Points
 from diffsl_lab.solver import Options, Solver
@@ -72,9 +74,13 @@ class Core(Stored):
             try:
                 module = parse(recipe.text, filename=recipe.filename, data=recipe.data)
             except ParseError as error:
-                raise with_earlier_faults(error) from None
+                raise with_faults_of_tables(error.head, with_earlier_faults(error)) from None
         with _stage(seconds, "analyse"):
-            self.checked = checked = analyse(module, complete=recipe.complete, files=recipe.files)
+            try:
+                checked = analyse(module, complete=recipe.complete, files=recipe.files)
+            except CompileError as error:
+                raise with_faults_of_tables(module, error) from None
+            self.checked = checked
         with _stage(seconds, "lower"):
             self.compiled = CompiledModel(checked, threads, recipe.backend)
         with _stage(seconds, "generate"):

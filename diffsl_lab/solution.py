@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from diffsl_lab import arguments, migrations
+from diffsl_lab.analysis import pybamm
 from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.core import Core
 from diffsl_lab.entries import entry_headers
@@ -305,6 +306,9 @@ def whole(solution: Solution) -> Solution:
 def _wrapped(problem: Problem, result: Trajectory) -> Solution:
     if problem.options.sensitivities and (cautions := _cautions(problem.core)):
         result = result._replace(notes=result.notes + cautions)
+    if result.events and pybamm.is_experiment(problem.core.checked.defined):
+        restarts = [pybamm.repeat_note(event.t) for event in result.events if event.index == 0]
+        result = result._replace(notes=(*result.notes, *restarts[:1]))
     return Solution(problem, result)
 
 
