@@ -213,6 +213,27 @@ def test_a_sum_may_have_thousands_of_terms(tmp_path):
     assert load_text(tmp_path, text).tensor("x") == 1500
 
 
+def test_a_large_network_is_a_matrix_times_its_rates(tmp_path):
+    """Each step of a chain has the same rate constant, so the species are Poisson's terms."""
+    length = 120
+    chain = [species(f"S{n}", float(n == 0)) for n in range(length + 1)]
+    chain += [
+        reaction(f"r{n}", {f"S{n}": 1}, {f"S{n + 1}": 1}, f"cell * k * S{n}") for n in range(length)
+    ]
+    extras = [
+        species("flows", 0),
+        rule("count", "3 + 0 * time"),
+        reaction("copy", {"S0": 1}, {"S0": 1, "flows": "count"}, "r0"),
+        variable("slope"),
+        rule("slope", "rateOf(S1) + r5 - r5"),
+    ]
+    model = load(tmp_path, compartment(), parameter("k", 1), *chain, *extras)
+    s0 = np.exp(-T)
+    check(model, S3=s0 * T**3 / 6, r1=2 * T * s0, flows=3 * (1 - s0), slope=(1 - T) * s0)
+    assert "(1, 1): -1, (2, 1): 1,  // r1: S1 -> S2" in model.ast.source.text
+    assert len(model.layouts) < 20
+
+
 LEVEL_2 = f"""<?xml version="1.0" encoding="ISO-8859-1"?>
 <sbml xmlns="http://www.sbml.org/sbml/level2/version4" level="2" version="4"><model>
 <listOfCompartments><compartment id="cell" size="1" name="1 µl"/></listOfCompartments>

@@ -1,8 +1,8 @@
 """SBML to DiffSL.
 
 `documents` reads the XML, `network` turns libSBML's objects into plain data, `algebraic`,
-`equations` and `events` work out what that means, and `writing` sets it down. Each raises `Refusal`
-for whatever it cannot carry over exactly.
+`equations` and `events` work out what that means, and `matrix` and `writing` set it down. Each
+raises `Refusal` for whatever it cannot carry over exactly.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from diffsl_lab.importing.sbml.equations import derive_equations
 from diffsl_lab.importing.sbml.events import add_events
 from diffsl_lab.importing.sbml.formulas import as_text
 from diffsl_lab.importing.sbml.mathml import MathReader
+from diffsl_lab.importing.sbml.matrix import gather_reactions
 from diffsl_lab.importing.sbml.network import read_network
 from diffsl_lab.importing.sbml.refusals import reporting
 from diffsl_lab.importing.sbml.writing import write
@@ -42,6 +43,7 @@ def convert(
         network = read_network(document.getModel())
         equations = derive_equations(network)
         add_events(equations, network)
+        gather_reactions(equations, network)
         return Conversion(write(equations, network, outputs), equations.holders)
 
 

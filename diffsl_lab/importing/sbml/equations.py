@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -29,12 +30,26 @@ class State(NamedTuple):
     """If so, `initial` is a guess, and `rate` must be zero."""
 
 
+class Row(NamedTuple):
+    """Blocks that share a line. Each has a label, which may be empty, or a position."""
+
+    blocks: Sequence[tuple[str | tuple[int, ...], Formula]]
+    remark: str = ""
+
+
+class Tensor(NamedTuple):
+    indices: str
+    rows: list[Row]
+
+
 @dataclass
 class Equations:
     inputs: dict[str, float] = field(default_factory=dict)
     states: dict[str, State] = field(default_factory=dict)
     definitions: dict[str, Formula] = field(default_factory=dict)
     """In no order. Those that are not ids are written only if something reads them."""
+    tensors: dict[str, Tensor] = field(default_factory=dict)
+    """A label in one of these is written there, in place of its own definition."""
     refusals: dict[str, Refusal] = field(default_factory=dict)
     """Why a name has no value, which matters only if something reads it."""
     holders: dict[str, str] = field(default_factory=dict)
@@ -53,6 +68,15 @@ class Equations:
 
 def derive_equations(network: Network) -> Equations:
     return _Derivation(network).derive()
+
+
+def species_rate(network: Network, name: str, holder: str, terms: list[Formula]) -> Formula:
+    """Return how fast `holder` changes, given what the reactions make of the species `name`."""
+    species = network.symbols[name]
+    assert isinstance(species, Species)
+    flow = product(species.conversion, joined("+", terms, 0.0))
+    is_amount = species.id_is_amount or holder != name
+    return flow if is_amount else apply("/", flow, species.compartment)
 
 
 class _Derivation:
@@ -158,17 +182,10 @@ class _Derivation:
             self._equations.definitions[name] = self._start(name)
 
     def _rate(self, name: str, holder: str) -> Formula:
-        network, species = self._network, self._network.symbols[name]
+        network = self._network
         if name not in network.changes:
             return network.rates.get(name, 0.0)
-        assert isinstance(species, Species)
-        terms = []
-        for reaction, stoichiometry, is_product in network.changes[name]:
-            term = product(stoichiometry, reaction)
-            terms.append(term if is_product else apply("neg", term))
-        flow = product(species.conversion, joined("+", terms, 0.0))
-        is_amount = species.id_is_amount or holder != name
-        return flow if is_amount else apply("/", flow, species.compartment)
+        return species_rate(network, name, holder, [each.term for each in network.changes[name]])
 
     def _define_rate_of(self, name: str, holder: str) -> None:
         equations, symbol = self._equations, self._network.symbols[name]

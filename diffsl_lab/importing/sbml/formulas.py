@@ -32,6 +32,11 @@ def apply(op: str, *args: Formula) -> Apply:
     return Apply(op, args)
 
 
+def subscripted(name: str, subscript: str) -> Apply:
+    """`subscript` is indices, such as `_ij`, or a position, such as `[2]`."""
+    return apply(subscript, name)
+
+
 def derived(role: str, name: str) -> str:
     """Name something that belongs to `name`, such as its amount or its initial value."""
     return f"{role}({name})"
@@ -112,9 +117,8 @@ def _text(formula: Formula, name: Callable[[str], str], least: int) -> str:
 
 def _operation(formula: Apply, name: Callable[[str], str]) -> str:
     op, args = formula
-    if op == "interp1d":
-        knots, values, at = (_text(arg, name, 0) for arg in args)
-        return f"interp1d({knots}_k, {values}_k, {at})"
+    if op[0] in "_[":
+        return _text(args[0], name, 0) + op
     if op not in _PRECEDENCE:
         return f"{op}({', '.join(_text(arg, name, 0) for arg in args)})"
     own = _PRECEDENCE[op]

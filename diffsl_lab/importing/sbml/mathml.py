@@ -19,6 +19,7 @@ from diffsl_lab.importing.sbml.formulas import (
     joined,
     parts,
     product,
+    subscripted,
 )
 from diffsl_lab.importing.sbml.library import libsbml
 from diffsl_lab.importing.sbml.refusals import Refusal
@@ -40,7 +41,8 @@ def _factorial(n: Formula) -> Formula:
     tests = [apply(">=", n, 0.0), apply("<=", n, float(_LARGEST_FACTORIAL))]
     if not (isinstance(n, Apply) and n.op in ("floor", "ceil")):
         tests.append(apply("==", n, apply("floor", n)))
-    return choice([(apply("and", *tests), apply("interp1d", *TABLES, n))], math.nan)
+    lookup = apply("interp1d", *(subscripted(table, "_k") for table in TABLES), n)
+    return choice([(apply("and", *tests), lookup)], math.nan)
 
 
 def _quotient(a: Formula, b: Formula) -> Formula:

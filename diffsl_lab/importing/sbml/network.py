@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from diffsl_lab.importing.sbml.formulas import Formula, apply, condition
+from diffsl_lab.importing.sbml.formulas import Formula, apply, condition, product
 from diffsl_lab.importing.sbml.mathml import MathReader
 from diffsl_lab.importing.sbml.refusals import Refusal
 
@@ -41,6 +41,11 @@ class Change(NamedTuple):
     stoichiometry: Formula
     is_product: bool
 
+    @property
+    def term(self) -> Formula:
+        amount = product(self.stoichiometry, self.reaction)
+        return amount if self.is_product else apply("neg", amount)
+
 
 class Constraint(NamedTuple):
     """An algebraic rule."""
@@ -74,6 +79,11 @@ class Network:
     changes: dict[str, list[Change]] = field(default_factory=dict)
     """By species, for those that are not on the boundary."""
     events: list[Event] = field(default_factory=list)
+
+    def title_of(self, name: str) -> str:
+        """Return what the file calls `name`, if that says more than the id."""
+        symbol = self.symbols.get(name)
+        return symbol.title if symbol and symbol.title != name else ""
 
     def refusal(self, name: str, fault: str, hint: str = "") -> Refusal:
         symbol = self.symbols[name]

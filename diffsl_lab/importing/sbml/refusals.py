@@ -38,4 +38,6 @@ def _error(source: Source, refusal: Refusal) -> CompileError:
 
 def printable(text: str) -> str:
     """Return text from a file as one line, with no control characters."""
-    return " ".join("".join(c if c.isprintable() else " " for c in text).split())
+    if not text.isprintable():
+        text = "".join(c if c.isprintable() else " " for c in text)
+    return " ".join(text.split())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from diffsl_lab.importing.sbml.equations import Equations, State
+from diffsl_lab.importing.sbml.equations import Equations, Row, State, Tensor
 from diffsl_lab.importing.sbml.formulas import MODE, TIME, Formula, as_text, derived, names
 from diffsl_lab.importing.sbml.mathml import TABLES
 from diffsl_lab.importing.sbml.network import Network
@@ -24,30 +24,36 @@ class _Writer:
     def __init__(self, equations: Equations, network: Network) -> None:
         self._equations, self._network = equations, network
         self._states = equations.states or {"no.state": State(0.0)}
+        tables = {name: [("", value) for value in values] for name, values in TABLES.items()}
+        self._tensors = {name: Tensor("i", [Row(blocks)]) for name, blocks in tables.items()}
+        self._tensors |= equations.tensors
+        self._labels = {
+            label: name
+            for name, tensor in equations.tensors.items()
+            for row in tensor.rows
+            for label, _ in row.blocks
+        }
         self._defined = {TIME, MODE, *equations.inputs}
         self._lines: list[str] = []
 
     def write(self, outputs: Sequence[str] | None) -> str:
-        equations, states = self._equations, self._states
+        equations, states, title = self._equations, self._states, self._network.title_of
         ids = [name for name in self._network.symbols if name in equations.definitions]
         outputs = self._default_outputs() if outputs is None else outputs
         self._lines.append(f"// {_remark(self._network.title or 'A model')}, from SBML")
-        inputs = equations.inputs.items()
-        self._vector("in", ((name, value, self._title(name)) for name, value in inputs))
+        self._special("in", ((n, value, title(n)) for n, value in equations.inputs.items()))
         self._define(name for name in ids if name not in equations.changing)
-        self._vector(
-            "u", ((name, each.initial, self._title(name)) for name, each in states.items())
-        )
+        self._special("u", ((n, state.initial, title(n)) for n, state in states.items()))
         self._defined.update(states)
         self._define(ids)
         if any(state.is_algebraic for state in states.values()):
             self._mass()
-        self._vector("F", (("", s.rate, "" if s.is_algebraic else n) for n, s in states.items()))
+        self._special("F", (("", s.rate, "" if s.is_algebraic else n) for n, s in states.items()))
         if equations.stops:
-            self._vector("stop", (("", test, remark) for test, remark in equations.stops))
-            self._vector("reset", (("", equations.resets.get(n, n), n) for n in states))
+            self._special("stop", (("", test, remark) for test, remark in equations.stops))
+            self._special("reset", (("", equations.resets.get(n, n), n) for n in states))
         if list(outputs) != list(states):
-            self._vector("out", (("", name, "") for name in outputs))
+            self._special("out", (("", name, "") for name in outputs))
         return re.sub(r"\n{3,}", "\n\n", "\n".join(self._lines)).strip() + "\n"
 
     def _default_outputs(self) -> list[str]:
@@ -58,35 +64,33 @@ class _Writer:
         usual = [n for n in changing if symbols[n].kind == "species" or n in equations.holders]
         return usual or changing or valued or list(self._states)
 
-    def _title(self, name: str) -> str:
-        symbol = self._network.symbols.get(name)
-        return symbol.title if symbol and symbol.title != name else ""
-
     def _mass(self) -> None:
         slopes = {derived("d/dt", name): state for name, state in self._states.items()}
-        self._vector("dudt", ((name, 0.0, "") for name in slopes))
+        self._special("dudt", ((name, 0.0, "") for name in slopes))
         self._defined.update(slopes)
-        self._vector("M", (("", 0.0 if s.is_algebraic else n, "") for n, s in slopes.items()))
+        self._special("M", (("", 0.0 if s.is_algebraic else n, "") for n, s in slopes.items()))
 
-    def _vector(self, name: str, entries: Iterable[tuple[str, Formula, str]]) -> None:
-        """Write a tensor, after what it needs. An entry is a label, a value and a remark."""
-        if not (listed := list(entries)):
-            return
-        self._define(used for _, value, _ in listed for used in names(value))
-        self._lines += "", f"{name}_i {{"
-        for label, value, remark in listed:
-            lead = f"  {spell(label)} = " if label else "  "
-            self._line(f"{lead}{as_text(value, spell)},", "" if remark == value else remark)
+    def _special(self, name: str, entries: Iterable[tuple[str, Formula, str]]) -> None:
+        """Write a vector, after what it needs. An entry is a label, a value and a remark."""
+        rows = [Row([(label, v)], "" if v == remark else remark) for label, v, remark in entries]
+        if rows:
+            self._define(_names_in(rows))
+            self._tensor(name, Tensor("i", rows))
+
+    def _tensor(self, written: str, tensor: Tensor) -> None:
+        self._lines += "", f"{written}_{tensor.indices} {{"
+        for blocks, remark in tensor.rows:
+            texts = (f"{_lead(place)}{as_text(value, spell)}," for place, value in blocks)
+            self._line("  " + " ".join(texts), remark)
         self._lines += "}", ""
 
     def _define(self, wanted: Iterable[str]) -> None:
         for name in self._in_order(wanted):
-            if name in TABLES:
-                values = ", ".join(as_text(value, spell) for value in TABLES[name])
-                self._line(f"{spell(name)}_i {{ {values} }}", "")
-            else:
+            if name in self._tensors:
+                self._tensor(spell(name), self._tensors[name])
+            elif name not in self._labels:
                 value = as_text(self._equations.definitions[name], spell)
-                self._line(f"{spell(name)} {{ {value} }}", self._title(name))
+                self._line(f"{spell(name)} {{ {value} }}", self._network.title_of(name))
 
     def _in_order(self, wanted: Iterable[str]) -> Iterator[str]:
         """Yield those of `wanted` that are not yet defined, each after what it reads."""
@@ -101,12 +105,17 @@ class _Writer:
                     yield reader
             elif name in path:
                 raise self._circular([*path][[*path].index(name) :])
-            elif name in self._equations.refusals:
-                raise self._equations.refusals[name]
             else:
-                path[name] = iter(
-                    [] if name in TABLES else names(self._equations.definitions[name])
-                )
+                path[name] = iter(self._needs(name))
+
+    def _needs(self, name: str) -> Iterable[str]:
+        if name in self._equations.refusals:
+            raise self._equations.refusals[name]
+        if name in self._labels:
+            return [self._labels[name]]
+        if name in self._tensors:
+            return _names_in(self._tensors[name].rows)
+        return names(self._equations.definitions[name])
 
     def _circular(self, cycle: list[str]) -> Refusal:
         symbols = self._network.symbols
@@ -129,3 +138,13 @@ class _Writer:
 def _remark(text: str) -> str:
     text = printable(text[: 2 * _WIDTH])
     return text if len(text) <= _WIDTH else f"{text[: _WIDTH - 3]}..."
+
+
+def _names_in(rows: list[Row]) -> Iterator[str]:
+    return (name for row in rows for _, value in row.blocks for name in names(value))
+
+
+def _lead(place: str | tuple[int, ...]) -> str:
+    if isinstance(place, tuple):
+        return f"{place}: "
+    return f"{spell(place)} = " if place else ""
