@@ -55,12 +55,14 @@ def check_values(model, random, point):
     oracle, t, u = random.oracle, random.t[point], random.u[point]
     params, mode = (random.params[1] if point else None), random.modes[point]
     for name, tensor in oracle.names.items():
-        is_plain = name not in ("t", "N", "pi", *oracle.unsettled)
+        is_plain = name not in ("t", "N", "pi", "inf", *oracle.unsettled)
         if is_plain and "dudt" not in random.depends[name]:
             assert_close(model.tensor(name, t, u, params, N=mode), tensor.value(point), name)
     for method, name in (("rhs", "F"), ("out", "out"), ("stop", "stop"), ("reset", "reset")):
         if name in oracle.names:
             got = getattr(model, method)(t, u, params, N=mode)
+            if name == "stop":  # Here a condition is a number that is ≥ 0 where it is true.
+                got = np.where(model._core.checked.directed, got >= 0, got)
             assert_close(got, oracle.names[name].value(point), method)
     if mode == 0:
         assert_close(model.y0(params, t0=t), oracle.written["u"].value(point), "y0")
@@ -97,12 +99,12 @@ def test_both_back_ends_agree_with_dense_numpy(seed):
 
 
 @seeds(30)
-def test_a_model_means_the_same_with_its_placeholders_written_out(seed):
+def test_a_model_means_the_same_when_it_is_saved(seed):
     random = point_model(seed)
     assert not parse(str(random)).data
-    plain = Oracle.of(str(random), random.t, random.u, random.params, random.modes)
-    for name, tensor in random.oracle.names.items():
-        assert_close(plain.names[name].value(1), tensor.value(1), name)
+    saved = dl.compile(str(random), backend="interpreter")
+    check_values(saved, random, 1)
+    check_derivatives(saved, random, 1)
 
 
 @seeds(12)

@@ -53,7 +53,7 @@ def check_call(call: ast.Call, names_a_tensor: bool, names_a_state: bool) -> Non
         if count >= 3 and count % 2:
             return
         takes = "an odd number of arguments, at least 3"
-    elif count == wanted:
+    elif count == wanted or ast.is_reduction(call):
         return
     else:
         takes = f"{wanted} argument{'s' * (wanted > 1)}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from diffsl_lab.analysis import pybamm
 from diffsl_lab.analysis.checked import Rejected
 from diffsl_lab.analysis.scope import Scope
 from diffsl_lab.errors import Diagnostic
@@ -44,7 +45,8 @@ def select(reference: ast.Reference, length: int, scope: Scope) -> Selection:
             selection.starts[mode] = start
         except Rejected as fault:
             message = f"with N = {mode}, {fault.message}"
-            selection.errors[mode] = scope.source.diagnostic(fault.span, message, fault.hint)
+            hint = pybamm.CUT_OFF_HINT if pybamm.is_experiment(scope.declared) else fault.hint
+            selection.errors[mode] = scope.source.diagnostic(fault.span, message, hint)
     return selection
 
 

@@ -55,6 +55,8 @@ class Shapes:
         operands = ast.operands(node)
         if isinstance(node, ast.Call) and node.function == "interp1d":
             operands = operands[2:]  # The index of its table is its own.
+        elif ast.is_reduction(node):
+            operands = ()
         lengths, depends = dict[str, int](), Depends.NOTHING
         for operand in operands:
             lengths |= self._values[operand].lengths

@@ -190,6 +190,21 @@ def is_condition(node: Expr | Read) -> bool:
     return isinstance(node, Not)
 
 
+def conditions_in(root: Expr) -> set[Expr]:
+    """Return `root`, and all that `and`, `or` and `not` join to make it."""
+    found, pending = set(), [root]
+    while pending:
+        found.add(node := pending.pop())
+        if isinstance(node, Not) or (isinstance(node, Binary) and node.operator in ("and", "or")):
+            pending.extend(operands(node))
+    return found
+
+
+def is_reduction(node: Expr) -> bool:
+    """Tell `min(x_i)` and `max(x_i)`, whose index is their own."""
+    return isinstance(node, Call) and node.function in ("min", "max") and len(node.args) == 1
+
+
 def postorder(root: Expr) -> Iterator[Expr]:
     """Yield every subexpression of `root` after its operands, left to right."""
     found, pending = [], [root]

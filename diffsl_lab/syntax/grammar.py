@@ -42,6 +42,7 @@ extent:      literal | literal (":" | DOTS) literal
            | ("+" | "-") factor                         -> signed
 ?atom:       literal
            | "(" either ")"                             -> bracketed
+           | "(" sum HYPOT sum ")"                      -> infix_call
            | NAME "(" (either ("," either)*)? ")"       -> call
            | name                                       -> reference
            | name "[" either ((":" | DOTS) either)? "]" -> indexed
@@ -49,9 +50,11 @@ literal:     NUMBER | PLACEHOLDER
 ?name:       NAME | SUBSCRIPTED
 
 %declare NAME SUBSCRIPTED NUMBER PLACEHOLDER STRING IN POSITION PLAIN_POSITION DOTS
-%declare POWER COMPARISON AND OR NOT
+%declare POWER COMPARISON AND OR NOT HYPOT
 """
 
+
+_SPELLINGS = {"**": "^", "inner product": "*"}
 
 Fill = Callable[[Token], ast.Number | ast.Array]
 
@@ -147,7 +150,7 @@ class _Builder(Transformer[Any, Any]):
         left, operator, right = parts
         span = Span(left.span.start, right.span.end)
         return ast.Binary(
-            "^" if operator.text == "**" else operator.text, _node(left), _node(right), span
+            _SPELLINGS.get(operator.text, operator.text), _node(left), _node(right), span
         )
 
     def signed(self, parts: list[Any]) -> ast.Negate | _Bracketed:
@@ -164,6 +167,10 @@ class _Builder(Transformer[Any, Any]):
     def call(self, parts: list[Any]) -> ast.Call:
         span = Span(parts[0].start, parts[-1].end)
         return ast.Call(parts[0].text, tuple(map(_node, parts[2:-1:2])), span)
+
+    def infix_call(self, parts: list[Any]) -> ast.Call:
+        span = Span(parts[0].start, parts[-1].end)
+        return ast.Call(parts[2].text, (_node(parts[1]), _node(parts[3])), span)
 
     def reference(self, parts: list[Token]) -> ast.Reference:
         name, indices, is_quoted = names.split(parts[0].text)

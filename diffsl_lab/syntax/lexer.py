@@ -112,7 +112,7 @@ def tokenize(text: str) -> list[Token]:
     _settle_by_context(tokens)
     if "and" in text or "or" in text or "not" in text:
         _find_operator_words(tokens)
-    return tokens
+    return _with_pybamm_operators(tokens) if "inner" in text or "hypot" in text else tokens
 
 
 def _kind_of_quoted(word: str) -> str:
@@ -170,6 +170,21 @@ def _find_operator_words(tokens: list[Token]) -> None:
             is_ambiguous = after.text in ("+", "-", "and", "or")
             if not defines_not if is_ambiguous else after.type in STARTS_OPERAND:
                 token.type = "NOT"
+
+
+def _with_pybamm_operators(tokens: list[Token]) -> list[Token]:
+    """Accept `(a inner product b)`, which is `a * b`, and `(a hypot b)`: PyBaMM writes them so."""
+    kept: list[Token] = []
+    depth = 0
+    for token in tokens:
+        depth += (token.text == "(") - (token.text == ")")
+        is_product = depth > 0 and token.text == "product" and kept[-1].text == "inner"
+        if is_product and kept[-2].type in ENDS_OPERAND:
+            token = Token("STAR", "inner product", kept.pop().start, token.end)
+        elif depth > 0 and token.text == "hypot" and kept[-1].type in ENDS_OPERAND:
+            token.type = "HYPOT"
+        kept.append(token)
+    return kept
 
 
 def _require_digits(token: Token) -> None:

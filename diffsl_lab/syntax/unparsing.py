@@ -1,4 +1,4 @@
-"""A module back to text, with its placeholders filled in."""
+"""A module back to text, with its placeholders filled in and our additions spelt out."""
 
 from __future__ import annotations
 
@@ -9,43 +9,51 @@ from itertools import count
 import numpy as np
 
 from diffsl_lab.errors import Span
-from diffsl_lab.syntax import ast
-from diffsl_lab.syntax.lexer import tokenize
+from diffsl_lab.syntax import ast, names
+from diffsl_lab.syntax.lexer import Token, tokenize
+from diffsl_lab.syntax.parser import parse
 from diffsl_lab.syntax.placeholders import Placeholders
+from diffsl_lab.syntax.plain import Edit, edited, in_plain_diffsl
 from diffsl_lab.syntax.spelling import spelled_out
 
-_SPECIAL = ("in", "u", "dudt", "M", "F", "out", "stop", "reset")
+_ADDED_TOKENS = ("POWER", "PERCENT", "COMPARISON", "AND", "OR", "NOT", "HYPOT")
+_ADDED_WORDS = ("mod", "hypot", "inf")
 _INDICES = "ijklmnopqrstuvwxyzabcdefgh"
 
 
 def unparse(module: ast.Module) -> str:
-    """Return the module's text as plain DiffSL, with its comments and layout.
+    """Return the module's text, as plain DiffSL where that can say the same, with its comments.
 
     An array that is all of a definition is written out in place. Any other becomes a constant
     tensor of its own, just above the definition that uses it.
     """
     text = module.source.text
-    if "{{" not in text:
-        return text
     tokens = tokenize(text)
-    placeholders = Placeholders(module.data)
-    nodes = (placeholders.fill(token) for token in tokens if token.type == "PLACEHOLDER")
-    edits = [(node.span, _number(node.value)) for node in nodes if isinstance(node, ast.Number)]
-    taken = {token.text.partition("_")[0] for token in tokens}
-    for definition in module.definitions:
-        edits.extend(_array_edits(module, definition, taken))
+    edits = [edit for token in tokens if (edit := _respelt(token))]
+    if "{{" in text:
+        placeholders = Placeholders(module.data)
+        nodes = (placeholders.fill(token) for token in tokens if token.type == "PLACEHOLDER")
+        edits += [(n.span, _number(n.value)) for n in nodes if isinstance(n, ast.Number)]
+        taken = {names.key_of(token.text) for token in tokens}
+        for definition in module.definitions:
+            edits.extend(_array_edits(module, definition, taken))
+    text = edited(text, edits)
+    if not any(token.type in _ADDED_TOKENS or token.text in _ADDED_WORDS for token in tokens):
+        return text
+    return in_plain_diffsl(parse(text), tokenize(text))
 
-    pieces: list[str] = []
-    done = 0
-    for span, replacement in sorted(edits, key=lambda edit: edit[0]):
-        pieces += text[done : span.start], replacement
-        done = span.end
-    return "".join(pieces) + text[done:]
+
+def _respelt(token: Token) -> Edit | None:
+    """Return the usual spelling of a token that has another."""
+    if token.type == "STAR" and token.text != "*":
+        return token.span, "*"
+    if token.text.startswith("`"):
+        name, indices, _ = names.split(token.text)
+        return token.span, names.spell(name) + (f"_{indices}" if indices else "")
+    return None
 
 
-def _array_edits(
-    module: ast.Module, definition: ast.Definition, taken: set[str]
-) -> Iterator[tuple[Span, str]]:
+def _array_edits(module: ast.Module, definition: ast.Definition, taken: set[str]) -> Iterator[Edit]:
     for block in definition.blocks:
         if isinstance(block.value, ast.Read):
             continue
@@ -68,8 +76,8 @@ def _fits_in_place(module: ast.Module, definition: ast.Definition, array: ast.Ar
     if others or block.span != array.span or len(definition.indices) != len(array.shape):
         return False
     # In an input or a state, which entries are written matters, not only their values.
-    listed = [listed.name for listed in module.inputs.names] if module.inputs else []
-    return array.coords is None or definition.name not in (*_SPECIAL, *listed)
+    listed = [listed.key for listed in module.inputs.names] if module.inputs else []
+    return array.coords is None or definition.key not in (*names.SPECIAL, *listed)
 
 
 def _fresh_name(placeholder: str, taken: set[str]) -> str:

@@ -156,6 +156,13 @@ def test_a_table_of_inputs_has_its_sensitivities_and_no_spike_is_missed():
     assert_allclose(solution.sens[:, 0, 0], [25, 25.005, 0.01, 49.985], rtol=1e-6)
 
 
+@pytest.mark.parametrize("later", ["v { nope }", "v { 1 @ 2 }"])
+def test_a_later_fault_does_not_hide_that_of_a_table(later):
+    with pytest.raises(dl.CompileError) as caught:
+        dl.compile(f"{TABLE} F_i {{ interp1d(-X_k, X_k, x_i) }}\n{later}")
+    assert [found.line for found in caught.value.diagnostics] == [1, 2]
+
+
 def test_the_knots_of_a_table_of_inputs_must_increase():
     with pytest.raises(dl.CompileError, match="strictly increasing"):
         dl.compile(f"{TABLE} F_i {{ interp1d(-X_k, Y_k, x_i) }}")
@@ -221,13 +228,16 @@ NET = "W_ij { (0:3, 0:3): 1 } w_i { 1, 2, 3 } u_i { (0:3): x = 1 } F_i { x_i }"
         (ODE + "on { x > 1 } stop { on }", "as the whole entry"),
         ("u_i { S = 9, I = 1 } F_i { -S * I / N, S * I / N }", "`N { 1000 }`"),
         ("`N` { 10 } u { 1 } F { u / N }", "in backticks"),
+        (ODE + "A_i { (0:2): read('empty.tns') }", "holds no entries"),
         (NET + "y_i { tanh(W_ij * x_j) }", "outside `tanh(W_ij * x_j)`"),
         (NET + "y_i { -2 * max(0, W_ij * x_j - w_i) }", "outside `max("),
         (NET + "y { sigmoid(w_i * x_i + 1) }", "outside `sigmoid("),
         (NET + "y_i { W_ij * x_j > 0 }", "outside `W_ij * x_j > 0`"),
     ],
 )
-def test_a_trap_gets_a_warning(text, says):
+def test_a_trap_gets_a_warning(text, says, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "empty.tns").write_text("# nothing\n", encoding="utf-8")
     assert says in warned(text)
 
 

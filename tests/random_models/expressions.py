@@ -14,6 +14,8 @@ SMOOTH = [
     "sqrt(1 + pow({}, 2))",
     "{} / (2 + sin({}))",
     "pow(1.5 + sin({}), cos({}))",
+    "({})^2",
+    "hypot({}, 2)",
 ]
 ROUGH = [
     *(f"{name}({{}})" for name in "tan exp sinh cosh expm1 log sqrt abs heaviside sign".split()),
@@ -29,7 +31,21 @@ ROUGH = [
     "({} * log({}))",
     "piecewise({}, {}, {})",
     "piecewise({}, {}, {}, log({}), {})",
+    *(f"{name}({{}}, {{}})" for name in "atan2 hypot mod".split()),
+    *(f"({{}} {sign} {{}})" for sign in "% ** < <= > >=".split()),
+    "2^-{}",
+    "min({}, inf)",
+    "(2 * (floor({} + 0.3) == 1))",
+    "(ceil({} - 0.3) != 0)",
+    "({} > 0.4 and not {} >= {})",
+    "(not ({} < 0.7 or {}))",
+    "piecewise({} < {}, {}, {})",
+    "piecewise({}, {}, {} > 0.6 or {} <= 0.2, {}, {})",
 ]
+
+
+def written(name):
+    return name if name.isalnum() else f"`{name}`"
 
 
 class Expressions:
@@ -53,15 +69,25 @@ class Expressions:
         if form is None:
             form = rng.choice(SMOOTH if self.model.smooth else SMOOTH + ROUGH)
             if "X" in self.names and not self.model.smooth and rng.random() < 0.15:
-                form = "interp1d(X_{0}, 2 * Y_{0}, {{}})".format(rng.choice("ijk"))
+                scale = rng.choice(["2", *self._scalar_inputs()])
+                form = "interp1d(X_{0}, {1} * Y_{0}, {{}})".format(rng.choice("ijk"), scale)
             form = f"({form})" if " / (" in form else form
         return form.format(
             *(self.expression(rng.randrange(depth)) for _ in range(form.count("{}")))
         )
 
+    def _scalar_inputs(self):
+        shapes = {name: self.model.oracle.names[name].shape for name in self.names}
+        return [written(n) for n in shapes if not shapes[n] and self.model.depends[n] == {"in"}]
+
+    def _vectors(self):
+        return [name for name in self.names if len(self.model.oracle.names[name].shape) == 1]
+
     def leaf(self):
         if not self.names or self.rng.random() < 0.1:
             return self.model.number()
+        if not self.model.smooth and self.rng.random() < 0.04 and (vectors := self._vectors()):
+            return f"{self.rng.choice(['min', 'max'])}({written(self.rng.choice(vectors))}_i)"
         weights = [self.model.weight(name) for name in self.names]
         for name in self.rng.choices(self.names, weights, k=8):
             if text := self.reference(name):
@@ -83,7 +109,7 @@ class Expressions:
         while shape and shape[-1] == 1 and self.rng.random() < 0.6:
             shape.pop()
         indices = self._indices(shape)
-        return None if indices is None else name + "_" * bool(indices) + indices
+        return None if indices is None else written(name) + "_" * bool(indices) + indices
 
     def _part(self, name, shape):
         rng, length = self.rng, max(shape)
@@ -101,13 +127,13 @@ class Expressions:
             stop = f"{start} + {width}"
         if width == 1 and rng.random() < 0.7:
             decoration = rng.choice(["", "_" + "".join(rng.sample("ijkz", len(shape)))])
-            text = f"{name}{decoration}[{start}]"
+            text = f"{written(name)}{decoration}[{start}]"
         else:
             axis = shape.index(length)
             indices = self._indices([width if at == axis else 1 for at in range(len(shape))])
             if indices is None or len(set(indices)) < len(indices):
                 return None
-            text = f"{name}_{indices}[{start}{rng.choice([':', '..'])}{stop}]"
+            text = f"{written(name)}_{indices}[{start}{rng.choice([':', '..'])}{stop}]"
         is_sparse = not self.model.oracle.names[name].pattern.all()
         return f"({text} + 0.25)" if by_mode and is_sparse else text
 

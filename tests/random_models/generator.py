@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from diffsl_lab.syntax import ast, parse, unparse
-from random_models.expressions import MAX_TERMS, Expressions
+from random_models.expressions import MAX_TERMS, Expressions, written
 from random_models.oracle import Invalid, Oracle, input_defaults
 
 CONSTANT = frozenset()
@@ -43,6 +43,7 @@ class RandomModel:
         self.oracle = Oracle.of(self.source, *points, limit=3 if smooth else 300)
         self.depends = {name: {"in"} for name in self.oracle.names}
         self.depends |= {"t": {"t"}, "N": {"N"}, "pi": set()}
+        del self.depends["inf"]
 
     @property
     def source(self):
@@ -86,7 +87,7 @@ class RandomModel:
             for node in ast.postorder(block.value)
             if isinstance(node, ast.Reference)
         ]
-        depends = set().union(*(self.depends[name] for name in used), {"N"} & set(text))
+        depends = set().union(*(self.depends.get(name, ()) for name in used), {"N"} & set(text))
         for name in used:
             self.uses[name] = self.uses.get(name, 0) + 1
         if definition.name in ("u", "dudt"):
@@ -164,7 +165,8 @@ class RandomModel:
         return f"({', '.join(extents)}): {self._label()}{value}"
 
     def _label(self):
-        return f"{self.fresh('part')} = " if self.rng.random() < 0.25 else ""
+        stem = self.rng.choice(["part", "part", "k_on <a> & b"])
+        return f"{written(self.fresh(stem))} = " if self.rng.random() < 0.25 else ""
 
     def _write_inputs(self):
         rng = self.rng
@@ -184,16 +186,16 @@ class RandomModel:
 
     def _write_listed_inputs(self):
         m, n = self.sizes[:2]
-        written = {
+        texts = {
             "a": f"a {{ {self.number()} }}",
             "b": f"b_i {{ b0 = 0, (1:{n}): b1 = {self.number()} }}",
             "c": f"c_i {{ (1:{n + 1}): 0.3, ({n + 2}): 0 }}",
             "D": f"D_ij {{ (0..{n}, 0..{n}): 1.2, (0, {n - 1}): 0 }}",
             "E": f"E_ij {{ (0:{n}, 0:{m}): -0.6 }}",
         }
-        listed = self.rng.sample(sorted(written), self.rng.randint(1, 3))
+        listed = self.rng.sample(sorted(texts), self.rng.randint(1, 3))
         self.lines.append(f"in = [{', '.join(listed)}]")
-        self.lines += [written[name] for name in sorted(listed)]
+        self.lines += [texts[name] for name in sorted(listed)]
 
     def add_states(self, extra=()):
         """Define constants, input-dependent tensors, `u`, and then tensors of every class."""
@@ -228,12 +230,12 @@ class RandomModel:
         """Return a randomly weighted total of a tensor, through which all its derivatives show."""
         shape = self.oracle.names[name].shape
         if not shape:
-            return f"{name} + 0.5"
+            return f"{written(name)} + 0.5"
         indices = "ijk"[: len(shape)]
         self.data[key := self.fresh("values")] = self.numbers.uniform(-1, 1, shape).round(2) / 8
         weights = self.add(lambda: f"{self.fresh('weights')}_{indices} {{ {{{{{key}}}}} }}")
         total = self.fresh("total")
-        self.add(lambda: f"{total} {{ {weights}_{indices} * {name}_{indices} }}")
+        self.add(lambda: f"{total} {{ {weights}_{indices} * {written(name)}_{indices} }}")
         return f"{total} + 0.5"
 
     def add_mass(self):
@@ -296,7 +298,7 @@ def event_model(seed):
     def add_rate(name):
         source = model.rng.choice(inputs)
         indices = "ijk"[: len(model.oracle.names[source].shape)]
-        model.lines.append(f"{name} {{ 0.3 * {source}{'_' * bool(indices)}{indices} }}")
+        model.lines.append(f"{name} {{ 0.3 * {written(source)}{'_' * bool(indices)}{indices} }}")
 
     add_rate("period")
     add_rate("inertia")

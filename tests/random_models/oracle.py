@@ -73,6 +73,36 @@ def power(x, y):
     return np.where(x.real > KINK, np.exp(y * np.log(x)), np.nan)
 
 
+def comparison(function):
+    """Near a tie there is no opinion, unless it is one of whole numbers that do not vary."""
+
+    def compare(a, b):
+        gap, result = a - b, function(a.real, b.real).astype(complex)
+        is_whole = (a == np.round(a.real)) & (b == np.round(b.real))
+        return np.where(is_whole.all(axis=1, keepdims=True), result, unless_near(gap, result))
+
+    return compare
+
+
+def truth(x):
+    return comparison(np.not_equal)(x, np.zeros_like(x))
+
+
+def angle(y, x):
+    slope = (x.real * y.imag - y.real * x.imag) / (x.real**2 + y.real**2)
+    from_the_cut = np.where(x.real < KINK, y, 1)
+    return unless_near(from_the_cut, np.arctan2(y.real, x.real) + 1j * slope)
+
+
+def extreme(function, data):
+    """Return the least or greatest entry of a vector."""
+    entries = np.moveaxis(data.reshape(*data.shape[:2], -1), 2, 0)
+    best = reduce(lambda a, b: np.where(function(a.real, b.real) == a.real, a, b), entries)
+    is_tied = (abs(entries.real - best.real) <= KINK) & (entries.imag != best.imag)
+    is_open = is_tied.any(axis=(0, 2))[:, None] | np.isnan(entries).any(axis=0)
+    return np.where(is_open, np.nan, best)
+
+
 def staircase(function):
     return lambda x: unless_near(x.real - np.round(x.real), function(x.real))
 
@@ -94,14 +124,30 @@ FUNCTIONS = {
     "max": lambda a, b: piecewise(a - b, a, b),
     "copysign": lambda a, b: piecewise(a, a, -a) * piecewise(b, 1, -1),
     "piecewise": piecewise,
+    "atan2": angle,
+    "hypot": lambda a, b: unless_near(length := np.sqrt(a * a + b * b), length),
+    "mod": lambda a, b: a - b * staircase(np.floor)(a / b),
 }
 OPERATORS = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide}
+OPERATORS |= {"^": power, "%": FUNCTIONS["mod"], "and": lambda a, b: truth(a) * truth(b)}
+OPERATORS |= {"or": lambda a, b: truth(truth(a) + truth(b))}
+OPERATORS |= {
+    sign: comparison(getattr(np, name))
+    for sign, name in zip(
+        ["<", "<=", ">", ">=", "==", "!="],
+        "less less_equal greater greater_equal equal not_equal".split(),
+        strict=True,
+    )
+}
 
 
 def interpolate(knots, values, q):
-    piece = np.searchsorted(knots, q.real)
-    slopes = np.concatenate([[0], np.diff(values) / np.diff(knots), [0]])
-    result = np.interp(q.real, knots, values) + 1j * slopes[piece] * q.imag
+    """`values[point, direction, knot]` count as a table of a single 1 among 0s does."""
+    piece, result = np.searchsorted(knots, q.real), 0
+    for unit, value in zip(np.eye(len(knots)), np.moveaxis(values, 2, 0), strict=True):
+        slopes = np.concatenate([[0], np.diff(unit) / np.diff(knots), [0]])
+        share = np.interp(q.real, knots, unit) + 1j * slopes[piece] * q.imag
+        result = result + value.reshape(value.shape + (1,) * (q.ndim - 2)) * share
     return unless_near(np.abs(q.real[..., None] - knots).min(axis=-1), result)
 
 
@@ -129,6 +175,7 @@ class Oracle:
     def __init__(self, t, modes, given, listed=(), limit=1e3):
         self.modes, self.given, self.listed, self.limit = modes, given, listed, limit
         self.names = {"t": scalar(t, 0), "N": scalar(modes, 0), "pi": scalar(np.pi, 0)}
+        self.names["inf"] = scalar(np.inf, 0)
         self.written = {}
         # Labels whose value is settled but whose pattern is not, and those with neither.
         self.vague, self.unsettled = set(), set()
@@ -240,8 +287,13 @@ class Oracle:
         if isinstance(node, ast.Reference):
             return self._reference(node, letters)
         if isinstance(node, ast.Call) and node.function == "interp1d":
-            knots, values = (self._expression(a, letters).value(0).ravel() for a in node.args[:2])
-            return dense(interpolate(knots, values, self._expression(node.args[2], letters).data))
+            knots, values, q = (self._expression(arg, letters) for arg in node.args)
+            table = values.data.reshape(*values.data.shape[:2], -1)
+            return dense(interpolate(knots.value(0).ravel(), table, q.data))
+        if isinstance(node, ast.Call) and node.function in ("min", "max") and len(node.args) == 1:
+            function = np.minimum if node.function == "min" else np.maximum
+            found = extreme(function, self._expression(node.args[0], letters).data)
+            return dense(found.reshape(found.shape + (1,) * len(letters)))
         args = [self._expression(operand, letters) for operand in ast.operands(node)]
         try:
             shape = np.broadcast_shapes(*(arg.shape for arg in args))
@@ -249,11 +301,18 @@ class Oracle:
             raise Invalid from None
         if isinstance(node, ast.Negate):
             return Tensor(-args[0].data, args[0].pattern)
-        if isinstance(node, ast.Call):
+        values = [arg.data for arg in args]
+        if isinstance(node, ast.Not):
+            function, pattern = lambda x: 1 - truth(x), True
+        elif isinstance(node, ast.Call):
             function, pattern = FUNCTIONS[node.function], True
+            if node.function == "mod":
+                pattern = _pattern("%", *args)
+            for at in range(0, len(args) - 1, 2) if node.function == "piecewise" else ():
+                values[at] = values[at] - 0.5 * ast.is_condition(node.args[at])
         else:
             function, pattern = OPERATORS[node.operator], _pattern(node.operator, *args)
-        data = np.asarray(function(*(arg.data for arg in args)), complex)
+        data = np.asarray(function(*values), complex)
         is_tame = (abs(data.real) < self.limit) & (abs(data.imag) < 10 * self.limit * STEP)
         pattern = np.broadcast_to(pattern, shape)
         return Tensor(np.where(pattern, np.where(is_tame, data, np.nan), 0), pattern)
@@ -304,11 +363,11 @@ def input_defaults(module):
 
 
 def _pattern(operator, left, right):
-    if operator in "+-":
-        return left.pattern | right.pattern
-    if operator == "/" and (left.pattern & ~right.pattern).any():
+    if operator in ("/", "%") and (left.pattern & ~right.pattern).any():
         raise Invalid
-    return left.pattern & right.pattern
+    if operator in ("+", "-", "%"):
+        return left.pattern | right.pattern
+    return left.pattern & right.pattern if operator in ("*", "/") else True
 
 
 def _array(node):

@@ -14,13 +14,15 @@ from pathlib import Path
 import numpy as np
 
 import diffsl_lab as dl
+from diffsl_lab.syntax import unparse
 
 TESTS = Path(__file__).parent.parent
-TOKEN = re.compile(r"[A-Za-z]\w*|\d+\.?\d*(?:e[+-]?\d+)?|\.\.|\s+|.")
+TOKEN = re.compile(r"`[^`]*`\w*|[<>=!]=|[A-Za-z]\w*|\d+\.?\d*(?:e[+-]?\d+)?|\.\.|\s+|.")
 WORDS = (
     "0 1 2 3 7 40 1e308 1e-320 1e999 99999999999 ( ) [ ] { } , : .. = + - * / % _ ' /* // {{ }} "
     "t N pi in u u_i u_j dudt dudt_i M F F_i out stop reset read u_i[N] u_i[0:2] [N] [N:N+2] [0] "
     "(0:2): (0..2,0..2): (1): (0,0): sin( pow( min( abs( sign( heaviside( piecewise( interp1d( "
+    "^ ** < <= > >= == != and or not inf mod( atan2( hypot( max( ` `a_b` `F` `t`_i {{n**2}} "
     "{{n}} {{A}} {{v}} é \x00"
 ).split(" ")
 DATA = {"n": 2, "A": np.eye(2), "v": [1.0, 2.0]}
@@ -29,6 +31,12 @@ CORPUS = [
     for path in sorted((TESTS / "conformance").glob("*.json"))
     for case in json.loads(path.read_text(encoding="utf-8"))
 ]
+CORPUS += 8 * [
+    "in_i { `k_on` = 2, `F` = 1 }\nu { x = 1 }\nF { piecewise(x > `F` and not t, x^2, `k_on`) }",
+    "u_i { x = 1, y = 2 }\nF_i { t % 2 < 1, atan2(y, x) }\nstop_i { u_i >= 3 or t == 1, min(u_i) }",
+    "in { k = 1 }\nX_i { 0, 1 }\nu { 1 }\nF { interp1d(X_i, k * X_i, u) + hypot(t, u != inf) }",
+]
+OPERATORS = "+ - * / % ^ ** < <= > >= == != and or".split()
 
 
 def mutant(seed):
@@ -57,9 +65,11 @@ def mutant(seed):
 
 
 def kind(token):
+    if token in OPERATORS:
+        return "operator"
     if token[:1].isalpha() and "(" not in token:
         return "indexed" if "_" in token else "name"
-    return "number" if token[:1].isdigit() else "operator" if token in "+-*/" else token
+    return "number" if token[:1].isdigit() else token
 
 
 def exercise(text, solve=True):
@@ -71,6 +81,7 @@ def exercise(text, solve=True):
         except dl.CompileError as error:
             assert 1 <= error.line <= text.count("\n") + 1 and str(error)
             return False
+        dl.compile(unparse(model.ast), backend="interpreter")
     assert len(model.param_names) == sum(np.size(value) for value in model.params.values())
     try:
         u = model.y0()
