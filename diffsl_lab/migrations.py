@@ -7,7 +7,14 @@ order; where one has gone, `Retired` stands in for it. tests/released holds them
 
 from __future__ import annotations
 
-from typing import Any
+import math
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any, ClassVar
+
+from diffsl_lab import stored
 
 _OPTIONS = "t0 u0 rtol atol method sensitivities max_step max_steps".split()
 _STATS = "steps rejected rhs_calls jacobians factorizations".split()
@@ -26,6 +33,39 @@ class Retired:
 
     def __setstate__(self, state: Any) -> None:
         self.state = state
+
+
+class _GoneModules:
+    """Lets Python import the modules that have gone, each with the names that pickles ask of it."""
+
+    _RETIRED: ClassVar = {
+        "diffsl_lab.study.estimates": ("Optimum",),
+        "diffsl_lab.study.observations": ("Observations", "Column"),
+        "diffsl_lab.study.unknowns": ("Unknowns",),
+    }
+
+    def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
+        return ModuleSpec(name, self) if name in self._RETIRED else None  # type: ignore[arg-type]
+
+    def create_module(self, _: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module).update(dict.fromkeys(self._RETIRED[module.__name__], Retired))
+        if module.__name__.endswith("estimates"):
+            vars(module)["Fit"] = stored.kind_named("Fit")
+
+
+sys.meta_path.append(_GoneModules())
+
+
+def fit_options(options: Any, states: Sequence[str]) -> dict[str, Any]:
+    """Return the checked options of a fit's solution as the arguments that they came from."""
+    given = {name: getattr(options, name) for name in _OPTIONS}
+    if options.u0 is not None:
+        pairs = zip(states, options.u0, strict=True)
+        given["u0"] = {name: value for name, value in pairs if not math.isnan(value)}
+    return given
 
 
 def solution(state: dict[str, Any]) -> dict[str, Any]:

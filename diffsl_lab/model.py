@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -26,9 +26,9 @@ from diffsl_lab.syntax.ast import Module
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
+    from diffsl_lab.fitting.model_fit import Fit
     from diffsl_lab.stages.layouts import TensorLayout
     from diffsl_lab.study.derivatives import DerivativeCheck
-    from diffsl_lab.study.estimates import Fit
     from diffsl_lab.study.runs import Runs
 
 Named = ArrayLike | Mapping[str, ArrayLike]
@@ -412,9 +412,15 @@ class Model(Stored):
         bounds: Mapping[str, tuple[ArrayLike | None, ArrayLike | None]] | None = None,
         log: bool | Iterable[str] = False,
         level: float = 0.95,
+        by: str | Sequence[str] | None = None,
+        each: Iterable[str] | None = None,
+        error: str | Mapping[str, str] | None = None,
+        starts: int | None = None,
+        seed: int | None = 0,
+        executor: Any = None,
         **options: Any,
     ) -> Fit:
-        """Estimate inputs from data, by weighted least squares.
+        """Estimate inputs from data, by least squares or by maximum likelihood.
 
         Parameters
         ----------
@@ -422,12 +428,13 @@ class Model(Stored):
             The time of each row of data, or the name of the column that holds it. Times may
             repeat, and come in any order.
         observed
-            A mapping or DataFrame with a column for each observed output, state or tensor; or an
-            array `[output, time]`. NaN and None are missing values.
+            A mapping, a DataFrame or the path of a CSV or Excel file, with a column for each
+            observed output, state or tensor; or an array `[output, time]`. NaN and None are
+            missing values. A column that names an input sets it, and rows may give doses.
         params
             Where the free inputs start, and the values of the rest.
         free
-            The inputs to estimate; by default all.
+            The inputs to estimate; by default all that no column sets.
         weights
             What each squared residual is multiplied by, ideally one over its variance: one for
             each row, or a mapping by column. Only their ratios matter.
@@ -437,13 +444,36 @@ class Model(Stored):
             The free inputs to estimate by their logarithms, which keeps them positive; or True.
         level
             The confidence level of the intervals.
+        by
+            The column, or columns, whose values split the rows into experiments.
+        each
+            The inputs to estimate once for each experiment.
+        error
+            "additive", "proportional", "combined" or "log", or a mapping of those by column.
+            With it, a value such as "<0.5" counts as censored.
+        starts, seed, executor
+            How many starts to try, `params` and then random ones; their seed; and an executor to
+            run them, as for `sweep`.
         options
             Those of `solve`.
         """
-        from diffsl_lab.study.fitting import fit
-        from diffsl_lab.study.observations import read_observations
-        from diffsl_lab.study.unknowns import Unknowns
+        from diffsl_lab.fitting.fit import fit
 
-        core = self._core
-        unknowns = Unknowns(core, core.params(params), free, bounds, log)
-        return fit(core, read_observations(core, t, observed, weights), unknowns, level, options)
+        return fit(
+            self._core,
+            t,
+            observed,
+            params,
+            free=free,
+            weights=weights,
+            bounds=bounds,
+            log=log,
+            level=level,
+            by=by,
+            each=each,
+            error=error,
+            starts=starts,
+            seed=seed,
+            executor=executor,
+            options=options,
+        )

@@ -19,6 +19,9 @@ _MODULES = {
     "Core": "core",
     "Model": "model",
     "Solution": "solution",
+    "Fit": "fitting.model_fit",
+    "Profile": "fitting.profiles",
+    "Likelihood": "fitting.likelihood",
     "Runs": "study.runs",
     "DerivativeCheck": "study.derivatives",
 }
@@ -48,4 +51,8 @@ def restore(kind: str, version: int, data: dict[str, Any]) -> Any:
         raise ValueError(
             f"this {kind} was stored by a newer diffsl-lab, in format {version}: upgrade to open it"
         )
-    return getattr(import_module(f"diffsl_lab.{_MODULES[kind]}"), kind)._from_plain(data)
+    return kind_named(kind)._from_plain(data)
+
+
+def kind_named(kind: str) -> Any:
+    return getattr(import_module(f"diffsl_lab.{_MODULES[kind]}"), kind)

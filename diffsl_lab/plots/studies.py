@@ -1,10 +1,9 @@
-"""The figures of a sweep and of a fit."""
+"""The figure of a sweep."""
 
 from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -13,20 +12,15 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 
-from diffsl_lab import solution
 from diffsl_lab.analysis.support import FloatArray
-from diffsl_lab.errors import SolveError
 from diffsl_lab.plots import canvas, choices
-from diffsl_lab.plots.series import Series, names_to_plot, output_captions
-from diffsl_lab.solution import Solution
+from diffsl_lab.plots.series import names_to_plot, output_captions
 
 if TYPE_CHECKING:
-    from diffsl_lab.study.estimates import Fit
     from diffsl_lab.study.runs import Runs
 
 _MOST_RUNS_AS_CURVES = 50
 _MOST_OUTPUTS = 8
-_MOST_FITTED = 9
 _BANDS = ((0.05, 0.95, 0.18), (0.25, 0.75, 0.35))
 """The quantiles at the edges of each, and its opacity."""
 
@@ -43,10 +37,10 @@ def plot_runs(
         raise ValueError("there is nothing to plot: no run succeeded")
     listed = names_to_plot("out" if names is None else names)
     wanted = np.concatenate([runs._rows(name).ravel() for name in listed])
-    rows = wanted[_spread(len(wanted), _MOST_OUTPUTS if names is None else choices.MOST_PANELS)]
+    rows = wanted[spread(len(wanted), _MOST_OUTPUTS if names is None else choices.MOST_PANELS)]
     y, captions = runs.y[:, rows][runs.ok], output_captions(runs._core)
     as_curves = kind == "curves" or (kind is None and len(y) <= _MOST_RUNS_AS_CURVES)
-    log_start = canvas.choose_time_axis(runs.t, np.concatenate(y[_spread(len(y), 20)]), logx)
+    log_start = canvas.choose_time_axis(runs.t, np.concatenate(y[spread(len(y), 20)]), logx)
     is_shared = isinstance(ax, Axes) and len(rows) > 1
     axes = canvas.panel_axes(1 if is_shared else len(rows), ax)
     key = _colour_key(runs) if as_curves and not is_shared else None
@@ -72,7 +66,7 @@ def plot_runs(
     return axes[0]
 
 
-def _spread(count: int, most: int) -> Any:
+def spread(count: int, most: int) -> Any:
     """Return up to `most` positions: the middles of equal stretches."""
     return ((np.arange(min(count, most)) + 0.5) * count / min(count, most)).astype(int)
 
@@ -120,89 +114,3 @@ def _draw_bands(ax: Axes, t: FloatArray, y: FloatArray, colour: str, named: bool
     for (low, high, alpha), below, above in zip(_BANDS, edges[::2], edges[1::2], strict=True):
         label = f"{100 * low:.0f}–{100 * high:.0f}%" * named
         ax.fill_between(t, below, above, color=colour, alpha=alpha, linewidth=0, label=label)
-
-
-class _Fitted(NamedTuple):
-    """The data of one scalar."""
-
-    series: Series
-    entry: int
-    t: FloatArray
-    observed: FloatArray
-    scores: FloatArray
-    """Weighted residuals, in standard deviations."""
-
-
-def plot_fit(fit: Fit, logx: bool | None, logy: bool) -> Axes:
-    found = _fitted_scalars(fit)
-    shown, smooth = [found[at] for at in _spread(len(found), _MOST_FITTED)], _smooth_solution(fit)
-    curves = np.array([one.series.values(smooth)[one.entry] for one in shown])
-    sampled = fit.solution
-    if logx is None and choices.wants_log_time(sampled.t, sampled.y):
-        logx = True
-    if (log_start := canvas.choose_time_axis(smooth.t, curves, logx)) is not None:
-        log_start = min(log_start, sampled.t[sampled.t > 0].min(initial=np.inf))
-    columns = 2 if len(shown) == 4 else min(len(shown), 3)
-    rows = -(-len(shown) // columns)
-    figure = canvas.figure((7.2, 10, 12)[columns - 1], 0.4 + (4.2 if rows == 1 else 3.4) * rows)
-    grid = figure.add_gridspec(2 * rows, columns, height_ratios=[3, 1] * rows)
-    for place, (one, curve) in enumerate(zip(shown, curves, strict=True)):
-        row, column = divmod(place, columns)
-        top = figure.add_subplot(grid[2 * row, column])
-        bottom = canvas.dress(figure.add_subplot(grid[2 * row + 1, column], sharex=top))
-        canvas.dress(top, has_time_label=False).margins(x=0.02)
-        top.plot(one.t, one.observed, "o", color="0.2", markersize=3.5, label="data", zorder=3)
-        canvas.draw_curve(top, smooth.t, curve, color="C0", label="fit")
-        canvas.name_axes(top, one.series.label(one.entry))
-        canvas.set_scales(top, smooth.t, log_start, logy)
-        if logy and (one.observed > 0).any():
-            positive = one.observed[one.observed > 0]
-            top.set_ylim(positive.min() / 3, max(positive.max(), choices.magnitude(curve)) * 2)
-        _draw_band(top, fit, smooth, one, curve)
-        _draw_residuals(bottom, one, is_scaled=fit.sigma > 0)
-    figure.legend(
-        *top.get_legend_handles_labels(), loc="outside upper right", ncols=3, frameon=False
-    )
-    if len(shown) < len(found):
-        note = f"{len(shown)} of {len(found):,} observed"
-        figure.axes[0].set_title(note, loc="left", fontsize="small", color="0.4")
-    return figure.axes[0]
-
-
-def _fitted_scalars(fit: Fit) -> list[_Fitted]:
-    found = []
-    for column, weighted in zip(fit._data.columns, fit._weighted_residuals(), strict=True):
-        scores, times = weighted / (fit.sigma if fit.sigma > 0 else 1), fit._data.times[column.rows]
-        for entry in np.unique(column.entries).tolist():
-            own = column.entries == entry
-            found.append(_Fitted(column.series, entry, times[own], column.values[own], scores[own]))
-    return found
-
-
-def _smooth_solution(fit: Fit) -> Solution:
-    at_data = fit.solution
-    with suppress(SolveError):
-        return solution.solve(at_data._problem.at(at_data._problem.end))
-    return at_data
-
-
-def _draw_band(ax: Axes, fit: Fit, smooth: Solution, one: _Fitted, curve: FloatArray) -> None:
-    if not fit.dof:
-        return
-    slopes = np.array(
-        [one.series.derivatives(smooth, by)[one.entry] for by in range(len(fit.names))]
-    )
-    variance = (slopes * (fit._prediction_covariance @ slopes)).sum(axis=0)
-    reach, label = fit._quantile * np.sqrt(variance.clip(0)), f"{100 * fit.level:g}% confidence"
-    ax.set_ylim(ax.get_ylim())  # A wide band must not flatten the data.
-    ax.fill_between(
-        smooth.t, curve - reach, curve + reach, color="C0", alpha=0.2, lw=0, label=label
-    )
-
-
-def _draw_residuals(ax: Axes, one: _Fitted, is_scaled: bool) -> None:
-    ax.axhline(0, color="C0", linewidth=1)
-    ax.plot(one.t, one.scores, "o", color="0.2", markersize=3)
-    reach = 1.15 * max(choices.magnitude(one.scores), 2.5 * is_scaled)
-    ax.set(ylim=(-reach, reach), ylabel="residual / σ" if is_scaled else "residual")
-    ax.margins(x=0.02)

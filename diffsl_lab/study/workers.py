@@ -83,7 +83,7 @@ def hire(core: Core, job: Job, executor: Any) -> Iterator[Workers]:
     """Provide the workers of `executor`, or else threads of our own."""
     stop, cores = threading.Event(), available_cores()
     if executor is not None and not isinstance(executor, futures.ThreadPoolExecutor):
-        executor, size = _remote_executor(executor)
+        executor, size = remote_executor(executor)
         recipe = zlib.compress(pickle.dumps(replace(core.recipe, threads=1)), 1)
         submit = partial(executor.submit, _solve_remotely, recipe, job)
         yield Workers(submit, stop, max(size, cores), is_local=False)
@@ -100,7 +100,7 @@ def hire(core: Core, job: Job, executor: Any) -> Iterator[Workers]:
             pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _remote_executor(given: Any) -> tuple[Any, int]:
+def remote_executor(given: Any) -> tuple[Any, int]:
     """Return something with `submit`, and its number of workers if that can be told."""
     if hasattr(given, "get_executor"):
         return given.get_executor(pure=False), sum(given.nthreads().values())

@@ -57,19 +57,14 @@ def geometry(jacobian: FloatArray, size: float, noise: float) -> Geometry:
     )
 
 
-def derivative_noise(rtol: float) -> float:
-    """Return the relative size below which a feature of J may be the solver's error."""
-    return min(max(10 * rtol, 1e-9), 1e-4)
-
-
 def anchored(jacobian: FloatArray, noise: float) -> FloatArray:
-    """Return J without the directions lost in its noise, over rows that penalise steps in them."""
+    """Return J without the directions lost in its noise, under rows that penalise steps in them."""
     norms = np.linalg.norm(jacobian, axis=0)
     norms[norms == 0] = 1
     left, singular, right = np.linalg.svd(jacobian / norms, full_matrices=False)
     is_lost = singular <= noise * singular[0]
     seen = (left * singular * ~is_lost) @ right
-    return np.vstack([seen * norms, right * is_lost[:, None] * norms])
+    return np.vstack([right * is_lost[:, None] * norms, seen * norms])
 
 
 def clusters(is_linked: NDArray[np.bool_]) -> list[IntArray]:

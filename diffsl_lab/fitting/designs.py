@@ -1,0 +1,234 @@
+"""Split a table into experiments, each with its own inputs, doses and changes."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from diffsl_lab.analysis.support import FloatArray, IntArray, Mask
+from diffsl_lab.core import Core
+from diffsl_lab.fitting.observations import find_series
+from diffsl_lab.fitting.sheets import Columns, Sheet, find_column
+from diffsl_lab.tables import FileColumn, is_missing, named_columns, numbers, read_table, row_name
+
+_DOSE_HEADERS = {"to", "amount", "duration", "every", "count", "lag", "fraction"}
+_NONMEM_HEADERS = {"AMT", "CMT", "RATE", "II", "ADDL", "EVID", "SS", "MDV"}
+
+
+class Arm(NamedTuple):
+    """The rows of one experiment, and what they and the arguments set for it."""
+
+    key: Hashable
+    label: str
+    rows: IntArray
+    params: FloatArray
+    options: dict[str, Any]
+
+
+class Design(NamedTuple):
+    arms: list[Arm]
+    sheet: Sheet
+    """With only the columns of measurements."""
+    is_observation: Mask
+    given: dict[int, str]
+    """The inputs that columns set, by position, with the header."""
+
+
+def is_known_header(core: Core, by: list[str], header: str) -> bool:
+    is_input = core.inputs.find(header) is not None
+    return is_input or header in by or find_series(core, header) is not None
+
+
+def read_by(by: Any) -> list[str]:
+    names = [] if by is None else [by] if isinstance(by, str) else by
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+        raise TypeError("by must be the name of a column, or a list of such names")
+    return [name.strip() for name in names]
+
+
+def read_design(
+    core: Core, sheet: Sheet, by: list[str], params: FloatArray, options: dict[str, Any]
+) -> Design:
+    length = len(sheet.times)
+    groups = _groups(sheet.columns, by, length, "observed")
+    dosing = _dose_columns(core, sheet.columns, by)
+    is_dose, is_observation = _kinds_of_row(dosing, length)
+    settings = {
+        header: _setting(core, header, cells, length)
+        for header, cells in sheet.columns
+        if core.inputs.find(header) is not None and core.output_rows(header) is None
+    }
+    tables = {n: _by_experiment(options.get(n), n, by, groups) for n in ("doses", "changes")}
+    if is_dose.any() and options.get("doses") is not None:
+        raise ValueError("observed has dose rows, and `doses=` is given too: keep one of them")
+    arms = []
+    for key, rows in groups.items():
+        parts = zip(by, key if isinstance(key, tuple) else [key], strict=False)
+        label = ", ".join(f"{name} = {value}" for name, value in parts)
+        own = options | {name: table[key] for name, table in tables.items() if name in options}
+        own_params, changes = _apply_settings(core, settings, sheet, rows, params, label)
+        if changes:
+            own["changes"] = _records(own.get("changes")) + changes
+        if len(dosed := rows[is_dose[rows]]):
+            own["doses"] = _dose_table(dosing, sheet, dosed)
+        arms.append(Arm(key, label, rows, own_params, own))
+    taken = {*by, *dosing, *settings}
+    measured = sheet._replace(columns=[each for each in sheet.columns if each[0] not in taken])
+    given = {at: header for header in settings for at in core.inputs.select(header)}
+    return Design(arms, measured, is_observation, given)
+
+
+def _groups(columns: Columns, by: list[str], length: int, table: str) -> dict[Hashable, IntArray]:
+    """Return the rows of each experiment, in the order in which they first appear."""
+    if not by:
+        return {None: np.arange(length)}
+    labels = [_labels(find_column(columns, name), name, length, table) for name in by]
+    groups: dict[Hashable, list[int]] = {}
+    for row, key in enumerate(labels[0] if len(by) == 1 else zip(*labels, strict=True)):
+        groups.setdefault(key, []).append(row)
+    return {key: np.array(rows) for key, rows in groups.items()}
+
+
+def _labels(cells: Any, name: str, length: int, table: str) -> list[Hashable]:
+    listed = np.array(cells, object)
+    if listed.shape not in ((), (length,)):
+        raise ValueError(f"the column {name!r} has shape {listed.shape}, but needs ({length},)")
+    labels = [_label(cell) for cell in np.broadcast_to(listed, length)]
+    for row, label in enumerate(labels):
+        # A word such as "none" may well be the name of a treatment.
+        if not (isinstance(label, str) and label.isalpha()) and is_missing(label):
+            raise ValueError(
+                f"{row_name(cells, row)} of {table} has no {name!r}: fill in every row's experiment"
+            )
+    if isinstance(cells, FileColumn):
+        spelt = {label: _label_in_text(str(label)) for label in labels}
+        if not any(isinstance(each, str) for each in spelt.values()):
+            return [spelt[label] for label in labels]
+    return labels
+
+
+def _label(cell: Any) -> Hashable:
+    plain: Hashable = cell.item() if isinstance(cell, np.generic) else cell
+    if isinstance(plain, float) and plain.is_integer():
+        return int(plain)
+    return plain.strip() if isinstance(plain, str) else plain
+
+
+def _label_in_text(text: str) -> Hashable:
+    try:
+        return text if "_" in text else int(text) if text.isdecimal() else _label(float(text))
+    except ValueError:
+        return text
+
+
+def _setting(core: Core, header: str, cells: Any, length: int) -> FloatArray:
+    """Return `values[row, entry]` for the column of an input."""
+    values, size = numbers(cells, f"the column {header!r}"), core.inputs.positions(header).size
+    if values.shape not in ((), (length,), (length, size)):
+        wanted = f"({length}, {size})" if size > 1 else f"({length},)"
+        raise ValueError(f"the column {header!r} has shape {values.shape}, but needs {wanted}")
+    return np.broadcast_to(values[:, None] if values.ndim == 1 else values, (length, size))
+
+
+def _apply_settings(
+    core: Core,
+    settings: dict[str, FloatArray],
+    sheet: Sheet,
+    rows: IntArray,
+    base: FloatArray,
+    label: str,
+) -> tuple[FloatArray, list[dict[str, Any]]]:
+    """An input has its first value from the start, and each later one from that row's time."""
+    params, changes, times = base.copy(), [], sheet.times
+    rows = rows[np.argsort(times[rows], kind="stable")]
+    for header, values in settings.items():
+        for at, column in zip(core.inputs.select(header), values.T, strict=True):
+            if not len(filled := rows[~np.isnan(column[rows])]):
+                continue
+            params[at] = column[filled[0]]
+            for step in np.flatnonzero(column[filled[1:]] != column[filled[:-1]]):
+                before, row = filled[step], filled[step + 1]
+                if not times[row] > times[before]:
+                    advice = f"with {label}" if label else "if those are two experiments, use `by=`"
+                    raise ValueError(
+                        f"the input {header!r} is both {column[before]:g} and {column[row]:g} at "
+                        f"t = {times[row]:g} ({row_name(sheet.cells, row)}; {advice})"
+                    )
+                changes.append({"t": times[row], core.inputs.names[at]: column[row]})
+    return params, changes
+
+
+def _dose_columns(core: Core, columns: Columns, by: list[str]) -> dict[str, Any]:
+    """Return the columns that describe doses, ours or NONMEM's. The model's own names win."""
+    free = {h: c for h, c in columns if isinstance(h, str) and not is_known_header(core, by, h)}
+    if "amount" in free:
+        return {header: cells for header, cells in free.items() if header in _DOSE_HEADERS}
+    return {header: cells for header, cells in free.items() if header.upper() in _NONMEM_HEADERS}
+
+
+def _kinds_of_row(dosing: dict[str, Any], length: int) -> tuple[Mask, Mask]:
+    """Return which rows give doses, and which hold observations."""
+
+    def is_set(name: str) -> Mask:
+        header = next((header for header in dosing if header.upper() == name), None)
+        if header is None:
+            return np.zeros(length, bool)
+        cells = np.broadcast_to(np.array(dosing[header], object), length)
+        return np.array([not is_missing(c) and _label_in_text(str(c)) != 0 for c in cells], bool)
+
+    is_event = is_set("AMT") | is_set("EVID")
+    return is_event | is_set("AMOUNT"), ~is_event & ~is_set("MDV")
+
+
+def _dose_table(dosing: dict[str, Any], sheet: Sheet, rows: IntArray) -> dict[str, Any]:
+    kept = [(header, cells) for header, cells in dosing.items() if header.upper() != "MDV"]
+    places = [row_name(sheet.cells, row) for row in rows]
+    columns = [("t" if "amount" in dosing else "TIME", sheet.times), *kept]
+    return {header: FileColumn(_cells(cells, rows), places) for header, cells in columns}
+
+
+def _cells(column: Any, rows: IntArray) -> list[Any]:
+    cells = np.array(column, object)
+    return list(cells[rows]) if cells.ndim else [column] * len(rows)
+
+
+def _by_experiment(
+    table: Any, argument: str, by: list[str], groups: Iterable[Hashable]
+) -> dict[Hashable, Any]:
+    """Share out a table that has the columns `by`, or a mapping of a table for each experiment."""
+    keys = dict.fromkeys(groups)
+    if table is None or not by:
+        return dict.fromkeys(keys, table)
+    if isinstance(table, Mapping) and any(_label(key) in keys for key in table):
+        shares = {_label(key): share for key, share in table.items()}
+    else:
+        is_path = isinstance(table, str | os.PathLike)
+        columns = list(read_table(table) if is_path else named_columns(table) or [])
+        if not (shared := [name for name in by if name in dict(columns)]):
+            return dict.fromkeys(keys, table)
+        if len(shared) < len(by):
+            raise ValueError(f"{argument} has the column {shared[0]!r}, so needs all of {by}")
+        length = max(len(c) if np.ndim(c) else 1 for _, c in columns)
+        shares = {
+            key: {
+                header: FileColumn(_cells(cells, rows), [row_name(cells, row) for row in rows])
+                for header, cells in columns
+                if header not in by
+            }
+            for key, rows in _groups(columns, by, length, argument).items()
+        }
+    if strangers := [key for key in shares if key not in keys]:
+        raise ValueError(f"{argument} has rows for {strangers[0]!r}, but observed has none")
+    return keys | shares
+
+
+def _records(table: Any) -> list[dict[str, Any]]:
+    if table is None:
+        return []
+    columns = read_table(table) if isinstance(table, str | os.PathLike) else named_columns(table)
+    rows = np.arange(max((len(c) if np.ndim(c) else 1 for _, c in columns or []), default=0))
+    cells = {header: _cells(column, rows) for header, column in columns or []}
+    return [{header: column[row] for header, column in cells.items()} for row in rows]

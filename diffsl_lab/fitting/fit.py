@@ -1,0 +1,103 @@
+"""From the arguments of `Model.fit` to a likelihood, and on to its optimum."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from diffsl_lab import arguments
+from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.core import Core
+from diffsl_lab.errors import SolveError
+from diffsl_lab.fitting import optimiser
+from diffsl_lab.fitting.designs import is_known_header, read_by, read_design
+from diffsl_lab.fitting.inputs import Choices, choose_unknowns
+from diffsl_lab.fitting.model_fit import Fit
+from diffsl_lab.fitting.observations import read_columns
+from diffsl_lab.fitting.optimiser import Optimum
+from diffsl_lab.fitting.sheets import read_sheet
+from diffsl_lab.fitting.studies import Study
+from diffsl_lab.fitting.unknowns import Unknowns
+
+
+def fit(
+    core: Core,
+    t: Any,
+    observed: Any,
+    params: Any,
+    *,
+    free: Iterable[str] | None,
+    weights: Any,
+    bounds: Any,
+    log: Any,
+    level: Any,
+    by: Any,
+    each: Any,
+    error: Any,
+    starts: Any,
+    seed: Any,
+    executor: Any,
+    options: dict[str, Any],
+) -> Fit:
+    core.check_whole("fitted")
+    level, by = confidence_level(level), read_by(by)
+    own_params = {}
+    if isinstance(params, Mapping):  # As `Fit.params` gives those of `each`.
+        own_params = {name: x for name, x in params.items() if isinstance(x, Mapping)}
+        params = {name: x for name, x in params.items() if name not in own_params}
+    base = core.params(params)
+    sheet = read_sheet(t, observed, weights, partial(is_known_header, core, by))
+    design = read_design(core, sheet, by, base, options)
+    columns = read_columns(core, design.sheet, error, design.is_observation)
+    measured = np.concatenate([column.rows for column in columns])
+    arms = [arm for arm in design.arms if np.isin(arm.rows, measured).any()]
+    choices = Choices(free, each, bounds, log, own_params)
+    unknowns, sources = choose_unknowns(core, design._replace(arms=arms), choices)
+    study = Study(core, base, sheet.times, columns, arms, sources)
+    points = None
+    if starts is not None and (count := arguments.whole(starts, "starts", 1)) > 1:
+        points = np.vstack([unknowns.start, unknowns.scattered(count - 1, generator(seed))])
+    if error is None:
+        likelihood = study.least_squares()
+        optimum = optimiser.minimise(likelihood, unknowns, points, executor)
+        result = Fit(study, likelihood, unknowns, optimum, level)
+    else:
+        rough = optimiser.minimise(study.rough_squares(), unknowns, points, executor)
+        result = _refine(study, unknowns, rough, level, executor)
+    result._warn(stacklevel=4)
+    return result
+
+
+def confidence_level(given: Any) -> float:
+    if not 0 < (level := arguments.number(given, "level")) < 1:
+        raise ValueError(f"level must lie between 0 and 1, as 0.95 does, not {level:g}")
+    return level
+
+
+def generator(seed: Any) -> np.random.Generator:
+    if seed is None or isinstance(seed, np.random.Generator):
+        return np.random.default_rng(seed)
+    return np.random.default_rng(arguments.whole(seed, "seed", 0))
+
+
+def _refine(study: Study, inputs: Unknowns, rough: Optimum, level: float, executor: Any) -> Fit:
+    """Go from least squares to the error models. From afar, noise would explain everything."""
+    predicted: FloatArray = rough.trial.predictions.values
+    study, predicted, notes = study.without_certain_zeros(predicted)
+    likelihood, sizes = study.with_error_models(predicted)
+    unknowns = inputs.starting_at(rough.trial.values).joined(sizes)
+    if rough.was_interrupted:
+        optimum = rough._replace(trial=likelihood.trial(unknowns.start))
+    else:
+        points = np.array([np.append(end, sizes.start) for end in rough.ends])
+        try:
+            optimum = optimiser.minimise(
+                likelihood, unknowns, points if len(points) else None, executor
+            )
+        except SolveError as error:
+            advice = 'Predictions must be positive for "log" errors, and not 0 for "proportional".'
+            raise SolveError(f"{error} {advice}", error.t, error.solution) from None
+    return Fit(study, likelihood, unknowns, optimum, level, notes)

@@ -1,0 +1,241 @@
+"""Minimise the cost of a likelihood, by SciPy's trust-region method with exact derivatives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import least_squares, minimize
+
+from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.errors import SolveError
+from diffsl_lab.fitting.likelihood import Likelihood, Trial
+from diffsl_lab.fitting.parallel import poll, run_tasks
+from diffsl_lab.fitting.uncertainty import anchored, geometry
+from diffsl_lab.fitting.unknowns import Unknowns
+
+_MOST_SOLVES_PER_INPUT = 100
+_LEAST_SOLVE_LIMIT = 500
+_MOST_SOLVE_LIMIT = 2000
+_MANY_INPUTS = 100
+"""With more in one experiment, a step by the adjoint is so much cheaper that many of them win."""
+_LEAST_NLLH = -1500.0
+"""No measurement's share can be less, with doubles."""
+_NLLH_TOLERANCE = 1e-7
+_SAME_OPTIMUM = 0.01
+
+_Function = Callable[[FloatArray], FloatArray]
+
+
+class Optimum(NamedTuple):
+    """The best point that was found, and how."""
+
+    trial: Trial
+    solves: int
+    failures: int
+    was_interrupted: bool
+    starts: tuple[float, ...] = ()
+    """Of several starts, the cost that each reached, as a negative log-likelihood."""
+    ends: tuple[FloatArray, ...] = ()
+    """And where each ended; or if it could not be solved, where it started."""
+
+    @property
+    def hits(self) -> int:
+        return sum(cost <= min(self.starts) + _SAME_OPTIMUM for cost in self.starts)
+
+
+class Search:
+    """Goes downhill from the start of `unknowns`, and remembers the best point.
+
+    The unknowns that are `held` stay at their start. Raises `SolveError` if that has no value.
+    """
+
+    def __init__(
+        self, likelihood: Likelihood, unknowns: Unknowns, held: NDArray[np.bool_] | None = None
+    ) -> None:
+        self._likelihood, self._unknowns = likelihood, unknowns
+        self._free = np.ones(len(unknowns.names), bool) if held is None else ~held
+        self._low = unknowns.variables(unknowns.low)[self._free]
+        self._high = unknowns.variables(unknowns.high)[self._free]
+        self._start = np.ones(self._free.sum())
+        self.solves, self.failures = 1, 0
+        self.best = self._last = likelihood.trial(unknowns.start)
+        self._size, self._floor = 1.0, _LEAST_NLLH * len(self.best.residuals)
+        if likelihood.is_least_squares:
+            self._size = self.best.size or (2 * self.best.cost) ** 0.5 or 1.0
+
+    def run(self) -> Optimum:
+        try:
+            if self.best.jacobian[:, self._free].any():
+                if self._likelihood.experiments.suits_adjoint(_MANY_INPUTS):
+                    self._approach()
+                self._minimise(self._residuals, self._jacobian)
+                self._undo_drift()
+        except KeyboardInterrupt:
+            return Optimum(self.best, self.solves, self.failures, True)
+        return Optimum(self.best, self.solves, self.failures, False)
+
+    def _values(self, z: FloatArray) -> FloatArray:
+        whole = np.ones(len(self._free))
+        whole[self._free] = z
+        if np.isnan(values := self._unknowns.values(whole)).any():
+            raise SolveError("An input is NaN.")
+        return values
+
+    def _at(self, z: FloatArray) -> Trial:
+        if not np.array_equal(values := self._values(z), self._last.values):
+            poll()
+            self.solves += 1
+            self._last = self._likelihood.trial(values)
+            self.best = min(self.best, self._last, key=lambda trial: trial.cost)
+        return self._last
+
+    def _residuals(self, z: FloatArray) -> FloatArray:
+        """Return NaN where the solve fails, on which the optimiser tries a shorter step.
+
+        Unless the cost is their sum of squares, one more entry carries it: see `_last_square`.
+        """
+        try:
+            trial = self._at(z)
+        except SolveError:
+            self.failures += 1
+            return np.full(len(self.best.residuals) + 1, np.nan)
+        is_sum = self._likelihood.is_least_squares
+        carried = 0.0 if is_sum else (2 * (trial.cost - self._floor)) ** 0.5
+        return np.append(trial.residuals / self._size, carried)
+
+    def _jacobian(self, z: FloatArray) -> FloatArray:
+        return np.vstack([self._by_variables(self._at(z)) / self._size, np.zeros(len(z))])
+
+    def _by_variables(self, trial: Trial) -> FloatArray:
+        return (trial.jacobian * self._unknowns.slopes(trial.values))[:, self._free]
+
+    def _minimise(self, residuals: _Function, jacobian: _Function) -> FloatArray:
+        is_sum = self._likelihood.is_least_squares
+        loss: Any = "linear" if is_sum else _last_square
+        limit = max(_LEAST_SOLVE_LIMIT, _MOST_SOLVES_PER_INPUT * len(self._start))
+        with np.errstate(all="ignore"):
+            result = least_squares(
+                residuals,
+                self._start,
+                jacobian,
+                bounds=(self._low, self._high),
+                ftol=1e-10 if is_sum else max(_NLLH_TOLERANCE / -self._floor, 1e-15),
+                xtol=1e-9,
+                gtol=1e-15,
+                loss=loss,
+                max_nfev=min(limit, _MOST_SOLVE_LIMIT),
+            )
+        return np.asarray(result.x)
+
+    def _approach(self) -> None:
+        """Come near by L-BFGS-B, which needs only gradients, and go on from there."""
+        worst = self.best.cost + abs(self.best.cost) + 1
+
+        def cost(z: FloatArray) -> tuple[float, FloatArray]:
+            poll()
+            self.solves += 1
+            try:
+                total, gradient = self._likelihood.gradient(values := self._values(z))
+            except SolveError:
+                self.failures += 1
+                return worst / self._size**2, np.zeros(len(z))
+            gradient = (gradient * self._unknowns.slopes(values))[self._free]
+            return total / self._size**2, gradient / self._size**2
+
+        bounds = list(zip(self._low, self._high, strict=True))
+        settings: Any = {"maxfun": 2 * len(bounds), "maxcor": 30, "ftol": 1e-13, "gtol": 0}
+        near = minimize(cost, self._start, jac=True, bounds=bounds, options=settings).x
+        with suppress(SolveError):
+            self._at(near)
+            self._start = near
+
+    def _undo_drift(self) -> None:
+        """Of many equally good estimates, prefer one near the start.
+
+        Along a direction that the data cannot see, the optimiser follows the solver's error,
+        perhaps for decades. So fit again without such steps. That cannot be the first attempt,
+        since it is by those steps that a fit leaves a symmetric start.
+        """
+        drifted, noise = self.best, self._likelihood.experiments.derivative_noise
+        rows, count = len(drifted.residuals), len(self._start)
+        if rows < count or not geometry(self._by_variables(drifted), drifted.size, noise).tangled:
+            return
+        z = self._minimise(
+            lambda z: np.append(np.zeros(count), self._residuals(z)),
+            lambda z: anchored(self._jacobian(z), noise),
+        )
+        # The drift may have gained from that error, but no significant share of a variance.
+        slack = drifted.cost / (4 * rows) + (noise * self._size) ** 2 / 2
+        if not self._likelihood.is_least_squares:
+            slack = _SAME_OPTIMUM / 10
+        if (near := self._at(z)).cost <= drifted.cost + slack:
+            self.best = near
+
+
+def _last_square(squares: FloatArray) -> FloatArray:
+    """A loss for `least_squares`, which then steps by all residuals but judges by the last."""
+    loss = np.zeros((3, len(squares)))
+    loss[0, -1], loss[1] = squares[-1], 1
+    return loss
+
+
+def comparable(likelihood: Likelihood, trial: Trial) -> float:
+    """Return the cost as a negative log-likelihood, whose differences have a meaning."""
+    return trial.nllh if likelihood.is_least_squares else trial.cost
+
+
+def minimise(
+    likelihood: Likelihood, unknowns: Unknowns, starts: FloatArray | None, executor: Any
+) -> Optimum:
+    """Descend from the start of `unknowns`, or else from each row of `starts`."""
+    if starts is None:
+        return _descend(likelihood, unknowns)
+    return _best_of(likelihood, unknowns, starts, executor)
+
+
+def _descend(likelihood: Likelihood, unknowns: Unknowns) -> Optimum:
+    try:
+        search = Search(likelihood, unknowns)
+    except SolveError as error:
+        message = f"The fit cannot start from these inputs. {error}"
+        raise SolveError(message, error.t, error.solution) from None
+    return search.run()
+
+
+def _best_of(
+    likelihood: Likelihood, unknowns: Unknowns, starts: FloatArray, executor: Any
+) -> Optimum:
+    """A start that cannot be solved is passed over."""
+    work = partial(_descend_briefly, likelihood, unknowns)
+    crew = likelihood.experiments.crew
+    ends, was_interrupted = run_tasks(work, list(starts), crew, executor, "fitting")
+    costs = tuple(end.cost if end else np.inf for end in ends)
+    if not (reached := [end for end in ends if end]):
+        if was_interrupted:
+            raise KeyboardInterrupt
+        return _descend(likelihood, unknowns.starting_at(starts[0]))  # To say why.
+    best = min(reached, key=lambda end: end.cost)
+    trial = likelihood.trial(best.values)
+    places = tuple(end.values if end else start for end, start in zip(ends, starts, strict=True))
+    return Optimum(trial, best.solves, best.failures, was_interrupted, costs, places)
+
+
+class _End(NamedTuple):
+    values: FloatArray
+    cost: float
+    solves: int
+    failures: int
+
+
+def _descend_briefly(likelihood: Likelihood, unknowns: Unknowns, start: FloatArray) -> _End | None:
+    """Return no more than is worth sending back from another machine."""
+    try:
+        trial, solves, failures, *_ = Search(likelihood, unknowns.starting_at(start)).run()
+    except SolveError:
+        return None
+    return _End(trial.values, comparable(likelihood, trial), solves, failures)
