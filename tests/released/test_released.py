@@ -66,8 +66,7 @@ def test_new_pickles_name_nothing_of_ours_but_one_function():
             return super().find_class(module, name)
 
     released = pickle.loads((HERE / "stored.pickle").read_bytes())
-    model, solution, runs, _, check = released
-    Listing(io.BytesIO(pickle.dumps([model, solution, runs, check]))).load()
+    Listing(io.BytesIO(pickle.dumps(released))).load()
     ours = {each for each in named if each[0].startswith("diffsl_lab")}
     assert ours == {("diffsl_lab.stored", "restore")}
 
