@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
-.PHONY: lab test slow platforms emulated bench lint fuzz package notebooks
+.PHONY: lab test slow suites platforms emulated bench lint fuzz package notebooks
 
 # Works on copies, which git ignores and which are never overwritten.
 lab: $(VENV)/.has-lab
@@ -16,6 +16,10 @@ test: $(VENV)/.has-dev $(VENV)/.has-bench
 
 slow: $(VENV)/.has-dev $(VENV)/.has-bench $(VENV)/.has-jax $(VENV)/.has-torch
 	$(BIN)/python -m pytest -m slow $(ARGS)
+
+# Published suites, as folders or zip archives: make suites ARGS="sbml-suite.zip"
+suites: $(VENV)/.has-dev
+	$(BIN)/python -m tools.suites $(ARGS)
 
 # These two need programs that pip cannot install: see docs/platforms.md.
 platforms: $(VENV)/pyvenv.cfg

@@ -94,13 +94,14 @@ def windows() -> Platform:
         "3.11",
         "win_amd64",
     )
+    (python / "Lib/site-packages/wheels.pth").write_text("../../../site", encoding="ascii")
     environment = {
         "WINEPREFIX": str(HOME / "windows/wine"),
         "WINEDEBUG": "-all",
         # No offer to download Mono or Gecko; and Microsoft's C library in place of Wine's.
         "WINEDLLOVERRIDES": "mscoree,mshtml=;ucrtbase=n,b",
         "WINEPATH": f"Z:{python / 'Library/bin'}",
-        "PYTHONPATH": f"Z:{ROOT};Z:{site}",
+        "PYTHONPATH": f"Z:{ROOT}",
     }
     return Platform([wine, python / "python.exe"], environment, NUMERICS + SYSTEM)
 

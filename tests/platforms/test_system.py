@@ -8,7 +8,8 @@ import signal
 import subprocess
 import sys
 import threading
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Future
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -114,7 +115,14 @@ def test_ctrl_c_from_another_thread_ends_a_solve():
 
 
 def test_a_sweep_on_processes_that_are_not_forked():
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as executor:
+    # Not ProcessPoolExecutor, which hangs under Wine 8 whatever it is given to do.
+    def submit(function, *arguments):
+        future = Future()
+        pool.apply_async(function, arguments, {}, future.set_result, future.set_exception)
+        return future
+
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        executor = SimpleNamespace(submit=submit)
         runs = dl.compile(DECAY).sweep([1], {"k": [1, 2]}, executor=executor)
     assert_allclose(runs.y.ravel(), np.exp([-1, -2]), rtol=1e-4)
 
@@ -131,7 +139,7 @@ shell.run_line_magic("diffsl_load", f'"{sys.argv[1]}" decay --time 1')
 print(shell.user_ns["decay"].solve([1]).y.item())
 """
     command = [sys.executable, "-c", script, folder / "decay.ds"]
-    environment = os.environ | {"IPYTHONDIR": str(folder)}
+    environment = os.environ | {"IPYTHONDIR": str(folder), "PYTHONIOENCODING": "utf-8"}
     done = subprocess.run(command, capture_output=True, env=environment, timeout=120)
     assert done.returncode == 0, done.stderr
     assert float(done.stdout.split()[-1]) == pytest.approx(1 / math.e, rel=1e-4)
