@@ -1,0 +1,186 @@
+"""How an equilibrium moves with the inputs, and with the state that the motion started from.
+
+Differentiating F = 0 gives J du = -dF/dp, which leaves open one direction for each total that is
+conserved. Those come from the start if the totals hold along the whole way, and otherwise from
+sensitivities that are integrated along it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from diffsl_lab.analysis.support import FloatArray, Mask
+from diffsl_lab.dynamics import algebra
+from diffsl_lab.dynamics.algebra import Factors, SingularError
+from diffsl_lab.dynamics.rest import Rest, Root, later_fields
+from diffsl_lab.request import Problem
+from diffsl_lab.solution import attempt, whole
+
+_CANCELLED = 1e-9
+"""A sum that is this small beside its terms is zero."""
+
+
+def derivatives(rest: Rest, inputs: Sequence[int], start: FloatArray | None = None) -> FloatArray:
+    """Return du/dp as `[state, input]`, for the inputs at these positions.
+
+    `start` is the derivative of the given `u0` by the same inputs, in the same shape; its rows are
+    ignored for the states that keep the model's own initial value. A column is NaN if there is no
+    derivative, as at a fold, or for an input that would start a leak or a forcing.
+    """
+    positions, root = list(inputs), rest.root
+    result = np.full((root.field.size, len(positions)), np.nan)
+    with np.errstate(all="ignore"):
+        exists = ~_starts_forcing(rest, positions)
+        kept = [at for at, is_kept in zip(positions, exists, strict=True) if is_kept]
+        carried = np.zeros((root.field.size, len(kept)))
+        if start is not None:
+            carried[_is_given(rest)] = start[_is_given(rest)][:, exists]
+        if kept and _is_defective(root):
+            result[:, exists] = _limit(rest, kept, carried)
+        elif kept:
+            totals = _totals(rest, kept, carried) if len(root.neutral.rows) else 0.0
+            result[:, exists] = at_fixed_totals(root, kept, totals)
+    return result
+
+
+def _is_given(rest: Rest) -> Mask:
+    given = rest.problem.options.u0
+    return np.zeros(len(rest.u), bool) if given is None else ~np.isnan(given)
+
+
+def _is_defective(root: Root) -> bool:
+    """Tell whether the totals leave a direction open, as when one neutral state feeds another."""
+    if root.is_isolated:
+        return False
+    matrix = algebra.scaled(root.neutral.matrix(root.field, root.jacobian), None, root.sizes)
+    return bool(len(algebra.left_null_space([matrix], scale_columns=False)))
+
+
+def _limit(rest: Rest, positions: list[int], carried: FloatArray) -> FloatArray:
+    """Return the sensitivities where they have come to rest themselves, and NaN where not."""
+    root, decays = rest.root, -rest.root.eigenvalues.real
+    settling = 30 / decays[decays > 0].min(initial=np.inf)
+    problem = rest.problem._replace(times=np.array([rest.problem.end + settling]))
+    ends = _integrated(replace(rest, problem=problem), positions, carried)
+    push = root.field.by_inputs("rhs", root.u, positions)
+    terms = abs(root.jacobian) @ (abs(ends) + 1e-3 * root.sizes[:, None] / _sizes(root, positions))
+    is_still = (abs(root.jacobian @ ends + push) <= 1e-6 * (terms + abs(push))).all(axis=0)
+    return np.where(is_still, ends, np.nan)
+
+
+def _sizes(root: Root, positions: list[int]) -> FloatArray:
+    values = root.field.params[positions]
+    return np.where(values == 0, 1.0, abs(values))
+
+
+def _starts_forcing(rest: Rest, positions: list[int]) -> Mask:
+    """Tell which inputs are the amplitude, now zero, of something that never ends."""
+    field, elapsed = rest.root.field, rest.problem.end - rest.problem.options.t0
+    if not field.core.compiled.depends_on("rhs", "time"):
+        return np.zeros(len(positions), bool)
+    times = [field, *later_fields(field, elapsed)[:2]]
+    pushes = np.array([then.by_inputs("rhs", rest.u, positions) for then in times])
+    level = abs(pushes).max(axis=0) + (abs(rest.root.jacobian) @ rest.root.sizes)[:, None]
+    return np.asarray((np.ptp(pushes, axis=0) > _CANCELLED * level).any(axis=0))
+
+
+def at_fixed_totals(root: Root, positions: list[int], totals: FloatArray | float) -> FloatArray:
+    """Return du/dp, given that of what is conserved near the equilibrium."""
+    field, neutral = root.field, root.neutral
+    right = -field.by_inputs("rhs", root.u, positions)
+    # A push along a neutral direction, unless it is only rounding, never ends.
+    push = abs(neutral.rows @ right) - _CANCELLED * (abs(neutral.rows) @ abs(right))
+    level = abs(neutral.rows) @ (abs(root.jacobian) @ root.sizes)
+    is_open = (push * _sizes(root, positions) > 1e-3 * _CANCELLED * level[:, None]).any(axis=0)
+    right[neutral.places] = totals
+    try:
+        result = Factors(neutral.matrix(field, root.jacobian)).solve(right)
+    except SingularError:
+        return np.full(right.shape, np.nan)
+    result[:, is_open] = np.nan
+    return result + 0.0  # No negative zeros.
+
+
+def _totals(rest: Rest, positions: list[int], carried: FloatArray) -> FloatArray:
+    field, neutral = rest.root.field, rest.root.neutral
+    first, u0 = rest.path[0]
+    own = first.by_inputs("init", np.zeros(0), positions)
+    tangent = np.where(_is_given(rest)[:, None], carried, own)
+    totals = neutral.totals(field) @ tangent
+    if field.has_mass:
+        totals -= neutral.rows @ field.by_inputs("mass", rest.u - u0, positions)
+    if len(loose := np.flatnonzero(~_holds_all_the_way(rest, positions, tangent))):
+        ends = _integrated(rest, [positions[at] for at in loose], carried[:, loose])
+        totals[:, loose] = neutral.totals(field) @ ends
+    return np.asarray(totals)
+
+
+def _holds_all_the_way(rest: Rest, positions: list[int], tangent: FloatArray) -> Mask:
+    """Tell, for each input, whether the change that it makes to the totals is that at the start."""
+    field, rows = rest.root.field, rest.root.neutral.rows
+    holds = np.ones(len(positions), bool)
+    if not rest.is_smooth or _start_moves_totals(rest):
+        return ~holds
+    if field.core.compiled.depends_on("rhs", "time") and not _forcing_is_internal(rest):
+        return ~holds
+    # What is zero all the way, such as a ligand that is not given, may hide reactions.
+    is_absent = ~np.any([u for _, u in rest.path], axis=0)
+    wakes = tangent[is_absent].any(axis=0)
+    is_fragile = False
+    for then, u in rest.path[:3] + rest.path[:2:-1][:: 1 + len(rest.path) // 4]:
+        jacobian, by_inputs = then.jacobian(u), then.by_inputs("rhs", u, positions)
+        leaks = ~_vanishes(rows, jacobian)
+        if leaks[~is_absent].any():
+            return np.zeros(len(positions), bool)
+        is_fragile |= bool(leaks.any())
+        wakes |= by_inputs[is_absent].any(axis=0)
+        holds &= _vanishes(rows, by_inputs)
+    return holds & ~(wakes & is_fragile)
+
+
+def _forcing_is_internal(rest: Rest) -> bool:
+    """Tell whether the totals are those of the start, so that no pulse between samples fed them."""
+    totals = rest.root.neutral.totals(rest.root.field)
+    change = totals @ (rest.u - rest.path[0][1])
+    return bool((abs(change) <= _CANCELLED * (abs(totals) @ rest.root.sizes)).all())
+
+
+def _vanishes(rows: FloatArray, matrix: algebra.Matrix) -> Mask:
+    """Tell, for each column, whether all `rows` times it are zero."""
+    return np.asarray((abs(rows @ matrix) <= _CANCELLED * (abs(rows) @ abs(matrix))).all(axis=0))
+
+
+def _start_moves_totals(rest: Rest) -> bool:
+    """Tell whether meeting the constraints changes M u, as it does for `M_i { dx + dy, 0 }`."""
+    field = rest.root.field
+    if not field.has_mass:
+        return False
+    empty_rows, empty_columns = (algebra.largest(field.mass, axis) == 0 for axis in (1, 0))
+    return bool(empty_rows.sum() > empty_columns.sum())
+
+
+def _integrated(rest: Rest, positions: list[int], carried: FloatArray) -> FloatArray:
+    """Return du/dp at the end of the way. `carried` is the derivative of the given start."""
+    problem = rest.problem
+    sensitivities = whole(attempt(problem.with_options(sensitivities=tuple(positions))))._result
+    assert sensitivities.state_sens is not None
+    ends = sensitivities.state_sens[:, :, -1].T.copy()
+    for column in np.flatnonzero(carried.any(axis=0)):
+        ends[:, column] += _along(problem, carried[:, column], rest.root.sizes)
+    return ends
+
+
+def _along(problem: Problem, direction: FloatArray, sizes: FloatArray) -> FloatArray:
+    """Return the derivative of the last state along a change in the start, by differences."""
+    step, u0 = 1e-4 / float((abs(direction) / sizes).max()), problem.options.u0
+    assert u0 is not None
+    ends = []
+    for sign in (1, -1):
+        moved = problem.with_options(u0=u0 + sign * step * direction, rtol=1e-11)
+        states = whole(attempt(moved))._result.states
+        assert states is not None
+        ends.append(states[:, -1])
+    return np.asarray((ends[0] - ends[1]) / (2 * step))

@@ -1,0 +1,189 @@
+"""The result of `Model.steady_state`, and each of those of `Model.equilibria`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from diffsl_lab import arguments
+from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.core import Core
+from diffsl_lab.dynamics import spectrum
+from diffsl_lab.dynamics.derivatives import derivatives
+from diffsl_lab.dynamics.field import Field
+from diffsl_lab.dynamics.laws import Laws
+from diffsl_lab.dynamics.rest import ATOL, RTOL, Rest, Root, find_rest
+from diffsl_lab.entries import entry_headers
+from diffsl_lab.progress import Progress
+from diffsl_lab.request import Problem, check_options
+from diffsl_lab.request.options import options_from_plain, plain_options
+from diffsl_lab.stored import Stored
+from diffsl_lab.study.report import Report
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+OPTIONS = ("t0", "u0", "rtol", "atol", "method", "max_step", "max_steps")
+_MOST_SHOWN = 6
+_ROUGH = (
+    "the approach is too slow to follow to its end. If this is one of a curve of equilibria, its "
+    "place on that curve may be out by about 1e-4"
+)
+
+
+class Equilibrium(Report, Stored):
+    """A state at which F is zero. It may be passed as `u0`.
+
+    Attributes
+    ----------
+    u
+        The state.
+    eigenvalues
+        Those of the motion nearby, rightmost first, without the zeros of conserved totals or the
+        infinite ones of constraints. A model of over 200 states has only the rightmost few.
+    stable
+        Whether they all have negative real parts. If the rightmost is on the imaginary axis, which
+        decides nothing, it says whether the model was seen to go there.
+    kind
+        "node", "focus", "saddle", "centre", or "degenerate" if an eigenvalue is zero.
+    """
+
+    def __init__(self, rest: Rest) -> None:
+        self._rest, self._field = rest, rest.root.field
+        self._derivatives: dict[int, FloatArray] = {}
+        self.u: FloatArray = rest.u.copy()
+        self.eigenvalues = rest.root.eigenvalues.copy()
+        self.kind = spectrum.classify(self.eigenvalues)
+        rightmost = self.eigenvalues.real.max(initial=-np.inf)
+        self.stable = bool(rightmost < 0 or (not rightmost > 0 and rest.was_approached))
+        self.notes = (_ROUGH,) if rest.is_rough else ()
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """The inputs, by name."""
+        return self._field.core.named_params(self._field.params)
+
+    def __getitem__(self, name: str) -> Any:
+        """Return any state, output, tensor or label: a number, or an array."""
+        return _plain_number(self._field.read(name, self._rest.u))
+
+    def sensitivity(self, output: str, input: str) -> Any:
+        """Return the derivative of any state, output, tensor or label by an input.
+
+        It includes the change in conserved totals, where the initial state depends on the input.
+        The axes of a vector input come first, then those of the output.
+        """
+        field, inputs = self._field, self._field.core.inputs
+        positions = inputs.positions(input)
+        wanted = positions.ravel().tolist()
+        if missing := [at for at in wanted if at not in self._derivatives]:
+            self._derivatives.update(zip(missing, derivatives(self._rest, missing).T, strict=True))
+        slopes = []
+        for at in wanted:
+            if not np.isfinite(self._derivatives[at]).all():
+                raise ValueError(
+                    f"this equilibrium has no derivative by {inputs.names[at]!r}: an eigenvalue is "
+                    "zero, or the input starts a leak from a conserved total, or a forcing in time"
+                )
+            direction = np.zeros(inputs.count)
+            direction[at] = 1
+            slopes.append(field.read(output, self._rest.u, (self._derivatives[at], direction)))
+        return _plain_number(np.array(slopes).reshape(positions.shape + slopes[0].shape))
+
+    def to_dataframe(self, names: str | Iterable[str] | None = None) -> DataFrame:
+        """Return a pandas table with the `value` of each state, or of each entry of `names`."""
+        import pandas as pd
+
+        headers, values = entries(self._field, self._rest.u, names)
+        return pd.DataFrame({"value": values}, pd.Index(headers, name="name"))
+
+    def _table(self) -> tuple[str, Sequence[str], Sequence[Sequence[str]]]:
+        rows = zip(self._field.core.states.names, self.u, strict=True)
+        title = f"{describe(self).capitalize()}; eigenvalues: {show_spectrum(self.eigenvalues)}"
+        return title, ["state", "value"], [[name, f"{value:.8g}"] for name, value in rows]
+
+    def _plain(self) -> dict[str, Any]:
+        rest, root = self._rest, self._rest.root
+        return {
+            "model": root.field.core,
+            "params": root.field.params,
+            "options": plain_options(rest.problem.options),
+            "end": rest.problem.end,
+            "path": [(field.t, field.mode, u) for field, u in rest.path],
+            "is_smooth": rest.is_smooth,
+            "is_rough": rest.is_rough,
+            "at": (root.field.t, root.field.mode),
+            "u": root.u,
+            "sizes": root.sizes,
+            "laws": tuple(root.laws),
+            "eigenvalues": root.eigenvalues,
+        }
+
+    @classmethod
+    def _from_plain(cls, data: dict[str, Any]) -> Self:
+        core, params = data["model"], data["params"]
+        field = Field(core, params, *data["at"])
+        root = Root(field, Laws(*data["laws"]), data["u"], data["sizes"])
+        vars(root)["eigenvalues"] = data["eigenvalues"]
+        options = options_from_plain(core, data["options"])
+        path = tuple((replace(field, t=t, mode=mode), u) for t, mode, u in data["path"])
+        problem = Problem(core, np.array([data["end"]]), params, options)
+        return cls(Rest(root, problem, path, data["is_smooth"], data["is_rough"]))
+
+
+def pose_rest(core: Core, params: Any, options: Mapping[str, Any]) -> Problem:
+    """Check the arguments of a search for equilibria."""
+    core.check_whole("solved")
+    if unknown := [name for name in options if name not in OPTIONS]:
+        raise TypeError(arguments.unknown_name(unknown[0], "option for an equilibrium", OPTIONS))
+    checked = check_options(core, {"rtol": RTOL, "atol": ATOL, **options})
+    return Problem(core, checked.t0, core.params(params), checked)
+
+
+def steady_state(core: Core, params: Any, options: Mapping[str, Any]) -> Equilibrium:
+    problem, progress = pose_rest(core, params, options), Progress("settling")
+    try:
+        return Equilibrium(find_rest(problem, progress))
+    finally:
+        progress.close()
+
+
+def entries(
+    field: Field, u: FloatArray, names: str | Iterable[str] | None
+) -> tuple[list[str], FloatArray]:
+    """Return a header and a value for each entry of `names`, or for each state."""
+    if names is None:
+        return list(field.core.states.names), u.copy()
+    headers, values = list[str](), [np.zeros(0)]
+    for name in [names] if isinstance(names, str) else names:
+        value = field.read(name, u)
+        headers += entry_headers(name, value.shape)
+        values.append(value.ravel())
+    return headers, np.concatenate(values)
+
+
+def describe(equilibrium: Equilibrium) -> str:
+    """Return such words as "stable focus"."""
+    if equilibrium.kind in ("node", "focus"):
+        return f"{'stable' if equilibrium.stable else 'unstable'} {equilibrium.kind}"
+    if equilibrium.kind in ("saddle", "centre"):
+        return equilibrium.kind
+    return "degenerate equilibrium" if equilibrium.kind == "degenerate" else "equilibrium"
+
+
+def show_spectrum(eigenvalues: spectrum.Spectrum) -> str:
+    """Return such text as "-0.5 ± 2i, -3"."""
+    if np.isnan(eigenvalues).any():
+        return "unknown"
+    parts = [
+        f"{z.real:.4g} ± {z.imag:.4g}i" if z.imag else f"{z.real:.4g}"
+        for z in eigenvalues[eigenvalues.imag >= 0][: _MOST_SHOWN + 1]
+    ]
+    return ", ".join(parts[:_MOST_SHOWN] + ["..."] * (len(parts) > _MOST_SHOWN)) or "none"
+
+
+def _plain_number(value: FloatArray) -> Any:
+    return value if value.ndim else float(value)

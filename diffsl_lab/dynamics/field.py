@@ -1,0 +1,90 @@
+"""A model at fixed inputs, time and mode, as functions of the state alone."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.core import Core
+from diffsl_lab.dynamics.algebra import LARGEST_DENSE, Matrix
+from diffsl_lab.runtime.points import Point
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    """Its matrices are dense for a small model, and sparse for a large one."""
+
+    core: Core
+    params: FloatArray
+    t: float = 0.0
+    mode: int = 0
+
+    @property
+    def size(self) -> int:
+        return self.core.states.count
+
+    @property
+    def is_small(self) -> bool:
+        return self.size <= LARGEST_DENSE
+
+    @property
+    def has_mass(self) -> bool:
+        return bool(self.core.compiled.size("mass"))
+
+    def with_input(self, position: int, value: float) -> Field:
+        params = self.params.copy()
+        params[position] = value
+        return replace(self, params=params)
+
+    def point(self, u: FloatArray) -> Point:
+        return Point(self.t, u, self.params, self.mode)
+
+    def rate(self, u: FloatArray) -> FloatArray:
+        """Return F."""
+        return self.core.points.value("rhs", self.point(u))
+
+    def stop(self, u: FloatArray) -> FloatArray:
+        has_events = self.core.compiled.size("stop")
+        return self.core.points.value("stop", self.point(u)) if has_events else np.zeros(0)
+
+    def jacobian(self, u: FloatArray) -> Matrix:
+        return self._derivative("rhs", "jacobian", u)
+
+    def by_inputs(self, function: str, x: FloatArray, positions: list[int]) -> FloatArray:
+        """Return a function's derivative by some inputs, as `[entry, input]`."""
+        if not self.core.compiled.depends_on(function, "params"):  # type: ignore[arg-type]
+            return np.zeros((self.size, len(positions)))
+        columns = self._derivative(function, "param_jacobian", x)[:, positions]
+        return np.asarray(columns if isinstance(columns, np.ndarray) else columns.toarray())
+
+    def read(
+        self, name: str, u: FloatArray, tangent: tuple[FloatArray, FloatArray] | None = None
+    ) -> FloatArray:
+        """Return any state, output, tensor or label; or its change with states and inputs."""
+        core, point = self.core, self.point(u)
+        if (rows := core.states.find(name)) is not None:
+            return np.asarray((tangent[0] if tangent else u)[rows])
+        if (rows := core.output_rows(name)) is None:
+            size = core.symbol(name).size
+            value = core.points.tensor(name, point, tangent)
+            return value.reshape(()) if size == 1 else value
+        if core.outputs is core.states:
+            return np.asarray((tangent[0] if tangent else u)[rows])
+        out = (
+            core.points.jvp("out", point, *tangent) if tangent else core.points.value("out", point)
+        )
+        return np.asarray(out[rows])
+
+    @cached_property
+    def mass(self) -> Matrix:
+        if self.has_mass:
+            return self._derivative("mass", "jacobian", np.zeros(self.size))
+        return np.eye(self.size) if self.is_small else sparse.eye_array(self.size, format="csr")
+
+    def _derivative(self, function: str, operation: str, x: FloatArray) -> Matrix:
+        matrix = self.core.points.jacobian(function, operation, self.point(x))
+        return matrix.toarray() if self.is_small else matrix

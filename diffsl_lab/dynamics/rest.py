@@ -1,0 +1,314 @@
+"""Where the motion ends: integrate over ever longer spans, until Newton's method can finish."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.dynamics import algebra, spectrum, unrest
+from diffsl_lab.dynamics.algebra import Matrix
+from diffsl_lab.dynamics.field import Field
+from diffsl_lab.dynamics.laws import Laws, find_laws, neutral_directions
+from diffsl_lab.dynamics.newton import polish, rounding_level, with_exact_zeros
+from diffsl_lab.errors import SolveError
+from diffsl_lab.request import Problem
+from diffsl_lab.solution import Solution, attempt, whole
+
+RTOL, ATOL = 1e-9, 1e-12
+_GROWTH = 100.0
+_LONGEST = 1e40
+"""In units of the first span."""
+_WATCHED = 1e10
+"""How long a model that reads `t` is watched, at least: three centuries, in seconds."""
+_LATER = (0.37, 1.9, 11.3, 1.7e3, 2.3e6, 3.1e10)
+_FIRST_STEPS, _MOST_STEPS = 3000, 200_000
+_PATH_SAMPLES = 3
+_E_FOLDINGS = 100.0
+
+
+@dataclass(frozen=True, eq=False)
+class Root:
+    """An equilibrium, and the linear algebra of its neighbourhood."""
+
+    field: Field
+    laws: Laws
+    u: FloatArray
+    sizes: FloatArray
+    """A typical magnitude for each state."""
+
+    @cached_property
+    def jacobian(self) -> Matrix:
+        return self.field.jacobian(self.u)
+
+    @cached_property
+    def neutral(self) -> Laws:
+        """The laws; or, if more is conserved near here, all of that."""
+        if not algebra.is_finite(self.jacobian):
+            return self.laws
+        found = neutral_directions(self.field, self.jacobian, self.sizes)
+        return found if len(found.rows) > len(self.laws.rows) else self.laws
+
+    @property
+    def is_isolated(self) -> bool:
+        return self.neutral is self.laws
+
+    @cached_property
+    def eigenvalues(self) -> spectrum.Spectrum:
+        zeros = len(self.neutral.rows) - len(self.laws.rows)
+        return spectrum.eigenvalues(self.field, self.laws, self.jacobian, zeros)
+
+
+@dataclass(frozen=True, eq=False)
+class Rest:
+    """An equilibrium, and the way there, on which its derivatives may depend."""
+
+    root: Root
+    problem: Problem
+    """The solve that leads there."""
+    path: tuple[tuple[Field, FloatArray], ...]
+    """Some points on the way, of which the first is the start."""
+    is_smooth: bool
+    """Whether nothing but F moved the totals: no event, and no change in M."""
+    is_rough: bool = False
+    """Whether the motion was followed only to within about 1e-4 of its end."""
+
+    @property
+    def u(self) -> FloatArray:
+        return self.root.u
+
+    @property
+    def was_approached(self) -> bool:
+        return not np.allclose(self.path[0][1], self.path[-1][1], rtol=1e-6, atol=0)
+
+
+def find_rest(problem: Problem, progress: Callable[[float], None] | None = None) -> Rest:
+    """Follow the motion from the start of `problem`, whose times are ignored, until it ends.
+
+    Raises `SolveError`, with the last stretch as its `solution`, if it does not.
+    """
+    with np.errstate(all="ignore"):
+        return _Approach(problem, progress).run()
+
+
+def later_fields(field: Field, elapsed: float) -> list[Field]:
+    """Return it at some times to come, which share no period."""
+    return [replace(field, t=field.t + elapsed * multiple) for multiple in _LATER]
+
+
+def typical_sizes(peaks: FloatArray) -> FloatArray:
+    """Give the states that have only been zero the size of the others."""
+    known = peaks[peaks > 0]
+    return np.where(peaks > 0, peaks, np.exp(np.log(known).mean()) if len(known) else 1.0)
+
+
+class _Approach:
+    def __init__(self, problem: Problem, progress: Callable[[float], None] | None) -> None:
+        core, _, params, options = problem
+        core.check_whole("solved")
+        self.problem = problem.with_options(sensitivities=(), keep_states=True)
+        self.options, self.progress = self.problem.options, progress
+        compiled = core.compiled
+        self.has_events = bool(compiled.size("stop"))
+        self.reads_time = any(compiled.depends_on(f, "time") for f in ("rhs", "mass", "stop"))
+        self.field = Field(core, params, options.t0)
+        self.u = core.initial_state(params, options.t0)
+        if options.u0 is not None:
+            self.u = np.where(np.isnan(options.u0), self.u, options.u0)
+        self.peaks = abs(self.u)
+        # A seed far below `atol` may yet grow, so it must not be lost or change its sign.
+        is_seed = self.u != with_exact_zeros(self.field, self.u, np.asarray(1e3 * options.atol))
+        self.seeds = np.where(is_seed, np.maximum(1e-3 * self.peaks, 1e-200), np.inf)
+        # No solve can start in the mode that an event left, so that has to be waited for.
+        waits = self.has_events and self.reads_time
+        self.quiet_from = options.t0 + (_WATCHED if waits else 0.0)
+        self.first_span = self._first_span()
+        self.path: list[tuple[Field, FloatArray]] = []
+        self.elapsed, self.steps, self.events = 0.0, 0, 0
+        self.nearly: Rest | None = None
+        """What to settle for if the solver cannot follow a very slow approach any further."""
+
+    @property
+    def atol(self) -> FloatArray:
+        """A model whose states are all tiny is measured by its own size."""
+        size = min(1.0, float(self.peaks.max()) or 1.0)
+        return np.minimum(self.options.atol * size, self.seeds)
+
+    def run(self) -> Rest:
+        span = self.first_span
+        allowance, max_step = _FIRST_STEPS, self.options.max_step
+        repelled: Root | None = None
+        while True:
+            try:
+                stretch, is_cut = self._advance(span, allowance, max_step)
+            except SolveError:
+                if self.nearly is None:
+                    raise
+                return self.nearly
+            max_step = self.options.max_step
+            if is_cut:
+                allowance = min(3 * allowance, _MOST_STEPS)
+            else:
+                span = _GROWTH * self.elapsed
+            if root := self._nearby_root():
+                rate = root.eigenvalues[0] if len(root.eigenvalues) else 0j
+                has_stayed = repelled is not None and np.allclose(
+                    repelled.u, root.u, rtol=1e-6, atol=float(self.atol.min())
+                )
+                if not rate.real > 0 or has_stayed or (self.path[0][1] == self.u).all():
+                    return self._rest(root)
+                # Long implicit steps would damp what is still too small for the error control.
+                repelled, span = root, _E_FOLDINGS / rate.real
+                max_step = min(max_step, 0.2 / abs(rate))
+            is_spent = self.steps >= self.options.max_steps
+            is_spent |= self.elapsed > _LONGEST * self.first_span
+            if is_cut or is_spent:
+                tolerance = self.atol + self.options.rtol * abs(self.u)
+                reason = unrest.explain(self.field, stretch, tolerance, is_spent)
+                if reason and self.nearly:
+                    return self.nearly
+                if reason:
+                    raise SolveError(reason, self.options.t0 + self.elapsed, stretch)
+
+    def _first_span(self) -> float:
+        fastest = algebra.largest(self.field.jacobian(self.u), 1)
+        if self.field.has_mass:
+            fastest = fastest / algebra.largest(self.field.mass, 1)
+        rates = fastest[np.isfinite(fastest) & (fastest > 0)]
+        span = 100 / float(np.exp(np.log(rates).mean())) if len(rates) else 1.0
+        span = min(span, 1.0) if self.reads_time else span
+        return max(min(span, 1e12), 1e-9 * abs(self.options.t0))
+
+    def _advance(self, span: float, allowance: int, max_step: float) -> tuple[Solution, bool]:
+        """Integrate for `span` more. Tell whether the `allowance` of steps cut that short."""
+        t0, budget = self.options.t0, self.options.max_steps
+        if self.has_events or not self.path:  # An event may depend on more than the state.
+            u0, start, end = self.options.u0, t0, t0 + self.elapsed + span
+        else:  # Far from zero, time is too coarse for a short first step.
+            is_late = abs(t0) + self.elapsed > 1e3 * self.first_span and not self.reads_time
+            u0, start = self.u, 0.0 if is_late else t0 + self.elapsed
+            end = start + span
+        if self.has_events:
+            self.steps, self.elapsed, allowance = 0, 0.0, budget
+        allowance = max(min(allowance, budget - self.steps), 1)
+        problem = self.problem.with_options(
+            t0=start, u0=u0, atol=self.atol, max_step=max_step, max_steps=allowance
+        )
+        stretch = attempt(problem._replace(times=end), self.progress and self._report)
+        result = stretch._result
+        work = result.stats.steps + result.stats.rejected
+        is_cut = result.failure is not None and 2 * work >= allowance and len(result.t) > 1
+        if result.interrupted:
+            whole(stretch)
+        if result.failure and not is_cut:
+            offset = t0 + self.elapsed - start
+            reason = unrest.failed(self.field, self.u, result.failure.message, offset)
+            raise SolveError(reason, result.failure.t + offset, stretch)
+        if result.stopped:
+            raise SolveError(unrest.stopped(stretch), result.t[-1], stretch)
+        self.steps += allowance if is_cut else result.stats.steps
+        self._record(stretch, start)
+        return stretch, is_cut
+
+    def _record(self, stretch: Solution, start: float) -> None:
+        result = stretch._result
+        states = result.states
+        assert states is not None
+        times = result.t + (self.options.t0 + self.elapsed - start)
+        last = len(times) - 1
+        for at in sorted({k * last // _PATH_SAMPLES**2 for k in (0, 1, _PATH_SAMPLES)} | {last}):
+            self.field = replace(self.field, t=float(times[at]), mode=int(result.modes[at]))
+            self.u = states[:, at].copy()
+            self.path.append((self.field, self.u))
+        self.peaks = np.maximum(self.peaks, abs(states).max(axis=1))
+        self.elapsed += float(result.t[-1]) - start
+        self.events = len(result.events)
+
+    def _report(self, _: float) -> None:
+        if self.progress:
+            self.progress(self.steps / self.options.max_steps)
+
+    @property
+    def is_smooth(self) -> bool:
+        return not self.events and not self.field.core.compiled.depends_on("mass", "time")
+
+    def _nearby_root(self) -> Root | None:
+        """Return the equilibrium that the motion has all but reached, if there is one."""
+        field, u, rtol, atol = self.field, self.u, self.options.rtol, self.atol
+        if field.t < self.quiet_from:
+            return None
+        self.nearly = None
+        tolerance = atol + rtol * abs(u)
+        reach = 1e-4 * abs(u) + 1e-6 * self.peaks + 100 * tolerance
+        if not (abs(field.rate(u)) <= 10 * (abs(field.jacobian(u)) @ reach)).all():
+            return None
+        sizes = typical_sizes(self.peaks)
+        laws = find_laws([field], u, sizes)
+        # Long steps let the totals wander a little, so take those of the start where they agree.
+        start, totals = self.path[0][1], laws.totals(field)
+        is_kept = (abs(totals @ (u - start)) <= abs(totals) @ (1e-6 * self.peaks)).all()
+        anchor = start if is_kept and self.is_smooth else u
+        for shift in (0.0, 1e-2 / self.elapsed):
+            if (found := polish(field, laws, u, anchor, tolerance, reach, shift)) is not None:
+                break
+        else:
+            return None
+        found = with_exact_zeros(field, found, 1e-3 * np.minimum(atol, rtol * sizes))
+        root = Root(field, laws, found, sizes)
+        # Along a curve of equilibria, only the motion can say where it ends.
+        is_there = (abs(found - u) <= 10 * (atol + rtol * self.peaks)).all()
+        if not self._lasts(root, tolerance):
+            return None
+        if is_there or root.is_isolated:
+            return root
+        if not root.eigenvalues.real.max(initial=0) > 0:
+            self.nearly = replace(self._rest(root), is_rough=True)
+        return None
+
+    def _lasts(self, root: Root, tolerance: FloatArray) -> bool:
+        """Tell whether no event lies on the rest of the way, and time brings no more change."""
+        field, u = self.field, root.u
+        later = later_fields(field, self.elapsed) if self.reads_time else []
+        if self.has_events and any(
+            (np.sign(then.stop(u)) * np.sign(field.stop(self.u)) < 0).any()
+            for then in [field, *later]
+        ):
+            return False
+        if not later:
+            return True
+        level, now = rounding_level(root.jacobian, abs(u) + tolerance), field.rate(u)
+        if any((abs(then.rate(u) - now) > level).any() for then in later):
+            return False
+        change = abs(later[-1].jacobian(u) - root.jacobian) @ root.sizes
+        if (change > 1e-6 * (abs(root.jacobian) @ root.sizes)).any():
+            return False
+        return self.has_events or self._is_left_alone(root)
+
+    def _is_left_alone(self, root: Root) -> bool:
+        """Solve on from the equilibrium, since the solver finds pulses that samples would miss."""
+        now = root.field.t
+        problem = self.problem.with_options(
+            t0=now, u0=root.u, atol=self.atol, max_step=math.inf, max_steps=_FIRST_STEPS
+        )
+        result = attempt(problem._replace(times=now + max(_WATCHED, self.elapsed)))._result
+        if result.interrupted:
+            raise KeyboardInterrupt
+        assert result.states is not None
+        allowed = 100 * (self.atol + self.options.rtol * root.sizes)
+        has_left = (abs(result.states - root.u[:, None]) > allowed[:, None]).any(axis=0)
+        # Rounding alone may lead away too, in very long steps: time is to blame if F has changed.
+        first = int(has_left.argmax())
+        times = [now, *result.t[max(first - 3, 0) : first + 1]] if has_left.any() else [now]
+        if np.ptp([replace(root.field, t=t).rate(root.u) for t in times], axis=0).any():
+            self.quiet_from = times[-1]
+            return False
+        return True
+
+    def _rest(self, root: Root) -> Rest:
+        end = self.options.t0 + self.elapsed
+        problem = self.problem.with_options(atol=self.atol)._replace(times=np.array([end]))
+        return Rest(root, problem, tuple(self.path), self.is_smooth)

@@ -1,0 +1,131 @@
+"""Why a model does not come to rest, read from a stretch of its motion."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from diffsl_lab.analysis.support import FloatArray, Mask
+from diffsl_lab.dynamics.field import Field
+from diffsl_lab.solution import Solution
+
+_HEAD = "The model does not come to rest"
+_FORCED = f"{_HEAD}: it is forced in time. `F` goes on changing with `t`"
+_UNFORCE = "Make the forcing's amplitude an input, and set that to 0."
+_ELSEWHERE = "`equilibria` and `branch` also find the equilibria that the motion avoids."
+_FEWEST_CYCLES = 12
+_HUGE = 1e20
+_SAME = 1e-4
+"""The share of its range within which a state must return, after many cycles."""
+
+
+def stopped(stretch: Solution) -> str:
+    event = stretch.events[-1]
+    return (
+        f"{_HEAD}: entry {event.index} of `stop` ends the solve first, at t = {event.t:.6g}. "
+        "The state there is the last of this error's `solution`."
+    )
+
+
+def failed(field: Field, u: FloatArray, message: str, offset: float) -> str:
+    """Explain a stretch that the solver could not finish, and whose clock began at `offset`."""
+    if field.core.compiled.depends_on("rhs", "time"):
+        rates = np.array([replace(field, t=t).rate(u) for t in _far_times(field)])
+        if (np.ptp(rates, axis=0) > 1e-3 * abs(rates).max(axis=0)).any():
+            return f"{_FORCED}. {_UNFORCE}"
+    clock = f" (Its clock was set back to 0 at t = {offset:.6g}.)" if offset else ""
+    return f"No steady state was reached. {message}{clock}"
+
+
+def explain(field: Field, stretch: Solution, tolerance: FloatArray, is_final: bool) -> str | None:
+    """Return the reason. Unless this stretch `is_final`, give one only if it is beyond doubt."""
+    t, states = stretch.t, stretch._result.states
+    assert states is not None
+    t, states = t[len(t) // 3 :], states[:, len(t) // 3 :]
+    ranges, u = np.ptp(states, axis=1), states[:, -1].copy()
+    moves = ranges > 10 * tolerance
+    if stretch._result.failure and abs(u).max() > max(_HUGE, 1e3 * abs(states[:, 0]).max()):
+        return (
+            f"{_HEAD}: it runs away. `{field.core.states.names[abs(u).argmax()]}` has reached "
+            f"{abs(u).max():.3g} in size at t = {field.t:.6g}. Check the signs in `F`."
+        )
+    period = find_period(t, states, tolerance) if moves.any() else None
+    reads_time = field.core.compiled.depends_on("rhs", "time")
+    is_forced = reads_time and _varies(field, u, _far_times(field))
+    if not is_final and (period is None or (reads_time and not is_forced)):
+        return None
+    travelled = abs(np.diff(states)).sum(axis=1)
+    drifts = moves & (abs(u - states[:, 0]) > 0.5 * travelled)
+    if is_forced or (reads_time and _varies(field, u, field.t - t[-1] + t[:: 1 + len(t) // 500])):
+        rhythm = f", with a period of {period:.4g}" if period else ""
+        return f"{_FORCED} at t = {field.t:.3g}{rhythm}. {_UNFORCE}"
+    if events := [event for event in stretch.events if event.t >= t[0]]:
+        return (
+            f"{_HEAD}: it oscillates, as events keep firing. There were {len(stretch.events):,} "
+            f"by t = {field.t:.3g}, the last from entry {events[-1].index} of `stop`."
+        )
+    if not moves.any():
+        return _stuck(field, u)
+    if drifts.any() and (period is None):
+        at = _most(drifts, ranges, u, tolerance)
+        speed = (u[at] - states[at, 0]) / (t[-1] - t[0])
+        return (
+            f"{_HEAD}: it drifts. `{field.core.states.names[at]}` is {u[at]:.6g} at t = "
+            f"{field.t:.3g}, and still {'rises' if speed > 0 else 'falls'} by {abs(speed):.3g} per "
+            "unit of time. Is it a clock or a running total, or is an outflow missing?"
+        )
+    at = _most(moves, ranges, u, tolerance)
+    swing = (
+        f"`{field.core.states.names[at]}` swings between {states[at].min():.4g} and "
+        f"{states[at].max():.4g}"
+    )
+    if period:
+        return f"{_HEAD}: it oscillates. {swing}, with a period of {period:.4g}. {_ELSEWHERE}"
+    return (
+        f"{_HEAD} within `max_steps`: it still oscillates at t = {field.t:.3g}, though not "
+        f"periodically. {swing}. If that is dying away, raise `max_steps`. {_ELSEWHERE}"
+    )
+
+
+def find_period(t: FloatArray, states: FloatArray, tolerance: FloatArray) -> float | None:
+    """Return the period, if the motion returns to one state again and again."""
+    ranges = np.ptp(states, axis=1)
+    leader = states[(ranges / (tolerance + 1e-9 * ranges)).argmax()]
+    level = (leader.min() + leader.max()) / 2
+    after = np.flatnonzero((leader[1:-2] < level) & (leader[2:-1] >= level)) + 2
+    if len(after) < _FEWEST_CYCLES:
+        return None
+    # Interpolate a cubic in the leader, through the two points on each side of each crossing.
+    near = after[:, None] + np.arange(-2, 2)
+    gaps = leader[near][:, :, None] - leader[near][:, None, :] + np.eye(4)
+    weights = np.where(np.eye(4), 1, (level - leader[near])[:, None, :] / gaps).prod(axis=2)
+    times, returns = (t[near] * weights).sum(axis=1), (states[:, near] * weights).sum(axis=2)
+    allowed = _SAME * ranges + 10 * tolerance
+    again = np.flatnonzero((abs(returns - returns[:, -1:]) <= allowed[:, None]).all(axis=0))
+    if len(again) < 3 or again[0] > len(after) // 3:
+        return None
+    return float(np.median(np.diff(times[again])))
+
+
+def _far_times(field: Field) -> FloatArray:
+    return np.asarray(max(1e9, abs(field.t)) * np.sqrt(np.arange(2.0, 40.0)))
+
+
+def _varies(field: Field, u: FloatArray, times: FloatArray) -> bool:
+    rates = np.array([replace(field, t=float(t)).rate(u) for t in times])
+    return bool((np.ptp(rates, axis=0) > 0).any())
+
+
+def _most(among: Mask, ranges: FloatArray, u: FloatArray, tolerance: FloatArray) -> int:
+    return int((among * ranges / (abs(u) + ranges + tolerance)).argmax())
+
+
+def _stuck(field: Field, u: FloatArray) -> str:
+    rate = field.rate(u)
+    at = int(abs(rate).argmax())
+    return (
+        f"The model has hardly moved by t = {field.t:.3g}, but is at no equilibrium: entry {at} of "
+        f"`F` is {rate[at]:.3g}. It may be held on a jump of `F`, as by friction or a relay. "
+        "The state is the last of this error's `solution`."
+    )
