@@ -38,7 +38,8 @@ def derivatives(rest: Rest, inputs: Sequence[int], start: FloatArray | None = No
         carried = np.zeros((root.field.size, len(kept)))
         if start is not None:
             carried[_is_given(rest)] = start[_is_given(rest)][:, exists]
-        if kept and _is_defective(root):
+        if kept and root.zeros and root.open_directions(root.neutral):
+            # One neutral state feeds another, so no totals settle it.
             result[:, exists] = _limit(rest, kept, carried)
         elif kept:
             totals = _totals(rest, kept, carried) if len(root.neutral.rows) else 0.0
@@ -49,14 +50,6 @@ def derivatives(rest: Rest, inputs: Sequence[int], start: FloatArray | None = No
 def _is_given(rest: Rest) -> Mask:
     given = rest.problem.options.u0
     return np.zeros(len(rest.u), bool) if given is None else ~np.isnan(given)
-
-
-def _is_defective(root: Root) -> bool:
-    """Tell whether the totals leave a direction open, as when one neutral state feeds another."""
-    if root.is_isolated:
-        return False
-    matrix = algebra.scaled(root.neutral.matrix(root.field, root.jacobian), None, root.sizes)
-    return bool(len(algebra.left_null_space([matrix], scale_columns=False)))
 
 
 def _limit(rest: Rest, positions: list[int], carried: FloatArray) -> FloatArray:

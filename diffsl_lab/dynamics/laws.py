@@ -72,15 +72,6 @@ def find_laws(fields: Sequence[Field], u: FloatArray, sizes: FloatArray) -> Laws
     return laws._replace(rows=_rounded(laws.rows, jacobians[0]))
 
 
-def neutral_directions(field: Field, jacobian: Matrix, sizes: FloatArray) -> Laws:
-    """Return all that is conserved near one equilibrium, to first order: the laws, and maybe more.
-
-    There is more on a curve of equilibria, and at a bifurcation.
-    """
-    rows = algebra.left_null_space([algebra.scaled(jacobian, None, sizes)], scale_columns=False)
-    return Laws.spanning(rows, sizes)
-
-
 @cache
 def _shares(size: int) -> FloatArray:
     return np.random.default_rng(0).uniform(0.3, 1.0, (_SAMPLES, size))

@@ -13,7 +13,7 @@ from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.dynamics import algebra, spectrum, unrest
 from diffsl_lab.dynamics.algebra import Matrix
 from diffsl_lab.dynamics.field import Field
-from diffsl_lab.dynamics.laws import Laws, find_laws, neutral_directions
+from diffsl_lab.dynamics.laws import Laws, find_laws
 from diffsl_lab.dynamics.newton import polish, rounding_level, with_exact_zeros
 from diffsl_lab.errors import SolveError
 from diffsl_lab.request import Problem
@@ -27,6 +27,8 @@ _WATCHED = 1e10
 """How long a model that reads `t` is watched, at least: three centuries, in seconds."""
 _LATER = (0.37, 1.9, 11.3, 1.7e3, 2.3e6, 3.1e10)
 _FIRST_STEPS, _MOST_STEPS = 3000, 200_000
+_LEEWAY = 1e-6
+"""How near an equilibrium the motion must have come, as a share of each state's peak."""
 _PATH_SAMPLES = 3
 _E_FOLDINGS = 100.0
 
@@ -46,21 +48,27 @@ class Root:
         return self.field.jacobian(self.u)
 
     @cached_property
-    def neutral(self) -> Laws:
-        """The laws; or, if more is conserved near here, all of that."""
-        if not algebra.is_finite(self.jacobian):
-            return self.laws
-        found = neutral_directions(self.field, self.jacobian, self.sizes)
-        return found if len(found.rows) > len(self.laws.rows) else self.laws
+    def zeros(self) -> int:
+        """How many directions the laws leave open: on a curve of equilibria, or at a fold."""
+        return self.open_directions(self.laws)
 
-    @property
-    def is_isolated(self) -> bool:
-        return self.neutral is self.laws
+    @cached_property
+    def neutral(self) -> Laws:
+        """All that is conserved near here, to first order: the laws, and maybe more."""
+        return Laws.spanning(self._null(self.jacobian), self.sizes) if self.zeros else self.laws
 
     @cached_property
     def eigenvalues(self) -> spectrum.Spectrum:
-        zeros = len(self.neutral.rows) - len(self.laws.rows)
-        return spectrum.eigenvalues(self.field, self.laws, self.jacobian, zeros)
+        return spectrum.eigenvalues(self.field, self.laws, self.jacobian, self.zeros)
+
+    def open_directions(self, laws: Laws) -> int:
+        if not algebra.is_finite(self.jacobian):
+            return 0
+        return len(self._null(laws.matrix(self.field, self.jacobian)))
+
+    def _null(self, matrix: Matrix) -> FloatArray:
+        sized = algebra.scaled(matrix, None, self.sizes)
+        return algebra.left_null_space([sized], scale_columns=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,8 +137,6 @@ class _Approach:
         self.first_span = self._first_span()
         self.path: list[tuple[Field, FloatArray]] = []
         self.elapsed, self.steps, self.events = 0.0, 0, 0
-        self.nearly: Rest | None = None
-        """What to settle for if the solver cannot follow a very slow approach any further."""
 
     @property
     def atol(self) -> FloatArray:
@@ -146,9 +152,9 @@ class _Approach:
             try:
                 stretch, is_cut = self._advance(span, allowance, max_step)
             except SolveError:
-                if self.nearly is None:
-                    raise
-                return self.nearly
+                if root := self._last_resort():
+                    return replace(self._rest(root), is_rough=True)
+                raise
             max_step = self.options.max_step
             if is_cut:
                 allowance = min(3 * allowance, _MOST_STEPS)
@@ -169,8 +175,8 @@ class _Approach:
             if is_cut or is_spent:
                 tolerance = self.atol + self.options.rtol * abs(self.u)
                 reason = unrest.explain(self.field, stretch, tolerance, is_spent)
-                if reason and self.nearly:
-                    return self.nearly
+                if reason and (root := self._last_resort()):
+                    return replace(self._rest(root), is_rough=True)
                 if reason:
                     raise SolveError(reason, self.options.t0 + self.elapsed, stretch)
 
@@ -189,8 +195,7 @@ class _Approach:
         if self.has_events or not self.path:  # An event may depend on more than the state.
             u0, start, end = self.options.u0, t0, t0 + self.elapsed + span
         else:  # Far from zero, time is too coarse for a short first step.
-            is_late = abs(t0) + self.elapsed > 1e3 * self.first_span and not self.reads_time
-            u0, start = self.u, 0.0 if is_late else t0 + self.elapsed
+            u0, start = self.u, t0 + self.elapsed if self.reads_time else 0.0
             end = start + span
         if self.has_events:
             self.steps, self.elapsed, allowance = 0, 0.0, budget
@@ -201,18 +206,28 @@ class _Approach:
         stretch = attempt(problem._replace(times=end), self.progress and self._report)
         result = stretch._result
         work = result.stats.steps + result.stats.rejected
-        is_cut = result.failure is not None and 2 * work >= allowance and len(result.t) > 1
+        is_cut = result.failure is not None and 2 * work >= allowance and len(result.t) > 0
         if result.interrupted:
             whole(stretch)
         if result.failure and not is_cut:
-            offset = t0 + self.elapsed - start
-            reason = unrest.failed(self.field, self.u, result.failure.message, offset)
-            raise SolveError(reason, result.failure.t + offset, stretch)
+            raise self._failure(stretch, t0 + self.elapsed - start)
         if result.stopped:
             raise SolveError(unrest.stopped(stretch), result.t[-1], stretch)
         self.steps += allowance if is_cut else result.stats.steps
         self._record(stretch, start)
         return stretch, is_cut
+
+    def _failure(self, stretch: Solution, offset: float) -> SolveError:
+        """Explain a stretch that failed, and whose clock began at `offset`."""
+        if offset:  # Solve it again in one piece, so that the solver's message has the true time.
+            problem = self.problem.with_options(atol=self.atol)
+            again = attempt(problem._replace(times=offset + stretch._problem.end))
+            if again._result.failure:
+                stretch, offset = again, 0.0
+        failure = stretch._result.failure
+        assert failure is not None
+        reason = unrest.failed(self.field, self.u, failure.message, offset)
+        return SolveError(reason, failure.t + offset, stretch)
 
     def _record(self, stretch: Solution, start: float) -> None:
         result = stretch._result
@@ -236,14 +251,13 @@ class _Approach:
     def is_smooth(self) -> bool:
         return not self.events and not self.field.core.compiled.depends_on("mass", "time")
 
-    def _nearby_root(self) -> Root | None:
+    def _nearby_root(self, leeway: float = _LEEWAY) -> Root | None:
         """Return the equilibrium that the motion has all but reached, if there is one."""
         field, u, rtol, atol = self.field, self.u, self.options.rtol, self.atol
         if field.t < self.quiet_from:
             return None
-        self.nearly = None
         tolerance = atol + rtol * abs(u)
-        reach = 1e-4 * abs(u) + 1e-6 * self.peaks + 100 * tolerance
+        reach = leeway * (100 * abs(u) + self.peaks) + 100 * tolerance
         if not (abs(field.rate(u)) <= 10 * (abs(field.jacobian(u)) @ reach)).all():
             return None
         sizes = typical_sizes(self.peaks)
@@ -261,13 +275,13 @@ class _Approach:
         root = Root(field, laws, found, sizes)
         # Along a curve of equilibria, only the motion can say where it ends.
         is_there = (abs(found - u) <= 10 * (atol + rtol * self.peaks)).all()
-        if not self._lasts(root, tolerance):
-            return None
-        if is_there or root.is_isolated:
-            return root
-        if not root.eigenvalues.real.max(initial=0) > 0:
-            self.nearly = replace(self._rest(root), is_rough=True)
-        return None
+        is_sure = is_there or not root.zeros or leeway > _LEEWAY
+        return root if is_sure and self._lasts(root, tolerance) else None
+
+    def _last_resort(self) -> Root | None:
+        """Return the end of an approach like 1 / t, which no solver can follow for ever."""
+        root = self._nearby_root(100 * _LEEWAY) if self.elapsed > 1e6 * self.first_span else None
+        return root if root and root.zeros and not root.eigenvalues[0].real > 0 else None
 
     def _lasts(self, root: Root, tolerance: FloatArray) -> bool:
         """Tell whether no event lies on the rest of the way, and time brings no more change."""

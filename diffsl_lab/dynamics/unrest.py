@@ -15,7 +15,6 @@ _FORCED = f"{_HEAD}: it is forced in time. `F` goes on changing with `t`"
 _UNFORCE = "Make the forcing's amplitude an input, and set that to 0."
 _ELSEWHERE = "`equilibria` and `branch` also find the equilibria that the motion avoids."
 _FEWEST_CYCLES = 12
-_HUGE = 1e20
 _SAME = 1e-4
 """The share of its range within which a state must return, after many cycles."""
 
@@ -45,11 +44,6 @@ def explain(field: Field, stretch: Solution, tolerance: FloatArray, is_final: bo
     t, states = t[len(t) // 3 :], states[:, len(t) // 3 :]
     ranges, u = np.ptp(states, axis=1), states[:, -1].copy()
     moves = ranges > 10 * tolerance
-    if stretch._result.failure and abs(u).max() > max(_HUGE, 1e3 * abs(states[:, 0]).max()):
-        return (
-            f"{_HEAD}: it runs away. `{field.core.states.names[abs(u).argmax()]}` has reached "
-            f"{abs(u).max():.3g} in size at t = {field.t:.6g}. Check the signs in `F`."
-        )
     period = find_period(t, states, tolerance) if moves.any() else None
     reads_time = field.core.compiled.depends_on("rhs", "time")
     is_forced = reads_time and _varies(field, u, _far_times(field))
