@@ -19,7 +19,7 @@ from diffsl_lab.analysis.names import block_entries
 from diffsl_lab.analysis.support import FloatArray, IntArray
 from diffsl_lab.entries import Entries
 from diffsl_lab.errors import CompileError
-from diffsl_lab.kernels.faults import with_faults_of_tables
+from diffsl_lab.faults import with_faults_of_tables
 from diffsl_lab.runtime import CompiledModel
 from diffsl_lab.runtime.points import Point, Points
 from diffsl_lab.solver import Options, Solver
