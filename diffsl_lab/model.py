@@ -26,6 +26,7 @@ from diffsl_lab.syntax.ast import Module
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
+    from diffsl_lab.dynamics.equilibrium import Equilibrium
     from diffsl_lab.fitting.model_fit import Fit
     from diffsl_lab.stages.layouts import TensorLayout
     from diffsl_lab.study.derivatives import DerivativeCheck
@@ -352,6 +353,23 @@ class Model(Stored):
         for doubt in doubts:
             warnings.warn(doubt, ModelWarning, stacklevel=2)
         return value, grad
+
+    def steady_state(
+        self, params: Named | None = None, u0: Named | Equilibrium | None = None, **options: Any
+    ) -> Equilibrium:
+        """Return the equilibrium that the model goes to from its start, exact but for rounding.
+
+        It keeps every conserved total. The options are those of `solve` that say how to integrate,
+        with tighter default tolerances.
+
+        Raises
+        ------
+        SolveError
+            If the model oscillates, drifts or is forced in time, and says which.
+        """
+        from diffsl_lab.dynamics.equilibrium import steady_state
+
+        return steady_state(self._core, params, {"u0": u0, **options})
 
     def check_derivatives(
         self,

@@ -22,6 +22,7 @@ _MODULES = {
     "Fit": "fitting.model_fit",
     "Profile": "fitting.profiles",
     "Likelihood": "fitting.likelihood",
+    "Equilibrium": "dynamics.equilibrium",
     "Runs": "study.runs",
     "DerivativeCheck": "study.derivatives",
 }
