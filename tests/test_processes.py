@@ -87,7 +87,7 @@ def test_the_number_of_threads_changes_no_bits(large_bits, threads):
 
 def test_neither_the_cache_nor_optimising_changes_any_bits(tmp_path):
     script = """
-from diffsl_lab.solver.program import Program
+from diffsl_lab.solver.host.program import Program
 
 model = build(40)
 print(bits(model))

@@ -14,7 +14,7 @@ from diffsl_lab.kernels.programs import TENSOR_NAMES, rebind
 from diffsl_lab.kernels.shaping import assign, copy, fill
 from diffsl_lab.limits import MAX_ENTRIES
 from diffsl_lab.runtime.points import Point
-from diffsl_lab.solver.rank import find_rank
+from diffsl_lab.solver import find_rank
 
 OPERATIONS = ("value", "linearize", "jvp", "vjp")
 

@@ -17,22 +17,24 @@ the pattern's order, and is done with them once it returns `OK` or `SINGULAR`. T
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Final, Protocol
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-OK: Final = 0
-SINGULAR: Final = 1
-"""The matrix is singular, or holds NaN or infinity."""
-NEEDS_MEMORY: Final = 2
-"""Call `grow` from Python, then `factor` with the same values. Long work also pauses this way."""
+from diffsl_lab.linalg.factors import NEEDS_MEMORY, OK, SINGULAR, Factors, SchemeTables
+
+__all__ = ["NEEDS_MEMORY", "OK", "SINGULAR", "Plan", "Workspace", "plan"]
 
 _LARGEST_SMALL = 24
 
 
 class Workspace(Protocol):
     """The memory of one solve at a time, and the addresses of the functions that use it."""
+
+    @property
+    def factors(self) -> Factors:
+        """The record at `address`, which always points at the latest functions."""
 
     @property
     def address(self) -> int: ...
@@ -74,6 +76,10 @@ class Plan(Protocol):
     def cost(self) -> float:
         """About how many solves take as long as one factorisation."""
 
+    @property
+    def scheme(self) -> SchemeTables | None:
+        """With fixed pivots, the tables from which `fixed.place_factors` makes a workspace."""
+
     def workspace(self, *, optimised: bool = True) -> Workspace:
         """Allocate one. Unless `optimised`, a small system may get code that compiles sooner."""
 
@@ -83,6 +89,7 @@ class _Small:
     cost: float
     kind: str = "dense"
     threaded: bool = False
+    scheme: None = None
 
     def workspace(self, *, optimised: bool = True) -> Workspace:
         raise TypeError("a plan of kind 'dense' has no workspace")

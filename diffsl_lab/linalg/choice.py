@@ -10,17 +10,18 @@ import numpy as np
 
 from diffsl_lab.linalg import Plan, Workspace
 from diffsl_lab.linalg.copies import copies_solver, find_copies, schedule_copies
+from diffsl_lab.linalg.factors import Factorizer
+from diffsl_lab.linalg.fixed import Scheme
 from diffsl_lab.linalg.grouping import group, singly
-from diffsl_lab.linalg.guard import GuardedSolver
+from diffsl_lab.linalg.guard import GuardedFactorizer, Rows
 from diffsl_lab.linalg.lapack import lapack_solver
 from diffsl_lab.linalg.layout import lay_out
-from diffsl_lab.linalg.method import Solver
 from diffsl_lab.linalg.ordering import find_ordering
 from diffsl_lab.linalg.pattern import Indices, Pattern, narrow, ranges
-from diffsl_lab.linalg.pivoting import PivotingSolver
+from diffsl_lab.linalg.pivoting import PivotingFactorizer
 from diffsl_lab.linalg.sparse import sparse_solver
 from diffsl_lab.linalg.tree import Tree, elimination_tree
-from diffsl_lab.linalg.tridiagonal import tridiagonal_positions, tridiagonal_solver
+from diffsl_lab.linalg.tridiagonal import find_band, tridiagonal_solver
 
 _SMALLEST_FOR_LAPACK = 800
 _SMALLEST_TO_PIVOT_WITH_LAPACK = 100
@@ -32,9 +33,10 @@ _MOST_WORK_PER_COPY = 20_000  # Multiplications. Beyond this, supernodes use the
 class _Plan:
     kind: str
     cost: float
-    make_solver: Callable[[], Solver]
+    make_solver: Callable[[], Factorizer]
     threaded: bool = False
     least_level: int = 2
+    scheme: Scheme | None = None
 
     def workspace(self, *, optimised: bool = True) -> Workspace:
         solver = self.make_solver()
@@ -52,12 +54,17 @@ def _guarded(
     kind: str,
     cost: float,
     pattern: Pattern,
-    fixed: Callable[[], Solver],
-    fallback: Callable[[], Solver],
+    fixed: Callable[[], Factorizer],
+    fallback: Callable[[], Factorizer],
     threaded: bool = False,
+    **tables: object,
 ) -> Plan:
     level = 0 if cost * len(pattern.indices) <= _MOST_WORK_UNOPTIMISED else 2
-    return _Plan(kind, cost, lambda: GuardedSolver(pattern, fixed(), fallback), threaded, level)
+    rows = Rows(size=pattern.size, indptr=pattern.indptr, indices=pattern.indices)
+    scheme = Scheme(pattern=rows, **tables)
+    return _Plan(
+        kind, cost, lambda: GuardedFactorizer(rows, fixed(), fallback), threaded, level, scheme
+    )
 
 
 def _cost(tree: Tree, per_multiplication: float) -> float:
@@ -80,25 +87,26 @@ def _copies(pattern: Pattern) -> Plan | None:
         return None
     schedule = schedule_copies(copies, ordering, lay_out(copies.pattern, ordering, singly(tree)))
 
-    def fallback() -> Solver:
+    def fallback() -> Factorizer:
         each = np.full(copies.pattern.size, copies.number)
         rows, columns = ranges(ordering.rows * each, each), ranges(ordering.columns * each, each)
-        return PivotingSolver(pattern, rows, columns, ordering.hubs * copies.number)
+        return PivotingFactorizer(pattern, rows, columns, ordering.hubs * copies.number)
 
     fixed = partial(copies_solver, schedule)
-    return _guarded("copies", _cost(tree, 0.5), pattern, fixed, fallback, schedule.threaded)
+    cost = _cost(tree, 0.5)
+    return _guarded("copies", cost, pattern, fixed, fallback, schedule.threaded, copies=schedule)
 
 
 def _tridiagonal(pattern: Pattern) -> Plan | None:
-    positions = tridiagonal_positions(pattern)
-    if positions is None:
+    band = find_band(pattern)
+    if band is None:
         return None
 
-    def fallback() -> Solver:
-        return PivotingSolver(pattern, np.arange(pattern.size), np.arange(pattern.size), hubs=0)
+    def fallback() -> Factorizer:
+        return PivotingFactorizer(pattern, np.arange(pattern.size), np.arange(pattern.size), hubs=0)
 
-    fixed = partial(tridiagonal_solver, pattern.size, positions)
-    return _guarded("tridiagonal", 3.0, pattern, fixed, fallback)
+    fixed = partial(tridiagonal_solver, band)
+    return _guarded("tridiagonal", 3.0, pattern, fixed, fallback, band=band)
 
 
 def _general(pattern: Pattern) -> Plan:
@@ -107,10 +115,13 @@ def _general(pattern: Pattern) -> Plan:
     fullness = tree.work() / (pattern.size**3 / 3)
     if plan := _lapack(pattern, fullness):
         return plan
-    fallback: Callable[[], Solver]
+    fallback: Callable[[], Factorizer]
     if pattern.size >= _SMALLEST_TO_PIVOT_WITH_LAPACK and fullness > 0.2:
         fallback = partial(lapack_solver, pattern)
     else:
-        fallback = partial(PivotingSolver, pattern, ordering.rows, ordering.columns, ordering.hubs)
-    fixed = partial(sparse_solver, lay_out(pattern, ordering, group(tree)))
-    return _guarded("sparse", _cost(tree, 0.23), pattern, fixed, fallback)
+        fallback = partial(
+            PivotingFactorizer, pattern, ordering.rows, ordering.columns, ordering.hubs
+        )
+    layout = lay_out(pattern, ordering, group(tree))
+    fixed = partial(sparse_solver, layout)
+    return _guarded("sparse", _cost(tree, 0.23), pattern, fixed, fallback, sparse=layout)

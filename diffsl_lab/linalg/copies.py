@@ -7,25 +7,28 @@ over a *batch* of copies, which is few enough to stay in the cache.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from diffsl_lab.linalg import OK
+from diffsl_lab.linalg.factors import DOUBTFUL, Factorizer, Factors, judge_pivots
 from diffsl_lab.linalg.layout import Layout
-from diffsl_lab.linalg.method import DOUBTFUL, Method, Solver, aligned_zeros, judge_pivots
 from diffsl_lab.linalg.ordering import Ordering
 from diffsl_lab.linalg.pattern import Pattern, inverse, narrow, offsets, ranges
 from diffsl_lab.native import (
     LANES,
     Address,
+    Block,
     Floats,
     Int32s,
     Record,
     address_of,
     fma,
+    footprint,
     native,
+    place,
     smaller,
     splat,
     total,
@@ -105,32 +108,38 @@ def _exchanges(destination: NDArray[np.int32]) -> NDArray[np.int32]:
     return np.array(pairs, np.int32)
 
 
-class _Batches(Method):
+class Batches(Factors):
     schedule: Schedule
     team: Address
-    factors: Floats
-    verdicts: Int32s
+    factors: Annotated[Floats, "batches * batch_floats"]
+    verdicts: Annotated[Int32s, "batches"]
     transposed: bool
 
 
-def copies_solver(schedule: Schedule) -> Solver:
-    method = _Batches(
-        schedule=schedule,
-        factors=aligned_zeros(schedule.batches * schedule.batch_floats),
-        verdicts=Int32s.zeros(schedule.batches),
-    )
-    return Solver(method, _reset, _factor, _solve, _solve_transposed)
+def copies_solver(schedule: Schedule) -> Factorizer:
+    block = Block(footprint(Batches, schedule))
+    method = place_copies(schedule, block.address)
+    return Factorizer(method, _reset, _factor, _solve, _solve_transposed, block=block)
+
+
+@native
+def place_copies(schedule: Schedule, memory: Address) -> Factors:
+    job = place(Batches, schedule, memory)
+    job.reset, job.factor = _reset, _factor
+    job.solve, job.solve_transposed = _solve, _solve_transposed
+    job.schedule = schedule
+    return job
 
 
 @native
 def _reset(address: Address, team: Address) -> None:
-    job = _Batches.at(address)
+    job = Batches.at(address)
     job.team = team if job.schedule.threaded else Address(0)
 
 
 @native(rolled=True)
 def _factor(address: Address, values: Floats) -> int:
-    job = _Batches.at(address)
+    job = Batches.at(address)
     run_parallel(job.team, _factor_batches, address, address_of(values), job.schedule.batches)
     for batch in range(job.schedule.batches):
         if job.verdicts[batch] != OK:
@@ -140,7 +149,7 @@ def _factor(address: Address, values: Floats) -> int:
 
 @native(inline=False, rolled=True)
 def _factor_batches(address: Address, values: Address, begin: int, end: int) -> None:
-    job = _Batches.at(address)
+    job = Batches.at(address)
     s = job.schedule
     for batch in range(begin, end):
         factors = job.factors[batch * s.batch_floats :]
@@ -212,21 +221,21 @@ def _scale(y: Floats, a: Floats, count: int) -> None:
 
 @native
 def _solve(address: Address, b: Floats) -> None:
-    job = _Batches.at(address)
+    job = Batches.at(address)
     job.transposed = False
     run_parallel(job.team, _solve_batches, address, address_of(b), job.schedule.batches)
 
 
 @native
 def _solve_transposed(address: Address, b: Floats) -> None:
-    job = _Batches.at(address)
+    job = Batches.at(address)
     job.transposed = True
     run_parallel(job.team, _solve_batches, address, address_of(b), job.schedule.batches)
 
 
 @native(inline=False, rolled=True)
 def _solve_batches(address: Address, b: Address, begin: int, end: int) -> None:
-    job = _Batches.at(address)
+    job = Batches.at(address)
     s = job.schedule
     for batch in range(begin, end):
         factors, x = job.factors[batch * s.batch_floats :], Floats.at(b)[batch * s.batch :]

@@ -7,44 +7,72 @@ system with a small residual.
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Annotated
 
 from diffsl_lab.linalg import NEEDS_MEMORY, OK, SINGULAR
-from diffsl_lab.linalg.method import DOUBTFUL, Method, Solver
-from diffsl_lab.linalg.pattern import Pattern
-from diffsl_lab.native import Address, Floats, Int32s, address_of, fma, isfinite, native
+from diffsl_lab.linalg.factors import DOUBTFUL, Factorizer, Factors
+from diffsl_lab.native import (
+    Address,
+    Block,
+    Embedded,
+    Floats,
+    Int32s,
+    Record,
+    address_of,
+    fma,
+    footprint,
+    isfinite,
+    native,
+    place,
+)
 
 _TRUSTED_RESIDUAL = 1e-11
 _LONGEST_REST = 16
 
 
-class _Guard(Method):
+class Rows(Record):
+    """A `Pattern`, for native code."""
+
     size: int
     indptr: Int32s
     indices: Int32s
-    fixed: Method
-    pivoting: Method
+
+
+class Guard(Factors):
+    pattern: Embedded[Rows]
+    fixed: Factors
+    pivoting: Factors
+    is_hosted: bool
+    """Whether `NEEDS_MEMORY` will be served. If not, unstable pivots count as singular."""
     can_pivot: bool
     """Whether `pivoting` exists. It is built when first needed, which for most models is never."""
-    active: Method
+    active: Factors
     failures: int
     """How many times in a row the fixed pivots have failed."""
     rest: int
     """How many more factorisations should not try them."""
-    trial: Floats
+    trial: Annotated[Floats, "size"]
 
 
-class GuardedSolver(Solver):
-    def __init__(self, pattern: Pattern, fixed: Solver, fallback: Callable[[], Solver]) -> None:
+@native
+def place_guard(pattern: Rows, fixed: Factors, memory: Address) -> Guard:
+    guard = place(Guard, pattern, memory)
+    guard.reset, guard.factor = _reset, _factor
+    guard.solve, guard.solve_transposed = _solve, _solve_transposed
+    guard.pattern, guard.fixed = pattern, fixed
+    return guard
+
+
+class GuardedFactorizer(Factorizer):
+    def __init__(
+        self, pattern: Rows, fixed: Factorizer, fallback: Callable[[], Factorizer]
+    ) -> None:
         self._fixed, self._make_pivoting, self._level = fixed, fallback, 2
-        self._pivoting: Solver | None = None
-        self._guard = _Guard(
-            size=pattern.size,
-            indptr=pattern.indptr,
-            indices=pattern.indices,
-            fixed=fixed.method,
-            trial=Floats.zeros(pattern.size),
-        )
-        super().__init__(self._guard, _reset, _factor, _solve, _solve_transposed)
+        self._pivoting: Factorizer | None = None
+        block = Block(footprint(Guard, pattern))
+        self._guard = place_guard(pattern, fixed.factors, block.address)
+        self._guard.is_hosted = True
+        super().__init__(self._guard, _reset, _factor, _solve, _solve_transposed, block=block)
 
     def compile(self, level: int) -> None:
         super().compile(level)
@@ -59,13 +87,13 @@ class GuardedSolver(Solver):
         elif self._guard.rest:
             pivoting = self._make_pivoting()
             pivoting.compile(self._level)
-            self._guard.pivoting, self._guard.can_pivot = pivoting.method, True
+            self._guard.pivoting, self._guard.can_pivot = pivoting.factors, True
             self._pivoting = pivoting
 
 
 @native
 def _reset(address: Address, team: Address) -> None:
-    guard = _Guard.at(address)
+    guard = Guard.at(address)
     guard.fixed.reset(address_of(guard.fixed), team)
     if guard.can_pivot:
         guard.pivoting.reset(address_of(guard.pivoting), team)
@@ -74,17 +102,20 @@ def _reset(address: Address, team: Address) -> None:
 
 @native
 def _factor(address: Address, values: Floats) -> int:
-    guard = _Guard.at(address)
+    guard = Guard.at(address)
     if guard.rest == 0:
         fixed = guard.fixed
         guard.active = fixed
         status = fixed.factor(address_of(fixed), values)
-        if status == NEEDS_MEMORY:
-            return status
+        while status == NEEDS_MEMORY:
+            if guard.is_hosted:
+                return status
+            status = fixed.factor(address_of(fixed), values)  # It has only paused.
         if status != DOUBTFUL or _passes_trial(guard, values):
             guard.failures = 0
             return OK
-        if not _all_finite(values, guard.indptr[guard.size]):
+        entries = guard.pattern.indptr[guard.pattern.size]
+        if not (guard.is_hosted and _all_finite(values, entries)):
             return SINGULAR
         guard.failures += 1
         guard.rest = min(guard.failures * guard.failures, _LONGEST_REST)
@@ -106,16 +137,16 @@ def _all_finite(values: Floats, count: int) -> bool:
 
 
 @native(inline=False, rolled=True)
-def _passes_trial(guard: _Guard, values: Floats) -> bool:
+def _passes_trial(guard: Guard, values: Floats) -> bool:
     """Solve for a known vector, and compare each row's residual with the size of its terms."""
-    x, indptr, indices = guard.trial, guard.indptr, guard.indices
-    for row in range(guard.size):
+    x, indptr, indices = guard.trial, guard.pattern.indptr, guard.pattern.indices
+    for row in range(guard.pattern.size):
         b = 0.0
         for entry in range(indptr[row], indptr[row + 1]):
             b = fma(values[entry], _known(indices[entry]), b)
         x[row] = b
     guard.fixed.solve(address_of(guard.fixed), x)
-    for row in range(guard.size):
+    for row in range(guard.pattern.size):
         residual, size = 0.0, 0.0
         for entry in range(indptr[row], indptr[row + 1]):
             column = indices[entry]
@@ -134,11 +165,11 @@ def _known(position: int) -> float:
 
 @native
 def _solve(address: Address, b: Floats) -> None:
-    active = _Guard.at(address).active
+    active = Guard.at(address).active
     active.solve(address_of(active), b)
 
 
 @native
 def _solve_transposed(address: Address, b: Floats) -> None:
-    active = _Guard.at(address).active
+    active = Guard.at(address).active
     active.solve_transposed(address_of(active), b)

@@ -11,14 +11,14 @@ import ctypes
 from collections.abc import Callable
 
 from diffsl_lab.linalg import OK, SINGULAR
-from diffsl_lab.linalg.method import Method, Solver
+from diffsl_lab.linalg.factors import Factorizer, Factors
 from diffsl_lab.linalg.pattern import Pattern
 from diffsl_lab.native import Address, Floats, Int32s, Ints, isfinite, native
 
 _AS_STORED, _TRANSPOSED = ord("N"), ord("T")
 
 
-class _Lapack(Method):
+class _Lapack(Factors):
     size: int
     indptr: Int32s
     indices: Int32s
@@ -29,7 +29,7 @@ class _Lapack(Method):
     getrs: Callable[[Ints, Ints, Ints, Floats, Ints, Ints, Floats, Ints, Ints], None]
 
 
-def lapack_solver(pattern: Pattern) -> Solver:
+def lapack_solver(pattern: Pattern) -> Factorizer:
     method = _Lapack(
         size=pattern.size,
         indptr=pattern.indptr,
@@ -39,7 +39,7 @@ def lapack_solver(pattern: Pattern) -> Solver:
         getrf=_routine("dgetrf"),
         getrs=_routine("dgetrs"),
     )
-    return Solver(method, _reset, _factor, _solve, _solve_transposed)
+    return Factorizer(method, _reset, _factor, _solve, _solve_transposed)
 
 
 def _routine(name: str) -> int:

@@ -8,7 +8,7 @@ follow the stored pattern, as in KLU, and search again from the first pivot that
 from __future__ import annotations
 
 from diffsl_lab.linalg import NEEDS_MEMORY, OK, SINGULAR
-from diffsl_lab.linalg.method import WORK_BETWEEN_PAUSES, Method, Solver
+from diffsl_lab.linalg.factors import WORK_BETWEEN_PAUSES, Factorizer, Factors
 from diffsl_lab.linalg.pattern import Indices, Pattern, narrow
 from diffsl_lab.native import Address, Floats, Int32s, Ints, fma, isfinite, native
 
@@ -19,7 +19,7 @@ _TO_KEEP = 0.02
 _HUB_DISCOUNT = 1e-4
 
 
-class _Factors(Method):
+class _Pivoted(Factors):
     size: int
     indptr: Int32s
     indices: Int32s
@@ -50,13 +50,13 @@ class _Factors(Method):
     x: Floats
 
 
-class PivotingSolver(Solver):
+class PivotingFactorizer(Factorizer):
     """Takes `rows` in order, and pivots on `columns` where it can. The last `hubs` are dense."""
 
     def __init__(self, pattern: Pattern, rows: Indices, columns: Indices, hubs: int) -> None:
         size = pattern.size
         integers = ("column_at", "step_of", "present", "candidates", "heap", "columns")
-        self._factors = _Factors(
+        self._factors = _Pivoted(
             size=size,
             indptr=pattern.indptr,
             indices=pattern.indices,
@@ -85,13 +85,13 @@ class PivotingSolver(Solver):
 
 @native
 def _reset(address: Address, team: Address) -> None:
-    f = _Factors.at(address)
+    f = _Pivoted.at(address)
     f.stored, f.resume_at = 0, 0
 
 
 @native(rolled=True)
 def _factor(address: Address, values: Floats) -> int:
-    f = _Factors.at(address)
+    f = _Pivoted.at(address)
     first, work = f.resume_at, 0
     f.resume_at = 0
     if first == 0 and f.stored == 0:
@@ -113,7 +113,7 @@ def _factor(address: Address, values: Floats) -> int:
 
 
 @native(inline=False, rolled=True)
-def _follow_pattern(f: _Factors, step: int, values: Floats) -> bool:
+def _follow_pattern(f: _Pivoted, step: int, values: Floats) -> bool:
     """Repeat a step with new values, and say whether its pivot will still do."""
     row, columns, entries = f.row, f.columns, f.entries
     for entry in range(f.indptr[f.row_at[step]], f.indptr[f.row_at[step] + 1]):
@@ -126,14 +126,14 @@ def _follow_pattern(f: _Factors, step: int, values: Floats) -> bool:
 
 
 @native(rolled=True)
-def _subtract_row(f: _Factors, step: int, times: float, x: Floats) -> None:
+def _subtract_row(f: _Pivoted, step: int, times: float, x: Floats) -> None:
     columns, entries = f.columns, f.entries
     for entry in range(f.middle[step], f.start[step + 1]):
         x[columns[entry]] = fma(-times, entries[entry], x[columns[entry]])
 
 
 @native(inline=False, rolled=True)
-def _finish_row(f: _Factors, step: int) -> float:
+def _finish_row(f: _Pivoted, step: int) -> float:
     """Move the pivot and the row of U out of `row`. Return the largest multiplier, or NaN."""
     row, pivot = f.row, f.row[f.column_at[step]]
     row[f.column_at[step]] = 0.0
@@ -152,12 +152,12 @@ def _finish_row(f: _Factors, step: int) -> float:
 
 
 @native
-def _merit(f: _Factors, step: int, column: int, value: float) -> float:
+def _merit(f: _Pivoted, step: int, column: int, value: float) -> float:
     return abs(value) * (_HUB_DISCOUNT if step < f.first_hub <= f.step_of[column] else 1.0)
 
 
 @native(inline=False, rolled=True)
-def _eliminate(f: _Factors, step: int, values: Floats) -> None:
+def _eliminate(f: _Pivoted, step: int, values: Floats) -> None:
     """Find and store a row of L, leaving the rest of the row in `row` and `candidates`."""
     f.candidate_count = 0
     _include(f, step, f.column_at[step])
@@ -178,7 +178,7 @@ def _eliminate(f: _Factors, step: int, values: Floats) -> None:
 
 
 @native(inline=True)
-def _include(f: _Factors, step: int, column: int) -> None:
+def _include(f: _Pivoted, step: int, column: int) -> None:
     if not f.present[column]:
         f.present[column] = 1
         if f.step_of[column] < step:
@@ -189,7 +189,7 @@ def _include(f: _Factors, step: int, column: int) -> None:
 
 
 @native(inline=False, rolled=True)
-def _choose_pivot(f: _Factors, step: int) -> bool:
+def _choose_pivot(f: _Pivoted, step: int) -> bool:
     """Pick a pivot among the candidates and store the row of U. False means there is none."""
     preferred = f.column_at[step]
     chosen, best = preferred, abs(f.row[preferred]) / _TO_CHOOSE_PREFERRED
@@ -213,7 +213,7 @@ def _choose_pivot(f: _Factors, step: int) -> bool:
 
 
 @native(inline=False)
-def _push(f: _Factors, step: int) -> None:
+def _push(f: _Pivoted, step: int) -> None:
     heap, at = f.heap, f.heap_size
     f.heap_size += 1
     while at > 0 and heap[(at - 1) >> 1] > step:
@@ -223,7 +223,7 @@ def _push(f: _Factors, step: int) -> None:
 
 
 @native
-def _pop(f: _Factors) -> int:
+def _pop(f: _Pivoted) -> int:
     f.heap_size -= 1
     heap, size = f.heap, f.heap_size
     least, moved, at = heap[0], heap[size], 0
@@ -240,7 +240,7 @@ def _pop(f: _Factors) -> int:
 
 @native(rolled=True)
 def _solve(address: Address, b: Floats) -> None:
-    f = _Factors.at(address)
+    f = _Pivoted.at(address)
     x, columns, entries = f.x, f.columns, f.entries
     for step in range(f.size):
         value = b[f.row_at[step]]
@@ -256,7 +256,7 @@ def _solve(address: Address, b: Floats) -> None:
 
 @native(rolled=True)
 def _solve_transposed(address: Address, b: Floats) -> None:
-    f = _Factors.at(address)
+    f = _Pivoted.at(address)
     x, columns, entries = f.x, f.columns, f.entries
     for step in range(f.size):
         x[f.column_at[step]] = b[f.column_at[step]]

@@ -2,61 +2,70 @@
 
 from __future__ import annotations
 
+from typing import Annotated
+
 from diffsl_lab.linalg import NEEDS_MEMORY
-from diffsl_lab.linalg.layout import Layout
-from diffsl_lab.linalg.method import (
+from diffsl_lab.linalg.factors import (
+    CACHE_LINE,
     WORK_BETWEEN_PAUSES,
-    Method,
-    Solver,
-    aligned_zeros,
+    Factorizer,
+    Factors,
+    aligned_at,
     judge_pivots,
 )
+from diffsl_lab.linalg.layout import Layout
 from diffsl_lab.linalg.singles import backward_singles, factor_singles, forward_singles
 from diffsl_lab.linalg.supernodes import (
+    SCRATCH_LENGTH,
     backward_supernodes,
     factor_supernode,
     forward_supernodes,
-    scratch_size,
 )
-from diffsl_lab.native import Address, Floats, Setting, native
+from diffsl_lab.native import Address, Block, Floats, Setting, footprint, native, place
 
-_WITH_SUPERNODES = Setting("with_supernodes")
+_WITH_SUPERNODES = Setting("with_supernodes", 1)
 
 
-class _Sparse(Method):
+class Sparse(Factors):
     layout: Layout
-    lower: Floats
+    lower: Annotated[Floats, f"2 * half + {CACHE_LINE}"]
     upper: Floats
-    diagonal: Floats
+    diagonal: Annotated[Floats, "slots"]
     """That of the matrix, by slot."""
-    x: Floats
-    scratch: Floats
+    x: Annotated[Floats, f"slots + 1 + {CACHE_LINE}"]
+    scratch: Annotated[Floats, SCRATCH_LENGTH]
     resume_at: int
     """The supernode before which factorising paused, or 0."""
 
 
-def sparse_solver(layout: Layout) -> Solver:
+def sparse_solver(layout: Layout) -> Factorizer:
     settings = {_WITH_SUPERNODES: layout.nodes > layout.singles}
-    factors = aligned_zeros(2 * layout.half, layout.panel_start[0])  # No tile straddles a line.
-    method = _Sparse(
-        layout=layout,
-        lower=factors,
-        upper=factors[layout.half :],
-        diagonal=Floats.zeros(layout.slots),
-        x=aligned_zeros(layout.slots + 1, layout.singles),
-        scratch=aligned_zeros(scratch_size(layout)),
+    block = Block(footprint(Sparse, layout))
+    method = place_sparse(layout, block.address)
+    return Factorizer(
+        method, _reset, _factor, _solve, _solve_transposed, settings=settings, block=block
     )
-    return Solver(method, _reset, _factor, _solve, _solve_transposed, settings=settings)
+
+
+@native
+def place_sparse(layout: Layout, memory: Address) -> Factors:
+    job = place(Sparse, layout, memory)
+    job.reset, job.factor = _reset, _factor
+    job.solve, job.solve_transposed = _solve, _solve_transposed
+    job.lower = aligned_at(job.lower, layout.panel_start[0])  # No tile straddles a line.
+    job.upper, job.x = job.lower[layout.half :], aligned_at(job.x, layout.singles)
+    job.layout = layout
+    return job
 
 
 @native
 def _reset(address: Address, team: Address) -> None:
-    _Sparse.at(address).resume_at = 0
+    Sparse.at(address).resume_at = 0
 
 
 @native(rolled=True)
 def _factor(address: Address, values: Floats) -> int:
-    job = _Sparse.at(address)
+    job = Sparse.at(address)
     layout, first, work = job.layout, job.resume_at, 0
     job.resume_at = 0
     if first == 0:
@@ -92,16 +101,16 @@ def _assemble(layout: Layout, values: Floats, factors: Floats) -> None:
 
 @native
 def _solve(address: Address, b: Floats) -> None:
-    _substitute(_Sparse.at(address), b, False)
+    _substitute(Sparse.at(address), b, False)
 
 
 @native
 def _solve_transposed(address: Address, b: Floats) -> None:
-    _substitute(_Sparse.at(address), b, True)
+    _substitute(Sparse.at(address), b, True)
 
 
 @native(inline=False, rolled=True)
-def _substitute(job: _Sparse, b: Floats, transposed: bool) -> None:
+def _substitute(job: Sparse, b: Floats, transposed: bool) -> None:
     layout, x = job.layout, job.x
     first, second = (job.upper, job.lower) if transposed else (job.lower, job.upper)
     source, target = layout.row_slot, layout.column_slot

@@ -13,9 +13,8 @@ from diffsl_lab.native import LANES, Floats, Lanes, fma, native, splat, total
 _PACKED = WIDEST_SUPERNODE + 2 * LANES * WIDEST_SUPERNODE  # The pivots, and two rows of tiles.
 
 
-def scratch_size(layout: Layout) -> int:
-    """Return how many floats the functions here need as `scratch`."""
-    return _PACKED + 2 * LANES * layout.longest_front
+SCRATCH_LENGTH = f"{_PACKED} + {2 * LANES} * longest_front"
+"""How many floats the functions here need as `scratch`, in the fields of a `Layout`."""
 
 
 @native(inline=True)

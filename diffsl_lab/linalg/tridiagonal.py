@@ -6,44 +6,63 @@ run at once, and in registers. Entry k of `lower` and `upper` joins k to its inn
 
 from __future__ import annotations
 
+from typing import Annotated
+
 import numpy as np
-from numpy.typing import NDArray
 
-from diffsl_lab.linalg.method import Method, Solver, judge_pivots
+from diffsl_lab.linalg.factors import Factorizer, Factors, judge_pivots
 from diffsl_lab.linalg.pattern import Pattern, narrow
-from diffsl_lab.native import Address, Floats, Int32s, fma, native
+from diffsl_lab.native import (
+    Address,
+    Block,
+    Embedded,
+    Floats,
+    Int32s,
+    Record,
+    fma,
+    footprint,
+    native,
+    place,
+)
 
 
-class _Tridiagonal(Method):
+class Band(Record):
     size: int
     entries: int
     positions: Int32s
-    diagonal: Floats
+    """Where each entry is stored."""
+
+
+class Tridiagonal(Factors):
+    band: Embedded[Band]
+    diagonal: Annotated[Floats, "3 * size"]
     lower: Floats
     upper: Floats
 
 
-def tridiagonal_positions(pattern: Pattern) -> NDArray[np.int32] | None:
-    """Return where each entry is stored, if all are within the band and the diagonal is full."""
+def find_band(pattern: Pattern) -> Band | None:
+    """Recognise a pattern whose entries are all within the band, and whose diagonal is full."""
     size, rows, columns = pattern.size, pattern.rows(), pattern.indices
     distance = abs(rows - columns)
     if (distance > 1).any() or np.count_nonzero(distance == 0) < size:
         return None
     is_lower = abs(columns - size // 2) > abs(rows - size // 2)
-    return narrow(np.where(is_lower, size + columns, rows + 2 * size * distance))
+    positions = narrow(np.where(is_lower, size + columns, rows + 2 * size * distance))
+    return Band(size=size, entries=len(positions), positions=positions)
 
 
-def tridiagonal_solver(size: int, positions: NDArray[np.int32]) -> Solver:
-    factors = Floats.zeros(3 * size)
-    method = _Tridiagonal(
-        size=size,
-        entries=len(positions),
-        positions=positions,
-        diagonal=factors,
-        lower=factors[size:],
-        upper=factors[2 * size :],
-    )
-    return Solver(method, _reset, _factor, _solve, _solve_transposed)
+def tridiagonal_solver(band: Band) -> Factorizer:
+    block = Block(footprint(Tridiagonal, band))
+    method = place_tridiagonal(band, block.address)
+    return Factorizer(method, _reset, _factor, _solve, _solve_transposed, block=block)
+
+
+@native
+def place_tridiagonal(band: Band, memory: Address) -> Factors:
+    t = place(Tridiagonal, band, memory)
+    t.reset, t.factor, t.solve, t.solve_transposed = _reset, _factor, _solve, _solve_transposed
+    t.band, t.lower, t.upper = band, t.diagonal[band.size :], t.diagonal[2 * band.size :]
+    return t
 
 
 @native
@@ -53,24 +72,24 @@ def _reset(address: Address, team: Address) -> None:
 
 @native(rolled=True)
 def _factor(address: Address, values: Floats) -> int:
-    t = _Tridiagonal.at(address)
-    diagonal, middle = t.diagonal, t.size // 2
-    for position in range(3 * t.size):
+    t = Tridiagonal.at(address)
+    diagonal, middle = t.diagonal, t.band.size // 2
+    for position in range(3 * t.band.size):
         diagonal[position] = 0.0
-    for entry in range(t.entries):
-        diagonal[t.positions[entry]] = values[entry]
+    for entry in range(t.band.entries):
+        diagonal[t.band.positions[entry]] = values[entry]
     top, bottom, least, total = 0.0, 0.0, 1.0, 0.0
     for k in range(middle):
         top, least, total = _eliminate(t, k, top, least, total)
-        if t.size - 1 - k > middle:
-            bottom, least, total = _eliminate(t, t.size - 1 - k, bottom, least, total)
+        if t.band.size - 1 - k > middle:
+            bottom, least, total = _eliminate(t, t.band.size - 1 - k, bottom, least, total)
     _, least, total = _eliminate(t, middle, top + bottom, least, total)
     return judge_pivots(least, total)
 
 
 @native(inline=True)
 def _eliminate(
-    t: _Tridiagonal, k: int, update: float, least: float, total: float
+    t: Tridiagonal, k: int, update: float, least: float, total: float
 ) -> tuple[float, float, float]:
     """Return the update to the next pivot, and the two figures for `judge_pivots`."""
     left, reciprocal = t.lower[k], 1.0 / (t.diagonal[k] - update)
@@ -81,14 +100,14 @@ def _eliminate(
 
 @native
 def _solve(address: Address, b: Floats) -> None:
-    t = _Tridiagonal.at(address)
-    _substitute(t.size, t.lower, t.diagonal, t.upper, b)
+    t = Tridiagonal.at(address)
+    _substitute(t.band.size, t.lower, t.diagonal, t.upper, b)
 
 
 @native
 def _solve_transposed(address: Address, b: Floats) -> None:
-    t = _Tridiagonal.at(address)
-    _substitute(t.size, t.upper, t.diagonal, t.lower, b)
+    t = Tridiagonal.at(address)
+    _substitute(t.band.size, t.upper, t.diagonal, t.lower, b)
 
 
 @native(inline=False, disjoint=True, rolled=True)

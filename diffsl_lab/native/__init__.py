@@ -22,7 +22,9 @@ Types (annotate every parameter and result; a local takes the type of its first 
         `Floats.zeros(n)` allocates; in native code n is constant and the memory is on the stack.
     `Record` subclasses: passed and nested by reference; fields are 8 bytes each, in order, and zero
         unless given. A record keeps alive the arrays, records and code that Python put in it. Its
-        constructor takes NumPy arrays for array fields and addresses for function fields.
+        constructor takes NumPy arrays for array fields and addresses for function fields. In native
+        code the constructor makes a record on the stack, which lasts until the function returns.
+        A field of type `Embedded[Inner]` holds the record itself; assigning to it copies.
     `Address`: an opaque pointer, false when 0. `address_of(x)` and `Address(i)` make one;
         `Floats.at(a)`, `SomeRecord.at(a)` and `function_at(a, Signature)` cast it. LLVM is told
         that different fields and element types never share memory, so view each place one way.
@@ -41,10 +43,17 @@ Expressions
     if either is NaN. The functions exported here: `sqrt`, `fma`, `isfinite`, the atomics...
     Module-level numbers, `IntEnum` members and tuples of numbers (tables) are constants.
 
+One block of memory
+    A field `Annotated[Floats, "rows * width"]` declares its length, in the fields of some record of
+    sizes. `place(Job, sizes, memory)` puts a record and all its arrays, those of embedded records
+    too, in `footprint(Job, sizes)` zeroed bytes, such as a `Block`. `Embed(rows="n + 1")` in place
+    of `Embedded` defines names for the inner record.
+
 Specialisation
     `SIZE = Setting("size", 0)` at module level; `SIZE.value` is a constant, chosen by
     `build(f, {SIZE: 3})`, or under CPython by `with using({SIZE: 3})`. A branch on a constant is
     not translated when dead: `n = SIZE.value or job.n`, `if WITH_EVENTS.value: ...`.
+    A `Binding` likewise stands for a function, a record class, a table, or a named tuple of those.
 
 `@native(inline=True)` forces inlining and `inline=False` forbids it. `disjoint=True` promises that
 no array parameter that is written overlaps another. `rolled=True` keeps LLVM from vectorising a
@@ -53,17 +62,21 @@ compile faster. No fast-math flag is ever set, so every optimisation level gives
 Anything else raises `TranslationError`, with file and line.
 """
 
+from diffsl_lab.native.blocks import Block, footprint, place
 from diffsl_lab.native.compiled import Compiled, build, build_all, is_built, llvm_ir
-from diffsl_lab.native.definitions import Setting, c_function, native, using
+from diffsl_lab.native.definitions import Binding, Setting, c_function, native, using
 from diffsl_lab.native.kinds import Address, Int32, TranslationError
 from diffsl_lab.native.memory import (
     LANES,
+    Embed,
+    Embedded,
     Floats,
     Int32s,
     Ints,
     Lanes,
     Record,
     address_of,
+    copy_record,
     function_at,
 )
 from diffsl_lab.native.primitives import (
@@ -93,7 +106,11 @@ from diffsl_lab.native.primitives import (
 __all__ = [
     "LANES",
     "Address",
+    "Binding",
+    "Block",
     "Compiled",
+    "Embed",
+    "Embedded",
     "Floats",
     "Int32",
     "Int32s",
@@ -111,11 +128,13 @@ __all__ = [
     "build",
     "build_all",
     "c_function",
+    "copy_record",
     "copysign",
     "exp",
     "float_to_bits",
     "floor",
     "fma",
+    "footprint",
     "function_at",
     "is_built",
     "isfinite",
@@ -124,6 +143,7 @@ __all__ = [
     "llvm_ir",
     "log",
     "native",
+    "place",
     "power",
     "smaller",
     "spin_hint",

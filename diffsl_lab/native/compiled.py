@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, Protocol, TypeVar, cast
 
 from diffsl_lab import jit
-from diffsl_lab.native.definitions import NO_SETTINGS, Settings, fingerprint
+from diffsl_lab.native.definitions import NO_SETTINGS, Settings, describe_bound, fingerprint
 from diffsl_lab.native.kinds import Address
 from diffsl_lab.native.memory import FunctionPointer, signature_kind
 from diffsl_lab.native.statements import translate
@@ -30,7 +30,9 @@ class Compiled(Protocol[Parameters, Result_co]):
 
 
 def _key(function: Callable[..., Any], settings: Settings) -> str:
-    chosen = sorted(f"{setting.name}={int(value)}" for setting, value in settings.items())
+    chosen = sorted(
+        f"{setting.name}={describe_bound(value)}" for setting, value in settings.items()
+    )
     digest = jit.digest(function.__module__, fingerprint(function.__module__), *chosen)
     return f"{function.__name__}_{digest}"
 

@@ -13,13 +13,14 @@ from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from types import FunctionType, MappingProxyType, ModuleType
-from typing import Any, TypeVar, get_origin, overload
+from typing import Any, Generic, TypeVar, get_origin, overload
 
 from diffsl_lab import jit
 from diffsl_lab.native.kinds import Kind, TranslationError, kind_of
 from diffsl_lab.native.memory import FunctionPointer, Record
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Bound = TypeVar("Bound")
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,19 +77,27 @@ def syntax_tree(function: Callable[..., Any]) -> ast.FunctionDef:
     return tree
 
 
-@dataclass(frozen=True, slots=True)
-class Setting:
-    """A whole number that is fixed for each build."""
+@dataclass(frozen=True)
+class Binding(Generic[Bound]):
+    """What each build must fix: a native function, a record class, a table, or a named tuple."""
 
     name: str
-    default: int = 0
+    default: Any = None
 
     @property
-    def value(self) -> int:
-        return _CHOSEN.get().get(self, self.default)
+    def value(self) -> Bound:
+        bound: Bound = _CHOSEN.get().get(self, self.default)
+        return bound
 
 
-Settings = Mapping[Setting, int]
+@dataclass(frozen=True)
+class Setting(Binding[int]):
+    """A whole number that is fixed for each build."""
+
+    default: int = 0
+
+
+Settings = Mapping[Any, Any]
 NO_SETTINGS: Settings = MappingProxyType({})
 _CHOSEN: ContextVar[Settings] = ContextVar("settings", default=NO_SETTINGS)
 
@@ -121,7 +130,7 @@ def c_function(name: str, signature: object) -> Any:
     return CFunction(name, kind_of(signature))
 
 
-_TRANSLATOR = ("kinds", "values", "intrinsics", "expressions", "statements")
+_TRANSLATOR = ("kinds", "blocks", "values", "intrinsics", "expressions", "statements")
 
 
 @functools.cache
@@ -141,7 +150,7 @@ def fingerprint(module: str) -> str:
 def _describe(item: Any, facts: list[str], package: str) -> Iterator[Any]:
     """Add the facts of a module or record class, and yield those that it refers to."""
     if not isinstance(item, ModuleType):
-        facts.append(repr(item._fields))
+        facts.append(repr((item._fields, list(item._arrays.values()))))
         for field in item._fields.values():
             yield from (k.owner for k in (field.kind, *field.kind.parts) if k.name == "record")
         return
@@ -165,4 +174,15 @@ def _describe(item: Any, facts: list[str], package: str) -> Iterator[Any]:
 def _is_constant(value: object) -> bool:
     if isinstance(value, tuple):
         return all(isinstance(item, int | float) for item in value)
-    return isinstance(value, int | float | Setting | CFunction)
+    return isinstance(value, int | float | Binding | CFunction)
+
+
+def describe_bound(value: object) -> str:
+    """Return text that changes whenever code built with this value of a setting would."""
+    if isinstance(value, FunctionType | type):
+        return f"{value.__qualname__}:{fingerprint(value.__module__)}"
+    if isinstance(value, Mapping):
+        return describe_bound(tuple(value.items()))
+    if isinstance(value, tuple):
+        return f"({', '.join(map(describe_bound, value))})"
+    return repr(int(value) if isinstance(value, int) else value)

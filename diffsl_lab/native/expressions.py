@@ -9,8 +9,8 @@ from collections.abc import Callable
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from diffsl_lab.native import intrinsics
-from diffsl_lab.native.definitions import MARKS, CFunction, Setting
+from diffsl_lab.native import blocks, intrinsics
+from diffsl_lab.native.definitions import MARKS, Binding, CFunction
 from diffsl_lab.native.kinds import (
     ADDRESS,
     BOOL,
@@ -22,7 +22,7 @@ from diffsl_lab.native.kinds import (
     TranslationError,
     tuple_kind,
 )
-from diffsl_lab.native.memory import signature_kind
+from diffsl_lab.native.memory import EmbeddedField, Field, Record, signature_kind
 from diffsl_lab.native.values import STATIC, ModuleWriter, Value, Writer, constant, describe
 
 
@@ -34,6 +34,8 @@ class Place(NamedTuple):
     tag: str = ""
     wide: bool = False
     """Whether it is a bool kept in a whole word."""
+    embedded: bool = False
+    """Whether it is a whole record, rather than a pointer to one."""
 
 
 class Expressions(Writer):
@@ -52,12 +54,17 @@ class Expressions(Writer):
         return method(node)
 
     def load(self, place: Place) -> Value:
+        if place.embedded:
+            return Value(place.kind, place.pointer)
         kind = INT if place.wide else place.kind
         loaded = self.emit(kind, f"load {kind.ir}, ptr {place.pointer}{place.tag}")
         return self.truth(loaded) if place.wide else self.widen(loaded)
 
     def store(self, place: Place, value: Value) -> None:
         value = self.convert(value, place.kind)
+        if place.embedded:
+            intrinsics.copy_record(self, self.load(place), value)
+            return
         stored = self.convert(value, INT) if place.wide else value
         self.emit(VOID, f"store {stored}, ptr {place.pointer}{place.tag}")
 
@@ -65,9 +72,13 @@ class Expressions(Writer):
         field = record.kind.owner._fields.get(name) if record.kind.name == "record" else None
         if field is None:
             raise TranslationError(f"{describe(record.kind)} has no field `{name}`")
+        return self._place_of(record, field)
+
+    def _place_of(self, record: Value, field: Field) -> Place:
         pointer = self.emit(ADDRESS, f"getelementptr inbounds i64, {record}, i64 {field.position}")
         tag = self.module.alias_tag(field.label)
-        return Place(field.kind, pointer.text, tag, wide=field.kind is BOOL)
+        embedded = isinstance(field, EmbeddedField)
+        return Place(field.kind, pointer.text, tag, field.kind is BOOL, embedded)
 
     def entry(self, array: Value, position: ast.expr) -> Place:
         pointer = self.element(array, self.value(position))
@@ -96,8 +107,9 @@ class Expressions(Writer):
 
     def _Attribute(self, node: ast.Attribute) -> Value:
         owner = self.value(node.value)
-        if isinstance(owner.known, Setting):
-            return constant(int(self.module.settings.get(owner.known, owner.known.default)))
+        if isinstance(owner.known, Binding):
+            bound = self.module.settings.get(owner.known, owner.known.default)
+            return self._lift(int(bound) if isinstance(bound, int) else bound)
         if owner.kind is STATIC and hasattr(owner.known, node.attr):
             return self._lift(getattr(owner.known, node.attr))
         return self.load(self.field(owner, node.attr))
@@ -215,6 +227,10 @@ class Expressions(Writer):
         callee = self.value(node.func)
         if callee.kind is STATIC and callee.known in intrinsics.FUNCTIONS:
             return self._intrinsic(intrinsics.FUNCTIONS[callee.known], node)
+        if callee.known in (blocks.place, blocks.footprint):
+            return self._lay_out(*map(self.value, node.args))
+        if isinstance(callee.known, type) and issubclass(callee.known, Record):
+            return self._local_record(callee.known, node)
         if callee.kind.name != "function":
             raise TranslationError(f"`{ast.unparse(node.func)}` is not a native function")
         *parameters, result = callee.kind.parts
@@ -223,6 +239,38 @@ class Expressions(Writer):
             raise TranslationError(f"`{ast.unparse(node.func)}` takes {len(parameters)} arguments")
         converted = list(map(self.convert, arguments, parameters))
         return self.widen(self.call(result, callee.text, converted))
+
+    def _local_record(self, owner: type[Record], node: ast.Call) -> Value:
+        record = Value(owner._kind, self.allocate("record", f"[{owner._words} x i64]"))
+        if len(node.keywords) < len(owner._fields):
+            intrinsics.clear(self, record, 8 * owner._words)
+        for keyword in node.keywords:
+            self.store(self.field(record, str(keyword.arg)), self.value(keyword.value))
+        return record
+
+    def _lay_out(self, owner: Value, sizes: Value, memory: Value | None = None) -> Value:
+        """Translate `place`, or without `memory`, `footprint`."""
+        record = memory and Value(owner.known._kind, self.convert(memory, ADDRESS).text)
+        used = constant(blocks.aligned(8 * owner.known._words))
+        for (*outer, field), length in owner.known._arrays.items():
+            if inner := record:
+                for embedded in outer:
+                    inner = self.load(self._place_of(inner, embedded))
+                start = self.emit(field.kind, f"getelementptr i8, {record}, {used}")
+                self.store(self._place_of(inner, field), start)
+            size = f"({length}) * {field.kind.owner._dtype.itemsize} + {blocks.ALIGNMENT - 1}"
+            size = f"({size}) // {blocks.ALIGNMENT} * {blocks.ALIGNMENT}"
+            more = self._length(ast.parse(size, mode="eval").body, sizes)
+            used = intrinsics.arithmetic(self, ast.Add, used, more)
+        return record or used
+
+    def _length(self, node: ast.expr, sizes: Value) -> Value:
+        if isinstance(node, ast.BinOp):
+            left, right = self._length(node.left, sizes), self._length(node.right, sizes)
+            return intrinsics.arithmetic(self, type(node.op), left, right)
+        if isinstance(node, ast.Name):
+            return self.load(self.field(sizes, node.id))
+        return self.value(node)
 
     def _intrinsic(self, emit: Callable[..., Value], node: ast.Call, *first: Value) -> Value:
         if node.keywords:

@@ -190,10 +190,18 @@ def _zeros(out: Writer, target: Value, length: Value) -> Value:
     kind = kind_of(target.known)
     ir = f"[{length.known} x {kind.parts[0].ir}]"
     array = Value(kind, out.allocate("local", ir))
-    size = constant(length.known * target.known._dtype.itemsize)
-    zero = Value(Kind("byte", "i8"), "0")
-    out.call_named(VOID, "llvm.memset.p0.i64", array, zero, size, constant(False))
+    clear(out, array, length.known * target.known._dtype.itemsize)
     return array
+
+
+def clear(out: Writer, start: Value, size: int) -> None:
+    zero = Value(Kind("byte", "i8"), "0")
+    out.call_named(VOID, "llvm.memset.p0.i64", start, zero, constant(size), constant(False))
+
+
+def copy_record(out: Writer, target: Value, source: Value) -> Value:
+    target, size = out.convert(target, source.kind), constant(8 * source.kind.owner._words)
+    return out.call_named(VOID, "llvm.memcpy.p0.p0.i64", target, source, size, constant(False))
 
 
 def _load_lanes(out: Writer, array: Value, position: Value) -> Value:
@@ -217,6 +225,7 @@ FUNCTIONS: dict[object, Callable[..., Value]] = {
     bool: Writer.truth,
     Address: _to_address,
     memory.address_of: _address_of,
+    memory.copy_record: copy_record,
     memory.function_at: lambda out, address, signature: _cast(out, signature, address),
     primitives.smaller: functools.partial(_extreme, ast.Lt),
     primitives.larger: functools.partial(_extreme, ast.Gt),

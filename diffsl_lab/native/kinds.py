@@ -51,6 +51,8 @@ def tuple_kind(items: tuple[Kind, ...]) -> Kind:
 def kind_of(annotation: Any) -> Kind:
     """Return the native type that an evaluated annotation names."""
     origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Annotated and annotation != Int32:
+        return kind_of(arguments[0])
     if origin is tuple:
         return tuple_kind(tuple(map(kind_of, arguments)))
     if origin is collections.abc.Callable:

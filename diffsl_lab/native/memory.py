@@ -5,10 +5,12 @@ from __future__ import annotations
 import ctypes
 import functools
 import inspect
+import re
 import struct
 import sys
 from collections.abc import Callable
-from typing import Any, ClassVar, Generic, Self, TypeVar, get_type_hints, overload
+from typing import Annotated, Any, ClassVar, Generic, Self, TypeVar, get_type_hints, overload
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -218,26 +220,62 @@ _FIELD_CLASSES = {
 }
 
 
+class Embed:
+    """Marks a field that holds a whole record. `sizes` defines names in its arrays' lengths."""
+
+    def __init__(self, **sizes: str) -> None:
+        self.sizes = sizes
+
+    def rewrite(self, length: str) -> str:
+        return re.sub(r"\w+", lambda name: f"({self.sizes.get(name[0], name[0])})", length)
+
+
+Inner = TypeVar("Inner")
+Embedded = Annotated[Inner, Embed()]
+
+
+class EmbeddedField(Field):
+    def __get__(self, record: Record, owner: type | None = None) -> Any:
+        return record._kept[self.position]
+
+    def __set__(self, record: Record, value: Any) -> None:
+        copy_record(record._kept[self.position], value)
+
+
+_ATTACHED: WeakValueDictionary[tuple[type, int], Any] = WeakValueDictionary()
+"""The records that know their arrays' lengths, for `at` to find again."""
+
+
 class Record:
-    """A C struct of 8-byte fields, declared by annotations. A subclass appends to its base."""
+    """A C struct of 8-byte words, declared by annotations. A subclass appends to its base."""
 
     _kind: ClassVar[Kind]
     _fields: ClassVar[dict[str, Field]] = {}
+    _words: ClassVar[int] = 0
+    _arrays: ClassVar[dict[tuple[Field, ...], str]] = {}
+    """The length of each declared array, by the fields that lead to it."""
     _layout: ClassVar[Any]
 
     def __init_subclass__(cls) -> None:
         cls._kind = Kind("record", "ptr", (), cls)
-        cls._fields = dict(cls._fields)
+        cls._fields, cls._arrays = dict(cls._fields), dict(cls._arrays)
         scope = vars(sys.modules[cls.__module__])
         own = inspect.get_annotations(cls, globals=scope, locals={cls.__name__: cls}, eval_str=True)
         for name, annotation in own.items():
+            mark = getattr(annotation, "__metadata__", [None])[0]
             kind = kind_of(annotation)
             if kind.name not in _FIELD_CLASSES or name in ("address", "at", "memory", "packing"):
                 raise TranslationError(f"{cls.__name__}.{name} cannot be a field")
-            field = _FIELD_CLASSES[kind.name](f"{cls.__name__}.{name}", len(cls._fields), kind)
-            cls._fields[name] = field
+            field_class = EmbeddedField if isinstance(mark, Embed) else _FIELD_CLASSES[kind.name]
+            field = cls._fields[name] = field_class(f"{cls.__name__}.{name}", cls._words, kind)
             setattr(cls, name, field)
-        cls._layout = ctypes.c_char * (8 * max(len(cls._fields), 1))
+            if isinstance(mark, Embed):
+                for path, length in kind.owner._arrays.items():
+                    cls._arrays[field, *path] = mark.rewrite(length)
+            elif isinstance(mark, str):
+                cls._arrays[field,] = mark
+            cls._words += kind.owner._words if isinstance(mark, Embed) else 1
+        cls._layout = ctypes.c_char * (8 * max(cls._words, 1))
 
     def __init__(self, **fields: object) -> None:
         self._attach(self._layout())
@@ -246,27 +284,52 @@ class Record:
 
     @classmethod
     def at(cls, address: Address) -> Self:
+        return _ATTACHED.get((cls, address)) or cls._over(cls._layout.from_address(address))
+
+    @classmethod
+    def _over(cls, memory: Any) -> Self:
         record = cls.__new__(cls)
-        record._attach(cls._layout.from_address(address))
+        record._attach(memory)
         return record
 
     @classmethod
     def packing(cls, *names: str) -> struct.Struct:
-        """Return the format of a record's `memory`: the quick way to many fields at once.
+        """Return the format of some fields in a record's `memory`: the quick way to many at once.
 
-        Given names, which must be in the fields' order, it is for reading those alone.
+        The names must be in the fields' order. `inner.field` is one of an embedded record.
         """
-        codes = {name: "d" if f.kind is FLOAT else "q" for name, f in cls._fields.items()}
-        if names and names != tuple(name for name in codes if name in names):
-            raise ValueError(f"{names} are not fields of {cls.__name__} in their order")
-        chosen = (code if name in (names or codes) else "8x" for name, code in codes.items())
-        return struct.Struct("".join(chosen))
+        codes, end = "", 0
+        for name in names:
+            owner, position = cls, 0
+            for part in name.split("."):
+                field = owner._fields[part]
+                owner, position = field.kind.owner, position + field.position
+            if position < end:
+                raise ValueError(f"{names} are not fields of {cls.__name__} in their order")
+            codes += f"{8 * (position - end)}x{'d' if field.kind is FLOAT else 'q'}"
+            end = position + 1
+        return struct.Struct(codes)
 
     def _attach(self, memory: Any) -> None:
         self.memory = view = memoryview(memory).cast("B")
         self._ints, self._floats = view.cast("q"), view.cast("d")
-        self._kept: dict[int, Any] = {}
         self.address = Address(ctypes.addressof(memory))
+        self._kept: dict[int, Any] = {
+            field.position: inner._over(inner._layout.from_buffer(view, 8 * field.position))
+            for field in self._fields.values()
+            if isinstance(field, EmbeddedField) and (inner := field.kind.owner)
+        }
+        _ATTACHED[type(self), self.address] = self
+
+
+def copy_record(target: Record, source: Record) -> None:
+    """Copy all of `source` into a record of its class, or of a subclass."""
+    target.memory[: 8 * source._words] = source.memory[: 8 * source._words]
+    for field in source._fields.values():
+        if isinstance(field, EmbeddedField):
+            field.__set__(target, field.__get__(source))
+        elif field.position in source._kept:
+            target._kept[field.position] = source._kept[field.position]
 
 
 _C_TYPES: dict[str, Any] = {

@@ -1,10 +1,42 @@
 """Solves `M du/dt = F` in native code, with events, sensitivities and gradients.
 
-`system.System` is all that it knows of a model. The native code is in `core`; the modules here
-build it, give it memory, serve its requests and put its failures into words.
+`system.System` is all that it knows of a model. `driver.advance` runs a solve, and `run.Run` is all
+its memory. No native function calls Python: `host` builds the code, serves its requests and has its
+failures put into words, and `standalone` does without. docs/solver-notes.md has the formulas.
 """
 
-from diffsl_lab.solver.results import Options
-from diffsl_lab.solver.solver import Solver
+from diffsl_lab.solver.algebra.rank import find_rank
+from diffsl_lab.solver.host.pullback import Pullback
+from diffsl_lab.solver.host.solver import Solver
+from diffsl_lab.solver.methods.table import METHODS
+from diffsl_lab.solver.results import (
+    Cotangents,
+    Doubt,
+    Event,
+    Failure,
+    Gradient,
+    Loss,
+    Options,
+    Runs,
+    Stats,
+    Trace,
+    Trajectory,
+)
 
-__all__ = ["Options", "Solver"]
+__all__ = [
+    "METHODS",
+    "Cotangents",
+    "Doubt",
+    "Event",
+    "Failure",
+    "Gradient",
+    "Loss",
+    "Options",
+    "Pullback",
+    "Runs",
+    "Solver",
+    "Stats",
+    "Trace",
+    "Trajectory",
+    "find_rank",
+]

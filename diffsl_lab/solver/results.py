@@ -21,10 +21,10 @@ class Options(NamedTuple):
 
     t0: float = 0.0
     u0: FloatArray | None = None
-    """Initial values, which do not depend on the inputs; NaN keeps the model's own."""
+    """Initial values; NaN keeps the model's own."""
     rtol: float = 1e-6
     atol: float | FloatArray = 1e-9
-    method: Method = "bdf"
+    method: str = "bdf"
     sensitivities: tuple[int, ...] = ()
     """Positions in the parameter vector."""
     max_step: float = math.inf
@@ -34,6 +34,8 @@ class Options(NamedTuple):
     trace: bool = False
     keep_states: bool = True
     """Whether to record the states, and their sensitivities, of a model that has `out`."""
+    u0_sens: FloatArray | None = None
+    """[sensitivity, state]: the derivatives of the values that `u0` gives, if not 0."""
 
 
 @dataclass(slots=True)
@@ -108,6 +110,16 @@ class Gradient(NamedTuple):
     trajectory: Trajectory
 
 
+class Cotangents(NamedTuple):
+    """The derivatives of a loss; NaN if there is a `failure`."""
+
+    params: FloatArray
+    u0: FloatArray
+    """By each initial value, given or not. Where it is the model's own, `params` counts it too."""
+    notes: tuple[str, ...] = ()
+    failure: Failure | None = None
+
+
 class Runs(NamedTuple):
     """The results of a sweep."""
 
@@ -118,3 +130,9 @@ class Runs(NamedTuple):
     """Why each failed run failed."""
     finished: int
     """How many runs were tried: all of them, unless Ctrl-C or `cancelled` ended the sweep."""
+    sens: FloatArray | None
+    """[run, sensitivity, output, time]"""
+    notes: dict[int, tuple[str, ...]]
+    """Of the runs that have any."""
+    events: NDArray[np.int64]
+    """How many each run had."""

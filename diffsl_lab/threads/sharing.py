@@ -14,6 +14,7 @@ from diffsl_lab.native import (
     Int32,
     Ints,
     Record,
+    Setting,
     address_of,
     atomic_add,
     atomic_compare_exchange,
@@ -26,6 +27,9 @@ from diffsl_lab.native import (
 )
 
 Task = Callable[[Address, Address, int, int], None]
+
+WITH_THREADS = Setting("with_threads", 1)
+"""0 builds code for a machine that has none."""
 
 GRAIN = 8  # A cache line of doubles, and two SIMD vectors.
 MAX_SIZE = 1024
@@ -62,7 +66,9 @@ def run_parallel(team: Address, task: Task, a: Address, b: Address, count: int) 
     Ranges start at multiples of 8 and hold at least 8 items; below 16 items, or if `team` is 0,
     there is just one. The same goes if the team is already at work, as it is inside a task.
     """
-    if team and count >= 2 * GRAIN and atomic_compare_exchange(Ints.at(team), _IN_USE, 0, 1):
+    if not WITH_THREADS.value:
+        task(a, b, 0, count)
+    elif team and count >= 2 * GRAIN and atomic_compare_exchange(Ints.at(team), _IN_USE, 0, 1):
         _lead(Ints.at(team), task, a, b, count)
     else:
         task(a, b, 0, count)

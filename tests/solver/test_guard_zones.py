@@ -12,8 +12,8 @@ import pytest
 from scipy.sparse import csr_array
 
 import diffsl_lab as dl
-from diffsl_lab.native import Floats
-from diffsl_lab.solver import gradient
+from diffsl_lab.native import Floats, blocks
+from diffsl_lab.solver.host import checkpoints
 from random_models.generator import event_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::diffsl_lab.errors.ModelWarning")
@@ -60,8 +60,17 @@ def guard(monkeypatch):
     for name, module in list(sys.modules.items()):
         if name.startswith(packages) and getattr(module, "np", None) is np:
             monkeypatch.setattr(module, "np", guarded)
-    # Guarded memory is aligned already, and slack for aligning would hide a short overrun.
-    monkeypatch.setattr("diffsl_lab.linalg.method.CACHE_LINE", 1)
+    monkeypatch.setattr(blocks, "np", guarded)
+    aligned, view = blocks.aligned, blocks._view
+
+    def guarded_view(block, start, size, array_class):
+        zone = block[start + size : start + aligned(size) + GUARD]
+        zone[:] = POISON
+        guarded.blocks.append((zone, "a block"))
+        return view(block, start, size, array_class)
+
+    monkeypatch.setattr(blocks, "aligned", lambda size: aligned(size) + GUARD)
+    monkeypatch.setattr(blocks, "_view", guarded_view)
     return guarded
 
 
@@ -100,7 +109,7 @@ def use(source, data, methods):
 
 
 def check(monkeypatch, source, data, methods):
-    monkeypatch.setattr(gradient, "TAPE_BYTES", 0)  # The shortest tape, so that it fills up.
+    monkeypatch.setattr(checkpoints, "TAPE_BYTES", 0)  # The shortest tape, so that it fills up.
     expected = use(source, data, methods)
     guarded = guard(monkeypatch)
     np.testing.assert_equal(use(source, data, methods), expected)

@@ -6,7 +6,8 @@ from numpy.testing import assert_allclose
 
 import diffsl_lab as dl
 from diffsl_lab.runtime import compile_system
-from diffsl_lab.solver import Options, Solver, gradient
+from diffsl_lab.solver import Options, Solver
+from diffsl_lab.solver.host import checkpoints
 
 TIGHT = {"rtol": 1e-9, "atol": 1e-11}
 TIMES = [0, 1e-5, 0.4, 1, 1, 1.7, 3]
@@ -81,7 +82,7 @@ def test_checkpoints_do_not_change_the_gradient(monkeypatch, name, method):
     model = dl.compile(INPUTS + (ODES | DAES)[name])
     times = np.linspace(0, 3, 200)
     _, whole = model.gradient(times, weighted, method=method, **TIGHT)
-    monkeypatch.setattr(gradient, "TAPE_BYTES", 0)
+    monkeypatch.setattr(checkpoints, "TAPE_BYTES", 0)
     _, pieced = model.gradient(times, weighted, method=method, **TIGHT)
     assert_allclose(pieced, whole, rtol=1e-5, atol=1e-5)
 
@@ -89,7 +90,7 @@ def test_checkpoints_do_not_change_the_gradient(monkeypatch, name, method):
 def test_checkpoints_grow_with_the_logarithm_of_the_length(monkeypatch):
     alive, counts = set(), []
 
-    class Counted(gradient._Checkpoint):
+    class Counted(checkpoints._Checkpoint):
         def __init__(self, workspace):
             super().__init__(workspace)
             alive.add(id(self))
@@ -98,8 +99,8 @@ def test_checkpoints_grow_with_the_logarithm_of_the_length(monkeypatch):
         def __del__(self):
             alive.discard(id(self))
 
-    monkeypatch.setattr(gradient, "_Checkpoint", Counted)
-    monkeypatch.setattr(gradient, "TAPE_BYTES", 0)
+    monkeypatch.setattr(checkpoints, "_Checkpoint", Counted)
+    monkeypatch.setattr(checkpoints, "TAPE_BYTES", 0)
     model = dl.compile("in { w = 1 } u_i { x = 0, v = 1 } F_i { w * v, -w * x } out { x }")
     _, adjoint = model.gradient([300], lambda y: (y.sum(), np.ones_like(y)), **TIGHT)
     assert_allclose(adjoint, [300 * np.cos(300)], atol=1e-2)
@@ -154,9 +155,9 @@ def test_a_gradient_that_forward_sensitivities_contradict_is_noted(monkeypatch):
     solver, options = Solver(compile_system("in { k = 1 } u { x = 1 } F { -k * x }")), Options()
     arguments = (np.ones(1), lambda y: (y.sum(), np.ones_like(y)), np.ones(1), options)
     assert not solver.gradient(*arguments).trajectory.notes
-    backward = gradient.Checkpointed.backward
+    backward = checkpoints.Checkpointed.backward
     monkeypatch.setattr(
-        gradient.Checkpointed, "backward", lambda self, seed, _: backward(self, 2 * seed, None)
+        checkpoints.Checkpointed, "backward", lambda self, seed, _: backward(self, 2 * seed, None)
     )
     assert "in doubt" in solver.gradient(*arguments).trajectory.notes[0]
 

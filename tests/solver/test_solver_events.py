@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose
 
 import diffsl_lab as dl
 from diffsl_lab.runtime import compile_system
-from diffsl_lab.solver import Options, Solver, workspace
+from diffsl_lab.solver import Options, Solver
+from diffsl_lab.solver.host import workspace
 
 BALL = "in { e = 0.8 } u_i { h = 10, v = 0 } F_i { v, -10 } stop { h } reset_i { %s, -e * v }"
 

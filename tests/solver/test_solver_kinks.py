@@ -7,7 +7,8 @@ from scipy.integrate import solve_ivp
 from scipy.special import wrightomega
 
 import diffsl_lab as dl
-from diffsl_lab.solver.workspace import Workspace
+from diffsl_lab.solver.host.workspace import Workspace
+from diffsl_lab.solver.methods.bdf import Bdf
 
 ELIMINATION = "in_i { rate = 1, km = 1e-4, dose = 1000 } u { c = dose } F { -rate * c / (km + c) }"
 
@@ -220,13 +221,13 @@ def test_the_full_iteration_resumes_after_asking_for_memory(monkeypatch):
         dudt_i { (0:10): dv = 0, (10:20): da = 0, (20:30): db = 0 } M_i { dv_i, (10:30): 0 }
         F_i { 3 * cos(t) - 1e8 * max(v_i - 1, 0), min(a_i, 1) + b_i - 2 * t, a_i - b_i }
     """)
-    serve, iterations = Workspace._serve, []
+    serve, iterations = Workspace.serve, []
 
     def spy(ws, status):
-        iterations.append(ws.run.iteration)
+        iterations.append(Bdf.at(ws.run.stepper.own.address).corrector.resume_at)
         return serve(ws, status)
 
-    monkeypatch.setattr(Workspace, "_serve", spy)
+    monkeypatch.setattr(Workspace, "serve", spy)
     first, again = (model.solve([1.5, 3], rtol=1e-4, atol=1e-7) for _ in range(2))
     assert any(iterations)
     assert_allclose(first.y[::10], [[1, 3 * np.sin(3) - 2], [2, 5], [2, 5]], rtol=2e-3)

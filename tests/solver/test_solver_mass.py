@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import linalg, sparse
 
 import diffsl_lab as dl
-from diffsl_lab.solver import rank
+from diffsl_lab.solver.algebra import rank
 
 LINEAR = """
 B_ij { {{mass}} } A_ij { {{jacobian}} }

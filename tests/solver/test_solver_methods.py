@@ -10,8 +10,9 @@ from diffsl_lab.linalg import dense
 from diffsl_lab.native import LANES, Floats, Ints, build
 from diffsl_lab.runtime import compile_system
 from diffsl_lab.solver import Options, Solver
-from diffsl_lab.solver.core.state import ROWS, Status
-from diffsl_lab.solver.matrices import padded
+from diffsl_lab.solver.methods.order import DEPTH
+from diffsl_lab.solver.sizes import padded
+from diffsl_lab.solver.status import Status
 
 # Linear, so that one Newton iteration with a fresh matrix is exact. The solution is `exact`.
 MODEL = "u { x = 1 } F { cos(t) * x }"
@@ -28,7 +29,7 @@ def started(method):
     """
     solver = Solver(compile_system(MODEL))
     solver.solve(np.zeros(1), np.zeros(0), Options(atol=1e6, method=method))
-    ((workspace,),) = solver._idle.values()
+    ((workspace,),) = solver._pool.idle.values()
     return workspace
 
 
@@ -45,21 +46,21 @@ def bdf_error(order, times):
     differences = exact(past)
     for j in range(1, order + 1):
         differences[j:] = np.diff(differences[j - 1 :]) / (past[j:] - past[:-j])
-    s.history.numpy[: (order + 1) * LANES : LANES] = differences
-    s.nodes.numpy[:ROWS], s.degree = times[1] * np.arange(ROWS), order + 1
+    s.history.rows.numpy[: (order + 1) * LANES : LANES] = differences
+    s.history.nodes.numpy[:], s.history.degree = times[1] * np.arange(DEPTH), order + 1
     for t in times[1:]:
-        s.order, s.h, s.has_jacobian = order, 1.0, False
-        assert s.step(s.address, t) == Status.GOING
-    return abs(s.x[0] - exact(1))
+        s.stepper.own.control.order, s.clock.h, s.algebra.has_jacobian = order, 1.0, False
+        assert s.stepper.step(s.address, t) == Status.GOING
+    return abs(s.work.x[0] - exact(1))
 
 
 def tsit5_error(times):
     workspace = started("tsit5")
     s = workspace.run
     for t in times[1:]:
-        s.h = 1.0
-        assert s.step(s.address, t) == Status.GOING
-    return abs(s.x[0] - exact(1))
+        s.clock.h = 1.0
+        assert s.stepper.step(s.address, t) == Status.GOING
+    return abs(s.work.x[0] - exact(1))
 
 
 @pytest.mark.parametrize("uneven", [False, True])

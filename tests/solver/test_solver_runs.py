@@ -9,8 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from benchmarks.problems import scalable
 from diffsl_lab import native
 from diffsl_lab.runtime import compile_system
-from diffsl_lab.solver import Options, Solver, program, workspace
-from diffsl_lab.solver.core import driver
+from diffsl_lab.solver import METHODS, Options, Solver
+from diffsl_lab.solver.host import program, workspace
+from diffsl_lab.solver.run import Run
 
 BUSY = """
 in_i { a = 0.9, b = 1.3 }
@@ -18,6 +19,7 @@ u_i { x = a, z = 0 } dudt_i { dx = 0, dz = 0 } M_i { b * dx, 0 }
 F_i { heaviside(t - b) - z * x - 0.3, z * z * z + z - x }
 stop { x - 0.5 } reset_i { x + b / 3, z }
 """
+BUSY_ODE = BUSY.replace("b * dx, 0", "b * dx, dz").replace("z * z * z + z - x", "x - z")
 PARAMS = np.array([0.9, 1.3])
 TIMES = np.linspace(0, 2, 5)
 
@@ -29,26 +31,57 @@ def assert_same(got, expected):
     assert_array_equal(got.sens, expected.sens)
 
 
-def test_cpython_and_both_optimisation_levels_agree(monkeypatch):
+def test_both_optimisation_levels_agree(monkeypatch):
     options = Options(rtol=1e-3, atol=1e-4, sensitivities=(1,))
     results = []
     for level in (0, 2):
         monkeypatch.setattr(program._Part, "is_optimised", lambda _, level=level: level == 2)
-        solver = Solver(compile_system(BUSY))
-        results.append(solver.solve(TIMES, PARAMS, options))
+        results.append(Solver(compile_system(BUSY)).solve(TIMES, PARAMS, options))
     assert results[0].events
     assert_same(*results)
 
-    ((ws,),) = solver._idle.values()
-    code, parts = ws.install(), ws.program._parts
-    interpreted = code._replace(step=parts[1].function)
-    monkeypatch.setattr(ws.program, "code", interpreted)
-    monkeypatch.setattr(ws.program, "account", lambda seconds: None)
-    monkeypatch.setattr(
-        ws, "advance", lambda _: ws.drive(lambda _: driver.advance(ws.run.address), None)
-    )
-    with native.using(dict(parts[0].settings + parts[1].settings)), np.errstate(all="ignore"):
-        assert_same(solver.solve(TIMES, PARAMS, options), results[0])
+
+class Interpreted:
+    """Stands in for a compiled function."""
+
+    def __init__(self, function, settings):
+        def raw(*arguments):
+            with native.using(settings), np.errstate(all="ignore"):
+                return function(*arguments)
+
+        self.raw, self.address = raw, native.address_of(function)
+
+    def __call__(self, *arguments):
+        return self.raw(*arguments)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_cpython_stays_in_bounds_and_gives_the_same_bits(monkeypatch, method):
+    source = BUSY if METHODS[method].is_implicit else BUSY_ODE
+    options = Options(rtol=1e-2, atol=1e-3, sensitivities=(1,), method=method)
+
+    def work():
+        solver = Solver(compile_system(source))
+        gradient = solver.gradient(TIMES, lambda y: (y.sum(), np.ones_like(y)), PARAMS, options)
+        return solver.solve(TIMES, PARAMS, options), gradient.grad
+
+    def interpret(part, level):
+        return [Interpreted(function, dict(part.settings)) for function in part.functions]
+
+    compiled = work()
+    monkeypatch.setattr(program._Part, "compile", interpret)
+    interpreted = work()
+    assert compiled[0].events
+    assert_same(interpreted[0], compiled[0])
+    assert_array_equal(interpreted[1], compiled[1])
+
+
+def test_cpython_notices_a_position_past_an_array_of_the_block():
+    solver = Solver(compile_system(BUSY))
+    solver.solve(TIMES, PARAMS, Options())
+    ((ws,),) = solver._pool.idle.values()
+    with pytest.raises(IndexError):
+        Run.at(ws.run.address).work.x[ws.run.sizes.width]
 
 
 @pytest.mark.parametrize("source", [BUSY, scalable.foodweb(6)], ids=["dense", "sparse"])

@@ -1,0 +1,70 @@
+"""Laying out a record and its declared arrays in one block of memory, as CPython does it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from types import CodeType
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from diffsl_lab.native.kinds import Address
+from diffsl_lab.native.memory import Field, Floats, Record, data_address
+
+ALIGNMENT = 64
+"""In bytes: a cache line. Each record and array of a block starts on one."""
+
+Placed = TypeVar("Placed", bound=Record)
+
+
+def aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+@functools.cache
+def _compiled(length: str) -> CodeType:
+    return compile(length, "<length>", "eval")
+
+
+def _lengths(kind: type[Record], sizes: Record) -> Iterator[tuple[tuple[Field, ...], Any, int]]:
+    """Yield the way to each declared array, its class and its length."""
+    names = {name: getattr(sizes, name) for name in sizes._fields}
+    for path, length in kind._arrays.items():
+        yield path, path[-1].kind.owner, eval(_compiled(length), names)
+
+
+def _view(block: NDArray[np.uint8], start: int, size: int, array_class: Any) -> Any:
+    return array_class(block[start : start + size].view(array_class._dtype))
+
+
+def footprint(kind: type[Record], sizes: Record) -> int:
+    """Return how many bytes `place` takes."""
+    arrays = (length * array._dtype.itemsize for _, array, length in _lengths(kind, sizes))
+    return aligned(8 * kind._words) + sum(map(aligned, arrays))
+
+
+def place(kind: type[Placed], sizes: Record, memory: Address) -> Placed:
+    """Put a record in zeroed `memory`, and after it its declared arrays, in their order."""
+    record = kind._over(kind._layout.from_address(memory))
+    block, used = Floats.at(memory).numpy.view(np.uint8), aligned(8 * kind._words)
+    for (*outer, field), array_class, length in _lengths(kind, sizes):
+        owner, size = record, length * array_class._dtype.itemsize
+        for embedded in outer:
+            owner = embedded.__get__(owner)
+        array = _view(block, used, size, array_class)
+        array.address = memory + used
+        field.__set__(owner, array)
+        used += aligned(size)
+    return record
+
+
+class Block:
+    """Zeroed memory for `place`, which lasts as long as this object."""
+
+    def __init__(self, size: int) -> None:
+        memory = np.zeros(size + ALIGNMENT, np.uint8)
+        skip = -data_address(memory) % ALIGNMENT
+        self.bytes = memory[skip : skip + size]
+        self.address = Address(data_address(memory) + skip)

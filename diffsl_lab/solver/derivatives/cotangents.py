@@ -1,0 +1,54 @@
+"""The memory of a backward pass, and carrying a cotangent back through the model's functions."""
+
+from typing import Annotated
+
+from diffsl_lab.native import Floats, Record, fma, native
+from diffsl_lab.solver.algebra.mass import is_loaded
+from diffsl_lab.solver.model import LINEARIZE, MASS_TIMES, RHS, VJP, call
+from diffsl_lab.solver.run import Run
+from diffsl_lab.solver.settings import MASS
+
+_Vector = Annotated[Floats, "stride"]
+
+
+class Adjoint(Record):
+    """The derivatives of the loss by things of the same names in the `Run`."""
+
+    run: Run
+    output: Floats
+    """[time, output]"""
+    params: Annotated[Floats, "params"]
+    initial: _Vector
+    """By the state that the solve began with, wherever that came from."""
+    history: Annotated[Floats, "depth * stride"]
+    stages: Annotated[Floats, "stages * stride"]
+    x: _Vector
+    v: _Vector
+    shift: float
+    last_shift: float
+    # Scratch.
+    a: _Vector
+    b: _Vector
+    c: _Vector
+    pulled: _Vector
+    seed: Annotated[Floats, "longest_result"]
+
+
+@native(inline=False)
+def pull(bar: Adjoint, function: int, t: float, x: Floats, seed: Floats, factor: float) -> None:
+    """Carry `seed` back through a function: into `pulled`, and times `factor` into the sums."""
+    model = bar.run.model
+    call(model, function + LINEARIZE, t, x, model.discard)
+    call(model, function + VJP, t, seed, bar.pulled)
+    params, cotangent = bar.params, model.cotangent
+    for i in range(bar.run.sizes.params):
+        params[i] = fma(factor, cotangent[i], params[i])
+    bar.shift = fma(factor, model.time_cotangent[0], bar.shift)
+
+
+@native(inline=False)
+def pull_rates(bar: Adjoint, t: float, x: Floats, v: Floats, seed: Floats, factor: float) -> None:
+    """Transpose `column_rates`."""
+    if MASS.value and is_loaded(bar.run.mass):
+        pull(bar, MASS_TIMES, t, v, seed, -factor)
+    pull(bar, RHS, t, x, seed, factor)

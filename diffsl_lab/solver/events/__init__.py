@@ -1,0 +1,1 @@
+"""One root finder, and the policies over it: the entries of `stop`, and switches in time."""

@@ -1,0 +1,190 @@
+"""The machine code for one way of solving one model."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple, get_args
+
+from diffsl_lab import native
+from diffsl_lab.native import Binding, Compiled, Ints
+from diffsl_lab.solver import driver
+from diffsl_lab.solver.algebra.recipes import Matrices
+from diffsl_lab.solver.derivatives import adjoint
+from diffsl_lab.solver.methods.method import Method
+from diffsl_lab.solver.model import ENTRY_WORDS
+from diffsl_lab.solver.settings import LARGE, MASS, SENS, TAPE, WATCH, WIDTH
+from diffsl_lab.solver.sizes import padded
+from diffsl_lab.solver.system import (
+    FEWEST_STATES_SHARED,
+    Entry,
+    Function,
+    Linked,
+    Operation,
+    System,
+)
+
+Derivatives = Literal["none", "forward", "adjoint"]
+Choices = Mapping[Binding[Any], Any]
+
+_WIDEST_UNROLLED = 8
+# Optimising the solver takes about a second, once per machine. It is worth that to someone who
+# solves a model again and again, or for long.
+_SOLVES_BEFORE_OPTIMISING = 2
+_SECONDS_BEFORE_OPTIMISING = 0.25
+
+
+class _Part(NamedTuple):
+    """Native functions that are compiled on their own, and shared by all models that they suit."""
+
+    functions: tuple[Callable[..., Any], ...]
+    settings: tuple[tuple[Binding[Any], Any], ...]
+
+    def compile(self, level: int) -> list[Compiled[..., Any]]:
+        """Unoptimised code gains nothing from knowing the size, so all sizes share it."""
+        settings = tuple(pair for pair in self.settings if level or pair[0] != WIDTH)
+        return _compile(self._replace(settings=settings), level)
+
+    def is_optimised(self) -> bool:
+        return native.is_built(self.functions[0], dict(self.settings), level=2)
+
+
+@functools.cache
+def _compile(part: _Part, level: int) -> list[Compiled[..., Any]]:
+    """Code stays loaded for good, so that a solve may keep running what has been replaced."""
+    return native.build_all(part.functions, dict(part.settings), level=level)
+
+
+class Code(NamedTuple):
+    """Everything that a solve calls. Any version gives the same bits as any other."""
+
+    entries: Ints
+    functions: dict[str, Compiled[..., Any]]
+    """`advance`, `unwind` and the method's, by name."""
+
+
+class Program:
+    """Builds the code cheaply at first, and well once it has been used enough."""
+
+    def __init__(
+        self,
+        system: System,
+        matrices: Matrices,
+        method: Method,
+        derivatives: Derivatives,
+        safeguards: Choices,
+    ) -> None:
+        self.method, self.derivatives = method, derivatives
+        self.entries = frozenset(_needed_entries(system, method, derivatives))
+        self.linked = system.link(self.entries)
+        self.settings = _choose_settings(system, matrices, method, derivatives)
+        self._parts = _choose_parts(method, self.settings, safeguards)
+        self._levels = [2 if part.is_optimised() else 0 for part in self._parts]
+        self.optimised = 0 not in self._levels
+        self._solves, self._seconds = 0, 0.0
+        self.code = self._gather()
+        wants_team = system.n_states >= FEWEST_STATES_SHARED or self.linked.threads > 1
+        if wants_team or (method.is_implicit and matrices.newton.plan.threaded):
+            self.threads = system.threads
+        else:
+            self.threads = 1
+
+    def expect(self, solves: int) -> None:
+        """Note that solves are about to start; `code` may then be faster."""
+        self._solves += solves
+        if self._solves > _SOLVES_BEFORE_OPTIMISING:
+            self._optimise()
+
+    def account(self, seconds: float) -> None:
+        """Note time spent solving; `code` may then be faster."""
+        self._seconds += seconds
+        if self.linked.account(seconds):
+            self.code = self._gather()
+        if not self.optimised and self._seconds > _SECONDS_BEFORE_OPTIMISING:
+            self._optimise()
+
+    def _optimise(self) -> None:
+        self._levels = [2] * len(self._parts)
+        self.optimised, self.code = True, self._gather()
+
+    def ir(self) -> str:
+        """Return the LLVM IR of the stepper."""
+        return native.llvm_ir(self.method.step, dict(self._parts[1].settings))
+
+    def _gather(self) -> Code:
+        functions = {
+            function.__name__: compiled
+            for part, level in zip(self._parts, self._levels, strict=True)
+            for function, compiled in zip(part.functions, part.compile(level), strict=True)
+        }
+        return Code(entry_table(self.linked, self.entries), functions)
+
+
+def entry_position(entry: Entry) -> int:
+    """Return where the pair (code, data) of a function and operation lies in `Model.entries`."""
+    operations = get_args(Operation)
+    return 2 * (get_args(Function).index(entry[0]) * len(operations) + operations.index(entry[1]))
+
+
+def entry_table(linked: Linked, entries: frozenset[Entry]) -> Ints:
+    assert 2 * len(get_args(Function)) * len(get_args(Operation)) == ENTRY_WORDS
+    table = Ints.zeros(ENTRY_WORDS)
+    for entry in entries:
+        position = entry_position(entry)
+        table.numpy[position : position + 2] = linked.pointers(entry)
+    return table
+
+
+def _needed_entries(system: System, method: Method, derivatives: Derivatives) -> list[Entry]:
+    optional: tuple[Function, ...] = ("mass", "out", "stop", "reset", "switch")
+    functions: list[Function] = ["init", "rhs", *filter(system.size, optional)]
+    entries: list[Entry] = [("setup", "value"), *((name, "value") for name in functions)]
+    if method.is_implicit:
+        entries.append(("rhs", "jacobian"))
+    if "mass" in functions:
+        entries.append(("mass", "jacobian"))
+    for name in functions if derivatives != "none" else ():
+        moves = system.depends_on(name, "params")
+        if name == "switch" and not moves:
+            continue
+        if name == "mass" and not (moves or system.depends_on(name, "time")):
+            continue
+        entries += [(name, "linearize"), (name, "jvp")]
+        if derivatives == "adjoint":
+            entries.append((name, "vjp"))
+    return entries
+
+
+def _choose_settings(
+    system: System, matrices: Matrices, method: Method, derivatives: Derivatives
+) -> Choices:
+    n = system.n_states
+    if method.is_implicit:
+        unrolled = matrices.newton.recipe.pitch > 0 and matrices.newton.recipe.size == n
+    else:
+        unrolled = n <= _WIDEST_UNROLLED
+    return {
+        MASS: int(system.size("mass") > 0),
+        SENS: int(derivatives != "none"),
+        WATCH: int(system.size("stop") + system.size("switch") > 0),
+        TAPE: int(derivatives == "adjoint"),
+        WIDTH: padded(n) if unrolled else 0,
+        LARGE: int(n >= FEWEST_STATES_SHARED),
+    }
+
+
+def _choose_parts(method: Method, settings: Choices, safeguards: Choices) -> list[_Part]:
+    """Give each part only the settings that it reads, so that more models share it."""
+
+    def part(*functions: Callable[..., Any], reads: tuple[Binding[Any], ...]) -> _Part:
+        own = method.bindings if functions[0].__module__ == method.step.__module__ else ()
+        chosen = ((setting, settings[setting]) for setting in reads)
+        return _Part(functions, (*chosen, *own, *safeguards.items()))
+
+    parts = [
+        part(driver.advance, reads=(MASS, SENS, WATCH, TAPE)),
+        part(method.step, method.start, reads=(WIDTH, LARGE, SENS, *method.reads)),
+    ]
+    if settings[TAPE]:
+        parts.append(part(method.record, method.transpose, adjoint.unwind, reads=(MASS,)))
+    return parts

@@ -1,0 +1,113 @@
+"""The solver of one model."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from diffsl_lab.solver.host.batches import run_batch
+from diffsl_lab.solver.host.kits import make_kit
+from diffsl_lab.solver.host.pool import Kind, Pool
+from diffsl_lab.solver.host.pullback import Pullback
+from diffsl_lab.solver.host.workspace import Workspace, until_interrupted
+from diffsl_lab.solver.kit import Kit
+from diffsl_lab.solver.report.collect import collect
+from diffsl_lab.solver.report.tables import SMOOTH_ROWS
+from diffsl_lab.solver.results import FloatArray, Gradient, Loss, Options, Runs, Trajectory
+from diffsl_lab.solver.safeguards import SAFEGUARDS
+from diffsl_lab.solver.status import DONE
+from diffsl_lab.solver.system import System
+
+
+class Solver:
+    """Safe to use from several threads: each solve has a workspace to itself.
+
+    Arguments are trusted: arrays are float64 and of the right length, and times are in order.
+    A solve that fails raises nothing, but says so in its result.
+    """
+
+    def __init__(self, system: System, without: Iterable[str] = ()) -> None:
+        """`without` names safeguards to leave out, so as to measure what they are worth."""
+        self._pool = Pool(system, {SAFEGUARDS[name]: 0 for name in without})
+
+    def solve(self, times: float | FloatArray, params: FloatArray, options: Options) -> Trajectory:
+        """Solve at the output `times`, or up to a final time at the solver's own steps."""
+        kind = _kind(options, options.keep_states)
+        ws = self._pool.take(kind)
+        ws.params[...] = params
+        ws.prepare(times, options)
+        status = until_interrupted(ws, ws.advance, options.progress)
+        if not isinstance(times, np.ndarray) and _is_coarse(ws, status):
+            ws.prepare(times, options, spacing=abs(ws.run.clock.t - options.t0) / SMOOTH_ROWS)
+            status = until_interrupted(ws, ws.advance, options.progress)
+        trajectory = collect(ws.scene, ws.results(), status)
+        self._pool.give_back(kind, ws, status)
+        return trajectory
+
+    def pullback(self, times: FloatArray, params: FloatArray, options: Options) -> Pullback:
+        """Solve, and keep what it takes to turn a cotangent of the outputs into a gradient."""
+        return Pullback(self._pool, times, params, options)
+
+    def gradient(
+        self, times: FloatArray, loss: Loss, params: FloatArray, options: Options
+    ) -> Gradient:
+        """Differentiate `loss(y)` by every input, by the adjoint."""
+        forward = self.pullback(times, params, options)
+        trajectory = forward.trajectory
+        if trajectory.failure or trajectory.interrupted:
+            return Gradient(math.nan, np.full(len(params), math.nan), trajectory)
+        value, by_output = loss(trajectory.y.copy())
+        by = forward.pull(by_output)
+        trajectory = trajectory._replace(notes=trajectory.notes + by.notes, failure=by.failure)
+        return Gradient(math.nan if by.failure else value, by.params, trajectory)
+
+    def sweep(
+        self,
+        times: FloatArray,
+        table: FloatArray,
+        options: Options,
+        cancelled: Callable[[], bool] | None = None,
+        u0: FloatArray | None = None,
+    ) -> Runs:
+        """Solve for each row of inputs, without the GIL. `cancelled` is polled now and then.
+
+        `u0[run, state]` stands in for `options.u0`; NaN keeps the model's own value.
+        """
+        kind = _kind(options, keep_states=False)
+        ws = self._pool.take(kind, solves=len(table))
+        ws.prepare(times, options._replace(trace=False))
+        runs, status = run_batch(ws, table, u0, cancelled)
+        self._pool.give_back(kind, ws, status)
+        return runs
+
+    def ir(self, options: Options) -> str:
+        """Return the LLVM IR of the stepper that a solve with these options runs."""
+        return self._pool.program(*_kind(options, True)[:2]).ir()
+
+    def standalone(
+        self, params: FloatArray, options: Options, *, rows: int, events: int, attempts: int = 0
+    ) -> Kit:
+        """Prepare a solver that needs no host, with room for so many rows in each of its tables.
+
+        The method, the number of sensitivities and `keep_states` are fixed. The mass matrix is
+        analysed at `params` and `t0`. Raises ValueError if the model needs a host.
+        """
+        kind = _kind(options, options.keep_states)
+        ws = self._pool.take(kind, solves=0)
+        ws.params[...] = params
+        ws.prepare(np.array([options.t0]), options)
+        return make_kit(ws, rows, events, attempts)
+
+
+def _kind(options: Options, keep_states: bool) -> Kind:
+    count = len(options.sensitivities)
+    return options.method, "forward" if count else "none", 1 + count, keep_states
+
+
+def _is_coarse(ws: Workspace, status: int) -> bool:
+    """Say whether a solve at its own steps ended so early that too few rows cover it."""
+    s = ws.run
+    early = status == DONE and s.course.stopped and s.clock.t != ws.request.t0
+    return early and ws.output.count < SMOOTH_ROWS // 2

@@ -1,0 +1,37 @@
+"""What a method is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from diffsl_lab.native import Address, Binding, Floats, Setting
+from diffsl_lab.solver.stepping.stepper import MethodMemory
+
+
+class Method(NamedTuple):
+    """The functions are native. The first three take the address of the `Run`."""
+
+    name: str
+    memory: type[MethodMemory]
+    start: Callable[[Address], float]
+    """Forgets the past. Returns how many times longer than one of order 1 the first step may be."""
+    step: Callable[[Address, float], int]
+    """Attempts a step that ends no later than a limit, and sets the length of the next. If it is
+    accepted, it leaves its interpolant in the history and its end in `x` and on the clock."""
+    record: Callable[[Address, float], None]
+    """Puts on the tape the step just accepted, which began at the given time."""
+    transpose: Callable[[Address, Floats, Floats], int]
+    """Given the `Adjoint`, and the header and body of one of those entries, undoes it."""
+    degree: int
+    """The highest that its interpolant has."""
+    stages: int
+    is_implicit: bool
+    """Whether it needs the Jacobian and a Newton matrix, and so can solve constraints."""
+    reads: tuple[Setting, ...] = ()
+    """The settings on which its step depends, besides the sizes and `SENS`."""
+    bindings: tuple[tuple[Binding[Any], Any], ...] = ()
+    """What its functions are to be built with."""
+
+
+METHOD: Binding[Method] = Binding("method")

@@ -1,0 +1,81 @@
+"""Calling the model's functions. `system.py` has the contract."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+from diffsl_lab.native import Address, Floats, Ints, Record, copy_record, function_at, native
+
+# A function plus an operation is a position in `Model.entries`.
+VALUE, JACOBIAN, LINEARIZE, JVP, VJP = range(0, 10, 2)
+SETUP, INIT, RHS, MASS_TIMES, OUT, STOP, RESET, SWITCH = range(0, 80, 10)
+ENTRY_WORDS = 80
+
+Kernel = Callable[[Address, Floats, float, Floats, Floats], None]
+
+
+class Traits(Record):
+    """What is known of a model before any solve."""
+
+    can_start: bool
+    """Whether all its indices are in range when `N` is 0."""
+    has_reset: bool
+    has_kinks: bool
+    is_forced: bool
+    """Whether `F` reads the time."""
+    stops_read_time: bool
+    switches_are_curved: bool
+    """Whether any condition is not affine in time."""
+    switches_move: bool
+    """Whether the times of switches depend on the inputs."""
+    valid_modes: Ints
+    """1 for each `N` at which all indices are known to be in range."""
+
+
+class FrameSlots(Record):
+    """`system.Slots`, for native code."""
+
+    team: int
+    mode: int
+    params: int
+    held: int
+    param_tangent: int
+    param_cotangent: int
+    time_cotangent: int
+
+
+class Model(Traits):
+    """The model's code, and views of the slots of its frame."""
+
+    entries: Ints
+    """The pair (code, data) of each function and operation."""
+    frame: Annotated[Floats, "frame"]
+    params: Floats
+    mode: Floats
+    held: Floats
+    tangent: Floats
+    cotangent: Floats
+    time_cotangent: Floats
+    discard: Annotated[Floats, "longest_result"]
+    """Takes the result of a call that is made only for its effect on the frame."""
+
+
+@native
+def set_up_model(model: Model, traits: Traits, slots: FrameSlots) -> None:
+    copy_record(model, traits)
+    frame = model.frame
+    model.params, model.mode = frame[slots.params :], frame[slots.mode :]
+    model.held, model.tangent = frame[slots.held :], frame[slots.param_tangent :]
+    model.cotangent = frame[slots.param_cotangent :]
+    model.time_cotangent = frame[slots.time_cotangent :]
+
+
+@native(inline=True)
+def call(model: Model, entry: int, t: float, x: Floats, y: Floats) -> None:
+    kernel = function_at(model.entries[entry], Kernel)
+    kernel(Address(model.entries[entry + 1]), model.frame, t, x, y)
+
+
+@native
+def set_mode(model: Model, t: float, mode: float) -> None:
+    model.mode[0] = mode
+    call(model, SETUP, t, model.params, model.discard)

@@ -1,0 +1,1 @@
+"""What a solve tells: rows of output, counts, notes, and explanations of failures."""

@@ -1,0 +1,20 @@
+"""A solve as it stands, with what it takes to describe it."""
+
+from __future__ import annotations
+
+from diffsl_lab.solver.report.tables import rows_of
+from diffsl_lab.solver.run import Run
+from diffsl_lab.solver.system import System
+
+
+class Scene:
+    """The run must have been laid out under CPython, so that its arrays know their lengths."""
+
+    def __init__(self, system: System, run: Run, method: str, has_tape: bool) -> None:
+        self.system, self.run, self.method, self.has_tape = system, run, method, has_tape
+        sizes, self.params = run.sizes, run.request.params.numpy
+        self.n, self.n_out, self.block = sizes.n, sizes.outputs, sizes.block
+        self.columns, self.has_stops = sizes.columns, sizes.stops > 0
+
+    def last_event(self) -> int:
+        return int(rows_of(self.run.tables.events)[-1, 1])

@@ -1,0 +1,44 @@
+"""What the caller asks of one solve. It is written before the first `advance`."""
+
+from typing import Annotated
+
+from diffsl_lab.native import Floats, Ints, Record, native
+
+STEP_COST = 16
+"""Of the budget, in which writing a row or taking a sample costs 1."""
+
+
+class Request(Record):
+    t0: float
+    t_end: float
+    rtol: float
+    atol: float
+    max_step: float
+    max_steps: int
+    n_times: int
+    """0 asks for a row at each of the solver's own steps."""
+    spacing: float
+    """Without output times, the longest gap between rows; 0 for the usual."""
+    has_u0: bool
+    has_u0_sens: bool
+    has_atols: bool
+    """Whether `atols` counts in place of `atol`."""
+    tracing: bool
+    budget: int
+    """How much more work to do before pausing."""
+    is_new: bool
+    """Whether the solve has yet to begin."""
+    times: Floats
+    params: Annotated[Floats, "params"]
+    varied: Annotated[Ints, "columns - 1"]
+    """The input of each sensitivity."""
+    u0: Annotated[Floats, "n"]
+    """NaN keeps the model's own value."""
+    u0_sens: Annotated[Floats, "(columns - 1) * n"]
+    """The sensitivities of the values that `u0` gives; otherwise they are 0."""
+    atols: Annotated[Floats, "n"]
+
+
+@native(inline=True)
+def span_of(request: Request) -> float:
+    return abs(request.t_end - request.t0)

@@ -1,0 +1,22 @@
+"""What the textbook methods lack for real models, each apart from them.
+
+docs/solver-notes.md says what each is worth. To measure that, a build can leave any of them out.
+"""
+
+from diffsl_lab.native import Setting
+
+POSITIVITY = Setting("positivity", 1)
+STABILITY_LIMIT = Setting("stability_limit", 1)
+STALE_JACOBIAN = Setting("stale_jacobian", 1)
+FULL_NEWTON_AT_KINKS = Setting("full_newton_at_kinks", 1)
+FULL_NEWTON_AFTER_DIVERGENCE = Setting("full_newton_after_divergence", 1)
+NOISE_FROM_SHRINKING = Setting("noise_from_shrinking", 1)
+NOISE_FOR_SENSITIVITIES = Setting("noise_for_sensitivities", 1)
+CURVATURE = Setting("curvature", 1)
+SENSITIVITY_JUMPS = Setting("sensitivity_jumps", 1)
+SUBFLOAT_STEPS = Setting("subfloat_steps", 1)
+FORCING = Setting("forcing", 1)
+EDGE_ROOT = Setting("edge_root", 1)
+CONSTRAINT_RESTART = Setting("constraint_restart", 1)
+
+SAFEGUARDS = {value.name: value for value in tuple(globals().values()) if type(value) is Setting}

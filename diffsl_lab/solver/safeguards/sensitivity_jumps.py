@@ -1,0 +1,38 @@
+"""Letting sensitivities across a kink of F.
+
+There a sensitivity's rate jumps, and no step may be short enough to meet `atol`. So once steps are
+near the shortest that can move `t`, it is held only to the tolerance of its state.
+"""
+
+from diffsl_lab.native import Floats, Lanes, Record, native, smaller
+from diffsl_lab.solver.algebra.mass import Mass, Shape
+from diffsl_lab.solver.safeguards import SENSITIVITY_JUMPS
+from diffsl_lab.solver.settings import EPS
+from diffsl_lab.solver.stepping.clock import Clock
+
+_NEAR_SHORTEST = 1e3 * EPS
+
+
+class SensitivityJumps(Record):
+    is_near: bool
+    has_diagonal: bool
+    mass_diagonal: Floats
+
+
+@native
+def set_up_jumps(jumps: SensitivityJumps, mass: Mass) -> None:
+    jumps.has_diagonal, jumps.mass_diagonal = mass.shape == Shape.DIAGONAL, mass.diagonal
+
+
+@native(inline=True)
+def watch_for_jump(jumps: SensitivityJumps, clock: Clock) -> None:
+    if SENSITIVITY_JUMPS.value:
+        jumps.is_near = abs(clock.taken) <= _NEAR_SHORTEST * abs(clock.t)
+
+
+@native(inline=True)
+def relaxed_weight(jumps: SensitivityJumps, i: int, tolerance: Lanes) -> Lanes:
+    """That of an algebraic state jumps itself. It has no memory, so its error may go uncounted."""
+    if jumps.has_diagonal:
+        return smaller(abs(jumps.mass_diagonal.load(i)) * 1e300, 1.0) / tolerance
+    return 1.0 / tolerance

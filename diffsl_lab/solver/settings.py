@@ -1,0 +1,19 @@
+"""The settings by which the solver is built. Code that a build has no use for is left out."""
+
+import sys
+
+from diffsl_lab.native import Setting
+
+WIDTH = Setting("width")
+"""The padded size of a small system, whose loops then unroll; 0 reads it at run time."""
+LARGE = Setting("large")
+"""Whether vector passes go block by block, so that threads can share them."""
+MASS = Setting("mass")
+WATCH = Setting("watch")
+"""Whether there are events or switches."""
+SENS = Setting("sensitivities")
+TAPE = Setting("tape")
+SPARSE = Setting("sparse")
+"""Whether a solve with no host has any matrix that is not dense."""
+
+EPS = sys.float_info.epsilon

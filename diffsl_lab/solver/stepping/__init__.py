@@ -1,0 +1,1 @@
+"""What every method stands on: the clock, the history, tolerances, vector passes, the start."""

@@ -1,0 +1,33 @@
+"""What the driver and a method know of each other."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+from diffsl_lab.native import Address, Floats, Record
+
+
+class MethodMemory(Record):
+    """The base of each method's own record."""
+
+
+class Stepper(Record):
+    """A method's memory and code. `methods.method.Method` says what each function does."""
+
+    own: MethodMemory
+    is_implicit: bool
+    start: Callable[[Address], float]
+    step: Callable[[Address, float], int]
+    record: Callable[[Address, float], None]
+    transpose: Callable[[Address, Floats, Floats], int]
+
+
+class Attempt(Record):
+    """How the last attempt at a step went."""
+
+    order: int
+    setback: int
+    """Why the last one to be rejected was."""
+    failures: int
+    """How many in a row were rejected."""
+    error: Annotated[Floats, "width"]
+    """The estimate of the local error, up to a factor."""

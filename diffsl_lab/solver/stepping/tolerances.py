@@ -1,0 +1,57 @@
+"""How large an error each entry may have."""
+
+from typing import Annotated
+
+from diffsl_lab.native import Embedded, Floats, Lanes, Record, fma, larger, native, smaller
+from diffsl_lab.solver.request import Request
+from diffsl_lab.solver.safeguards.sensitivity_jumps import SensitivityJumps, relaxed_weight
+from diffsl_lab.solver.settings import EPS, SENS, TAPE
+from diffsl_lab.solver.sizes import Sizes, columns_of
+
+LEAST_ATOL = 1e-100
+_MOST_TIGHTENING = 0.01
+
+
+class Tolerances(Record):
+    rtol: float
+    atol: Annotated[Floats, "stride"]
+    atol_scale: Annotated[Floats, "columns"]
+    """What turns the state's `atol` into each column's."""
+    weights: Annotated[Floats, "width"]
+    """The reciprocal of each entry's tolerance, as last worked out."""
+    jumps: Embedded[SensitivityJumps]
+
+
+@native(inline=False, rolled=True)
+def reset_tolerances(tolerances: Tolerances, request: Request, sizes: Sizes) -> None:
+    tolerances.rtol, atol = request.rtol, tolerances.atol
+    for i in range(sizes.n):
+        atol[i] = max(request.atols[i] if request.has_atols else request.atol, LEAST_ATOL)
+    for i in range(sizes.n, sizes.stride):
+        atol[i] = 1.0
+    for column in range(1, columns_of(sizes)):
+        # The direction that goes with a tape is already scaled to the inputs' sizes.
+        size = 1.0 if TAPE.value else abs(request.params[request.varied[column - 1]])
+        tolerances.atol_scale[column] = 1.0 / (size or 1.0)
+
+
+@native(inline=True)
+def usual_rtol(tolerances: Tolerances) -> float:
+    """Return `rtol`, within the range over which rules of thumb hold."""
+    return min(max(tolerances.rtol, 1e-14), 1e-2)
+
+
+@native(inline=True)
+def weight(tolerances: Tolerances, column: int, i: int, a: Lanes, b: Lanes, x: Floats) -> Lanes:
+    """Return the reciprocal of the tolerance of entries that go from `a` to `b`, near state `x`."""
+    rtol, size, atol = tolerances.rtol, larger(abs(a), abs(b)), tolerances.atol.load(i)
+    if SENS.value and column:
+        # A sensitivity that dwarfs its state is mostly a shift in time, and what is left once that
+        # has passed is no more accurate than the state's size allows: so that size counts.
+        scale = tolerances.atol_scale[column]
+        least = size * max(_MOST_TIGHTENING, 100.0 * EPS / rtol)
+        of_state = abs(x.load(i)) * scale
+        size, atol = smaller(size, larger(of_state, least)), atol * scale
+        if tolerances.jumps.is_near:
+            return relaxed_weight(tolerances.jumps, i, fma(rtol, larger(size, of_state), atol))
+    return 1.0 / fma(rtol, size, atol)
