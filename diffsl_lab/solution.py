@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
+    from diffsl_lab.plots.solutions import Marks
+
 _PLAIN_FIELDS = "t y states modes sens state_sens stopped interrupted".split()
 
 
@@ -149,6 +151,7 @@ class Solution(Stored):
         self,
         names: str | Iterable[str] | None = None,
         *,
+        x: str | None = None,
         ax: Axes | Figure | None = None,
         logx: bool | None = None,
         logy: bool = False,
@@ -157,11 +160,16 @@ class Solution(Stored):
 
         Curves of very different sizes get panels of their own, and a long vector becomes a heat
         map. `ax` may be axes that are to hold everything, or an empty figure for the panels. Time
-        is logarithmic where that shows more, unless `logx` says.
+        is logarithmic where that shows more, unless `logx` says. `x` names what to plot against, in
+        place of time.
         """
-        from diffsl_lab.plots.solutions import plot_solution
+        from diffsl_lab.plots.series import select_series
+        from diffsl_lab.plots.solutions import plot_against, plot_solution
 
-        return plot_solution(self, names, ax, logx, logy)
+        series, marks = select_series(self._core, names), self._marks()
+        if x is None or x == "t":
+            return plot_solution(self, series, marks, ax, logx, logy)
+        return plot_against(self, series, select_series(self._core, x), marks, ax, logx, logy)
 
     def plot_sensitivities(
         self,
@@ -175,9 +183,36 @@ class Solution(Stored):
 
         Of many outputs and inputs, those that matter most are drawn. Returns the first axes.
         """
+        from diffsl_lab.plots.series import select_series
         from diffsl_lab.plots.solutions import plot_sensitivities
 
-        return plot_sensitivities(self, outputs, inputs, scaled, logx)
+        rows = self._sens_rows(inputs)
+        return plot_sensitivities(
+            self,
+            select_series(self._core, outputs),
+            rows,
+            self._marks(),
+            chose_outputs=outputs is not None,
+            chose_inputs=inputs is not None,
+            scaled=scaled,
+            logx=logx,
+        )
+
+    def _marks(self) -> Marks:
+        from diffsl_lab.plots.solutions import Marks
+
+        result = self._result
+        return Marks(
+            events=[event.t for event in self.events],
+            failed_at=result.failure.t if result.failure else None,
+            stopped=result.stopped,
+            interrupted=result.interrupted,
+        )
+
+    @property
+    def _sens_values(self) -> FloatArray:
+        """The value of each of `sens_names`."""
+        return self._params[list(self._options.sensitivities)]
 
     def to_dataframe(self, names: str | Iterable[str] | None = None) -> DataFrame:
         """Return a pandas table of the outputs, or of any names, indexed by the time `t`."""

@@ -57,6 +57,35 @@ def panel_axes(count: int, given: Axes | Figure | None = None) -> list[Axes]:
     return axes
 
 
+def plane_axes(given: Axes | Figure | None, across: str) -> Axes:
+    """Return axes for one quantity against another, whose name is `across`."""
+    if isinstance(given, Axes):
+        ax = given
+    else:
+        ax = panel_axes(1, given)[0]
+        ax.figure.set_size_inches(6.6, 4.8)  # type: ignore[union-attr]
+        ax.grid(False)
+        ax.margins(0.04)
+    ax.set_xlabel(shortened(across, 48))
+    return ax
+
+
+def draw_arrows(
+    ax: Axes, x: FloatArray, y: FloatArray, shares: Sequence[float], colour: Any
+) -> None:
+    """Put arrowheads on a path, at these `shares` of its visible length."""
+    ax.autoscale_view()
+    with np.errstate(all="ignore"):
+        seen = (ax.transScale + ax.transLimits).transform(np.column_stack([x, y]))
+    is_in = ((seen >= 0) & (seen <= 1)).all(axis=1)
+    lengths = np.where(is_in[1:] & is_in[:-1], np.hypot(*np.diff(seen, axis=0).T), 0).cumsum()
+    if not len(lengths) or lengths[-1] < 0.05:
+        return
+    style = {"arrowstyle": "-|>", "color": colour, "shrinkA": 0, "shrinkB": 0, "linewidth": 0}
+    for at in np.searchsorted(lengths, np.multiply(shares, lengths[-1])):
+        ax.annotate("", (x[at + 1], y[at + 1]), (x[at], y[at]), size=14, arrowprops=style)
+
+
 def dress(ax: Axes, *, has_time_label: bool = True) -> Axes:
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(axis="y", color=GREY, alpha=0.2, linewidth=0.6)
@@ -89,19 +118,27 @@ def draw_curve(ax: Axes, t: FloatArray, values: FloatArray, **style: Any) -> Non
     kept = choices.thin(values[None], _MOST_POINTS)
     if len(t) <= _MOST_MARKED_POINTS:
         style = {"marker": "o", "markersize": 3.5, **style}
+    if "label" in style:
+        style["label"] = literal(style["label"])
     ax.plot(t[kept], values[kept], **style)
 
 
 def name_axes(ax: Axes, name: str) -> None:
     """Put a name beside the axes or, if it is too long for that, above them."""
     if len(name) <= _LONGEST_UPRIGHT:
-        ax.set_ylabel(name)
+        ax.set_ylabel(literal(name))
     else:
         ax.set_title(shortened(name, 48), fontsize="medium")
 
 
 def shortened(name: str, most: int) -> str:
-    return name if len(name) <= most else f"{name[: most - 10]}…{name[-9:]}"
+    return literal(name if len(name) <= most else f"{name[: most - 10]}…{name[-9:]}")
+
+
+def literal(name: str) -> str:
+    """Keep matplotlib from reading `$` as mathematics, or a leading `_` as "leave this out"."""
+    text = name.replace("$", r"\$")
+    return f"\N{ZERO WIDTH SPACE}{text}" if text.startswith("_") else text
 
 
 def name_curves(ax: Axes, labels: Sequence[str]) -> None:
@@ -141,7 +178,7 @@ def draw_map(ax: Axes, t: FloatArray, panel: Panel, log_start: float | None, log
     mesh = ax.pcolormesh(edges, heights, cells, norm=norm, cmap=colours, rasterized=True)
     beside = ax.inset_axes((1.02, 0, 0.025, 1)) if ax.figure.get_layout_engine() else None
     is_short = len(panel.caption) <= _LONGEST_UPRIGHT
-    bar = ax.figure.colorbar(mesh, ax=ax, cax=beside, label=panel.caption * is_short)
+    bar = ax.figure.colorbar(mesh, ax=ax, cax=beside, label=literal(panel.caption) * is_short)
     if not isinstance(norm, LogNorm):
         bar.ax.ticklabel_format(useMathText=True)
     if not is_short:

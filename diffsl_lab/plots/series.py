@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
@@ -15,12 +15,29 @@ from diffsl_lab.analysis.support import FloatArray, IntArray
 
 if TYPE_CHECKING:
     from diffsl_lab.core import Core
-    from diffsl_lab.solution import Solution
 
 # With no comment and no markup, such as the `$` of matplotlib's mathematics.
 _SHORT_EXPRESSION = re.compile(r"(?!.*/[/*])[A-Za-z0-9 .,:%+\-*/()\[\]]{1,40}")
 _INDICES = re.compile(r"_[A-Za-z]+")
 _MOST_UNLABELLED = 12
+
+
+class Course(Protocol):
+    """The numbers that are drawn against time, named as in a `Solution`."""
+
+    t: FloatArray
+    y: FloatArray
+    sens: FloatArray | None
+
+    @property
+    def sens_names(self) -> list[str]: ...
+
+    @property
+    def _sens_values(self) -> FloatArray: ...
+
+    def __getitem__(self, name: str) -> FloatArray: ...
+
+    def sensitivity(self, output: str, input: str) -> FloatArray: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,20 +58,20 @@ class Series:
             return self.caption
         return f"{self.caption if self.caption.isalnum() else f'({self.caption})'}[{entry}]"
 
-    def values(self, solution: Solution) -> FloatArray:
+    def values(self, solution: Course) -> FloatArray:
         """Return `values[entry, time]`."""
         if self.rows is not None:
             return solution.y[self.rows]
         return solution[self.caption].reshape(self.size, len(solution.t))
 
-    def derivatives(self, solution: Solution, parameter: int) -> FloatArray:
+    def derivatives(self, solution: Course, parameter: int) -> FloatArray:
         """Return the derivative of `values` by `solution.sens_names[parameter]`."""
         if self.rows is not None and solution.sens is not None:
             return np.asarray(solution.sens[parameter, self.rows])
         by = solution.sens_names[parameter]
         return solution.sensitivity(self.caption, by).reshape(self.size, len(solution.t))
 
-    def all_derivatives(self, solution: Solution, parameters: IntArray) -> FloatArray:
+    def all_derivatives(self, solution: Course, parameters: IntArray) -> FloatArray:
         """Return `derivatives` by several parameters, as `[parameter, entry, time]`."""
         if self.rows is not None and solution.sens is not None:
             return np.asarray(solution.sens[parameters[:, None], self.rows])

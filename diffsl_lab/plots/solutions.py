@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,22 +12,35 @@ from matplotlib.figure import Figure
 from diffsl_lab.analysis.support import FloatArray, IntArray
 from diffsl_lab.plots import canvas, choices
 from diffsl_lab.plots.choices import Panel
-from diffsl_lab.plots.series import Series, select_series
-from diffsl_lab.solution import Solution
-
-Names = str | Iterable[str] | None
+from diffsl_lab.plots.series import Course, Series
 
 _MOST_EVENT_LINES = 40
 _MOST_CURVES_ON_GIVEN_AXES = 20
 _MOST_OUTPUTS, _MOST_INPUTS, _MOST_RANKED = 4, 6, 15
 _BEFORE_FAILURE = 0.98
-_ALARM = "#c62828"
+_ALARM, _DOSE = "#c62828", "0.3"
+
+
+class Marks(NamedTuple):
+    """What happened in a solve, besides its curves."""
+
+    events: Sequence[float] = ()
+    doses: Sequence[tuple[float, float]] = ()
+    """When each begins, and how long it lasts."""
+    failed_at: float | None = None
+    stopped: bool = False
+    interrupted: bool = False
 
 
 def plot_solution(
-    solution: Solution, names: Names, ax: Axes | Figure | None, logx: bool | None, logy: bool
+    solution: Course,
+    series: Sequence[Series],
+    marks: Marks,
+    ax: Axes | Figure | None,
+    logx: bool | None,
+    logy: bool,
 ) -> Axes:
-    series, t = select_series(solution._core, names), solution.t
+    t = solution.t
     values = [one.values(solution) for one in series]
     log_start = canvas.choose_time_axis(t, np.concatenate(values), logx)
     if isinstance(ax, Axes):
@@ -45,12 +58,46 @@ def plot_solution(
                 canvas.draw_curve(place, t, curve, label=label, color=own)
                 colour += 1
             canvas.name_curves(place, panel.labels)
-            if solution._result.failure and not logy:
+            if marks.failed_at is not None and not logy:
                 _look_before_failure(place, t, panel.values)
         canvas.set_scales(place, t, log_start, logy and not panel.is_map)
-        _mark_events(place, solution)
-    _say_how_it_ended(axes[0], solution)
+        _mark(place, t, marks)
+    _say_how_it_ended(axes[0], t, marks)
     return axes[0]
+
+
+def plot_against(
+    solution: Course,
+    series: Sequence[Series],
+    across: Sequence[Series],
+    marks: Marks,
+    ax: Axes | Figure | None,
+    logx: bool | None,
+    logy: bool,
+) -> Axes:
+    """Draw some series against another, with a dot at the start and arrows along the way."""
+    if (size := sum(one.size for one in across)) != 1:
+        raise ValueError(f"x must name one number, not {size}: pick an entry, such as 'c[0]'")
+    labels = [one.label(entry) for one in series for entry in range(one.size)]
+    if len(labels) > _MOST_CURVES_ON_GIVEN_AXES:
+        raise ValueError(f"{len(labels):,} curves are too many to draw against `x`: name fewer")
+    x, curves = across[0].values(solution)[0], np.vstack([one.values(solution) for one in series])
+    if len(labels) > 1 and (name := across[0].label(0)) in labels:
+        curves = np.delete(curves, labels.index(name), axis=0)
+        labels.remove(name)
+    place = canvas.plane_axes(ax, across[0].label(0))
+    canvas.set_scales(place, x, None, logy)
+    if logx:
+        place.set_xscale("log", nonpositive="mask")
+    lines = [
+        place.plot(x, curve, label=canvas.literal(label), marker="o", markevery=[0][: len(x)])[0]
+        for label, curve in zip(labels, curves, strict=True)
+    ]
+    for line, curve in zip(lines, curves, strict=True):
+        canvas.draw_arrows(place, x, curve, (0.15, 0.6), line.get_color())
+    canvas.name_curves(place, labels)
+    _say_how_it_ended(place, solution.t, marks)
+    return place
 
 
 def _one_panel(series: Sequence[Series], values: Sequence[FloatArray]) -> Panel:
@@ -73,41 +120,61 @@ def _look_before_failure(ax: Axes, t: FloatArray, values: FloatArray) -> None:
         ax.set_ylim(max(least, low - reach) - reach / 20, min(most, high + reach) + reach / 20)
 
 
-def _mark_events(ax: Axes, solution: Solution) -> None:
-    if times := [event.t for event in solution.events]:
+def _mark(ax: Axes, t: FloatArray, marks: Marks) -> None:
+    along = ax.get_xaxis_transform()
+    if times := marks.events:
         height, dashes = (1.0, ":") if len(times) <= _MOST_EVENT_LINES else (0.03, "-")
         style: dict[str, Any] = {"color": canvas.GREY, "linewidth": 0.9, "linestyle": dashes}
-        ax.vlines(times, 0, height, transform=ax.get_xaxis_transform(), **style)
-    if (failure := solution._result.failure) and len(solution.t):
-        ax.vlines(failure.t, 0, 1, transform=ax.get_xaxis_transform(), color=_ALARM, linewidth=1)
-
-
-def _say_how_it_ended(ax: Axes, solution: Solution) -> None:
-    result, count = solution._result, len(solution.events)
-    if result.failure:
-        text = f"the solve failed at t = {result.failure.t:.6g}"
-    elif result.interrupted:
-        text = "the solve was interrupted"
-    elif result.stopped:
-        text = f"stopped by an event at t = {solution.t[-1]:.6g}"
-    elif count:
-        text = f"{count:,} event{'s' * (count > 1)}"
-    else:
+        ax.vlines(times, 0, height, transform=along, **style)
+    if not len(t):
         return
-    ax.set_title(text, loc="right", fontsize="small", color=_ALARM if result.failure else "0.4")
+    # Doses hang from the top edge, clear of curves that start from zero.
+    first, last = sorted((t[0], t[-1]))
+    doses = [(at, length) for at, length in marks.doses if at <= last and at + length >= first]
+    style = {"transform": along, "color": _DOSE, "clip_on": False, "gid": "doses"}
+    if pushes := [at for at, length in doses if not length]:
+        is_few = len(pushes) <= 2 * _MOST_EVENT_LINES
+        ax.scatter(pushes, np.ones(len(pushes)), 22, marker="v" if is_few else "|", **style)
+    if infusions := [(max(at, first), min(at + length, last)) for at, length in doses if length]:
+        ax.hlines(np.ones(len(infusions)), *zip(*infusions, strict=True), linewidth=4, **style)
+    if marks.failed_at is not None:
+        ax.vlines(marks.failed_at, 0, 1, transform=along, color=_ALARM, linewidth=1)
+
+
+def _say_how_it_ended(ax: Axes, t: FloatArray, marks: Marks) -> None:
+    counts = {"dose": len(marks.doses), "event": len(marks.events)}
+    if marks.failed_at is not None:
+        text = f"the solve failed at t = {marks.failed_at:.6g}"
+    elif marks.interrupted:
+        text = "the solve was interrupted"
+    elif marks.stopped:
+        text = f"stopped by an event at t = {t[-1]:.6g}"
+    else:
+        text = ", ".join(f"{n:,} {noun}{'s' * (n > 1)}" for noun, n in counts.items() if n)
+    if text:
+        colour = "0.4" if marks.failed_at is None else _ALARM
+        ax.set_title(text, loc="right", fontsize="small", color=colour)
 
 
 def plot_sensitivities(
-    solution: Solution, outputs: Names, inputs: Names, scaled: bool, logx: bool | None
+    solution: Course,
+    series: Sequence[Series],
+    inputs: Sequence[int],
+    marks: Marks,
+    *,
+    chose_outputs: bool,
+    chose_inputs: bool,
+    scaled: bool,
+    logx: bool | None,
 ) -> Axes:
-    chosen = np.array(solution._sens_rows(inputs))
-    series, t = select_series(solution._core, outputs), solution.t
+    """Draw those by `inputs`, which are places in `sens`. More is shown of what the user chose."""
+    chosen, t = np.array(inputs), solution.t
     values = np.concatenate([one.values(solution) for one in series])
     log_start = canvas.choose_time_axis(t, values, logx)
     influence = choices.influence(solution, series, log_start is not None)
     ranked = chosen[np.argsort(-influence[chosen], kind="stable")]
-    drawn = ranked[: _MOST_INPUTS if inputs is None else choices.MOST_CURVES]
-    most = _MOST_OUTPUTS if outputs is None else 2 * _MOST_OUTPUTS
+    drawn = ranked[: choices.MOST_CURVES if chose_inputs else _MOST_INPUTS]
+    most = 2 * _MOST_OUTPUTS if chose_outputs else _MOST_OUTPUTS
     panels, is_all = _sensitivity_panels(solution, series, drawn, scaled, most)
 
     figure = canvas.figure(10, max(3.8, 0.9 + 1.7 * len(panels)))
@@ -123,9 +190,9 @@ def plot_sensitivities(
             for rank, (label, curve) in enumerate(zip(panel.labels, panel.values, strict=True)):
                 canvas.draw_curve(ax, t, curve, color=f"C{rank}", label=label)
             ax.set_ylabel(panel.caption)
-        ax.set_title(title, fontsize="medium")
+        ax.set_title(canvas.literal(title), fontsize="medium")
         canvas.set_scales(ax, t, log_start)
-        _mark_events(ax, solution)
+        _mark(ax, t, marks)
     if not is_all:
         axes[0].set_title("the most sensitive outputs", loc="right", fontsize="small", color="0.4")
     if lines := next((ax.get_lines() for ax in axes if ax.get_lines()), None):
@@ -136,7 +203,7 @@ def plot_sensitivities(
 
 
 def _sensitivity_panels(
-    solution: Solution, series: Sequence[Series], inputs: IntArray, scaled: bool, most: int
+    solution: Course, series: Sequence[Series], inputs: IntArray, scaled: bool, most: int
 ) -> tuple[list[tuple[str, Panel]], bool]:
     """Return the `most` sensitive panels with their titles, and whether they show every output.
 
@@ -169,10 +236,10 @@ def _sensitivity_panels(
 
 
 def _draw_ranking(
-    ax: Axes, solution: Solution, ranked: IntArray, influence: FloatArray, coloured: int
+    ax: Axes, solution: Course, ranked: IntArray, influence: FloatArray, coloured: int
 ) -> None:
     top, names = ranked[:_MOST_RANKED], solution.sens_names
-    is_zero = solution._params[list(solution._options.sensitivities)] == 0
+    is_zero = solution._sens_values == 0
     colours = [f"C{rank}" if rank < coloured else "0.75" for rank in range(len(top))]
     bars = ax.barh(range(len(top)), influence[top], height=0.7, color=colours)
     ax.bar_label(bars, [f"{value:.2g}" for value in influence[top]], padding=3, fontsize="small")

@@ -157,3 +157,21 @@ def test_a_notebook_shows_each_figure_exactly_once(monkeypatch):
     nbclient.execute(notebook, timeout=120)
     shown = [sum("image/png" in o.get("data", {}) for o in cell.outputs) for cell in notebook.cells]
     assert shown == [1, 1, 2, 0]
+
+
+def test_one_output_is_drawn_against_another():
+    sol = solved("lotka_volterra")
+    prey, predators = sol.output_names
+    for ax in (sol.plot(predators, x=prey), sol.plot(x=prey)):
+        assert (ax.get_xlabel(), ax.get_ylabel()) == (prey, predators)
+        assert_array_equal(ax.get_lines()[0].get_data(), sol.y)
+    with pytest.raises(ValueError, match="x must name one number, not 2"):
+        sol.plot(x="u")
+
+
+def test_names_are_drawn_as_they_are_written():
+    model = dl.compile("in { `$k_^$` = 1 } u_i { `_a` = 1, `$^$` = 2 } F_i { -`$k_^$` * u_i }")
+    sol = model.solve(1.0, sensitivities=True)
+    assert len(sol.plot().get_legend().get_texts()) == 2
+    for ax in (sol.plot(), sol.plot("$^$"), sol.plot(x="$^$"), sol.plot_sensitivities()):
+        ax.figure.canvas.draw()  # Raises on bad mathematics.
