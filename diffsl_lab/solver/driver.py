@@ -74,11 +74,14 @@ def _step(s: Run) -> int:
         return _reach(s, limit, limit)
     status = s.stepper.step(address_of(s), limit)
     if status > Status.REJECTED:
+        if status == Status.WANTS_RESTART:
+            return _start_afresh(s, is_strayed=False)
         is_rescued = WATCH.value and status == Status.COLLAPSED and finds_edge_root(s)
         return Status.GOING if is_rescued else status
     if request.tracing:
         row = new_row(s.tables.trace)
-        row[0], row[1], row[2], row[3] = began, clock.taken, s.attempt.order, status == Status.GOING
+        row[0], row[1], row[2] = began, clock.taken, s.attempt.order
+        row[3], row[4] = status == Status.GOING, s.attempt.method
     if status == Status.REJECTED:
         counts.rejected += 1
         if s.attempt.setback == Setback.OVERSHOT and has_strayed(s):
@@ -110,8 +113,8 @@ def _reach(s: Run, t: float, limit: float) -> int:
 
 @native(inline=False)
 def _start_afresh(s: Run, is_strayed: bool) -> int:
-    """Restart from the last point. If that is off the constraints or below zero, no shorter step
-    would help.
+    """Restart from the last point: for another method, or because the point is off the constraints
+    or below zero, where no shorter step would help.
     """
     read_history(s, s.clock.t, columns_of(s.sizes), s.work.x)
     if is_strayed:

@@ -16,6 +16,8 @@ class Status(IntEnum):
     NEEDS_RANK = 7
     NEEDS_MODE_CHECK = 8
     HAS_NOTES = 9
+    # From a method, in place of an attempt.
+    WANTS_RESTART = 10
     # Failures.
     NONFINITE_STATE = 20
     NONFINITE_RATE = 21

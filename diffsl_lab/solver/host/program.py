@@ -141,6 +141,8 @@ def _needed_entries(system: System, method: Method, derivatives: Derivatives) ->
     entries: list[Entry] = [("setup", "value"), *((name, "value") for name in functions)]
     if method.is_implicit:
         entries.append(("rhs", "jacobian"))
+    if method.needs_time_derivative and system.depends_on("rhs", "time"):
+        entries += [("rhs", "linearize"), ("rhs", "jvp")]
     if "mass" in functions:
         entries.append(("mass", "jacobian"))
     for name in functions if derivatives != "none" else ():

@@ -50,7 +50,7 @@ class Workspace:
         self._team = Team(program.threads)
         s.passes.team = self._team.address
         s.model.frame.numpy.view(np.int64)[program.linked.slots.team] = self._team.address
-        self.scene = Scene(system, s, program.method.name, program.derivatives == "adjoint")
+        self.scene = Scene(system, s, program.method, program.derivatives == "adjoint")
         self.request, self.output, self.params = s.request, s.tables.output, s.request.params.numpy
         self.constraints: Constraints | None = None
         self._constraint_blocks: list[Block] = []

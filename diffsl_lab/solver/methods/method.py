@@ -28,6 +28,10 @@ class Method(NamedTuple):
     stages: int
     is_implicit: bool
     """Whether it needs the Jacobian and a Newton matrix, and so can solve constraints."""
+    needs_time_derivative: bool = False
+    """Whether it takes dF/dt, by `jvp`, from a model whose `F` reads the time."""
+    members: tuple[str, ...] = ()
+    """The names of the methods that it switches between, if any."""
     reads: tuple[Setting, ...] = ()
     """The settings on which its step depends, besides the sizes and `SENS`."""
     bindings: tuple[tuple[Binding[Any], Any], ...] = ()

@@ -66,5 +66,5 @@ def _events(scene: Scene) -> tuple[Event, ...]:
 
 
 def _trace(rows: FloatArray) -> Trace:
-    t, step, order, accepted = rows.T.copy()
+    t, step, order, accepted, _ = rows.T.copy()
     return Trace(t, step, order.astype(np.int64), accepted != 0)

@@ -50,6 +50,19 @@ def _write_interpolated(s: Run, t: float) -> int:
 
 
 @native(inline=True)
+def needs_interpolant(s: Run) -> bool:
+    """Say whether anything may read the history strictly within the step being attempted."""
+    request, clock = s.request, s.clock
+    if s.stops.count:
+        return True
+    if not request.n_times:
+        return abs(clock.t_new - clock.t) >= s.cursor.spacing
+    if s.cursor.next_time == request.n_times:
+        return False
+    return (request.times[s.cursor.next_time] - clock.t_new) * clock.direction < 0.0
+
+
+@native(inline=True)
 def is_jumping(s: Run) -> bool:
     """Say whether a switch is thrown at `reached`, and algebraic states have yet to follow."""
     if MASS.value and WATCH.value:

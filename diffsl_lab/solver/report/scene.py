@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from diffsl_lab.solver.methods.method import Method
 from diffsl_lab.solver.report.tables import rows_of
 from diffsl_lab.solver.run import Run
 from diffsl_lab.solver.system import System
@@ -10,8 +11,9 @@ from diffsl_lab.solver.system import System
 class Scene:
     """The run must have been laid out under CPython, so that its arrays know their lengths."""
 
-    def __init__(self, system: System, run: Run, method: str, has_tape: bool) -> None:
-        self.system, self.run, self.method, self.has_tape = system, run, method, has_tape
+    def __init__(self, system: System, run: Run, method: Method, has_tape: bool) -> None:
+        self.system, self.run, self.method, self.has_tape = system, run, method.name, has_tape
+        self.members = method.members or (method.name,)
         sizes, self.params = run.sizes, run.request.params.numpy
         self.n, self.n_out, self.block = sizes.n, sizes.outputs, sizes.block
         self.columns, self.has_stops = sizes.columns, sizes.stops > 0

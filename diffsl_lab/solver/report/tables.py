@@ -14,7 +14,7 @@ from diffsl_lab.solver.sizes import Sizes
 
 ROW_FIELDS = 2
 EVENT_FIELDS = 3
-TRACE_FIELDS = 4
+TRACE_FIELDS = 5
 SMOOTH_ROWS = 256
 """Without output times, rows lie no further apart than the whole span over this."""
 

@@ -24,6 +24,8 @@ class Stepper(Record):
 class Attempt(Record):
     """How the last attempt at a step went."""
 
+    method: int
+    """Which of a pair of methods made it; otherwise 0."""
     order: int
     setback: int
     """Why the last one to be rejected was."""
