@@ -32,7 +32,6 @@ from diffsl_lab.syntax.frostt import read_frostt
 
 # Stands for the node of a subexpression that has a fault.
 _FAULTY = -1
-_JOINS = ("and", "or")
 
 
 def literal_value(value: ast.Expr | ast.Read) -> float | None:
@@ -83,13 +82,7 @@ class Expression:
 
     def check_trigger(self, root: ast.Expr) -> bool:
         """Add what the solver watches for a condition in `stop`. Tell if it has a direction."""
-        pending = [root]
-        while pending:
-            self._margins.add(node := pending.pop())
-            if isinstance(node, ast.Not) or (
-                isinstance(node, ast.Binary) and node.operator in _JOINS
-            ):
-                pending.extend(ast.operands(node))
+        self._margins = ast.conditions_in(root)
         is_directed = True
         if isinstance(root, ast.Binary) and root.operator in ast.COMPARISONS:
             sides = self._add_all(root.left), self._add_all(root.right)
@@ -139,6 +132,9 @@ class Expression:
                 files[read.path, shape] = read_frostt(read.path, shape)
             except ValueError as error:
                 raise Rejected(read.span, str(error)) from None
+        if not files[read.path, shape][1].size:
+            message = f"`{read.path}` holds no entries, so this block is all zeros"
+            self._scope.warn(read.span, message, "was the file written in full?")
         self._array(ast.Array(shape, *files[read.path, shape], read.span))
 
     def _node_or_fault(self, node: ast.Expr, args: tuple[int, ...]) -> int:
@@ -200,6 +196,8 @@ class Expression:
         op, span = call.function, call.span
         if op == "piecewise":
             return expansions.piecewise(self, args, [*map(ast.is_condition, call.args)], span)
+        if ast.is_reduction(call):
+            return self._extreme(call)
         if op == "mod":
             return expansions.remainder(self, args[0], args[1], span)
         if op == "atan2":
@@ -208,6 +206,18 @@ class Expression:
         if table and table.values.depends:
             return self._sum_of_hats(table, args[0], span)
         return self.function(op, args, span, table)
+
+    def _extreme(self, call: ast.Call) -> int:
+        """Add the `min` or `max` of a vector: that of its two halves, again and again."""
+        rest, span = self._column(call, call.args[0]), call.span
+        while rest.size > 1:
+            half = Tensor(rest.name, span, ((rest.size + 1) // 2,))
+            level = Expression(self._scope, half, "k")
+            axes = (level.axis("k", half.size, half.name, span),)
+            views = (View(rest, (start,), axes) for start in (0, rest.size - half.size))
+            level.function(call.function, tuple(level.view(view, span) for view in views), span)
+            rest = level.fill(call)
+        return self.view(View(rest, (0,), (None,)), span)
 
     def _sum_of_hats(self, table: Table, query: int, span: Span) -> int:
         knots, values = table
@@ -381,9 +391,7 @@ class Expression:
         return data
 
     def _table(self, call: ast.Call) -> Table:
-        if self._depth >= MAX_TABLE_NESTING:
-            raise Rejected(call.span, "the tables of `interp1d` are nested too deeply")
-        knots, values = (self._column(argument) for argument in call.args[:2])
+        knots, values = (self._column(call, argument) for argument in call.args[:2])
         hint = "the values may depend on inputs, and the third argument on anything"
         if knots.depends:
             text = self._scope.quote(knots.span)
@@ -401,8 +409,10 @@ class Expression:
             raise Rejected(call.span, message, "its first two arguments must be equally long")
         return Table(knots, values)
 
-    def _column(self, root: ast.Expr) -> Tensor:
-        """Make a tensor of an argument of `interp1d`, whose index is its own."""
+    def _column(self, call: ast.Call, root: ast.Expr) -> Tensor:
+        """Make a tensor of an argument of `call` whose index is its own."""
+        if self._depth >= MAX_TABLE_NESTING:
+            raise Rejected(call.span, f"the vectors of `{call.function}` are nested too deeply")
         column = Tensor(self._owner.name, root.span)
         used = (n.indices for n in ast.postorder(root) if isinstance(n, ast.Reference))
         header = "".join(dict.fromkeys("".join(used))) or "k"
@@ -412,20 +422,26 @@ class Expression:
         )
         expression.check(root)
         value, text = expression.nodes[-1], self._scope.quote(root.span)
+        needs, hint = f"`{call.function}` needs a vector, but {text}", ""
+        if ast.is_reduction(call):
+            hint = f"to compare two values, write `{call.function}(a, b)`"
         if len(value.axes) > 1 or len(value.axes) < expression.count_long(header):
-            raise Rejected(root.span, f"`interp1d` needs a vector, but {text} has several indices")
+            raise Rejected(root.span, f"{needs} has several indices", hint)
         if not any(map(self._is_vector, ast.postorder(root))):
-            raise Rejected(root.span, f"`interp1d` needs a vector, but {text} is a scalar")
-        column.shape = (prod(expression.lengths[axis] for axis in value.axes),)
-        column.depends = value.depends
-        syntax = ast.Block(None, None, root, root.span)
-        axes = value.axes or (None,)
-        column.blocks = [
-            Block(syntax, expression.nodes, expression.lengths, (0,), column.shape, axes)
-        ]
-        self._scope.model.tensors.append(column)
+            raise Rejected(call.span if hint else root.span, f"{needs} is a scalar", hint)
         self._owner.uses.setdefault(column, root.span)
-        return column
+        return expression.fill(root)
+
+    def fill(self, syntax: ast.Expr) -> Tensor:
+        """Make the owner a vector of the model, whose one block is this expression."""
+        tensor, value = self._owner, self.nodes[-1]
+        tensor.shape, tensor.depends = (prod(self.lengths[a] for a in value.axes),), value.depends
+        whole, axes = ast.Block(None, None, syntax, syntax.span), value.axes or (None,)
+        tensor.blocks = [
+            Block(whole, self.nodes, self.lengths, (0,), tensor.shape, axes, self.kinks)
+        ]
+        self._scope.model.tensors.append(tensor)
+        return tensor
 
     def count_long(self, indices: str) -> int:
         """Return how many of `indices` run over more than one entry."""
@@ -441,4 +457,6 @@ class Expression:
 def _elementwise_operands(node: ast.Expr) -> tuple[ast.Expr, ...]:
     if isinstance(node, ast.Call) and node.function == "interp1d":
         return node.args[2:]
+    if ast.is_reduction(node):
+        return ()
     return ast.operands(node) if literal_value(node) is None else ()

@@ -134,7 +134,15 @@ def _check_coverage(tensor: Tensor) -> None:
         entry = ", ".join(str(along[0]) for along in unravel(wrong[:1], tensor.shape))
         fault = "overlap at" if writes[wrong[0]] else "leave a gap at"
         message = f"the blocks of `{tensor.name}` {fault} entry {entry}"
-        raise Rejected(tensor.span, message, "they must cover every entry exactly once")
+        hint = "they must cover every entry exactly once"
+        if tensor.name == "in" and len(tensor.shape) > 1:
+            labels = [block.syntax.label.written for block in tensor.blocks if block.syntax.label]
+            listed = ", ".join(labels if 0 < len(labels) <= 8 else "WV")
+            hint += (
+                "; for inputs of different shapes, define each as a tensor of its own, and start "
+                f"the model with `in = [{listed}]`"
+            )
+        raise Rejected(tensor.span, message, hint)
 
 
 def _warn_of_label_order(scope: Scope) -> None:

@@ -49,6 +49,8 @@ class Programs:
             return checked.symbols[function.removeprefix("tensor ")].tensor
         if function == "init":
             return states.initial if (states := checked.special("u")) else None
+        if function == "stop":
+            return checked.triggers
         return checked.special(TENSOR_NAMES[function]) if function in TENSOR_NAMES else None
 
     @cached_property

@@ -173,3 +173,11 @@ def test_a_syntax_error_hides_no_earlier_fault_and_causes_none(source, lines):
     with pytest.raises(dl.CompileError) as caught:
         dl.compile(source)
     assert [diagnostic.line for diagnostic in caught.value.diagnostics] == lines
+
+
+def test_inputs_of_different_shapes_are_pointed_to_the_input_list():
+    rest = "u { 1 } F { W_ij * V_ji }"
+    with pytest.raises(dl.CompileError, match=r"start the model with `in = \[W, V\]`"):
+        dl.compile("in_ij { (0:2, 0:3): W = 1, (2:5, 0:2): V = 2 }" + rest)
+    model = dl.compile("in = [W, V] W_ij { (0:2, 0:3): 1 } V_ij { (0:3, 0:2): 2 }" + rest)
+    assert [value.shape for value in model.params.values()] == [(2, 3), (3, 2)]
