@@ -26,13 +26,18 @@ def load_ipython_extension(shell: Any) -> None:
 def explore(model: Model, t: Any = None, params: Any = None, **options: Any) -> Workbench:
     """Return a workbench for `model`. The arguments are those of `Model.solve`."""
     from IPython.core.getipython import get_ipython
+    from IPython.display import display
 
-    from kernel_magics import notebook
+    from kernel_magics import failures, notebook
     from kernel_magics.session import Session
     from kernel_magics.widget import Workbench
 
     session, shell = Session(model, t, params, options), get_ipython()
-    session.start()
+    with failures.quiet_interrupts():
+        session.start()
     notebook.close_earlier(shell)
     notebook.keep(shell, widget := Workbench(session))
+    if session.is_cut_short:
+        display(widget)  # type: ignore[no-untyped-call]
+        raise failures.Interrupted
     return widget

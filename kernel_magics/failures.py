@@ -1,8 +1,10 @@
-"""Compile errors that fail a cell without a Python traceback."""
+"""Errors that fail a cell without a Python traceback."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import diffsl_lab
 
@@ -15,3 +17,18 @@ class CompileError(diffsl_lab.CompileError):
 
     def _render_traceback_(self) -> list[str]:
         return [_STRESSED.sub("\033[1m\\g<0>\033[0m", str(self))]
+
+
+class Interrupted(KeyboardInterrupt):
+    """It stops Run All like any interrupt, but shows nothing of where we happened to be."""
+
+    def _render_traceback_(self) -> list[str]:
+        return ["Interrupted."]
+
+
+@contextmanager
+def quiet_interrupts() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise Interrupted from None

@@ -85,6 +85,7 @@ class DiffSL(Magics):
                 setattr(given, name, getattr(self, name))
         return given
 
+    @failures.quiet_interrupts()
     def _run(self, text: str, filename: str, given: Namespace) -> None:
         namespace = self.shell.user_ns
         bound = namespace.get(given.name)
@@ -124,6 +125,8 @@ class DiffSL(Magics):
             shown = self.shell.user_ns[variable] = Workbench(session, variable)
             notebook.keep(self.shell, shown, likeness)
         display(shown)  # type: ignore[no-untyped-call]
+        if session.is_cut_short:
+            raise KeyboardInterrupt
 
 
 for _magic, _takes_file in ((DiffSL.diffsl, False), (DiffSL.diffsl_load, True)):

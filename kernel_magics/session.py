@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
+from contextlib import closing
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
-from diffsl_lab import Model, inspection
+from diffsl_lab import Model, Solution, inspection
 
 _MOST_VALUES_A_STEP = 4000
 """With more than this to store, a solve keeps a grid of times in place of each of its steps."""
 _GRID = np.union1d(np.linspace(0, 1, 101), np.geomspace(1e-5, 0.05, 24))
+
+Progress = Callable[[float], None]
 
 
 class Session:
@@ -45,24 +49,34 @@ class Session:
         return float(np.ravel(self.t)[-1])
 
     @property
+    def is_cut_short(self) -> bool:
+        return bool(self.run and self.run.interrupted)
+
+    @property
     def params(self) -> dict[str, Any]:
         """The inputs by name, shaped like `Model.params`."""
         return inspection.named_inputs(self.model, self.values)
 
     def start(self) -> None:
-        """Solve for the first time, if the model is whole."""
+        """Solve for the first time, if the model is whole. Ctrl-C leaves the solution so far."""
         if self.missing:
             return
         if self.t is None:
             self.t, reason = inspection.choose_end_time(self.model, self.values, **self.options)
             because = f", as {reason}" * bool(reason)
             self.time_note = f"No end time was given, so it is {self.t:g}{because}."
-        progress = inspection.Progress("solving")
-        try:
-            if self.solve(progress).interrupted:
-                raise KeyboardInterrupt
-        finally:
-            progress.close()
+        self._solve_in_a_cell()
+
+    def solution(self) -> Solution:
+        """Return the solution, to the end or to a failure. Ctrl-C raises, as in `Model.solve`."""
+        if self.is_cut_short:
+            self.run = None
+        run = self._solve_in_a_cell()
+        if run.interrupted:
+            interrupt = KeyboardInterrupt("the solution so far is this exception's `solution`")
+            interrupt.solution = run.solution  # type: ignore[attr-defined]
+            raise interrupt
+        return run.solution
 
     def change(self, t: Any = None, params: Any = None, **options: Any) -> None:
         """Take new settings, or none of them if one is wrong."""
@@ -74,20 +88,54 @@ class Session:
             self.time_note = ""
         self.t, self.options, self.run = t, options, None
 
-    def solve(self, progress: Callable[[float], None] | None = None) -> inspection.Run:
+    def solve(self, progress: Progress | None = None, patience: float = math.inf) -> inspection.Run:
         if self.run is None:
             started = perf_counter()
-            self.run = self.solve_with(progress)
+            self.run = self.solve_with(progress, patience)
             self.seconds = perf_counter() - started
         return self.run
 
     def solve_with(
-        self, progress: Callable[[float], None] | None, **options: Any
+        self, progress: Progress | None, patience: float, params: Any = None, **options: Any
     ) -> inspection.Run:
-        """Solve with some options replaced, and keep nothing."""
-        t, columns = self.t, 1 + len(options.get("sensitivities", ()))
-        if not np.ndim(t) and columns * self.sizes["states"] > _MOST_VALUES_A_STEP:
+        """Solve with other inputs or options, for at most `patience` seconds, and keep nothing.
+
+        The `failure` of a run that was cut short says who cut it.
+        """
+        t, deadline, gave_up = self.t, perf_counter() + patience, False
+        if self._keeps_a_grid(len(options.get("sensitivities", ()))):
             t = np.append(self.t0 + (self.end - self.t0) * _GRID[:-1], self.end)
-        return inspection.run(
-            self.model, t, self.values, progress=progress, **self.options | options
-        )
+
+        def watch(done: float) -> None:
+            nonlocal gave_up
+            if gave_up := perf_counter() > deadline:
+                raise KeyboardInterrupt
+            if progress:
+                progress(done)
+
+        values = self.values if params is None else params
+        run = inspection.run(self.model, t, values, progress=watch, **self.options | options)
+        if gave_up:
+            return run._replace(
+                failure=f"The solve was cut short, as the workbench waits at most {patience:.0f} s."
+                " `solve` from Python has no such limit."
+            )
+        if run.interrupted:
+            return run._replace(failure="The solve was interrupted. This is the solution so far.")
+        return run
+
+    def gaps(self, sensitivities: int = 0) -> list[str]:
+        """Say if the solution is known at only some times, between which a chart draws lines."""
+        if self._keeps_a_grid(sensitivities):
+            return [f"To save memory, the solution is kept at only {len(_GRID)} times."]
+        if np.ndim(self.t):
+            return [f"The solution is shown at only the times given, {np.size(self.t):,} in all."]
+        return []
+
+    def _keeps_a_grid(self, sensitivities: int) -> bool:
+        values = (1 + sensitivities) * self.sizes["states"]
+        return not np.ndim(self.t) and values > _MOST_VALUES_A_STEP
+
+    def _solve_in_a_cell(self) -> inspection.Run:
+        with closing(inspection.Progress("solving")) as progress:
+            return self.solve(progress)

@@ -1,4 +1,7 @@
-"""The data behind the tabs that follow the sliders: Solution, Sensitivities and Solver."""
+"""The data behind the tabs that follow the sliders: Solution, Sensitivities and Solver.
+
+Whatever a reply thins, caps or leaves out, it tells in the sentences under `omitted`.
+"""
 
 from __future__ import annotations
 
@@ -10,11 +13,12 @@ from typing import Any
 import numpy as np
 
 from diffsl_lab import inspection
-from kernel_magics.session import Session
+from kernel_magics.session import Progress, Session
 
 Data = dict[str, Any]
 
 _INPUTS_A_PAGE = 8
+_EVENTS_A_PAGE = 5
 _FIRST_SHOWN = 12
 _LONGEST_AS_CURVES = 8
 _MOST_RANKED = 64
@@ -25,11 +29,12 @@ _LEAST_PATIENCE = 15.0
 
 
 class SolveViews:
-    def __init__(self, session: Session, report_progress: Callable[[float], None]) -> None:
+    def __init__(self, session: Session, report_progress: Progress) -> None:
         self._session, self._report_progress = session, report_progress
         self._starting_values = session.values.copy()
         self._patience = max(_LEAST_PATIENCE, 10 * session.seconds)
-        self._series = [] if session.missing else inspection.offered_series(session.model)
+        offered = ([], []) if session.missing else inspection.offered_series(session.model)
+        self._series, self._unoffered = offered
         self._outputs = [at for at, series in enumerate(self._series) if series.rows is not None]
         self._arranged: tuple[object, inspection.Arrangement] | None = None
         self.views: dict[str, Callable[..., Any]] = {
@@ -37,6 +42,7 @@ class SolveViews:
             "solution": self.solution,
             "sensitivities": self.sensitivities,
             "solver": self.solver,
+            "events": self.events,
         }
 
     @cached_property
@@ -77,13 +83,15 @@ class SolveViews:
             "end": session.end,
             "rtol": float(session.options.get("rtol", inspection.DEFAULT_RTOL)),
             "method": session.options.get("method", "bdf"),
+            "methods": inspection.METHODS,
         }
 
-    def offered(self) -> list[Data]:
-        return [
+    def offered(self) -> Data:
+        series = [
             {"caption": series.caption, "size": series.size, "output": series.rows is not None}
             for series in self._series
         ]
+        return {"series": series, "unoffered": self._unoffered}
 
     def solution(
         self,
@@ -91,9 +99,19 @@ class SolveViews:
         maps: bool | None = None,
         log_time: bool | None = None,
         log_values: bool = False,
+        phase: list[str] | None = None,
+        at_start: bool = False,
     ) -> Data:
-        """Whatever is None is chosen here, and the reply says how."""
-        run = self._solved()
+        """Of the first three, whatever is None is chosen here, and the reply says how.
+
+        `phase` asks for a phase plane, and may hold the labels of its axes. `at_start` asks for the
+        solution with the starting inputs, and the present settings otherwise.
+        """
+        session = self._session
+        if at_start:
+            run = session.solve_with(self._report_progress, self._patience, self._starting_values)
+        else:
+            run = self._solved()
         chosen = self._outputs[:_FIRST_SHOWN] if chosen is None else chosen
         series = [self._series[at] for at in chosen]
         if maps is None:
@@ -102,8 +120,11 @@ class SolveViews:
         if self._arranged is None or self._arranged[0] != key:
             self._arranged = key, inspection.Arrangement(series, maps, log_values)
         frame = self._frame(run, log_time)
-        panels = self._arranged[1].chart(run.solution, frame["logStart"])
-        return frame | {"panels": panels, "chosen": chosen, "maps": maps}
+        if phase is None:
+            chart = self._arranged[1].chart(run.solution, frame["logStart"])
+        else:
+            chart = self._arranged[1].phase(run.solution, phase)
+        return _joined(frame, chart, {"chosen": chosen, "maps": maps, "omitted": session.gaps()})
 
     def sensitivities(
         self, output: int | None, on_page: list[int], scaled: bool, log_time: bool | None
@@ -121,61 +142,57 @@ class SolveViews:
             )
         started = perf_counter()
         names = [self._names[at] for at in varied]
-        run = self._session.solve_with(self._watch(), sensitivities=names)
+        run = self._session.solve_with(self._report_progress, self._patience, sensitivities=names)
         frame = self._frame(run, log_time) | {"seconds": perf_counter() - started}
-        frame |= {"varied": len(varied), "inputs": count}
+        frame["omitted"] += self._session.gaps(len(varied))
+        if len(varied) < count:
+            frame["omitted"].append(
+                f"Only {len(varied)} of the {count:,} inputs are varied, from the sliders on show."
+            )
         if not len(run.solution.t):
             return frame | {"panels": [], "ranking": []}
         series = [self._series[at] for at in (self._outputs if output is None else [output])]
-        return frame | inspection.sensitivity_chart(run.solution, series, scaled, frame["logStart"])
+        chart = inspection.sensitivity_chart(run.solution, series, scaled, frame["logStart"])
+        return _joined(frame, chart)
 
     def solver(self, log_time: bool | None) -> Data:
         run = self._solved()
-        assert run.trace
-        t, step, order, accepted = run.trace
-        ends, sizes = t + np.copysign(step, self._session.end - self._session.t0), np.abs(step)
-        taken = inspection.step_chart(
-            ends[accepted], sizes[accepted], order[accepted].astype(float)
-        )
-        return self._frame(run, log_time) | {
-            "taken": taken,
-            "rejected": inspection.step_chart(t[~accepted], sizes[~accepted]),
-            "stats": run.solution.stats._asdict(),
-            "eventCount": len(run.solution.events),
-        }
+        frame = self._frame(run, log_time) | {"stats": run.solution.stats._asdict()}
+        return _joined(frame, inspection.step_chart(run.solution))
+
+    def events(self, page: int) -> Data:
+        events = self._solved().solution.events
+        pages = -(-len(events) // _EVENTS_A_PAGE)
+        page = max(0, min(page, pages - 1))
+        shown = events[page * _EVENTS_A_PAGE : (page + 1) * _EVENTS_A_PAGE]
+        rows = [{"t": event.t, "index": event.index} for event in shown]
+        return {"rows": rows, "count": len(events), "page": page, "pages": pages}
 
     def build(self) -> Data:
         build = self._session.model.build
         return {"compiled": build.compiled, "reused": build.reused, "seconds": build.seconds}
 
     def _solved(self) -> inspection.Run:
-        return self._session.solve(self._watch())
-
-    def _watch(self) -> Callable[[float], None]:
-        deadline = perf_counter() + self._patience
-
-        def progress(done: float) -> None:
-            if perf_counter() > deadline:
-                raise KeyboardInterrupt
-            self._report_progress(done)
-
-        return progress
+        return self._session.solve(self._report_progress, self._patience)
 
     def _frame(self, run: inspection.Run, log_time: bool | None) -> Data:
         session, solution = self._session, run.solution
-        gave_up = (
-            f"The solve was cut short, as the workbench waits at most {self._patience:.0f} s. "
-            "`solve` from Python has no such limit."
-        )
-        return {
+        log_start = inspection.time_axis(solution, log_time)
+        return inspection.event_marks(solution, log_start) | {
             "span": (session.t0, session.end),
             "reached": solution.t[-1] if len(solution.t) else session.t0,
-            "logStart": inspection.time_axis(solution, log_time),
-            "events": inspection.event_marks(solution),
-            "failure": gave_up if run.interrupted else run.failure,
+            "logStart": log_start,
+            "failure": run.failure,
             "notes": solution.notes,
             "timeNote": session.time_note,
             "atStart": np.array_equal(session.values, self._starting_values),
+            "settings": [session.end, *map(session.options.get, ("rtol", "method"))],
             "steps": solution.stats.steps,
             "seconds": session.seconds,
         }
+
+
+def _joined(*parts: Data) -> Data:
+    """Merge the parts of a reply, and keep what each has `omitted`."""
+    omitted = dict.fromkeys(sentence for part in parts for sentence in part["omitted"])
+    return {key: value for part in parts for key, value in part.items()} | {"omitted": [*omitted]}

@@ -80,7 +80,7 @@ def _remarks(session: Session) -> list[str]:
     events = f", with {counted(len(solution.events), 'event')}" * bool(solution.events)
     work = f"Solved to t = {reached:g} in {counted(solution.stats.steps, 'step')}{events}."
     time_note = [f"{session.time_note} Choose it with --time."] * bool(session.time_note)
-    return [*[work] * (not session.run.failure), *time_note, *solution.notes]
+    return [*[work] * (not session.run.failure), *time_note, *session.gaps(), *solution.notes]
 
 
 def _output_table(session: Session) -> tuple[list[str], list[list[str]]]:
@@ -88,7 +88,7 @@ def _output_table(session: Session) -> tuple[list[str], list[list[str]]]:
     solution, rows = session.run.solution, []
     log_start = inspection.time_axis(solution, None)
     axis = solution.t if log_start is None else np.log(np.maximum(solution.t, log_start))
-    outputs = [s for s in inspection.offered_series(session.model) if s.rows is not None]
+    outputs = [s for s in inspection.offered_series(session.model)[0] if s.rows is not None]
     for series in outputs[:_MOST_ROWS] if len(solution.t) else ():
         values = series.values(solution)
         entries = range(series.size) if series.size <= 4 else (0, series.size // 2, series.size - 1)

@@ -59,7 +59,7 @@ class Workbench(anywidget.AnyWidget):
             "solvable": not session.missing,
             "build": solving.build(),
             "controls": None if session.missing else solving.controls(),
-            "series": solving.offered(),
+            **solving.offered(),
             "solution": None if session.missing else solving.solution(),
         }
         content = _pack(opening, buffers := list[bytes]())
@@ -89,8 +89,8 @@ class Workbench(anywidget.AnyWidget):
 
     @property
     def solution(self) -> Solution:
-        """The solution for the present settings, as far as it got."""
-        return self._session.solve().solution
+        """The solution for the present settings, up to any failure."""
+        return self._session.solution()
 
     def close(self) -> None:
         # ipywidgets keeps every open widget alive, and does not close a widget's layout with it.

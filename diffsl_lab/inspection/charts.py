@@ -1,4 +1,7 @@
-"""A solution and its sensitivities as plain data, thinned for a chart that is redrawn often."""
+"""A solution and its sensitivities as plain data, thinned for a chart that is redrawn often.
+
+Whatever is thinned, capped or left out is told in the sentences under `omitted`.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from diffsl_lab.analysis.dependencies import Depends
-from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.analysis.support import FloatArray, IntArray
 from diffsl_lab.model import Model
 from diffsl_lab.plots import choices
 from diffsl_lab.plots.choices import Panel
@@ -20,16 +23,20 @@ Data = dict[str, Any]
 _MOST_POINTS = 1600
 _MOST_CELLS_ACROSS = 200
 _MOST_OFFERED = 300
-_MOST_EVENTS = 200
+_MOST_MARKS = 2000
+_MOST_PHASE_POINTS = 8000
 _SAMPLED_ENTRIES = 5
-_MOST_SENSITIVE_PANELS, _MOST_SENSITIVE_CURVES, _MOST_RANKED = 4, 6, 14
+_MOST_SENSITIVE_PANELS, _MOST_SENSITIVE_CURVES, _MOST_RANKED = 6, 6, 14
 _LARGEST_TENSOR = 100_000
 
 
-def offered_series(model: Model) -> list[Series]:
-    """Return what can be plotted: the outputs, then the states, then all else that varies."""
+def offered_series(model: Model) -> tuple[list[Series], list[str]]:
+    """Return what can be plotted, and in words what cannot.
+
+    That is the outputs, then the states, then all else that varies.
+    """
     core = model._core
-    outputs = output_series(core)[:_MOST_OFFERED]
+    outputs = output_series(core)
     taken, state = {"out", *(series.caption for series in outputs)}, core.checked.special("u")
     if core.checked.special("out") is None or any(
         symbol.is_label and symbol.tensor is state for symbol in core.checked.symbols.values()
@@ -41,10 +48,13 @@ def offered_series(model: Model) -> list[Series]:
         if name not in taken
         and symbol.tensor.depends & (Depends.STATE | Depends.TIME)
         and not symbol.tensor.depends & Depends.DUDT
-        and symbol.size <= _LARGEST_TENSOR
     ]
     others.sort(key=lambda pair: pair[0])
-    return outputs + [series for _, series in others[:_MOST_OFFERED]]
+    small = [series for _, series in others if series.size <= _LARGEST_TENSOR]
+    offered = outputs[:_MOST_OFFERED] + small[:_MOST_OFFERED]
+    if rest := len(outputs) + len(others) - len(offered):
+        return offered, [f"{rest:,} more are too many or too large to list: see `solution.plot`."]
+    return offered, []
 
 
 def time_axis(solution: Solution, logarithmic: bool | None) -> float | None:
@@ -59,93 +69,191 @@ class Arrangement:
         self._series, self._maps, self._log_values = series, maps, log_values
         self._groups: list[list[int]] | None = None
 
-    def chart(self, solution: Solution, log_start: float | None) -> list[Data]:
+    def chart(self, solution: Solution, log_start: float | None) -> Data:
         if not len(solution.t):
-            return []
+            return {"panels": [], "omitted": []}
+        omitted: list[str] = []
         shown = [(series, series.values(solution)) for series in self._series]
         maps = [Panel(s.caption, (), rows) for s, rows in shown if self._maps and s.size > 1]
         if self._maps and not maps and len(shown) > 1:
-            return [_map(solution.t, choices.overview(*zip(*shown, strict=True)), log_start)]
-        labels, curves = [], []
-        for series, rows in shown:
-            for entry in () if self._maps and series.size > 1 else _sample(series.size):
-                labels.append(series.label(entry))
-                curves.append(rows[entry])
-        panels = self._curves(solution.t, labels, np.array(curves)) if curves else []
-        return panels + [_map(solution.t, panel, log_start) for panel in maps]
+            maps, shown = [choices.overview(*zip(*shown, strict=True))], []
+        curves = _curves([pair for pair in shown if not maps or pair[0].size == 1], omitted)
+        panels = self._panels(solution.t, curves, omitted) if curves else []
+        panels += [_map(solution.t, panel, log_start, omitted) for panel in maps]
+        return {"panels": panels, "omitted": omitted}
 
-    def _curves(self, t: FloatArray, labels: list[str], curves: FloatArray) -> list[Data]:
+    def phase(self, solution: Solution, wanted: Sequence[str]) -> Data:
+        """Return one curve against another: the two that are `wanted`, or else the first two.
+
+        Points that are not neighbours in the solution are never joined: the chord between them
+        could pass anywhere.
+        """
+        t, omitted = solution.t, list[str]()
+        curves = _curves([(series, series.values(solution)) for series in self._series], omitted)
+        if len(curves) < 2 or not len(t):
+            return {"panels": [], "omitted": []}
+        labels = list(wanted if wanted and set(wanted) <= set(curves) else list(curves)[:2])
+        is_joined = len(t) <= _MOST_PHASE_POINTS
+        kept = np.arange(len(t)) if is_joined else _scattered(len(t), _MOST_PHASE_POINTS)
+        if not is_joined:
+            omitted.append(f"Of {len(t):,} points, {len(kept):,} are drawn, and not joined.")
+        path = np.array([curves[label] for label in labels])
+        times = np.array([event.t for event in solution.events])
+        order = np.argsort(t, kind="stable")
+        at_events = order[np.searchsorted(t[order], times).clip(max=len(t) - 1)]
+        at_events = at_events[t[at_events] == times]
+        panel = {"labels": labels, "t": t[kept], "curves": path[:, kept], "joined": is_joined}
+        marks = path[:, at_events[_scattered(len(at_events), _MOST_MARKS)]]
+        return {"panels": [panel | {"offered": list(curves), "events": marks}], "omitted": omitted}
+
+    def _panels(self, t: FloatArray, named: dict[str, Any], omitted: list[str]) -> list[Data]:
+        labels, curves = list(named), np.array(list(named.values()))
         groups = self._groups or choices.share_axes(curves, self._log_values)
         if len(t) > 2:
             self._groups = groups
-        kept = _thin(curves)
+        kept = _thin(curves, _MOST_POINTS, "points", omitted)
         return [
             {"labels": [labels[k] for k in group], "t": t[kept], "curves": curves[group][:, kept]}
             for group in groups
         ]
 
 
-def event_marks(solution: Solution) -> list[Data]:
-    return [{"t": event.t, "index": event.index} for event in solution.events[:_MOST_EVENTS]]
+def event_marks(solution: Solution, log_start: float | None) -> Data:
+    """Return the times and entries of the events, but for any that are too close to tell apart."""
+    t = np.array([event.t for event in solution.events], float)
+    index = np.array([event.index for event in solution.events], float)
+    kept, omitted = _spread(t, log_start), []
+    if len(kept) < len(t):
+        omitted.append(f"The {len(t):,} events are too close to have a mark each.")
+    return {"events": {"t": t[kept], "index": index[kept], "count": len(t)}, "omitted": omitted}
 
 
 def sensitivity_chart(
     solution: Solution, series: Sequence[Series], scaled: bool, log_start: float | None
 ) -> Data:
-    """Return the inputs, most influential first, and the curves of the first few."""
+    """Return the inputs, most influential first, and the curves of the first few.
+
+    No share of an input at 0 moves anything, so those come last, and are measured per unit.
+    """
     influence = choices.influence(solution, series, log_start is not None)
-    ranked = np.argsort(-influence, kind="stable")[:_MOST_RANKED].tolist()
     names, sizes = solution.sens_names, choices.input_sizes(solution)
-    drawn = sorted(ranked[:_MOST_SENSITIVE_CURVES])
-    panels = []
-    for one in series[:_MOST_SENSITIVE_PANELS]:
+    is_zero = solution._params[list(solution._options.sensitivities)] == 0
+    ranked = np.lexsort((-influence, is_zero))[:_MOST_RANKED].tolist()
+    drawn, shown = sorted(ranked[:_MOST_SENSITIVE_CURVES]), series[:_MOST_SENSITIVE_PANELS]
+    omitted = []
+    if len(shown) < len(series):
+        omitted.append(
+            f"The first {len(shown)} of {len(series):,} outputs are drawn: the menu has the others."
+            " The ranking is over all."
+        )
+    if len(drawn) < len(names):
+        listed = f", and the first {len(ranked)} listed" if len(ranked) < len(names) else ""
+        omitted.append(f"Of {len(names):,} inputs, the first {len(drawn)} are drawn{listed}.")
+    if solution.sens is not None and not np.isfinite(solution.sens).all():
+        omitted.append("Derivatives that are not finite are left out, of the ranking too.")
+    labels = [f"{names[by]} (per unit)" if scaled and is_zero[by] else names[by] for by in drawn]
+    panels, most = [], min(_MOST_POINTS, 2 * _MOST_POINTS // len(shown))
+    for one in shown:
         slopes = np.array([one.derivatives(solution, by) * sizes[by] for by in drawn])
         entry = int(choices.limits(np.abs(slopes).sum(axis=0))[1].argmax())
         curves = slopes[:, entry] / (1 if scaled else sizes[drawn, None])
-        kept = _thin(curves)
+        kept = _thin(curves, most, "points", omitted)
         panels.append(
             {
                 "caption": one.label(entry) + ", the most sensitive entry" * (one.size > 1),
-                "labels": [names[by] for by in drawn],
+                "labels": labels,
                 "t": solution.t[kept],
                 "curves": curves[:, kept],
             }
         )
-    ranking = [{"name": names[by], "influence": float(influence[by])} for by in ranked]
-    return {"panels": panels, "ranking": ranking}
+    curve_of = dict(zip(drawn, labels, strict=True))
+    ranking = [
+        {
+            "name": names[by],
+            "influence": float(influence[by]),
+            "perUnit": bool(is_zero[by]),
+            "curve": curve_of.get(by),
+        }
+        for by in ranked
+    ]
+    return {"panels": panels, "ranking": ranking, "omitted": omitted}
 
 
-def step_chart(t: FloatArray, *rows: FloatArray) -> list[FloatArray]:
-    """Thin the record of a solver's steps, keeping its extremes."""
-    kept = _thin(np.array(rows))
-    return [each[kept] for each in (t, *rows)]
+def step_chart(solution: Solution) -> Data:
+    """Return the end, size and order of each step taken, and the start and size of the rest."""
+    trace, omitted = solution._result.trace, list[str]()
+    assert trace
+    sizes, way = np.abs(trace.step), np.copysign(1, solution._problem.end - solution._options.t0)
+    # A step that passes an event ends there, where the next begins.
+    following = np.append(trace.t[1:], solution.t[-1] if solution._result.stopped else way * np.inf)
+    ends = way * np.minimum(way * trace.t + sizes, way * following[: len(sizes)])
+    taken = np.array([ends, sizes, trace.order])[:, trace.accepted]
+    rejected = np.array([trace.t, sizes])[:, ~trace.accepted]
+    return {
+        "taken": taken[:, _thin(taken[1:], _MOST_POINTS, "steps", omitted)],
+        "rejected": rejected[:, _thin(rejected[1:], _MOST_POINTS, "rejected steps", omitted)],
+        "omitted": omitted,
+    }
 
 
-def _sample(size: int) -> Sequence[int]:
-    if size <= choices.MOST_CURVES:
-        return range(size)
-    return [round(k * (size - 1) / (_SAMPLED_ENTRIES - 1)) for k in range(_SAMPLED_ENTRIES)]
+def _curves(shown: Sequence[tuple[Series, FloatArray]], omitted: list[str]) -> dict[str, Any]:
+    """Return curves by label: all the entries of a short series, and some of a long one."""
+    curves: dict[str, FloatArray] = {}
+    for series, rows in shown:
+        entries: Sequence[int] = range(series.size)
+        if series.size > choices.MOST_CURVES:
+            entries = np.linspace(0, series.size - 1, _SAMPLED_ENTRIES).round().astype(int).tolist()
+            omitted.append(
+                f"Of the {series.size:,} entries of {series.caption}, {len(entries)} are shown."
+            )
+        for entry in entries:
+            label = series.label(entry)
+            while label in curves:  # `out` may list one expression twice.
+                label += "′"
+            curves[label] = rows[entry]
+    return curves
 
 
-def _thin(curves: FloatArray) -> Any:
-    """Keep every peak, and enough in between for a smooth line."""
+def _thin(curves: FloatArray, most: int, what: str, omitted: list[str]) -> Any:
+    """Keep the highs and lows, and enough in between for a smooth line."""
     count = curves.shape[1]
-    if count <= _MOST_POINTS:
+    if count <= most:
         return slice(None)
-    even = np.linspace(0, count - 1, _MOST_POINTS // 2).astype(np.int64)
-    return np.union1d(choices.thin(curves, _MOST_POINTS), even)
+    omitted.append(f"The {count:,} {what} are thinned, keeping the highs and lows of each stretch.")
+    even = np.linspace(0, count - 1, most // 2).astype(np.int64)
+    return np.union1d(choices.thin(curves, most), even)
 
 
-def _map(t: FloatArray, panel: Panel, log_start: float | None) -> Data:
+def _scattered(count: int, most: int) -> IntArray:
+    """Return positions with both ends and no rhythm, as one might keep time with a cycle."""
+    if count <= most:
+        return np.arange(count)
+    return np.union1d(np.random.default_rng(0).choice(count, most - 2, False), [0, count - 1])
+
+
+def _spread(t: FloatArray, log_start: float | None) -> IntArray:
+    """Return all the positions in `t`, or of many times, one for each sliver of the axis."""
+    if len(t) <= _MOST_MARKS:
+        return np.arange(len(t))
+    axis = t if log_start is None else np.log(np.maximum(t, log_start))
+    slivers = np.floor((axis - axis.min()) / (np.ptp(axis) or 1) * (_MOST_MARKS - 1))
+    return np.sort(np.unique(slivers, return_index=True)[1])
+
+
+def _map(t: FloatArray, panel: Panel, log_start: float | None, omitted: list[str]) -> Data:
     columns = choices.map_columns(t, log_start, _MOST_CELLS_ACROSS)
+    if np.count_nonzero(np.unique(t) >= (log_start or -np.inf)) > len(columns):
+        omitted.append(f"The heat map blends between {len(columns)} of the {len(t):,} times.")
     cells, merged = choices.map_rows(panel.values[:, columns], _MOST_CELLS_ACROSS)
-    with np.errstate(over="ignore"):
-        cells32 = cells.astype(np.float32)
+    if merged > 1:
+        omitted.append(f"Each row of {panel.caption} is the largest in size of {merged:,} entries.")
+    if 1e-30 < choices.magnitude(cells) < 1e30:  # Half the bytes will do.
+        cells = cells.astype(np.float32)
     return {
         "caption": panel.caption,
         "labels": list(panel.labels[::merged]),
         "t": t[columns],
-        "cells": cells32,
+        "cells": cells,
         "entries": len(panel.values),
         "merged": merged,
     }

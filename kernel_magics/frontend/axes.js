@@ -45,12 +45,13 @@ export class Axes {
     this.element = h("div.axes", null, drawing, this.tip);
   }
 
-  /** The path through the points, broken wherever one cannot be drawn. */
-  trace(xs, ys) {
+  /** The path through the points, broken wherever one cannot be drawn, or `jumpsTo` it. */
+  trace(xs, ys, jumpsTo) {
     let [path, pen, last] = ["", "M", [NaN, NaN]];
     for (let at = 0; at < xs.length; at++) {
       const [x, y] = [this.x(xs[at]), this.y(ys[at])];
       const drawable = Number.isFinite(x + y);
+      if (jumpsTo?.(at)) pen = "M";
       // Points within a pixel of the last one cost time to paint, and show nothing.
       const isClose = Math.abs(x - last[0]) < 1 && Math.abs(y - last[1]) < 1;
       if (isClose && pen === "L" && at < xs.length - 1) continue;
@@ -61,9 +62,23 @@ export class Axes {
     return path;
   }
 
-  line(xs, ys, colour, kind = "curve") {
-    const path = svg(`path.${kind}`, { d: this.trace(xs, ys), style: `stroke:${colour}` });
-    this.inside.append(path);
+  line(xs, ys, colour, kind = "curve", jumpsTo = null) {
+    const d = this.trace(xs, ys, jumpsTo);
+    this.inside.append(svg(`path.${kind}`, { d, style: `stroke:${colour}` }));
+  }
+
+  points(xs, ys, colour, kind) {
+    const places = Array.from(xs, (x, at) => [this.x(x), this.y(ys[at])]);
+    const drawable = places.filter(([x, y]) => Number.isFinite(x + y));
+    const d = drawable.map(([x, y]) => `M${bounded(x)} ${bounded(y)}h0`).join("");
+    if (d) this.inside.append(svg(`path.${kind}.points`, { d, style: `stroke:${colour}` }));
+  }
+
+  /** Lines that rise from the foot of the chart, by `length` pixels or to its top. */
+  uprights(values, kind, length = this.box.height) {
+    const places = Array.from(values, this.x).filter(Number.isFinite);
+    const d = places.map((x) => `M${bounded(x)} ${this.box.top + this.box.height}v${-length}`);
+    if (d.length) this.inside.append(svg(`path.${kind}`, { d: d.join("") }));
   }
 
   upright(value, kind) {

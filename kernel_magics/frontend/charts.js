@@ -1,13 +1,15 @@
-// Curves against time, and against each other.
+// Curves against time, and against each other. A chart calls `say` with a sentence on anything that
+// it cannot draw.
 
 import { Axes, swatch } from "./axes.js";
 import { h, svg } from "./dom.js";
 import { number, shortened } from "./format.js";
-import { extent, nearest } from "./scales.js";
+import { extent, LARGEST, MOST_DECADES, nearest } from "./scales.js";
 
 const COLOURS = 10;
 const LEGEND_HEIGHT = 22;
 const MOST_EVENT_LINES = 40;
+const TICK = 7;
 
 /** Return a function that gives each label a colour, and the same one ever after. */
 export function palette(first = []) {
@@ -34,19 +36,43 @@ export const figure = (legend, ...body) =>
 export const key = (label, colour) =>
   h("span.key", { title: label }, swatch(colour), shortened(label, 44));
 
-export function timeAxis({ span: [start, end], reached, logStart }) {
+export function timeAxis({ span: [start, end], reached, logStart }, say) {
   // The axis holds still while a stop moves about, unless that would leave it nearly empty.
   const isEarly = reached !== start && Math.abs(reached - start) < 0.2 * Math.abs(end - start);
   const ends = [start, isEarly ? reached + 0.03 * (reached - start) : end].sort((a, b) => a - b);
-  const log = logStart !== null;
-  return { domain: log ? [Math.min(logStart, ends[1] / 10), ends[1]] : ends, log, label: "t" };
+  if (logStart === null) return { domain: ends, label: "t" };
+  const first = Math.min(logStart, ends[1] / 10);
+  if (first > ends[0]) say(`Log t starts at ${number(first, 2)}.`);
+  return { domain: [first, ends[1]], log: true, label: "t" };
 }
 
-export function markEvents(axes, frame) {
-  const kind = frame.events.length > MOST_EVENT_LINES ? "event.faint" : "event";
-  const marks = frame.events.map((event) => axes.upright(event.t, kind));
-  if (frame.failure) marks.push(axes.upright(frame.reached, "failure"));
-  axes.inside.append(...marks.filter(Boolean));
+/** A few events are lines across the chart, and many are ticks along its foot. */
+export function markEvents(axes, { events, failure, reached }) {
+  if (events.count > MOST_EVENT_LINES) axes.uprights(events.t, "event.tick", TICK);
+  else axes.uprights(events.t, "event");
+  if (failure) axes.uprights([reached], "failure");
+}
+
+/** Say which of the `curves`, each a list of arrays, have values with no place on a scale. */
+export function sayUndrawn(labels, curves, log, say) {
+  const [lowest] = (log && extent(curves.flat(), true)) || [0];
+  const tell = (isOut, sentence) => {
+    const found = labels.filter((_, k) => curves[k].some((values) => values.some(isOut)));
+    if (found.length) say(sentence(found.map((label) => shortened(label, 24)).join(", ")));
+  };
+  tell(
+    (value) => !(Math.abs(value) < LARGEST),
+    (names) => `Values of ${names} that are not finite, or beyond 1e300, are left out.`,
+  );
+  if (!log) return;
+  tell(
+    (value) => value <= 0,
+    (names) => `The log scale leaves out values of ${names} that are 0 or negative.`,
+  );
+  tell(
+    (value) => value > 0 && value < lowest,
+    (names) => `The log scale spans ${MOST_DECADES} decades, and ${names} goes below it.`,
+  );
 }
 
 /** Make room for the `ghosts`, which steadies the axis, unless they would flatten the curves. */
@@ -55,22 +81,34 @@ function domain(curves, ghosts, log) {
   return own && (log || own[1] - own[0] > 0.15 * (both[1] - both[0])) ? both : own;
 }
 
+export const peak = (arrays) => Math.max(...(extent(arrays) ?? [0]).map(Math.abs));
+
 /** Leave out the last moments of a failed solve, if they would flatten all that came before. */
-function beforeBlowUp(t, curves) {
+export function beforeBlowUp(t, curves, say) {
   const early = curves.map((values) =>
     values.subarray(0, nearest(t, t[0] + 0.98 * (t.at(-1) - t[0])) + 1),
   );
   const [part, all] = [early, curves].map((each) =>
     extent(each)?.reduce((low, high) => high - low),
   );
-  return part > 0 && all > 10 * part ? early : curves;
+  if (!(part > 0 && all > 10 * part)) return curves;
+  say?.(
+    `The scale leaves out the last moments, when values reach ${number(peak(curves), 2)} in size.`,
+  );
+  return early;
 }
 
 /** `ghosts` maps labels to the `{t, values}` that they had with the starting inputs. */
-export function timeChart(panel, frame, { size, colour, log = false, ghosts = new Map() }) {
+export function timeChart(panel, frame, { size, colour, say, log = false, ghosts = new Map() }) {
   const { t, labels, curves } = panel;
   const before = labels.map((label) => ghosts.get(label));
-  const judged = frame.failure && !log ? beforeBlowUp(t, curves) : curves;
+  const judged = frame.failure && !log ? beforeBlowUp(t, curves, say) : curves;
+  sayUndrawn(
+    labels,
+    curves.map((values) => [values]),
+    log,
+    say,
+  );
   const y = {
     domain: domain(
       judged,
@@ -80,7 +118,7 @@ export function timeChart(panel, frame, { size, colour, log = false, ghosts = ne
     log,
   };
   const description = `${labels.join(", ")} against time`;
-  const axes = new Axes({ ...size, x: timeAxis(frame), y, description });
+  const axes = new Axes({ ...size, x: timeAxis(frame, say), y, description });
   markEvents(axes, frame);
   before.forEach(
     (ghost, k) => ghost && axes.line(ghost.t, ghost.values, colour(labels[k]), "ghost"),
@@ -90,15 +128,17 @@ export function timeChart(panel, frame, { size, colour, log = false, ghosts = ne
     axes.inside.append(...curves.map(([v], k) => axes.dot(t[0], v, colour(labels[k])) ?? ""));
   }
   axes.follow((x) => {
-    const event = frame.events.find((each) => Math.abs(axes.x(each.t) - x) < 4);
-    const at = nearest(t, event?.t ?? axes.x.invert(x));
+    const { t: times, index } = frame.events;
+    const event = nearest(times, axes.x.invert(x));
+    const isOnEvent = Math.abs(axes.x(times[event]) - x) < 4;
+    const at = nearest(t, isOnEvent ? times[event] : axes.x.invert(x));
     const dots = curves.map((values, k) => axes.dot(t[at], values[at], colour(labels[k])));
     const rows = curves.map((v, k) => [
       shortened(labels[k], 32),
       number(v[at], 6),
       colour(labels[k]),
     ]);
-    if (event) rows.push(["event", `stop[${event.index}]`]);
+    if (isOnEvent) rows.push([`stop[${index[event]}] at`, number(times[event], 6)]);
     return {
       marks: [axes.upright(t[at], "cursor"), dots],
       rows: [["t", number(t[at], 6)], ...rows],
@@ -108,15 +148,21 @@ export function timeChart(panel, frame, { size, colour, log = false, ghosts = ne
   return figure(legend, axes.element);
 }
 
-/** `across` and `up` each hold a `label` and its `values` at the times `t`. */
-export function phaseChart(t, across, up, frame, { size, log, ghosts }) {
-  const colour = "var(--dsl-c0)";
-  const before = [across, up].map(({ label }) => ghosts.get(label)?.values ?? []);
-  const [x, y] = [across, up].map(({ values }, k) => ({
-    domain: domain([values], [before[k]], log),
-    log,
-    margin: 0.05,
-  }));
+/** Draw a path, in pieces where it jumps at one instant, or else as its points alone. */
+function drawPath(axes, { t, curves: [xs, ys], joined }, colour, kind) {
+  if (!joined) return axes.points(xs, ys, colour, kind);
+  axes.line(xs, ys, colour, kind, (at) => t[at] === t[at - 1]);
+}
+
+/** `log` holds a flag for each axis, and `ghost` is the panel with the starting inputs. */
+export function phaseChart(panel, { size, say, log, ghost }) {
+  const [colour, { t, labels, curves }] = ["var(--dsl-c0)", panel];
+  const [across, up] = labels.map((label, k) => ({ label, values: curves[k] }));
+  const [x, y] = curves.map((values, k) => {
+    sayUndrawn([labels[k]], [[values]], log[k], say);
+    const around = domain([values], ghost ? [ghost.curves[k]] : [], log[k]);
+    return { domain: around, log: log[k], margin: 0.05 };
+  });
   const description = `${up.label} against ${across.label}`;
   const axes = new Axes({
     ...size,
@@ -124,18 +170,19 @@ export function phaseChart(t, across, up, frame, { size, log, ghosts }) {
     y,
     description,
   });
-  if (before[0].length === before[1].length) axes.line(...before, colour, "ghost");
-  axes.line(across.values, up.values, colour);
+  if (ghost) drawPath(axes, ghost, colour, "ghost");
+  drawPath(axes, panel, colour, "curve");
+  axes.points(...panel.events, "var(--dsl-faint)", "events");
   const dot = (at, fill) => axes.dot(across.values[at], up.values[at], fill);
-  const events = frame.events.map((event) => dot(nearest(t, event.t), "var(--dsl-faint)"));
   const [first, last] = ["var(--dsl-c2)", "var(--dsl-c1)"];
-  axes.inside.append(svg("g", null, events, dot(0, first), dot(t.length - 1, last)));
+  axes.inside.append(svg("g", null, dot(0, first), dot(t.length - 1, last)));
   axes.follow((px, py) => {
     const gap = (k) => Math.hypot(axes.x(across.values[k]) - px, axes.y(up.values[k]) - py);
     const at = t.reduce((best, _, k) => (gap(k) < gap(best) || isNaN(gap(best)) ? k : best), 0);
     const rows = [across, up].map(({ label, values }) => [label, number(values[at], 6)]);
     return { marks: dot(at, colour), rows: [["t", number(t[at], 6)], ...rows] };
   });
-  const ends = h("span.aside", null, key("start", first), key("end", last));
+  const events = panel.events[0].length > 0 && key("event", "var(--dsl-faint)");
+  const ends = h("span.aside", null, key("start", first), events, key("end", last));
   return figure([key(up.label), ends], axes.element);
 }

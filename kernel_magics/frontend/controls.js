@@ -1,11 +1,14 @@
 // The sliders and the solver's settings, which three tabs share.
 
-import { button, h, heading, keepingFocus, mark, pager, put, segments, select } from "./dom.js";
-import { plain } from "./format.js";
+import { button, h, heading, keepingFocus, mark, pager, put, select } from "./dom.js";
+import { plain, typed } from "./format.js";
 
 const HALF = 100; // Steps of a slider on each side of its centre.
-const LONG_NAME = 16;
+const [LONG_NAME, SHORT_VALUE] = [16, 8];
+const METHODS = { bdf: "BDF", tsit5: "Tsit5", vern9: "Vern9", rodas5p: "Rodas5P" };
 const TOLERANCES = [2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12].map((digits) => Number(`1e-${digits}`));
+
+export const methodName = (method) => METHODS[method] ?? method;
 
 /** Everyday numbers run from 0 to double; others a decade each way, which suits rates and times. */
 function rangeAround(centre, logarithmic) {
@@ -21,27 +24,31 @@ function rangeAround(centre, logarithmic) {
   };
 }
 
-/** The slider measures from `origin`. `accepts` refuses what the solver would. */
-function slider({ name, value, start, origin = 0, logarithmic, accepts = () => true }, onchange) {
+/** The slider measures from `origin`. `check` throws at what the solver would refuse. */
+function slider({ name, value, start, origin = 0, logarithmic, check }, onchange) {
   let range = rangeAround(start - origin, logarithmic);
   const track = h("input.track", { type: "range", min: -HALF, max: HALF, "aria-label": name });
   const box = h("input.box", { type: "text", spellcheck: false, "aria-label": `${name} value` });
   const label = h("span.label", { title: `${name} (double-click for ${plain(start, 6)})` }, name);
-  const element = h(
-    name.length > LONG_NAME ? "div.slider.long" : "div.slider",
-    null,
-    label,
-    box,
-    track,
-  );
+  const problem = h("p.caption.refusal", { role: "alert" });
+  const element = h("div.slider", null, label, box, track, problem);
+  mark(element, "long", name.length > LONG_NAME);
+  let room = SHORT_VALUE;
+  const refuse = (reason) => {
+    box.ariaInvalid = Boolean(reason);
+    put(problem, reason);
+  };
   const show = () => {
     if (!(Math.abs(range.place(value - origin)) <= 1.01)) {
       range = rangeAround(value - origin, logarithmic);
     }
     track.value = HALF * range.place(value - origin);
     track.style.setProperty("--dsl-filled", `${50 + (50 * track.value) / HALF}%`);
-    track.ariaValueText = box.value = plain(value, 10);
-    box.ariaInvalid = "false";
+    track.ariaValueText = box.value = plain(value, 17);
+    // The box shows every digit. It never shrinks, which would move the track during a drag.
+    room = Math.max(room, box.value.length);
+    element.style.setProperty("--dsl-room", `${room}ch`);
+    refuse("");
     mark(element, "changed", value !== start);
   };
   const take = (next) => {
@@ -52,13 +59,17 @@ function slider({ name, value, start, origin = 0, logarithmic, accepts = () => t
   track.oninput = () => {
     const offset = range.value(track.value / HALF);
     const isStart = Math.abs(origin + offset - start) <= 1e-12 * Math.abs(start);
-    take(isStart ? start : origin + Number(offset.toPrecision(3)));
+    take(isStart ? start : Number((origin + Number(offset.toPrecision(3))).toPrecision(15)));
   };
   box.onchange = () => {
-    const typed = box.value.trim() ? Number(box.value.replaceAll("−", "-")) : NaN;
-    if (!Number.isFinite(typed) || !accepts(typed)) box.ariaInvalid = "true";
-    else if (box.value === plain(value, 10)) show();
-    else take(typed);
+    try {
+      const next = typed(box.value);
+      check?.(next);
+      if (next === value) show();
+      else take(next);
+    } catch (error) {
+      refuse(error.message);
+    }
   };
   // JupyterLab cancels what Enter would do in a box.
   box.addEventListener("keydown", (event) => event.key === "Enter" && box.onchange());
@@ -113,6 +124,9 @@ export function controls(channel, first, onchange) {
     put(inputs, state.inputs.map(inputSlider));
     put(pages, pager(state.page, state.pages, load));
     const time = { name: "end time", value: end, start: first.end, origin: t0, logarithmic: true };
+    const check = (value) => {
+      if (value === t0) throw new Error(`The solve starts at ${plain(t0, 17)}: give another time.`);
+    };
     const offered = [...new Set([...TOLERANCES, rtol])].sort((a, b) => b - a);
     const tolerance = select(
       "Relative tolerance",
@@ -120,15 +134,15 @@ export function controls(channel, first, onchange) {
       (value) => change({ rtol: (state.rtol = Number(value)) }),
     );
     tolerance.value = rtol;
-    const methods = segments("Method", { bdf: "BDF", tsit5: "Tsit5" }, (v) =>
-      change({ method: (state.method = v) }),
+    const methods = select(
+      "Method",
+      state.methods.map((each) => [each, methodName(each)]),
+      (value) => change({ method: (state.method = value) }),
     );
-    methods.set(method);
+    methods.value = method;
     put(
       solver,
-      slider({ ...time, accepts: (value) => value !== t0 }, (value) =>
-        change({ end: (state.end = value) }),
-      ),
+      slider({ ...time, check }, (value) => change({ end: (state.end = value) })),
       h("div.setting", null, h("span", null, "tolerance"), tolerance),
       h("div.setting", null, h("span", null, "method"), methods),
     );

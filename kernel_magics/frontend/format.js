@@ -11,6 +11,23 @@ export function plain(value, digits = 4) {
   return usual ? String(rounded) : rounded.toExponential().replace("e+", "e");
 }
 
+const DECIMAL = /^[+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?$/i;
+
+/** Return the number or fraction that was typed, or throw an error that says what to write. */
+export function typed(text) {
+  const parts = text
+    .replaceAll("−", "-")
+    .split("/")
+    .map((part) => part.trim());
+  if (text.includes(",")) throw new Error("Use a point for decimals, as in 0.05, and no commas.");
+  if (parts.length > 2 || !parts.every((part) => DECIMAL.test(part))) {
+    throw new Error("Type a number, such as 0.05, 2e-3 or 1/7.");
+  }
+  const value = Number(parts[0]) / Number(parts[1] ?? 1);
+  if (!Number.isFinite(value)) throw new Error("That is not a finite number.");
+  return value;
+}
+
 export const number = (value, digits) =>
   plain(value, digits).replaceAll("-", "−").replace("Infinity", "∞");
 export const whole = (count) => count.toLocaleString("en");

@@ -1,7 +1,7 @@
 // A vector's entries against time, as colours, beside its profile at the time pointed at.
 
 import { Axes } from "./axes.js";
-import { figure, key, markEvents, timeAxis } from "./charts.js";
+import { beforeBlowUp, figure, key, markEvents, peak, sayUndrawn, timeAxis } from "./charts.js";
 import { h, put } from "./dom.js";
 import { number, shortened } from "./format.js";
 import { extent, nearest } from "./scales.js";
@@ -11,6 +11,7 @@ const ONE_SIGN = "440154 472d7b 3b528b 2c728e 21918c 28ae80 5ec962 addc30 fde725
 const BOTH_SIGNS = "1c4f9c 5b93d1 b5d1ec f6f6f6 f5c0ab dc7257 a81f26".split(" ");
 const PROFILES = 5;
 const LEAST_WIDTH_FOR_PROFILE = 620;
+const RUNAWAY = 1000; // Growth beyond which even colours would show only the end.
 
 function shades(stops) {
   const rgb = stops.map((hex) => hex.match(/../g).map((pair) => parseInt(pair, 16)));
@@ -22,17 +23,28 @@ function shades(stops) {
   });
 }
 
-function colouring(cells, log) {
-  let [low, high] = extent(cells, log) ?? [1, 1];
-  const isSigned = Math.min(-low, high) > 0.05 * Math.max(-low, high);
+/** If the values end far larger than they were halfway, return their size at first; else 0. */
+function unitOfRunaway(t, cells) {
+  const sizeUpTo = (at) => peak(cells.map((row) => row.subarray(0, at + 1)));
+  const halfway = sizeUpTo(nearest(t, (t[0] + t.at(-1)) / 2));
+  return halfway > 0 && peak(cells) > RUNAWAY * halfway ? sizeUpTo(0) || halfway / RUNAWAY : 0;
+}
+
+/** With a `unit`, colours are even below that size and logarithmic above it, for either sign. */
+function colouring({ domain, log }, unit, say) {
+  let [low, high] = domain ?? [1, 1];
+  const forth = log ? Math.log : unit ? (x) => Math.asinh(x / unit) : (x) => x;
+  if (unit) say(`The values run away, so beyond ${number(unit, 2)} the colours are logarithmic.`);
+  const isSigned = !log && Math.min(forth(-low), forth(high)) > 0.05 * forth(Math.max(-low, high));
   if (isSigned) [low, high] = [Math.min(low, -high), Math.max(-low, high)];
   const stops = isSigned ? BOTH_SIGNS : ONE_SIGN;
   const table = shades(stops);
-  const forth = log ? (value) => Math.log(Math.max(value, low)) : (value) => value;
   const [zero, range] = [forth(low), forth(high) - forth(low) || 1];
   const gradient = `background:linear-gradient(90deg,${stops.map((hex) => `#${hex}`)})`;
+  const level = (value) => Math.round((255 * (forth(value) - zero)) / range);
+  const isDrawn = (value) => Number.isFinite(value) && !(log && value <= 0);
   return {
-    shade: (value) => table[Math.round((255 * (forth(value) - zero)) / range)],
+    shade: (value) => isDrawn(value) && table[Math.min(255, Math.max(0, level(value)))],
     bar: h("span.aside", null, number(low), h("i.ramp", { style: gradient }), number(high)),
   };
 }
@@ -47,6 +59,7 @@ function paint(axes, { t, cells }, shade) {
   for (let column = 0, at = 0; column < columns; column++) {
     const time = axes.x.invert(left + column + 0.5);
     if (time > t.at(-1)) break;
+    if (axes.x(t[0]) > left + column + 1) continue;
     while (at + 2 < t.length && t[at + 1] < time) at++;
     const share = Math.max(0, (time - t[at]) / (t[at + 1] - t[at]) || 0);
     cells.forEach((row, entry) => {
@@ -58,12 +71,12 @@ function paint(axes, { t, cells }, shade) {
   return canvas;
 }
 
-function profileChart({ t, cells, merged, entries, caption }, across, size, log) {
+function profileChart({ t, cells, merged, entries, caption }, across, size, y) {
   const places = cells.map((_, row) => row * merged);
   const axes = new Axes({
     ...size,
     x: { domain: [0, entries - 1], whole: true, spacing: 60 },
-    y: { domain: extent(cells, log), log },
+    y,
     description: `profiles of ${caption}`,
   });
   const legend = h("span.aside");
@@ -82,7 +95,7 @@ function profileChart({ t, cells, merged, entries, caption }, across, size, log)
   return { element: figure([key("along the entries"), legend], axes.element), show };
 }
 
-export function heatMap(panel, frame, { size, log }) {
+export function heatMap(panel, frame, { size, log, say }) {
   const { t, cells, labels, merged, entries, caption } = panel;
   const hasProfile = size.width >= LEAST_WIDTH_FOR_PROFILE && !labels.length && t.length > 0;
   const width = hasProfile ? Math.round(0.62 * size.width) : size.width;
@@ -90,12 +103,17 @@ export function heatMap(panel, frame, { size, log }) {
   const ticks = named && labels.map((label, row) => [row * merged, shortened(label, 16)]);
   const y = { domain: [-0.5, cells.length * merged - 0.5], margin: 0, whole: true, ticks };
   const description = `heat map of ${caption}`;
-  const axes = new Axes({ ...size, width, x: timeAxis(frame), y, description, grid: false });
-  const { shade, bar } = colouring(cells, log);
+  const axes = new Axes({ ...size, width, x: timeAxis(frame, say), y, description, grid: false });
+  const early = (tell) => (frame.failure && !log ? beforeBlowUp(t, cells, tell) : cells);
+  const unit = log ? 0 : unitOfRunaway(t, early());
+  const judged = unit ? cells : early(say);
+  const values = { domain: extent(judged, log), log };
+  sayUndrawn([caption], [cells], log, say);
+  const { shade, bar } = colouring(values, unit, say);
   axes.element.prepend(paint(axes, panel, shade));
   markEvents(axes, frame);
   const profile =
-    hasProfile && profileChart(panel, axes.x, { ...size, width: size.width - width }, log);
+    hasProfile && profileChart(panel, axes.x, { ...size, width: size.width - width }, values);
   axes.follow((px, py) => {
     const at = nearest(t, axes.x.invert(px));
     const row = Math.min(cells.length - 1, Math.floor((axes.y.invert(py) + 0.5 + 1e-6) / merged));

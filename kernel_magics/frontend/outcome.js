@@ -1,19 +1,33 @@
-// How a solve went, in words.
+// How a solve went, and what its charts leave out, in words.
 
 import { h, put } from "./dom.js";
 import { counted, duration, number } from "./format.js";
 
+/** Lines of the model's text, such as `3 | F { x }`, with the carets beneath them. */
+const EXCERPT = /((?:^ *\d* (?:\| .*|\|)$\n?|^ *--> .*$\n?)+)/m;
+
+/** An excerpt keeps its columns: it is set in one width, and never wrapped. */
+const notice = (kind, text) =>
+  h(
+    `div.notice.${kind}`,
+    null,
+    text.split(EXCERPT).map((part, at) => (at % 2 ? h("pre.excerpt", null, part) : part)),
+  );
+
 export function outcome(variable) {
   const [alert, notes, figures] = [h("div", { role: "alert" }), h("div"), h("span")];
+  const omitted = h("p.caption.omitted");
   const hint = variable && h("code", { title: "The inputs, from Python" }, `${variable}.params`);
-  const show = (frame) => {
+  /** `undrawn` holds sentences on what drawing the `frame` has left out. */
+  const show = (frame, undrawn = []) => {
     const { failure, reached, span, events } = frame;
-    put(alert, failure && h("pre.notice.error", null, failure));
+    if (alert.textContent !== (failure ?? "")) put(alert, failure && notice("error", failure));
     put(
       notes,
-      frame.notes.map((note) => h("p.notice", null, note)),
+      frame.notes.map((note) => notice("", note)),
     );
-    const stopped = !failure && events.length > 0 && reached !== span[1];
+    put(omitted, [...new Set([...undrawn, ...frame.omitted])].join(" "));
+    const stopped = !failure && events.count > 0 && reached !== span[1];
     const parts = [
       `${counted(frame.steps, "step")} in ${duration(frame.seconds)}`,
       stopped && `stopped by an event at t = ${number(reached, 6)}`,
@@ -21,5 +35,6 @@ export function outcome(variable) {
     ];
     put(figures, parts.filter(Boolean).join(" · "));
   };
-  return { element: h("div", null, alert, notes, h("div.status", null, figures, hint)), show };
+  const status = h("div.status", null, figures, hint);
+  return { element: h("div", null, omitted, alert, notes, status), show };
 }

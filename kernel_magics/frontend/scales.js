@@ -2,8 +2,8 @@
 
 import { number, powerOfTen } from "./format.js";
 
-const MOST_DECADES = 16;
-const LARGEST = 1e300;
+export const MOST_DECADES = 16;
+export const LARGEST = 1e300;
 
 /** The least and greatest finite values of several arrays, or null if there are none. */
 export function extent(arrays, positive = false) {

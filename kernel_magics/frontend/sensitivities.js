@@ -1,8 +1,8 @@
 // The Sensitivities tab.
 
 import { palette, tile, timeChart } from "./charts.js";
-import { empty, h, heading, onResize, put, segments, select } from "./dom.js";
-import { number, shortened, whole } from "./format.js";
+import { empty, h, heading, onResize, put, segments, select, toggle } from "./dom.js";
+import { number, shortened } from "./format.js";
 import { outcome } from "./outcome.js";
 
 const HEIGHT = 380;
@@ -23,7 +23,7 @@ export function sensitivitiesTab({ channel, opening, shared, controls }) {
     });
     const labels = frame.panels[0]?.labels;
     if (String(labels) !== before) colour = palette(labels);
-    told.show({ ...frame, timeNote: "" });
+    logTime.set(frame.logStart !== null);
     draw();
   });
   const outputs = opening.series.flatMap((s, at) =>
@@ -32,19 +32,14 @@ export function sensitivitiesTab({ channel, opening, shared, controls }) {
   const choices = outputs.length > 1 ? [["", "all outputs"], ...outputs] : outputs;
   const output = select("Output", choices, () => refresh());
   const scaling = segments("Scaling", { scaled: "p · ∂y/∂p", raw: "∂y/∂p" }, () => refresh());
+  const logTime = toggle("log t", (on) => ((shared.logTime = on), refresh()));
   const [plots, ranking, told] = [h("div.plots"), h("div.ranking"), outcome()];
 
-  function draw() {
-    if (!frame || !plots.clientWidth) return;
-    const size = tile(plots, frame.panels.length, HEIGHT);
-    put(
-      plots,
-      frame.panels.map((panel) => timeChart(panel, frame, { size, colour })),
-    );
-    const drawn = frame.panels[0]?.labels ?? [];
-    const most = frame.ranking[0]?.influence || 1;
-    const rows = frame.ranking.map(({ name, influence }) => {
-      const fill = drawn.includes(name) ? colour(name) : "var(--dsl-faint)";
+  /** Bars compare inputs of one kind only, as the two kinds have different units. */
+  function ranked(inputs, caption) {
+    const most = inputs[0]?.influence || 1;
+    const rows = inputs.map(({ name, influence, curve }) => {
+      const fill = curve === null ? "var(--dsl-faint)" : colour(curve);
       const bar = h("i.bar", { style: `width:${(100 * influence) / most}%;background:${fill}` });
       return h(
         "li",
@@ -54,24 +49,35 @@ export function sensitivitiesTab({ channel, opening, shared, controls }) {
         bar,
       );
     });
-    const some = `Only ${frame.varied} of the ${whole(frame.inputs)} inputs are varied: those on show.`;
+    return rows.length > 0 && [h("ol", null, rows), h("p.caption", null, caption)];
+  }
+
+  function draw() {
+    if (!frame || !plots.clientWidth) return;
+    const undrawn = [];
+    const size = tile(plots, frame.panels.length, HEIGHT);
+    const options = { size, colour, say: (text) => undrawn.push(text) };
+    put(
+      plots,
+      frame.panels.map((panel) => timeChart(panel, frame, options)),
+    );
+    const mean = frame.logStart === null ? "rms over t" : "rms over log t, each decade alike";
+    const atZero = frame.ranking.filter((input) => input.perUnit);
     put(
       ranking,
       heading("Influence"),
-      h("ol", null, rows),
-      h(
-        "p.caption",
-        null,
-        "How far 1% more of an input moves the output: rms over time, in % of its peak.",
+      ranked(
+        frame.ranking.filter((input) => !input.perUnit),
+        `How far 1% more of an input moves the output, in % of its peak: ${mean}.`,
       ),
-      frame.varied < frame.inputs && h("p.caption", null, some),
+      atZero.length > 0 && heading("Inputs at 0"),
+      ranked(atZero, `1% of 0 is nothing, so these are per unit added, in peaks: ${mean}.`),
     );
+    told.show({ ...frame, timeNote: "" }, undrawn);
   }
 
   onResize(plots, draw);
+  const toolbar = h("div.toolbar", null, scaling, output, h("span.aside", null, logTime));
   const body = h("div.beside", null, plots, ranking);
-  return {
-    element: h("div", null, h("div.toolbar", null, scaling, output), body, told.element),
-    refresh,
-  };
+  return { element: h("div", null, toolbar, body, told.element), refresh };
 }

@@ -7,8 +7,9 @@ import { heatMap } from "./heatmap.js";
 import { outcome } from "./outcome.js";
 
 const HEIGHT = 380;
+const DASHED = "Dashed: with the starting inputs.";
 
-function chooser(series, chosen, onchange) {
+function chooser({ series, unoffered }, chosen, onchange) {
   const boxes = series.map((_, at) =>
     h("input", { type: "checkbox", checked: chosen.includes(at) ? "" : null }),
   );
@@ -33,7 +34,9 @@ function chooser(series, chosen, onchange) {
     );
   };
   tell();
-  const element = h("details.menu", null, summary, h("div", { tabindex: -1 }, rows));
+  const rest = unoffered.map((sentence) => h("p.caption", null, sentence));
+  const list = h("div", { tabindex: -1 }, rows, rest);
+  const element = h("details.menu", null, summary, list);
   element.onchange = () => {
     tell();
     onchange(boxes.flatMap((box, at) => (box.checked ? [at] : [])));
@@ -49,28 +52,44 @@ function chooser(series, chosen, onchange) {
   return element;
 }
 
-const curvesOf = (frame) =>
-  frame.panels.flatMap(({ t, labels, curves }) =>
-    (curves ?? []).map((values, k) => ({ label: labels[k], t, values })),
+const curvesOf = (panels) =>
+  panels.flatMap(({ t, labels, curves }) =>
+    (curves ?? []).map((values, k) => [labels[k], { t, values }]),
   );
 
 export function solutionTab({ channel, opening, shared, habits }) {
   let frame = opening.solution;
   let chosen = frame.chosen;
-  let ghosts = new Map();
+  let axes = [];
+  /** The panels with the starting inputs, and all else that they depend on. */
+  let start = { key: null, panels: [] };
   const colour = palette();
   const refresh = channel.latest(async () => {
-    const maps = view.value === "maps";
-    const args = { chosen, maps, log_time: shared.logTime, log_values: logValues.on };
-    take(await channel.ask("solution", args));
+    const args = {
+      chosen,
+      maps: view.value === "maps",
+      log_time: shared.logTime,
+      log_values: logValues.on,
+      phase: view.value === "phase" ? axes : null,
+    };
+    const next = await channel.ask("solution", args);
+    const key = JSON.stringify([args.chosen, args.maps, args.phase, next.settings]);
+    if (next.atStart) start = { key, panels: next.panels };
+    else if (key !== start.key && next.panels.some((panel) => panel.curves)) {
+      start = { key, panels: (await channel.ask("solution", { ...args, at_start: true })).panels };
+    }
+    take(next);
   });
   const names = { curves: "Curves", maps: "Heat map", phase: "Phase plane" };
   const view = segments("View", names, (value) => ((habits.phase = value === "phase"), refresh()));
   const logTime = toggle("log t", (on) => ((shared.logTime = on), refresh()));
+  const logAcross = toggle("log x", draw);
   const logValues = toggle("log y", () => refresh());
-  const [up, across] = ["Vertical axis", "Horizontal axis"].map((name) => select(name, [], draw));
+  const [up, across] = ["Vertical axis", "Horizontal axis"].map((name) =>
+    select(name, [], () => ((axes = [across.value, up.value]), refresh())),
+  );
   const phaseAxes = h("span.group", null, up, "against", across);
-  const outputs = chooser(opening.series, chosen, (now) => ((chosen = now), refresh()));
+  const outputs = chooser(opening, chosen, (now) => ((chosen = now), refresh()));
   const [plots, told] = [h("div.plots"), outcome(opening.variable)];
   const toolbar = h(
     "div.toolbar",
@@ -78,54 +97,54 @@ export function solutionTab({ channel, opening, shared, habits }) {
     view,
     outputs,
     phaseAxes,
-    h("span.aside", null, logTime, logValues),
+    h("span.aside", null, logTime, logAcross, logValues),
   );
 
   function take(next) {
     frame = next;
-    if (frame.atStart) ghosts = new Map(curvesOf(frame).map((curve) => [curve.label, curve]));
     // Once chosen, the axis stays as it is: it must not flip while a slider is dragged.
     if (!frame.failure) shared.logTime ??= frame.logStart !== null;
-    draw();
     logTime.set(frame.logStart !== null);
-    told.show(frame);
+    draw();
   }
 
   function draw() {
-    const isPhase = view.value === "phase";
-    [phaseAxes.hidden, logTime.hidden] = [!isPhase, isPhase];
-    if (!plots.clientWidth) return;
-    const size = tile(plots, isPhase ? 1 : frame.panels.length, HEIGHT);
-    const options = { size, colour, log: logValues.on, ghosts: frame.atStart ? new Map() : ghosts };
-    if (!frame.panels.length) {
-      put(plots, empty(chosen.length ? "The solve did not get started." : "Choose some outputs."));
-    } else if (isPhase) {
-      put(plots, phasePlane(options));
-    } else {
-      put(
-        plots,
-        frame.panels.map((each) => (each.cells ? heatMap : timeChart)(each, frame, options)),
-      );
+    const { panels } = frame;
+    const isPhase = Boolean(panels[0]?.offered);
+    [phaseAxes.hidden, logAcross.hidden, logTime.hidden] = [!isPhase, !isPhase, isPhase];
+    const undrawn = [];
+    if (plots.clientWidth) {
+      const before = frame.atStart || !panels.some((panel) => panel.curves) ? [] : start.panels;
+      if (before.length) undrawn.push(DASHED);
+      const size = tile(plots, panels.length || 1, HEIGHT);
+      const options = { size, colour, log: logValues.on, say: (text) => undrawn.push(text) };
+      put(plots, isPhase ? phasePlane(before[0], options) : overTime(before, options));
     }
+    told.show(frame, undrawn);
   }
 
-  function phasePlane(options) {
-    const curves = curvesOf(frame);
-    const labels = curves.map((curve) => curve.label);
-    phaseAxes.hidden = labels.length < 2;
-    if (labels.length < 2) return empty("A phase plane needs two curves: add one under Outputs.");
-    if (
-      String([...up.options].map((option) => option.value).sort()) !== String(labels.toSorted())
-    ) {
-      for (const axis of [up, across])
-        axis.offer(labels.map((each) => [each, shortened(each, 24)]));
-      up.value = labels[1];
-    }
-    const [x, y] = [across, up].map((axis) => curves[labels.indexOf(axis.value)]);
-    return phaseChart(x.t, x, y, frame, options);
+  function overTime(before, options) {
+    const ghosts = new Map(curvesOf(before));
+    const chart = (each) => (each.cells ? heatMap : timeChart)(each, frame, { ...options, ghosts });
+    if (frame.panels.length) return frame.panels.map(chart);
+    if (!chosen.length) return empty("Choose some outputs.");
+    if (view.value !== "phase" || !frame.steps) return empty("The solve did not get started.");
+    return empty("A phase plane needs two curves: add one under Outputs.");
   }
 
-  view.set(frame.maps ? "maps" : habits.phase && curvesOf(frame).length > 1 ? "phase" : "curves");
+  function phasePlane(ghost, options) {
+    const [panel] = frame.panels;
+    [across, up].forEach((menu, k) => {
+      if (String([...menu.options].map((each) => each.value)) !== String(panel.offered)) {
+        menu.offer(panel.offered.map((each) => [each, shortened(each, 24)]));
+      }
+      menu.value = panel.labels[k];
+    });
+    return phaseChart(panel, { ...options, log: [logAcross.on, logValues.on], ghost });
+  }
+
+  const hasPhase = habits.phase && curvesOf(frame.panels).length > 1;
+  view.set(frame.maps ? "maps" : hasPhase ? "phase" : "curves");
   take(frame);
   onResize(plots, draw);
   return { element: h("div", null, toolbar, plots, told.element), refresh };

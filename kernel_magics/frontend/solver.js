@@ -1,8 +1,8 @@
 // The Solver tab: the steps that were taken, and what compiling did.
 
 import { Axes } from "./axes.js";
-import { figure, key, markEvents, tile, timeAxis } from "./charts.js";
-import { h, heading, onResize, put, svg } from "./dom.js";
+import { figure, key, markEvents, sayUndrawn, tile, timeAxis } from "./charts.js";
+import { h, heading, keepingFocus, onResize, pager, put, svg } from "./dom.js";
 import { counted, duration, number, whole } from "./format.js";
 import { outcome } from "./outcome.js";
 import { extent, nearest } from "./scales.js";
@@ -15,18 +15,18 @@ const COUNTERS = {
   factorizations: "factorisations",
 };
 const [STEP, ORDER, REJECTED] = ["var(--dsl-c0)", "var(--dsl-c2)", "var(--dsl-alarm)"];
-const [MOST_EVENTS, MOST_NAMES] = [4, 6];
+const MOST_NAMES = 6;
 
-function stepCharts(frame, width) {
+function stepCharts(frame, width, say) {
   const [[t, sizes, orders], [failedAt, failedSizes]] = [frame.taken, frame.rejected];
   const chart = (height, y, description) =>
-    new Axes({ width, height, x: timeAxis(frame), y, description });
-  const steps = chart(150, { domain: extent([sizes, failedSizes], true), log: true }, "step sizes");
-  const order = chart(
-    82,
-    { domain: [1, 5], margin: 0.1, ticks: [1, 3, 5].map((k) => [k, `${k}`]) },
-    "orders",
-  );
+    new Axes({ width, height, x: timeAxis(frame, say), y, description });
+  const domain = extent([sizes, failedSizes], true);
+  const steps = chart(150, { domain, log: true }, "step sizes");
+  sayUndrawn(["the step size"], [[sizes, failedSizes]], true, say);
+  const highest = Math.max(5, ...orders);
+  const ticks = [1, Math.ceil(highest / 2), highest].map((k) => [k, `${k}`]);
+  const order = chart(82, { domain: [1, highest], margin: 0.1, ticks }, "orders");
   steps.line(t, sizes, STEP);
   const crosses = [...failedAt].map((at, k) => [steps.x(at), steps.y(failedSizes[k])]);
   const d = crosses
@@ -61,19 +61,12 @@ function stepCharts(frame, width) {
   ];
 }
 
-function eventList({ events, eventCount }) {
-  if (!eventCount) return null;
+function eventList({ rows, count, page, pages }, turn) {
+  if (!count) return null;
   const row = ({ t, index }) =>
     h("div.setting", null, h("code", null, `stop[${index}]`), `t = ${number(t, 8)}`);
-  const more =
-    eventCount > MOST_EVENTS && h("p.caption", null, `and ${whole(eventCount - MOST_EVENTS)} more`);
-  return h(
-    "div.events",
-    null,
-    heading(counted(eventCount, "event")),
-    events.slice(0, MOST_EVENTS).map(row),
-    more,
-  );
+  const title = heading(counted(count, "event"), pager(page, pages, turn));
+  return h("div.events", null, title, rows.map(row));
 }
 
 export const buildTime = ({ seconds }) => Object.values(seconds).reduce((sum, each) => sum + each);
@@ -91,7 +84,7 @@ function buildReport(build) {
       null,
       h("span", null, `${verb} ${whole(list.length)}`),
       list.slice(0, MOST_NAMES).map((name) => h("code", null, name)),
-      list.length > MOST_NAMES && "…",
+      list.length > MOST_NAMES && `and ${whole(list.length - MOST_NAMES)} more`,
     );
   return h(
     "div.build",
@@ -111,16 +104,28 @@ function buildReport(build) {
 export function solverTab({ channel, opening, shared }) {
   let frame = null;
   const [counters, plots, events, told] = [h("div.counters"), h("div.plots"), h("div"), outcome()];
-  const draw = () =>
-    frame && plots.clientWidth && put(plots, stepCharts(frame, tile(plots, 1, 0).width));
+  let page = 0;
+  const draw = () => {
+    if (!frame || !plots.clientWidth) return;
+    const undrawn = [];
+    put(
+      plots,
+      stepCharts(frame, tile(plots, 1, 0).width, (text) => undrawn.push(text)),
+    );
+    told.show({ ...frame, timeNote: "" }, undrawn);
+  };
+  const listEvents = channel.latest(async (wanted = page) => {
+    const listed = await channel.ask("events", { page: wanted });
+    page = listed.page;
+    keepingFocus(events, () => put(events, eventList(listed, listEvents)));
+  });
   const refresh = channel.latest(async () => {
     frame = await channel.ask("solver", { log_time: shared.logTime });
     const counter = ([name, label]) =>
       h("div", null, h("b", null, whole(frame.stats[name])), label);
     put(counters, Object.entries(COUNTERS).map(counter));
-    put(events, eventList(frame));
-    told.show({ ...frame, timeNote: "" });
     draw();
+    await listEvents();
   });
   onResize(plots, draw);
   const reports = h("div.reports", null, buildReport(opening.build), events);

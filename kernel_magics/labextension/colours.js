@@ -71,7 +71,11 @@ export async function plugin(shared) {
     ["@jupyterlab/codemirror", "@codemirror/language", "@codemirror/state"].map(shared),
   );
   // An editor uses the first language that it is offered. Ours is on offer while the magic is there.
-  const [offer, diffsl, none] = [new Compartment(), Prec.highest(StreamLanguage.define(DIFFSL)), []];
+  const [offer, diffsl, none] = [
+    new Compartment(),
+    Prec.highest(StreamLanguage.define(DIFFSL)),
+    [],
+  ];
   const suiting = (text) => (MAGIC.test(text) ? diffsl : none);
   const follow = EditorState.transactionExtender.of(({ startState, newDoc }) => {
     const wanted = suiting(newDoc.sliceString(0, LONGEST_LEAD));

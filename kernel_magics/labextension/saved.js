@@ -6,7 +6,8 @@ const SAVED = "application/vnd.diffsl-lab.saved-workbench";
 /** The first line of `Report`, by which we also know the outputs of every earlier release. */
 const SUMMARY = /^.+: [\d,]+ (?:states?, [\d,]+ inputs?, [\d,]+ outputs?|tensors?, and no )/;
 const HINT = "Saved when the cell last ran. Run it again for the sliders and tabs.";
-const QUIET = "color: var(--jp-ui-font-color2); font: var(--jp-ui-font-size1) var(--jp-ui-font-family)";
+const QUIET =
+  "color: var(--jp-ui-font-color2); font: var(--jp-ui-font-size1) var(--jp-ui-font-family)";
 
 const isWorkbench = (data) => WIDGET in data && SUMMARY.test([data["text/plain"]].flat().join(""));
 

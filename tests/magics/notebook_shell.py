@@ -1,8 +1,10 @@
 """An IPython shell that behaves as a notebook's kernel, with no front end."""
 
+import json
 from contextlib import contextmanager
 from itertools import count
 
+import numpy as np
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.capture import capture_output
 from traitlets.config import Config
@@ -34,3 +36,24 @@ def run(shell, code, cell_id=None):
     captured.error = result.error_before_exec or result.error_in_exec
     captured.bundle = captured.outputs[-1].data if captured.outputs else {}
     return captured
+
+
+def press_control_c(*_):
+    """Stands in for whatever a long solve calls with its progress."""
+    raise KeyboardInterrupt
+
+
+def ask(workbench, view, changes=None, **args):
+    """Send a request as the front end does. Return the reply, whose `size` is that on the wire."""
+    sent = []
+    workbench.send = lambda *message: sent.append(message)
+    workbench._handle_custom_msg({"id": 1, "view": view, "args": args, "changes": changes}, [])
+    reply, buffers = sent[-1]
+
+    def restore(value):
+        if "$buffer" not in value:
+            return value
+        return np.frombuffer(buffers[value["$buffer"]], value["type"]).reshape(value["shape"])
+
+    text = json.dumps(reply.get("content", reply), allow_nan=False)
+    return json.loads(text, object_hook=restore) | {"size": len(text) + sum(map(len, buffers))}

@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 from IPython.core.completer import provisionalcompleter
 from IPython.core.error import UsageError
-from notebook_shell import notebook_shell, run
+from notebook_shell import notebook_shell, press_control_c, run
 
 import diffsl_lab as dl
+from diffsl_lab import inspection
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
 DECAY = "in { k = 2 }\nu { x = 1 }\nF { -k * x }\n"
@@ -167,6 +168,60 @@ def test_each_cell_keeps_the_values_that_its_placeholders_had(shell):
         assert (model.tensor("a"), model.tensor("b"), model.tensor("v").tolist()) == (3, n, [1, 2])
 
 
+def test_an_extended_model_shows_what_an_earlier_placeholder_stood_for(shell):
+    shell.user_ns.update(Amp=-2.5, n=2, v=np.array([1.0, 2.0]))
+    run(shell, "%%diffsl --quiet\na_i { (0:{{n}}): 1 - {{Amp}}^2 } w_i { {{v}} }")
+    shell.user_ns.update(Amp=3, n=4, v=np.array([5.0]))
+    assert not run(shell, "%%diffsl --extend --quiet\nb_i { {{Amp * n}}, {{v}} }").error
+    model = shell.user_ns["model"]
+    assert [model.tensor(name).tolist() for name in "awb"] == [[-5.25, -5.25], [1, 2], [12, 5]]
+    assert "(-2.5) /* {{Amp}} in an earlier cell */" in model.ast.source.text
+    assert "{{v_of_an_earlier_cell}}" in model.ast.source.text
+
+
+def test_the_error_says_when_a_later_cell_drops_an_input(shell):
+    run(shell, f"%%diffsl --quiet\n{DECAY}")
+    error = run(shell, "%%diffsl --extend\nin { q = 1 }\nout { q * x * y }").error
+    hints = [each.hint for each in error.diagnostics]
+    assert ["this cell's `in` replaces the earlier one" in hint for hint in hints].count(True) == 1
+    assert "`k` was an input" in str(error)
+
+
+@pytest.mark.parametrize(
+    ("body", "line"), [("u { x = 1 }\nf { -x }", 3), ("U { x = 1 }\nF { -x }", 2)]
+)
+def test_a_slip_of_case_in_u_or_f_is_noticed(shell, body, line):
+    with pytest.warns(dl.ModelWarning, match="capitals matter") as caught:
+        run(shell, f"%%diffsl --quiet\n{body}")
+    assert caught[0].lineno == line
+    assert not run(shell, "%%diffsl --quiet\nu_i { 1, 2 }\nf { sin(t) }").error
+
+
+def test_an_unfinished_model_says_what_it_cannot_evaluate(shell):
+    run(shell, "%%diffsl --quiet\nu { x = 1 }")
+    for method in ("rhs", "jacobian"):
+        with pytest.raises(ValueError, match="no `F`"):
+            getattr(shell.user_ns["model"], method)(0, [1])
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "%%diffsl --time 1e12 --max-steps 1e12\nu_i { x = 1, v = 0 } F_i { v, -x }",
+        "model.explore(1e12, max_steps=10**12)",
+    ],
+)
+def test_an_interrupt_shows_the_solution_so_far_and_stops_the_cell(shell, monkeypatch, code):
+    run(shell, "%%diffsl --quiet\nu_i { x = 1, v = 0 } F_i { v, -x }")
+    monkeypatch.setattr(inspection.Progress, "__call__", press_control_c)
+    shown = run(shell, code)
+    assert isinstance(shown.error, KeyboardInterrupt)
+    assert WIDGET in shown.bundle
+    assert "interrupted. This is the solution so far" in shown.bundle["text/plain"]
+    assert "Traceback" not in shown.stdout
+    assert ".py" not in shown.stdout
+
+
 def test_a_file_past_the_limit_is_refused_in_one_line(shell, tmp_path):
     path = tmp_path / "huge.ds"
     with path.open("wb") as file:
@@ -200,17 +255,37 @@ def test_config_sets_the_defaults_and_help_lists_the_options(shell):
         ("%%diffsl\nin { price = 1 }\nprofit_i { 2 * pr", {"price", "profit"}),
         ("%%diffsl\nF { arcs", {"arcsin", "arcsinh"}),
         ("%%diffsl pk --extend\nF { clea", {"clearance"}),
+        ("%%diffsl --time 1 --extend pk\nF { clea", {"clearance"}),
+        ("%%diffsl\n`k on` { 1 }\nF { 2 * `k o", {"`k on`"}),
+        ("%%diffsl\nF { 1 an", {"and"}),
         ("%%diffsl pk --st", {"--static"}),
+        ("%%diffsl --extend ", {"pk"}),
+        ("%%diffsl --extend p", {"pk"}),
+        ("%%diffsl --method ts", {"tsit5"}),
+        ("%%diffsl --method=ts", {"tsit5"}),
+        ("%%diffsl --time fini", {"finish"}),
+        ("%%diffsl --set k = $fini", {"finish"}),
+        ("%%diffsl --set |\nin { ka = 1, ke = 2 } u { kx = 1 }", {"ka=", "ke="}),
+        ("%%diffsl --set ka=2 ke|\nin = [ka, ke] ka { 1 } ke { 2 } kel { 3 }", {"ke="}),
+        ("%%diffsl pk --extend --set ", {"dose="}),
+        ("%diffsl_load mod", {"model.ds"}),
+        ("%diffsl_load model.ds --ti", {"--time"}),
+        ("%diffsl_load model.ds pk --set ", {"k="}),
         ("%%diffsl\nn { {{pk", {"pk"}),
         ("%%diffsl\nF { isinst", {"isinst"}),
         ("isinst", {"isinstance"}),
     ],
 )
-def test_completion_offers_the_models_names_and_not_pythons(shell, text, expected):
-    run(shell, "%%diffsl pk --quiet\nclearance { 3 }")
-    shell.Completer.use_jedi = False
+def test_completion_offers_the_models_names_and_not_pythons(
+    shell, text, expected, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "model.ds").write_text(DECAY)
+    run(shell, "%%diffsl pk --quiet\nin { dose = 1 } clearance { 3 }")
+    shell.user_ns["finish"], shell.Completer.use_jedi = 5, False
+    cursor, text = len(text.partition("|")[0]), text.replace("|", "")
     with provisionalcompleter():
-        assert {found.text for found in shell.Completer.completions(text, len(text))} == expected
+        assert {found.text for found in shell.Completer.completions(text, cursor)} == expected
 
 
 def test_a_run_closes_only_the_widgets_of_its_own_cell(shell):

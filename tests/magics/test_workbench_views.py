@@ -1,37 +1,21 @@
 """What the widget answers its front end, with no browser."""
 
-import json
 import re
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from notebook_shell import ask
 
 import diffsl_lab as dl
 from benchmarks import problems
 from diffsl_lab import inspection
-from kernel_magics import solve_views
+from kernel_magics import session
 from kernel_magics.session import Session
 from kernel_magics.widget import Workbench
 
 DECAY = "in { k = 2, idle = 1 }\nu { x = 1 }\nF { -k * x }\n"
 CODE = {"name": "F", "stage": "llvm", "target": None, "derivative": None, "fused": False}
-
-
-def ask(workbench, view, changes=None, **args):
-    """Send a request as the front end does. Return the reply, whose `size` is that on the wire."""
-    sent = []
-    workbench.send = lambda *message: sent.append(message)
-    workbench._handle_custom_msg({"id": 1, "view": view, "args": args, "changes": changes}, [])
-    reply, buffers = sent[-1]
-
-    def restore(value):
-        if "$buffer" not in value:
-            return value
-        return np.frombuffer(buffers[value["$buffer"]], value["type"]).reshape(value["shape"])
-
-    text = json.dumps(reply.get("content", reply), allow_nan=False)
-    return json.loads(text, object_hook=restore) | {"size": len(text) + sum(map(len, buffers))}
 
 
 def visit_every_tab(workbench):
@@ -83,7 +67,7 @@ def test_a_refused_setting_changes_nothing():
 
 def test_a_runaway_solve_is_cut_short(monkeypatch):
     workbench = dl.compile("u_i { x = 1, v = 0 } F_i { v, -x }").explore(1, max_steps=10**12)
-    monkeypatch.setattr(solve_views, "perf_counter", iter(range(0, 10**9, 1000)).__next__)
+    monkeypatch.setattr(session, "perf_counter", iter(range(0, 10**9, 1000)).__next__)
     assert "cut short" in ask(workbench, "solution", {"end": 1e12})["failure"]
     assert ask(workbench, "solution", {"end": 1})["failure"] is None
 
