@@ -11,7 +11,7 @@ import diffsl_lab as dl
 from diffsl_lab.importing.sbml import read_document
 
 # The refusals that docs/importing.md owns up to. Any other counts as a failure.
-REFUSALS = ("has a delay", "function `delay`", "fast reactions", "random order", "package `fbc`")
+REFUSALS = ("has a delay", "function `delay`", "fast reactions", "random order")
 
 
 class Case(NamedTuple):
