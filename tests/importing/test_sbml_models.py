@@ -71,12 +71,14 @@ def test_amounts_and_concentrations_are_converted(tmp_path):
         tmp_path,
         compartment(),
         compartment("point", None, spatialDimensions=0),
+        compartment("sized", 2, spatialDimensions=0),
+        species("D", amount=1, compartment="sized"),
         species("A", amount=6),
         species("B", 1, hasOnlySubstanceUnits=True),
         species("C", amount=1, compartment="point"),
         reaction("r", {"A": 1}, {"B": 1, "C": 1}, "1"),
     )
-    check(model, {"cell": 4}, A=(6 - T) / 4, B=4 + T, C=1 + T)
+    check(model, {"cell": 4}, A=(6 - T) / 4, B=4 + T, C=1 + T, D=0.5)
 
 
 def test_a_growing_compartment_dilutes_all_that_no_rule_holds(tmp_path):

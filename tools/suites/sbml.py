@@ -9,6 +9,7 @@ import numpy as np
 
 import diffsl_lab as dl
 from diffsl_lab.importing.sbml import read_document
+from diffsl_lab.importing.sbml.network import is_sizeless
 
 # The refusals that docs/importing.md owns up to. Any other counts as a failure.
 REFUSALS = ("has a delay", "function `delay`", "fast reactions", "random order")
@@ -84,7 +85,7 @@ def reported(solution, name, model, settings):
     if species is None:
         return values
     compartment = model.getCompartment(species.getCompartment())
-    if compartment.getSpatialDimensionsAsDouble() == 0:
+    if is_sizeless(compartment):
         return values
     if name in listed(settings["amount"]) and not species.getHasOnlySubstanceUnits():
         return values * solution[compartment.getId()]

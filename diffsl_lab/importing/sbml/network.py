@@ -150,7 +150,6 @@ class _Reader:
             value = species.getInitialConcentration()
         if factor := species.getConversionFactor() or self._model.getConversionFactor():
             self._math.first_use.setdefault(factor, line)
-        is_point = compartment.getSpatialDimensionsAsDouble() == 0
         symbol = Species(
             "species",
             line,
@@ -159,7 +158,7 @@ class _Reader:
             species.getConstant(),
             compartment=within,
             value_is_amount=species.isSetInitialAmount(),
-            id_is_amount=species.getHasOnlySubstanceUnits() or is_point,
+            id_is_amount=species.getHasOnlySubstanceUnits() or is_sizeless(compartment),
             boundary=species.getBoundaryCondition(),
             conversion=factor or 1.0,
         )
@@ -266,6 +265,14 @@ class _Reader:
         else:
             return name
         raise Refusal(element.getLine(), f"{setter} sets `{name}`, which {fault}")
+
+
+def is_sizeless(compartment: Any) -> bool:
+    """Whether it has no dimensions, and so no concentrations. In level 3 it may yet have a size."""
+    if compartment.getSpatialDimensionsAsDouble() != 0 or compartment.isSetSize():
+        return False
+    model, name = compartment.getModel(), compartment.getId()
+    return model.getRule(name) is None and model.getInitialAssignment(name) is None
 
 
 def _id(element: Any) -> str:
