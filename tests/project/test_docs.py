@@ -18,6 +18,7 @@ from diffsl_lab import cli
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SLOW_PAGES = {"frameworks.md"}
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 DECAY = "in { k = 0.5 }\nu { x = 1 }\nF { -k * x }\n"
 RUN_CELLS = """
@@ -45,7 +46,11 @@ def commands(page, program):
 def pages_with(find, *arguments):
     pages = [page for page in PAGES if find(page, *arguments)]
     assert pages
-    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+    marked = [
+        pytest.param(page, marks=[pytest.mark.slow] if page.name in SLOW_PAGES else [])
+        for page in pages
+    ]
+    return pytest.mark.parametrize("page", marked, ids=lambda page: page.name)
 
 
 def require(is_present, name):
@@ -56,8 +61,8 @@ def require(is_present, name):
 def run_python(page):
     namespace = {"__name__": "__main__"}
     for code in blocks(page, "python"):
-        if "import pydiffsol" in code:
-            require(find_spec("pydiffsol"), "pydiffsol")
+        for name in re.findall(r"^import (pydiffsol|jax|torch)\b", code, re.MULTILINE):
+            require(find_spec(name), name)
         # Blank lines in front give a traceback the line numbers of the page.
         above = page.read_text(encoding="utf-8").partition(code)[0].count("\n")
         exec(compile("\n" * above + code, page, "exec"), namespace)

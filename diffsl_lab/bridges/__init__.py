@@ -1,0 +1,1 @@
+"""A solve as a differentiable function of JAX or PyTorch."""
