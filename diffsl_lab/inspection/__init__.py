@@ -4,7 +4,7 @@ This is all that the notebook's magics and widget may use besides the public API
 """
 
 from diffsl_lab.importing import read_model
-from diffsl_lab.inspection.cells import compile_cell, known_names, missing_tensors
+from diffsl_lab.inspection.cells import compile_cell, known_inputs, known_names, missing_tensors
 from diffsl_lab.inspection.charts import (
     Arrangement,
     event_marks,
@@ -50,6 +50,7 @@ __all__ = [
     "event_marks",
     "flags",
     "jacobian_spy",
+    "known_inputs",
     "known_names",
     "missing_tensors",
     "named_inputs",
