@@ -371,6 +371,25 @@ class Model(Stored):
 
         return steady_state(self._core, params, {"u0": u0, **options})
 
+    def to_jax(self, t: ArrayLike, **options: Any) -> Callable[..., Any]:
+        """Return `f(params, u0=None)`, which gives `y[output, time]` as a JAX function.
+
+        It works under `jit`, `grad` and `vmap`. Both arguments are flat vectors or mappings of
+        shaped arrays; further axes in front make a batch. A solve that fails gives NaN and a
+        warning. The options are those of `solve`.
+        """
+        from diffsl_lab.bridges.batches import Batches
+        from diffsl_lab.bridges.jax_function import jax_function
+
+        return jax_function(Batches(self._core, t, options))
+
+    def to_torch(self, t: ArrayLike, **options: Any) -> Callable[..., Any]:
+        """Return what `to_jax` does, as a PyTorch function that works with autograd."""
+        from diffsl_lab.bridges.batches import Batches
+        from diffsl_lab.bridges.torch_function import torch_function
+
+        return torch_function(Batches(self._core, t, options))
+
     def check_derivatives(
         self,
         t: ArrayLike,
