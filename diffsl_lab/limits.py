@@ -44,5 +44,8 @@ MAX_TABLE_NESTING = 20
 # at all of them, so beyond this it stops at none.
 MAX_KINKS = 10_000
 
+# Doses in one table, with their repeats.
+MAX_DOSES = 10_000_000
+
 # Numbers in the result of one solve or sweep, or in the vectors that its sensitivities need.
 MAX_RESULT_ENTRIES = 1_000_000_000

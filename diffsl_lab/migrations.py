@@ -77,6 +77,7 @@ def solution(state: dict[str, Any]) -> dict[str, Any]:
         "params": state["_params"],
         "options": {name: getattr(options, name) for name in _OPTIONS},
         **{name: getattr(result, name) for name in arrays},
+        "is_pending": bool(result.events) and _is_last(result.events[-1].t, result),
         "events": [(event.t, event.index, event.dt_dp) for event in result.events],
         # A note that the compiler gave, on derivatives, was kept apart from the solver's.
         "notes": [
@@ -86,6 +87,11 @@ def solution(state: dict[str, Any]) -> dict[str, Any]:
         "stats": {name: getattr(result.stats, name) for name in _STATS},
         "failure": result.failure and tuple(result.failure),
     }
+
+
+def _is_last(t: float, result: Any) -> bool:
+    """Tell whether an event came at the very end, where its reset was left out."""
+    return not result.stopped and math.isclose(t, result.t[-1], rel_tol=1e-13)
 
 
 def runs(state: dict[str, Any]) -> dict[str, Any]:

@@ -294,6 +294,9 @@ class Model(Stored):
         sensitivities: bool | Iterable[str] = False,
         max_step: float | None = None,
         max_steps: int = DEFAULTS.max_steps,
+        doses: Any = None,
+        changes: Any = None,
+        start: Solution | None = None,
     ) -> Solution:
         """Solve the model.
 
@@ -317,13 +320,21 @@ class Model(Stored):
             True for derivatives by every input, or a list of names.
         max_step, max_steps
             The longest step, and the most steps.
+        doses
+            A table with the columns `t`, `to` and `amount`, and perhaps `duration`, `every`,
+            `count`, `lag` and `fraction`; or with NONMEM's.
+        changes
+            A table with the column `t`, and one for each input that takes new values.
+        start
+            A solution to go on from: from its last time, state and mode, and with any reset that
+            is due there.
 
         Raises
         ------
         SolveError
             With the time, the likely cause, what to try, and the `solution` so far.
         """
-        options = {
+        options: dict[str, Any] = {
             "t0": t0,
             "u0": u0,
             "rtol": rtol,
@@ -333,6 +344,8 @@ class Model(Stored):
             "max_step": max_step,
             "max_steps": max_steps,
         }
+        if doses is not None or changes is not None or start is not None:
+            options |= {"doses": doses, "changes": changes, "start": start}
         return solution.solve(pose(self._core, t, params, options))
 
     def gradient(
@@ -424,15 +437,17 @@ class Model(Stored):
         Parameters
         ----------
         t
-            The output times, or a final time, which stands for 101 even times from `t0`.
+            The output times, or a final time, which stands for 101 even times from `t0` and both
+            sides of each dose.
         table
-            An array `[run, parameter]`; or named columns, as a mapping or a DataFrame.
+            An array `[run, parameter]`; or named columns, as a mapping or a DataFrame. A column
+            that names a state gives its initial value.
         params
             The inputs that named columns leave out.
         executor
             A `concurrent.futures` executor or a Dask client, to do the work in its place.
         options
-            Those of `solve`.
+            Those of `solve`. `doses` and `changes` may be lists, with a table for each run.
         """
         from diffsl_lab.study.sweep import sweep
 

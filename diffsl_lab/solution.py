@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from diffsl_lab import arguments, migrations
 from diffsl_lab.analysis import pybamm
@@ -17,7 +17,8 @@ from diffsl_lab.entries import entry_headers
 from diffsl_lab.errors import SolveError
 from diffsl_lab.progress import Progress
 from diffsl_lab.request import Problem
-from diffsl_lab.request.options import options_from_plain, plain_options
+from diffsl_lab.request.options import Ending, options_from_plain, plain_options
+from diffsl_lab.request.schedule import Schedule
 from diffsl_lab.runtime.points import Point
 from diffsl_lab.solver.results import Doubt, Event, Failure, Loss, Options, Stats, Trajectory
 from diffsl_lab.stored import Stored
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 
     from diffsl_lab.plots.solutions import Marks
 
-_PLAIN_FIELDS = "t y states modes sens state_sens stopped interrupted".split()
+_PLAIN_FIELDS = "t y states modes sens state_sens stopped interrupted is_pending".split()
 
 
 class Solution(Stored):
@@ -207,6 +208,7 @@ class Solution(Stored):
             failed_at=result.failure.t if result.failure else None,
             stopped=result.stopped,
             interrupted=result.interrupted,
+            doses=self._doses_given(),
         )
 
     @property
@@ -226,9 +228,8 @@ class Solution(Stored):
     ) -> tuple[list[str], FloatArray]:
         """Return a header and a row for each entry of `names`, or of their derivatives `by`."""
         if names is None:
-            return self.output_names, self.y if by is None else self.sensitivity("out", by).reshape(
-                self.y.shape
-            )
+            values = self.y if by is None else self.sensitivity("out", by)
+            return self.output_names, values.reshape(self.y.shape)
         headers, rows = list[str](), [np.empty((0, len(self.t)))]
         for name in [names] if isinstance(names, str) else names:
             values = self[name] if by is None else self.sensitivity(name, by)
@@ -267,13 +268,39 @@ class Solution(Stored):
             raise ValueError(f"{missing[0]!r} was not among the `sensitivities` of this solve")
         return [rows[at] for at in wanted]
 
+    def _ending(self) -> Ending:
+        result, options = self._result, self._options
+        if not len(self.t) or result.states is None:
+            raise ValueError("start has no state to go on from: it ended before its first time")
+        pending: tuple[int, ...] = ()
+        if result.is_pending and self.events:
+            pending = tuple(event.index for event in self.events if event.t == self.events[-1].t)
+        elif result.is_pending:
+            pending = options.pending or ()
+        stops = self._core.compiled.size("stop")
+        state, mode = result.states[:, -1].copy(), int(result.modes[-1])
+        return Ending(self.t.item(-1), state, mode, pending, stops)
+
+    def _doses_given(self) -> list[tuple[float, float]]:
+        """Return the time and the duration of each dose within the solution."""
+        schedule = self._options.schedule
+        if not isinstance(schedule, Schedule) or not len(self.t):
+            return []
+        return [dose for dose in schedule.spans(self._params) if dose[0] < self.t[-1]]
+
+    def _inputs(self) -> list[tuple[FloatArray, NDArray[np.bool_]]]:
+        """Return the inputs in force at each time, and which of them no change has replaced."""
+        schedule, t = self._options.schedule, self.t
+        if not isinstance(schedule, Schedule):
+            return [(self._params, np.ones(len(self._params), bool))] * len(t)
+        is_after = (np.diff(t, prepend=np.nan) == 0) & isinstance(self._problem.times, float)
+        return schedule.params_over(self._params, t, is_after)
+
     def _points(self) -> list[Point]:
         result = self._result
         assert result.states is not None
-        return [
-            Point(t, state, self._params, int(mode))
-            for t, state, mode in zip(result.t, result.states.T, result.modes, strict=True)
-        ]
+        rows = zip(result.t, result.states.T, self._inputs(), result.modes, strict=True)
+        return [Point(t, state, params, int(mode)) for t, state, (params, _), mode in rows]
 
     def _over_time(self, name: str, values: list[FloatArray]) -> FloatArray:
         shape = self._core.checked.symbols[name].shape
@@ -287,9 +314,10 @@ class Solution(Stored):
             return stored
         direction = np.zeros(len(self._params))
         direction[self._options.sensitivities[row]] = 1
-        tangents = zip(self._points(), states[row].T, strict=True)
+        rows = zip(self._points(), states[row].T, self._inputs(), strict=True)
         tensor = self._core.points.tensor
-        return self._over_time(name, [tensor(name, p, (du, direction)) for p, du in tangents])
+        values = [tensor(name, p, (du, direction * is_given)) for p, du, (_, is_given) in rows]
+        return self._over_time(name, values)
 
 
 def attempt(problem: Problem, progress: Callable[[float], None] | None = None) -> Solution:
@@ -339,6 +367,10 @@ def whole(solution: Solution) -> Solution:
 
 
 def _wrapped(problem: Problem, result: Trajectory) -> Solution:
+    if pending := problem.options.pending:  # The earlier solution has those events already.
+        t0 = problem.options.t0
+        events = tuple(e for e in result.events if not (e.t == t0 and e.index in pending))
+        result = result._replace(events=events)
     if problem.options.sensitivities and (cautions := _cautions(problem.core)):
         result = result._replace(notes=result.notes + cautions)
     if result.events and pybamm.is_experiment(problem.core.checked.defined):

@@ -7,6 +7,8 @@ import keyword
 import re
 import shlex
 from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, NoReturn
 
 from IPython.core.error import UsageError
@@ -52,7 +54,11 @@ def parse_line(line: str, namespace: Mapping[str, Any], takes_file: bool) -> arg
         raise UsageError(f"{given.name!r} cannot be the name of a Python variable{hint}")
     for flag in (*_NUMBERS, *flags.FLAGS):
         field = flag[2:].replace("-", "_")
-        if field != "method" and (text := getattr(given, field)) is not None:
+        if field == "method" or (text := getattr(given, field)) is None:
+            continue
+        if flag in flags.TABLE_FLAGS:
+            setattr(given, field, _table(text, flag, namespace))
+        else:
             setattr(given, field, _value(text, flag, namespace))
     given.set = dict(_assignment(text, namespace) for text in given.set)
     if takes_file and given.file[:1] in ("$", "{") and _VARIABLE.fullmatch(given.file):
@@ -100,6 +106,15 @@ def _value(text: str, option: str, namespace: Mapping[str, Any]) -> Any:
     if (variable := _VARIABLE.fullmatch(text)) and variable[variable.lastindex or 0] in namespace:
         return namespace[variable[variable.lastindex or 0]]
     raise UsageError(f"{option} takes a number or the name of a variable, not {text!r}")
+
+
+def _table(text: str, option: str, namespace: Mapping[str, Any]) -> Any:
+    if _VARIABLE.fullmatch(text):
+        with suppress(UsageError):
+            return _value(text, option, namespace)
+    if not (path := Path(text).expanduser()).is_file():
+        raise UsageError(f"{option} takes a variable or a file, but there is none called {text!r}")
+    return path
 
 
 def _is_number(text: str) -> bool:

@@ -12,13 +12,16 @@ from diffsl_lab.request.options import DEFAULTS, METHODS, OPTIONS
 
 FLAGS = {f"--{name.replace('_', '-')}": name for name, row in OPTIONS.items() if row.flag}
 """The option that each flag sets."""
+TABLE_FLAGS = [flag for flag, name in FLAGS.items() if OPTIONS[name].flag == "table"]
 
 
 def add_flags(parser: argparse.ArgumentParser, number: Callable[[str], Any]) -> None:
     """Add a flag for each option that has one. `number` reads the text of a number."""
     for flag, name in FLAGS.items():
-        option, default = OPTIONS[name], getattr(DEFAULTS, name)
-        if option.flag == "method":
+        option, default = OPTIONS[name], getattr(DEFAULTS, name, math.inf)
+        if option.flag == "table":
+            parser.add_argument(flag, metavar="TABLE", help=f"a table of {option.meaning}")
+        elif option.flag == "method":
             meaning = f"{option.meaning} (default: {default})"
             parser.add_argument(flag, type=str.lower, choices=METHODS, help=meaning)
         else:

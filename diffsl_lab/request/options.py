@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 
-from diffsl_lab import arguments
+from diffsl_lab import arguments, solver
 from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.core import Core
 from diffsl_lab.entries import is_by_name
+from diffsl_lab.request.changes import read_changes
+from diffsl_lab.request.doses import read_doses
+from diffsl_lab.request.schedule import Schedule
 from diffsl_lab.solver import Options
-from diffsl_lab.solver.results import Method
 
-METHODS: tuple[str, ...] = get_args(Method)
+METHODS = tuple(solver.METHODS)
 DEFAULTS = Options()
 _VECTORS_PER_SENSITIVITY = 20
 
@@ -26,8 +28,36 @@ class Option(NamedTuple):
     check: Callable[[Core, Any], Any]
     """Turns what was given into what the solver trusts, or raises."""
     meaning: str
-    flag: Literal["number", "method"] | None = None
+    flag: Literal["number", "method", "table"] | None = None
     """What its flag takes, if it has one."""
+
+
+class Ending(NamedTuple):
+    """Where a solution ends, for another to go on from."""
+
+    t: float
+    state: FloatArray
+    mode: int
+    pending: tuple[int, ...]
+    """The entries of `stop` that fired there, and whose reset is still to come."""
+    stops: int
+    """How many entries its model's `stop` has."""
+
+
+def _start(core: Core, given: Any) -> Ending | None:
+    if given is None:
+        return None
+    if not hasattr(given, "_ending"):
+        kind = type(given).__name__
+        raise TypeError(f"start must be a solution, not {kind}; `u0` takes a state")
+    ending: Ending = given._ending()
+    sizes = core.states.count, core.compiled.size("stop")
+    if (len(ending.state), ending.stops) != sizes:
+        raise ValueError(
+            f"start is a solution of a model with {len(ending.state)} states and {ending.stops} "
+            f"entries of `stop`, but this one has {sizes[0]} and {sizes[1]}"
+        )
+    return ending
 
 
 def _initial_state(core: Core, u0: Any) -> FloatArray | None:
@@ -85,6 +115,15 @@ OPTIONS: dict[str, Option] = {
     "max_steps": Option(
         lambda _, x: arguments.whole(x, "max_steps", 1), "the most steps", "number"
     ),
+    "doses": Option(
+        lambda core, x: None if x is None else read_doses(core, x), "doses to give", "table"
+    ),
+    "changes": Option(
+        lambda core, x: None if x is None else read_changes(core, x),
+        "new values that inputs take",
+        "table",
+    ),
+    "start": Option(_start, "a solution to go on from"),
 }
 
 
@@ -92,13 +131,34 @@ def check_options(core: Core, given: Mapping[str, Any]) -> Options:
     for name in given:
         if name not in OPTIONS:
             raise TypeError(arguments.unknown_name(name, "option", OPTIONS))
-    return Options(**{name: OPTIONS[name].check(core, value) for name, value in given.items()})
+    checked = {name: OPTIONS[name].check(core, value) for name, value in given.items()}
+    doses, changes, start = (checked.pop(name, None) for name in ("doses", "changes", "start"))
+    options = Options(**checked)
+    if start is not None:
+        options = _going_on(options, start)
+    if doses is None and changes is None:
+        return options
+    return options._replace(schedule=Schedule(core, doses, changes, options.t0, start is not None))
+
+
+def _going_on(options: Options, start: Ending) -> Options:
+    if options.t0 not in (DEFAULTS.t0, start.t):
+        raise ValueError(f"t0 is {options.t0:g}, but start ends at t = {start.t:g}: leave t0 out")
+    u0 = (
+        start.state
+        if options.u0 is None
+        else np.where(np.isnan(options.u0), start.state, options.u0)
+    )
+    return options._replace(t0=start.t, u0=u0, mode=start.mode, pending=start.pending)
 
 
 def plain_options(options: Options) -> dict[str, Any]:
-    """Return checked options as plain data, for a pickle."""
-    return {name: getattr(options, name) for name in OPTIONS}
+    """Return checked options as plain data, for a pickle or another process."""
+    plain = options._asdict()
+    del plain["progress"], plain["trace"]
+    return plain | {"schedule": options.schedule and cast(Schedule, options.schedule).plain()}
 
 
 def options_from_plain(core: Core, data: dict[str, Any]) -> Options:
-    return Options(**data)
+    schedule = data.get("schedule")
+    return Options(**data)._replace(schedule=schedule and Schedule.from_plain(core, schedule))

@@ -33,7 +33,10 @@ class Problem(NamedTuple):
 
     def at(self, t: Any) -> Problem:
         """Return the same problem at other times."""
-        return self._replace(times=arguments.output_times(t, self.options.t0))._held()
+        moved = self._replace(times=arguments.output_times(t, self.options.t0))
+        if self.options.schedule is not None and moved.end < self.options.t0:
+            raise ValueError("doses and changes cannot be given to a solve that runs backwards")
+        return moved._held()
 
     def with_options(self, **checked: Any) -> Problem:
         """Return the same problem with some fields of `options` replaced."""

@@ -14,6 +14,7 @@ from diffsl_lab.solver.derivatives import tape
 from diffsl_lab.solver.derivatives.columns import push
 from diffsl_lab.solver.derivatives.directions import reset_directions
 from diffsl_lab.solver.events import stops, switches
+from diffsl_lab.solver.events.agenda import REFUSED
 from diffsl_lab.solver.events.roots import search
 from diffsl_lab.solver.events.watch import reset_firings, reset_watch
 from diffsl_lab.solver.model import INIT, LINEARIZE, MASS_TIMES, call, set_mode
@@ -128,7 +129,7 @@ def _start_afresh(s: Run, is_strayed: bool) -> int:
 @native(inline=True)
 def _next_limit(s: Run) -> float:
     """Return the time that the next step must not pass."""
-    end, clock = s.request.t_end, s.clock
+    end, clock = s.agenda.due, s.clock
     if WATCH.value and s.switches.count:
         ahead = clock.t + clock.direction * 2.0 * clock.h
         search(s, s.switches, end if abs(end - clock.t) < 2.0 * clock.h else ahead, end)
@@ -159,6 +160,8 @@ def _start_or_cross(s: Run) -> int:
         return _evaluate_mass(s)
     if MASS.value and phase == Phase.MAKE_CONSISTENT:
         return _make_consistent(s)
+    if phase == Phase.CROSS and not (WATCH.value and (s.stops.found or s.switches.found)):
+        return _act(s)
     if WATCH.value and phase == Phase.CROSS:
         return _cross(s)
     if WATCH.value and phase == Phase.RESET:
@@ -172,7 +175,11 @@ def _begin(s: Run) -> int:
     if not s.model.can_start:
         return Status.BAD_MODE
     copy(s.model.params, s.request.params, s.sizes.params)
-    set_mode(s.model, s.clock.t, 0.0)
+    if s.agenda.count == REFUSED:
+        return Status.BAD_ACTION
+    if s.agenda.count:
+        s.agenda.begin(address_of(s))
+    set_mode(s.model, s.clock.t, float(s.request.mode))
     _set_initial_state(s)
     if not all_finite(s.work.x, s.sizes.stride):
         return fail(s.fault, Status.NONFINITE_STATE, s.work.x)
@@ -192,7 +199,8 @@ def _reset(s: Run) -> None:
     reset_tables(s.tables, s.cursor, request)
     reset_notes(s.notes, sizes)
     reset_tolerances(s.tolerances, request, sizes)
-    s.counts, s.course.stopped = Counts(), False
+    s.counts, s.course.stopped, s.course.is_pending = Counts(), False, False
+    s.agenda.due, s.notes.noteworthy, model.is_infusing = request.t_end, s.agenda.has_notes, False
     s.algebra.epoch += 1
     if SENS.value:
         reset_directions(s.directions, request, sizes, model)
@@ -278,6 +286,16 @@ def _launch(s: Run) -> int:
 
 
 @native
+def _act(s: Run) -> int:
+    """Do what the schedule has due. Any root at the same time has had its turn."""
+    if TAPE.value and tape.is_full(s):
+        return Status.TAPE_FULL
+    s.counts.restarts += 1
+    s.cursor.emitted = math.nan  # Both sides get a row.
+    return _restart(s, s.agenda.act(address_of(s)))
+
+
+@native
 def _cross(s: Run) -> int:
     if not s.stops.found:
         switches.cross_breakpoint(s)
@@ -288,7 +306,7 @@ def _cross(s: Run) -> int:
         return status
     clock = s.clock
     if (s.request.t_end - (clock.t + slack(clock, clock.t))) * clock.direction <= 0.0:
-        last_row(s.tables.output)[0] = s.request.t_end
+        last_row(s.tables.output)[0], s.course.is_pending = s.request.t_end, True
         return Status.DONE
     if MASS.value and s.mass.singular:
         # Only then does an entry of `stop` that the reset leaves alone keep its residual.

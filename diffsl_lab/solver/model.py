@@ -57,6 +57,10 @@ class Model(Traits):
     time_cotangent: Floats
     discard: Annotated[Floats, "longest_result"]
     """Takes the result of a call that is made only for its effect on the frame."""
+    is_infusing: bool
+    infused: Callable[[Address, int, float, Floats, Floats], None]
+    """Stands in for F meanwhile, and takes `run`: see `events/schedule.py`."""
+    run: Address
 
 
 @native
@@ -71,6 +75,14 @@ def set_up_model(model: Model, traits: Traits, slots: FrameSlots) -> None:
 
 @native(inline=True)
 def call(model: Model, entry: int, t: float, x: Floats, y: Floats) -> None:
+    if (entry == RHS or RHS + LINEARIZE <= entry <= RHS + JVP) and model.is_infusing:
+        model.infused(model.run, entry, t, x, y)
+    else:
+        call_kernel(model, entry, t, x, y)
+
+
+@native(inline=True)
+def call_kernel(model: Model, entry: int, t: float, x: Floats, y: Floats) -> None:
     kernel = function_at(model.entries[entry], Kernel)
     kernel(Address(model.entries[entry + 1]), model.frame, t, x, y)
 

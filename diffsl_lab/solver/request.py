@@ -15,6 +15,10 @@ class Request(Record):
     atol: float
     max_step: float
     max_steps: int
+    mode: int
+    """`N` at the start."""
+    goes_on: bool
+    """Whether an earlier solve ended here, with the resets of `pending` still to come."""
     n_times: int
     """0 asks for a row at each of the solver's own steps."""
     spacing: float
@@ -37,6 +41,7 @@ class Request(Record):
     u0_sens: Annotated[Floats, "(columns - 1) * n"]
     """The sensitivities of the values that `u0` gives; otherwise they are 0."""
     atols: Annotated[Floats, "n"]
+    pending: Annotated[Ints, "stops"]
 
 
 @native(inline=True)

@@ -10,6 +10,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from diffsl_lab.solver.actions import Schedule
+
 FloatArray = NDArray[np.float64]
 Method = Literal["bdf", "tsit5"]
 Loss = Callable[[FloatArray], tuple[float, FloatArray]]
@@ -36,6 +38,11 @@ class Options(NamedTuple):
     """Whether to record the states, and their sensitivities, of a model that has `out`."""
     u0_sens: FloatArray | None = None
     """[sensitivity, state]: the derivatives of the values that `u0` gives, if not 0."""
+    schedule: Schedule | None = None
+    mode: int = 0
+    """`N` at the start."""
+    pending: tuple[int, ...] | None = None
+    """To go on from an earlier solve: the entries of `stop` on which that ended, if any."""
 
 
 @dataclass(slots=True)
@@ -100,6 +107,8 @@ class Trajectory(NamedTuple):
     interrupted: bool
     """Whether Ctrl-C ended the solve. The caller should raise `KeyboardInterrupt` again."""
     trace: Trace | None
+    is_pending: bool = False
+    """Whether it ended on an event whose reset is still to come."""
 
 
 class Gradient(NamedTuple):

@@ -6,6 +6,7 @@ from diffsl_lab.native import Embed, Embedded, Floats, Record, native
 from diffsl_lab.solver.algebra.mass import Consistency, Mass
 from diffsl_lab.solver.algebra.matrix import Algebra
 from diffsl_lab.solver.derivatives.directions import Directions
+from diffsl_lab.solver.events.agenda import Agenda
 from diffsl_lab.solver.events.watch import Firings, Watch
 from diffsl_lab.solver.model import RHS, Model, call
 from diffsl_lab.solver.report.notes import Counts, Fault, Notes
@@ -31,6 +32,8 @@ class Course(Record):
     at_limit: bool
     stopped: bool
     """Whether a terminal event ended the solve."""
+    is_pending: bool
+    """Whether it ended on an event whose reset is still to come."""
 
 
 class Work(Record):
@@ -62,6 +65,7 @@ class Run(Record):
     stops: Annotated[Watch, Embed(count="stops")]
     switches: Annotated[Watch, Embed(count="switches")]
     firings: Embedded[Firings]
+    agenda: Embedded[Agenda]
     cursor: Embedded[Cursor]
     notes: Embedded[Notes]
     fault: Embedded[Fault]

@@ -16,6 +16,7 @@ class Status(IntEnum):
     NEEDS_RANK = 7
     NEEDS_MODE_CHECK = 8
     HAS_NOTES = 9
+    NEEDS_ACTIONS = 10
     # From a method, in place of an attempt.
     WANTS_RESTART = 10
     # Failures.
@@ -34,6 +35,7 @@ class Status(IntEnum):
     NOT_EXPLICIT = 32
     BAD_MODE = 33
     NONFINITE_SENSITIVITY = 34
+    BAD_ACTION = 35
 
 
 DONE = int(Status.DONE)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from diffsl_lab import arguments, migrations
 from diffsl_lab.analysis.support import FloatArray, IntArray
 from diffsl_lab.core import Core
+from diffsl_lab.entries import entry_headers
 from diffsl_lab.stored import Stored
 
 if TYPE_CHECKING:
@@ -43,7 +45,12 @@ class Runs(Stored):
     """
 
     def __init__(
-        self, core: Core, t: FloatArray, table: FloatArray, sensitivities: tuple[int, ...]
+        self,
+        core: Core,
+        t: FloatArray,
+        table: FloatArray,
+        sensitivities: tuple[int, ...],
+        u0: FloatArray | None,
     ) -> None:
         self._core, self.t, self.table = core, t, table
         shape = core.outputs.count, len(t)
@@ -52,6 +59,10 @@ class Runs(Stored):
         self.reasons: dict[int, str] = {}
         self.notes: dict[int, tuple[str, ...]] = {}
         self._starts: dict[str, FloatArray] = {}
+        """The initial values that differ between runs."""
+        if u0 is not None:
+            differ = np.flatnonzero(np.ptp(np.nan_to_num(u0), axis=0)) if len(u0) else ()
+            self._starts = {f"{core.states.names[at]}(0)": u0[:, at] for at in differ}
         self.sens_names = [core.inputs.names[at] for at in sensitivities]
         self.sens: FloatArray | None = None
         if sensitivities:
@@ -87,8 +98,15 @@ class Runs(Stored):
     def __repr__(self) -> str:
         shape = " x ".join(map(str, self.y.shape))
         head = f"<Runs: y is {shape}, ok: {self.ok.sum():,} of {len(self):,}>"
-        first = next(iter(self.reasons), None)
-        return head if first is None else f"{head}\nrun {first}: {self.reasons[first]}"
+        lines = [head, *(f"run {run}: {why}" for run, why in islice(self.reasons.items(), 1))]
+        for run, notes in islice(self.notes.items(), 1):
+            more = (
+                f" (and {len(self.notes) - 1:,} more runs have notes)"
+                if len(self.notes) > 1
+                else ""
+            )
+            lines += [f"note on run {run}{more}: {note}" for note in notes]
+        return "\n".join(lines)
 
     def plot(
         self,
@@ -109,16 +127,28 @@ class Runs(Stored):
             arguments.choice(kind, "kind", ("curves", "bands"))
         return plot_runs(self, names, kind, ax, logx, logy)
 
-    def to_dataframe(self) -> DataFrame:
-        """Return the inputs that vary and the outputs, indexed by `run` and the time `t`."""
+    def to_dataframe(self, names: str | Iterable[str] | None = None) -> DataFrame:
+        """Return what varies between runs and the outputs, indexed by `run` and the time `t`.
+
+        `names` chooses among the outputs. The initial value of a state `x` is called `x(0)`.
+        """
         import pandas as pd
 
-        varied, inputs = self._varied(), self._core.inputs.names
-        outputs = self.y.transpose(0, 2, 1).reshape(-1, self.y.shape[1])
+        varied = {self._core.inputs.names[at]: self.table[:, at] for at in self._varied()}
+        varied |= self._starts
+        rows, headers = list(range(self.y.shape[1])), self.output_names
+        if names is not None:
+            found = {
+                name: self._rows(name) for name in ([names] if isinstance(names, str) else names)
+            }
+            rows = [row for each in found.values() for row in each.flat]
+            headers = [h for name, each in found.items() for h in entry_headers(name, each.shape)]
+        columns = [column.repeat(len(self.t)) for column in varied.values()]
+        outputs = self.y[:, rows].transpose(0, 2, 1).reshape(len(self) * len(self.t), len(rows))
         return pd.DataFrame(
-            np.hstack([self.table[:, varied].repeat(len(self.t), axis=0), outputs]),
+            np.column_stack([*columns, outputs]),
             pd.MultiIndex.from_product([range(len(self)), self.t], names=["run", "t"]),
-            [*(inputs[at] for at in varied), *self.output_names],
+            [*varied, *headers],
         )
 
     def _varied(self) -> IntArray:

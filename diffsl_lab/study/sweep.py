@@ -12,16 +12,24 @@ from typing import Any
 
 import numpy as np
 
-from diffsl_lab import arguments
+from diffsl_lab import arguments, solver
 from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.core import Core
+from diffsl_lab.errors import ModelWarning
 from diffsl_lab.progress import Progress
-from diffsl_lab.request import pose
+from diffsl_lab.request import Problem, pose
+from diffsl_lab.solver.actions import ROUNDING, Action, BadAction
+from diffsl_lab.study.executors import Chunk, Workers, hire
 from diffsl_lab.study.runs import Runs
-from diffsl_lab.study.workers import Chunk, Job, Workers, hire
-from diffsl_lab.tables import named_columns, numbers
+from diffsl_lab.study.variations import read_runs, split_tables
 
 _DEFAULT_TIMES = 101
+_MOST_DOSE_TIMES = 20_000_000
+"""That a sweep adds for its doses, times its runs."""
+_UNSEEN = (
+    "{} fall between the 101 even times of this sweep, so it may miss their peaks. "
+    "Give it a list of times, with some just after each."
+)
 _LOCAL_CHUNK_SECONDS = 0.1
 _CHUNKS_PER_REMOTE_WORKER = 16
 _MOST_CHUNK_ENTRIES = 4_000_000
@@ -33,72 +41,56 @@ _INTERRUPTED = "The sweep was interrupted before this run finished."
 def sweep(
     core: Core, t: Any, table: Any, params: Any, executor: Any, options: dict[str, Any]
 ) -> Runs:
-    _, times, base, checked = pose(core, t, params, options, keep_states=False)
-    if isinstance(times, float):
-        times = np.linspace(checked.t0, times, _DEFAULT_TIMES)
-    rows = _read_table(core, table, base, has_params=params is not None)
-    entries = core.outputs.count * len(times) * (1 + len(checked.sensitivities))
-    arguments.result_size(len(rows) * entries, "use fewer runs or times, or a shorter `out`")
-    job = Job(times, checked)
-    runs = Runs(core, times, rows, checked.sensitivities)
-    with hire(core, job, executor) as workers:
-        was_interrupted = _Gatherer(runs, workers, _MOST_CHUNK_ENTRIES // entries).gather()
+    options, by_run = split_tables(core, options)
+    problem = pose(core, t, params, options, keep_states=False)
+    every = read_runs(problem, table, params is not None, by_run)
+    chooses_times, varied = isinstance(problem.times, float), problem.options.sensitivities
+    times = _choose_times(problem, every) if chooses_times else np.atleast_1d(problem.times)
+    entries = core.outputs.count * len(times) * (1 + len(varied))
+    arguments.result_size(len(every.table) * entries, "use fewer runs or times, or a shorter `out`")
+    runs = Runs(core, times, every.table, varied, every.u0)
+    with hire(problem._replace(times=times), executor) as workers:
+        gatherer = _Gatherer(runs, every, workers, _MOST_CHUNK_ENTRIES // entries)
+        was_interrupted = gatherer.gather()
     if was_interrupted:
         finished = len(runs) - list(runs.reasons.values()).count(_INTERRUPTED)
         message = f"the sweep was interrupted: {finished:,} of {len(runs):,} runs had finished"
         warnings.warn(message, RuntimeWarning, stacklevel=3)
+    if chooses_times and gatherer.saw_events and core.compiled.size("reset"):
+        warnings.warn(_UNSEEN.format("Events"), ModelWarning, stacklevel=3)
     return runs
 
 
-def _read_table(core: Core, table: Any, base: FloatArray, has_params: bool) -> FloatArray:
-    """Return `[run, parameter]`."""
-    inputs, columns = core.inputs, named_columns(table)
-    if columns is None:
-        rows = numbers(table, "table")
-        rows = rows[:, None] if rows.ndim == 1 and inputs.count == 1 else rows
-        if rows.ndim != 2 or rows.shape[1] != inputs.count:
-            raise ValueError(
-                f"table has shape {rows.shape}, but needs a row for each run and a column for each "
-                f"of the {inputs.count} inputs; to vary only some, give columns by name"
-            )
-        if has_params:
-            raise ValueError("table gives every input, so `params` would be ignored")
-    else:
-        rows = _fill_columns(core, columns, base)
-    if np.isnan(rows).any():
-        run, at = np.argwhere(np.isnan(rows))[0]
-        raise ValueError(f"table is NaN for the input {inputs.names[at]!r} in run {run}")
-    return np.ascontiguousarray(rows)
-
-
-def _fill_columns(core: Core, columns: list[tuple[Any, Any]], base: FloatArray) -> FloatArray:
-    values = [numbers(column, f"the column {name!r}") for name, column in columns]
-    lengths = {name: len(v) for (name, _), v in zip(columns, values, strict=True) if v.ndim}
-    if len(set(lengths.values())) != 1:
-        found = ", ".join(f"{name!r} has {length}" for name, length in lengths.items())
-        raise ValueError(f"table needs columns of one length, but {found or 'it has none'}")
-    arguments.result_size(len(base) * max(lengths.values()), "use fewer runs")
-    rows, is_given = np.tile(base, (max(lengths.values()), 1)), np.zeros(len(base), bool)
-    for (name, _), column in zip(columns, values, strict=True):
-        positions = core.inputs.positions(name)
-        if column.shape[1:] not in ((), positions.shape, (positions.size,)):
-            wanted = (len(rows), *positions.shape)
-            raise ValueError(f"the column {name!r} has shape {column.shape}, but needs {wanted}")
-        if is_given[positions].any():
-            raise ValueError(f"the column {name!r} repeats an input that another column gives")
-        is_given[positions] = True
-        width = positions.size if column.ndim > 1 else 1
-        rows[:, positions.ravel()] = column.reshape(len(rows), width) if column.ndim else column
-    return rows
+def _choose_times(problem: Problem, every: Chunk) -> FloatArray:
+    """Return even times up to the final one, with both sides of every dose and change."""
+    t0, end, shared = problem.options.t0, problem.end, problem.options.schedule
+    times = np.linspace(t0, end, _DEFAULT_TIMES)
+    if shared is None:
+        return times
+    is_same = every.schedules is None and shared.is_fixed
+    jumps, others = set[float](), set[float]()
+    for run, params in enumerate(every.table[:1] if is_same else every.table):
+        with suppress(BadAction):  # That run will say so.
+            actions = (every.schedules[run] if every.schedules else shared).actions(params, ())
+            is_jump = np.isin(actions.kind, (Action.BOLUS, Action.CHANGE))
+            jumps.update(actions.t[is_jump & (actions.t < end)].tolist())
+            others.update(actions.t[~is_jump & (actions.t < end)].tolist())
+        if (len(jumps) + len(others)) * len(every.table) > _MOST_DOSE_TIMES:
+            warnings.warn(_UNSEEN.format("Too many doses"), ModelWarning, stacklevel=4)
+            return times
+    before = np.array(list(jumps))
+    after = before + np.maximum(4 * ROUNDING * np.abs(before), 1e-12 * (end - t0))
+    return np.unique(np.concatenate([times, list(others), before, after[after < end]]))
 
 
 class _Gatherer:
     """Hands out chunks of runs, and files their results in `runs` as they come."""
 
-    def __init__(self, runs: Runs, workers: Workers, longest_chunk: int) -> None:
+    def __init__(self, runs: Runs, every: Chunk, workers: Workers, longest_chunk: int) -> None:
+        self._every, self.saw_events = every, False
         self._runs, self._workers, self._longest_chunk = runs, workers, longest_chunk
-        self._pending: dict[futures.Future[Chunk], tuple[int, int]] = {}
-        self._done: queue.SimpleQueue[futures.Future[Chunk]] = queue.SimpleQueue()
+        self._pending: dict[futures.Future[solver.Runs], tuple[int, int]] = {}
+        self._done: queue.SimpleQueue[futures.Future[solver.Runs]] = queue.SimpleQueue()
         self._errors: list[BaseException] = []
         self._is_settled = np.zeros(len(runs), bool)
         self._sent, self._returned, self._started = 0, 0, perf_counter()
@@ -125,6 +117,7 @@ class _Gatherer:
         unfinished = np.flatnonzero(~self._is_settled).tolist()
         runs.ok[unfinished] = False
         runs.reasons = dict(sorted(runs.reasons.items())) | dict.fromkeys(unfinished, _INTERRUPTED)
+        runs.notes = dict(sorted(runs.notes.items()))
         return bool(unfinished)
 
     def _hand_out(self) -> None:
@@ -134,7 +127,7 @@ class _Gatherer:
             workers.is_local and len(self._pending) >= 3 * workers.size
         ):
             start, stop = self._sent, min(self._sent + self._chunk_length(), total)
-            future = workers.submit(self._runs.table[start:stop])
+            future = workers.submit(self._every.part(start, stop))
             self._pending[future], self._sent = (start, stop), stop
             future.add_done_callback(self._done.put)
 
@@ -148,15 +141,17 @@ class _Gatherer:
             length = total / (_CHUNKS_PER_REMOTE_WORKER * workers.size)
         return max(1, min(math.ceil(length), self._longest_chunk))
 
-    def _file(self, future: futures.Future[Chunk]) -> None:
+    def _file(self, future: futures.Future[solver.Runs]) -> None:
         runs, (start, stop) = self._runs, self._pending[future]
         error = futures.CancelledError() if future.cancelled() else future.exception()
         if error is None:
             chunk = future.result()
-            place = slice(start, start + len(chunk.y))
-            runs.y[place], runs.ok[place] = chunk.y, True
-            if runs.sens is not None:
-                runs.sens[place] = chunk.sens
+            count, place = chunk.finished, slice(start, start + chunk.finished)
+            runs.y[place], runs.ok[place] = chunk.y[:count], True
+            if runs.sens is not None and chunk.sens is not None:
+                runs.sens[place] = chunk.sens[:count]
+            runs.notes.update({start + run: notes for run, notes in chunk.notes.items()})
+            self.saw_events |= bool(chunk.events.any())
             for run, reason in chunk.reasons.items():
                 runs.ok[start + run], runs.reasons[start + run] = False, reason
             self._is_settled[place] = True

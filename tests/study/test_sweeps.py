@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import diffsl_lab as dl
 from benchmarks import problems
 from diffsl_lab import progress
-from diffsl_lab.study import sweep, workers
+from diffsl_lab.study import executors, sweep
 
 TIMES = np.linspace(0, 3, 7)
 # x = 1 / (1 - k t) blows up if k > 0, and otherwise falls towards `floor`.
@@ -158,7 +158,7 @@ def test_a_chunk_that_the_executor_loses_loses_no_other(predators):
 
 
 def _compilations():
-    return workers._compile_in_worker.cache_info().misses
+    return executors._compile_in_worker.cache_info().misses
 
 
 def test_a_worker_process_compiles_once(fates):
@@ -200,3 +200,22 @@ def test_a_dask_cluster_survives_losing_a_worker(predators, tmp_path):
 
 def _has_results(cluster):
     return any(step.finish == "memory" for step in list(cluster.scheduler.transition_log))
+
+
+def test_a_column_may_give_a_state_its_start():
+    model = dl.compile("in { k = 1 } u_i { x = k, y = 2 * k } F_i { -k * x, -y }")
+    runs = model.sweep([1], {"x": [3, 4], "k": [1, 2]}, sensitivities=True, rtol=1e-9)
+    np.testing.assert_allclose(runs.y[..., 0], [[3, 2], [4 / np.e, 4]] / np.array(np.e), 1e-6)
+    np.testing.assert_allclose(runs.sens[:, 0, 0, 0], -runs.y[:, 0, 0], 1e-6)
+    assert list(runs.to_dataframe("y")) == ["k", "x(0)", "y"]
+    with pytest.raises(ValueError, match="NaN for the state 'x' in run 1"):
+        model.sweep([1], {"x": [3, np.nan]})
+
+
+def test_the_notes_of_each_run_are_kept_and_shown():
+    model = dl.compile("in { at = 1 } u { x = 0 } F { -x } stop { t - at } reset { x + 1 }")
+    runs = model.sweep([2], {"at": [1, 0, 0]})
+    assert list(runs.notes) == [1, 2] and runs.notes[1] == model.solve([2], {"at": 0}).notes
+    assert "zero at the start" in repr(runs)
+    with pytest.warns(dl.ModelWarning, match="Events fall between"):
+        model.sweep(2, {"at": [0.123]})

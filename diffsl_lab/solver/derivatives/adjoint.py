@@ -67,6 +67,8 @@ def _undo(s: Run, bar: Adjoint, header: Floats, body: Floats) -> int:
     elif kind == Taped.RESET:
         pull(bar, RESET, t, body, bar.x, 1.0)
         copy(bar.x, bar.pulled, s.sizes.stride)
+    elif kind == Taped.ACTIONS:
+        s.agenda.undo(address_of(bar), header, body)
     elif kind == Taped.CONTEXT:
         copy(s.model.held, body, s.switches.count)
         set_mode(s.model, t, header[FIRST])

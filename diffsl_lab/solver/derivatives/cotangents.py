@@ -3,10 +3,11 @@
 from typing import Annotated
 
 from diffsl_lab.native import Floats, Record, fma, native
-from diffsl_lab.solver.algebra.mass import is_loaded
-from diffsl_lab.solver.model import LINEARIZE, MASS_TIMES, RHS, VJP, call
+from diffsl_lab.solver.algebra.mass import is_loaded, multiply_transposed
+from diffsl_lab.solver.model import LINEARIZE, MASS_TIMES, RHS, VJP, call_kernel
 from diffsl_lab.solver.run import Run
 from diffsl_lab.solver.settings import MASS
+from diffsl_lab.solver.stepping.vectors import combine
 
 _Vector = Annotated[Floats, "stride"]
 
@@ -26,6 +27,10 @@ class Adjoint(Record):
     v: _Vector
     shift: float
     last_shift: float
+    rates: _Vector
+    """By the rates of infusion, over all later times."""
+    actions: Floats
+    """By the time and the value of each action."""
     # Scratch.
     a: _Vector
     b: _Vector
@@ -37,9 +42,32 @@ class Adjoint(Record):
 @native(inline=False)
 def pull(bar: Adjoint, function: int, t: float, x: Floats, seed: Floats, factor: float) -> None:
     """Carry `seed` back through a function: into `pulled`, and times `factor` into the sums."""
+    if function == RHS and bar.run.model.is_infusing:
+        _pull_infusions(bar, t, seed, factor)
+    _pull_kernel(bar, function, t, x, seed, factor)
+
+
+@native(inline=False, rolled=True)
+def _pull_infusions(bar: Adjoint, t: float, seed: Floats, factor: float) -> None:
+    """Transpose the term `M r`."""
+    s, mass = bar.run, bar.run.mass
+    if not MASS.value:
+        combine(bar.rates, bar.rates, factor, seed, s.sizes.stride)
+    elif is_loaded(mass):
+        _pull_kernel(bar, MASS_TIMES, t, s.agenda.rates, seed, factor)
+        combine(bar.rates, bar.rates, factor, bar.pulled, s.sizes.stride)
+    else:
+        multiply_transposed(mass, s.sizes, seed, bar.pulled)
+        combine(bar.rates, bar.rates, factor, bar.pulled, s.sizes.stride)
+
+
+@native(inline=False)
+def _pull_kernel(
+    bar: Adjoint, function: int, t: float, x: Floats, seed: Floats, factor: float
+) -> None:
     model = bar.run.model
-    call(model, function + LINEARIZE, t, x, model.discard)
-    call(model, function + VJP, t, seed, bar.pulled)
+    call_kernel(model, function + LINEARIZE, t, x, model.discard)
+    call_kernel(model, function + VJP, t, seed, bar.pulled)
     params, cotangent = bar.params, model.cotangent
     for i in range(bar.run.sizes.params):
         params[i] = fma(factor, cotangent[i], params[i])

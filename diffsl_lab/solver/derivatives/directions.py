@@ -39,14 +39,19 @@ def reset_directions(directions: Directions, request: Request, sizes: Sizes, mod
     if TAPE.value:
         directions.start[2] = sizes.params
         for i in range(sizes.params):
-            turns = i * _GOLDEN
-            share = (1.0 + (turns - floor(turns))) * (-1.0 if i % 2 else 1.0)
-            size = abs(request.params[i]) or 1.0
-            directions.index[i], directions.value[i] = i, share * size / sqrt(float(sizes.params))
+            directions.index[i], directions.value[i] = i, blend(request, i, sizes.params)
     else:
         for i in range(sizes.columns - 1):
             directions.start[i + 2] = i + 1
             directions.index[i], directions.value[i] = request.varied[i], 1.0
+
+
+@native(inline=True)
+def blend(request: Request, i: int, count: int) -> float:
+    """Return the share of input `i` in the blend: irregular, and in proportion to its size."""
+    turns = i * _GOLDEN
+    share = (1.0 + (turns - floor(turns))) * (-1.0 if i % 2 else 1.0)
+    return share * (abs(request.params[i]) or 1.0) / sqrt(float(count))
 
 
 @native

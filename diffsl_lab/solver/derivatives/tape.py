@@ -25,6 +25,7 @@ class Taped(IntEnum):
     RESET = 5
     CONTEXT = 6
     SEQUEL = 7
+    ACTIONS = 8
     # The kinds from here on belong to the method.
     STEP = 100
     STAGE = 101

@@ -5,7 +5,7 @@ from diffsl_lab.solver.derivatives import tape
 from diffsl_lab.solver.derivatives.columns import push
 from diffsl_lab.solver.events.crossing import arrive
 from diffsl_lab.solver.events.roots import restart, sample
-from diffsl_lab.solver.events.switches import hold_switches
+from diffsl_lab.solver.events.switches import follow_jump
 from diffsl_lab.solver.events.watch import has_crossed
 from diffsl_lab.solver.model import LINEARIZE, RESET, STOP, call, set_mode
 from diffsl_lab.solver.report.notes import fail
@@ -28,6 +28,18 @@ def arm(s: Run) -> None:
         if s.course.start != Start.BREAKPOINT:
             _take_signs(s)
         restart(w, s.clock)
+        if s.course.start == Start.FIRST and s.request.goes_on:
+            _take_up_pending(s)
+
+
+@native(rolled=True)
+def _take_up_pending(s: Run) -> None:
+    """Fire again the entries on which the earlier solve ended, so that their reset comes."""
+    w = s.stops
+    for i in range(w.count):
+        if s.request.pending[i]:
+            # Which side it came from is not known, but that it is at a true root is.
+            w.found, w.crossed[i], w.sign[i], w.scale[i] = True, 1, 0.0, abs(w.value[i]) + 1e-300
 
 
 @native
@@ -37,7 +49,7 @@ def _take_signs(s: Run) -> None:
         g, came_from = w.value[i], w.sign[i] if w.crossed[i] else 0.0
         w.sign[i] = 1.0 if g > w.dead[i] else -1.0 if g < -w.dead[i] else 0.0
         w.dead[i], w.side[i] = 0.0 if isnan(g) else 2.0 * abs(g), 0.0
-        if s.course.start == Start.FIRST and g == 0.0:
+        if s.course.start == Start.FIRST and g == 0.0 and not s.request.goes_on:
             s.notes.zero_at_start[i], s.notes.noteworthy = 1, True
         if w.sign[i] == 0.0 and came_from != 0.0:
             longest = min(longest, s.firings.gap[i])  # It may be back sooner than last time.
@@ -103,7 +115,7 @@ def apply_reset(s: Run) -> int:
     mode = last_row(s.tables.events)[1]
     if not model.valid_modes[int(mode)]:
         return Status.NEEDS_MODE_CHECK
-    _note_residuals(s)
+    note_residuals(s)
     if TAPE.value:
         tape.record_context(s)
         tape.record_reset(s)
@@ -117,16 +129,12 @@ def apply_reset(s: Run) -> int:
             at = column * s.sizes.stride
             push(s, RESET, column, s.directions.shift[column], x[at:], new[at:])
     copy(x, new, width_of(s.sizes))
-    w = s.switches
-    if not (w.found and w.root == t):
-        for i in range(w.count):
-            w.crossed[i] = 0
-    hold_switches(s)
+    follow_jump(s)
     return Status.GOING
 
 
 @native
-def _note_residuals(s: Run) -> None:
+def note_residuals(s: Run) -> None:
     """Set `dead` to how near zero each entry of `stop` must be left to count as zero."""
     w = s.stops
     sample(s, w, s.clock.t, w.trial)

@@ -35,6 +35,16 @@ def hold_switches(s: Run) -> None:
 
 
 @native
+def follow_jump(s: Run) -> None:
+    """Bring the holds up to date after a reset, a dose or a change."""
+    w = s.switches
+    if not (w.found and w.root == s.clock.t):
+        for i in range(w.count):
+            w.crossed[i] = 0
+    hold_switches(s)
+
+
+@native
 def hold_before_start(s: Run) -> None:
     """Leave unthrown a switch that comes on exactly at the start, if inputs can delay it."""
     w = s.switches

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from diffsl_lab.native import Address, Compiled, Floats, Ints, Record, address_of, build, native
+from diffsl_lab.solver.actions import Schedule
 from diffsl_lab.solver.host.program import Code
 from diffsl_lab.solver.host.workspace import Workspace
 from diffsl_lab.solver.report.explain import explain_failure
@@ -34,12 +35,18 @@ class Batch(Record):
     events: Ints
     n_runs: int
     finished: int
+    planned: int
+    """How many runs have had their actions written. The host does that for each in turn."""
     is_reported: bool
     """Set by the host once it has read the notes or the failure of the run in progress."""
 
 
 def run_batch(
-    ws: Workspace, table: FloatArray, u0: FloatArray | None, cancelled: Callable[[], bool] | None
+    ws: Workspace,
+    table: FloatArray,
+    u0: FloatArray | None,
+    schedules: Sequence[Schedule] | None,
+    cancelled: Callable[[], bool] | None,
 ) -> tuple[Runs, int]:
     """Run a prepared workspace for each row. The status is PAUSED if that was cut short."""
     sizes, count = ws.run.sizes, len(table)
@@ -49,7 +56,7 @@ def run_batch(
         np.zeros(count, "i8"),
     )
     batch = Batch(run=ws.run, table=np.ascontiguousarray(table), y=y, sens=sens, events=events)
-    batch.n_runs = count
+    batch.n_runs, batch.planned = count, count if schedules is None else 0
     if u0 is not None:
         batch.u0, batch.has_u0, ws.request.has_u0 = Floats(np.ascontiguousarray(u0)), True, True
     reasons: dict[int, str] = {}
@@ -57,7 +64,11 @@ def run_batch(
 
     def enter(code: Code) -> int:
         batch.advance = code.functions["advance"]
-        return _row_runner().raw(batch.address)
+        while (status := _row_runner().raw(batch.address)) == Status.NEEDS_ACTIONS:
+            assert schedules is not None
+            ws.follow(schedules[batch.finished])
+            batch.planned += 1
+        return status
 
     try:
         while (status := ws.drive(enter, cancelled and (lambda _: cancelled()))) > Status.PAUSED:
@@ -90,6 +101,8 @@ def run_rows(address: Address) -> int:
             copy(request.params, batch.table[batch.finished * sizes.params :], sizes.params)
             if batch.has_u0:
                 copy(request.u0, batch.u0[batch.finished * sizes.n :], sizes.n)
+        if batch.planned == batch.finished:
+            return Status.NEEDS_ACTIONS
         if not batch.is_reported:
             status = batch.advance(address_of(s))
             if status != Status.DONE:

@@ -34,7 +34,7 @@ class _Checkpoint:
         self._bytes = ws.block.bytes[: s.model.frame.address - ws.block.address].copy()
         self._mode, self._held = s.model.mode[0], s.model.held.numpy[: s.sizes.switches].copy()
         self._mass = s.mass.sources.numpy.copy(), s.mass.diagonal.numpy.copy()
-        self._rank = s.mass.rank
+        self._rank, self._params = s.mass.rank, s.model.params.numpy[: s.sizes.params].copy()
         self._counts = (s.tables.output.count, s.tables.events.count)
 
     def restore(self) -> None:
@@ -46,6 +46,8 @@ class _Checkpoint:
         s.tables.output.count, s.tables.events.count = self._counts
         s.model.held.numpy[: s.sizes.switches] = self._held
         s.model.tangent.numpy[: s.sizes.params], s.directions.seeded = 0.0, 0
+        s.model.params.numpy[: s.sizes.params] = self._params
+        s.model.is_infusing = s.agenda.count > 0 and s.agenda.infusions > 0
         set_mode(s.model, s.clock.t, self._mode)
         if s.sizes.has_mass and s.mass.rank is not self._rank:
             s.mass.values.numpy[:] = self._rank.values.numpy
@@ -84,6 +86,8 @@ class Checkpointed:
         block = Block(footprint(Adjoint, ws.run.sizes))
         adjoint = place(Adjoint, ws.run.sizes, block.address)
         adjoint.run, adjoint.output = ws.run, Floats(np.ascontiguousarray(by_output.T, np.float64))
+        by_actions = np.zeros((ws.run.agenda.count, 2))
+        adjoint.actions = Floats(by_actions.ravel())
 
         def unwind(code: Code) -> int:
             status: int = code.functions["unwind"].raw(adjoint.address)
@@ -97,7 +101,10 @@ class Checkpointed:
                 return None
             if progress is not None and self._last:
                 progress(1.0 - segment / (self._last + 1))
-        return adjoint.params.numpy.copy(), adjoint.initial.numpy[: ws.scene.n].copy()
+        by_params = adjoint.params.numpy.copy()
+        if (actions := ws.agenda.actions) is not None:
+            by_params[actions.inputs] += np.tensordot(by_actions, actions.slopes)
+        return by_params, adjoint.initial.numpy[: ws.scene.n].copy()
 
     def _run_segment(self, progress: Callable[[float], None] | None = None) -> int:
         """Fill the tape. Nothing of the matrices carries over, so a replay gives the same bits."""

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
+from diffsl_lab.solver.actions import Schedule
 from diffsl_lab.solver.host.batches import run_batch
 from diffsl_lab.solver.host.kits import make_kit
 from diffsl_lab.solver.host.pool import Kind, Pool
@@ -70,15 +71,20 @@ class Solver:
         options: Options,
         cancelled: Callable[[], bool] | None = None,
         u0: FloatArray | None = None,
+        schedules: Sequence[Schedule] | None = None,
     ) -> Runs:
         """Solve for each row of inputs, without the GIL. `cancelled` is polled now and then.
 
-        `u0[run, state]` stands in for `options.u0`; NaN keeps the model's own value.
+        `u0[run, state]` stands in for `options.u0`; NaN keeps the model's own value. Likewise
+        `schedules` has one for each run.
         """
         kind = _kind(options, keep_states=False)
         ws = self._pool.take(kind, solves=len(table))
-        ws.prepare(times, options._replace(trace=False))
-        runs, status = run_batch(ws, table, u0, cancelled)
+        if schedules is None and options.schedule is not None and not options.schedule.is_fixed:
+            schedules = [options.schedule] * len(table)
+        shared = options.schedule if schedules is None else None
+        ws.prepare(times, options._replace(trace=False, schedule=shared))
+        runs, status = run_batch(ws, table, u0, schedules, cancelled)
         self._pool.give_back(kind, ws, status)
         return runs
 

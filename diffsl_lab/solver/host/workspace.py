@@ -9,10 +9,12 @@ import numpy as np
 
 from diffsl_lab import linalg
 from diffsl_lab.native import Block, Floats, footprint, using
+from diffsl_lab.solver.actions import Schedule
 from diffsl_lab.solver.algebra.mass import adopt_rank
 from diffsl_lab.solver.algebra.matrix import Matrix, place_matrix
 from diffsl_lab.solver.algebra.recipes import Constraints, Design, Matrices
 from diffsl_lab.solver.blueprint import lay_out, run_bytes
+from diffsl_lab.solver.host.agendas import AgendaWriter
 from diffsl_lab.solver.host.blueprints import draw_up
 from diffsl_lab.solver.host.program import Code, Program
 from diffsl_lab.solver.methods.method import METHOD
@@ -31,7 +33,7 @@ _SLICE_SECONDS = 0.05
 _FIRST_SLICE_WORK = 10**7
 _MOST_IDLE_BYTES = 2**24
 _REQUEST = Request.packing(
-    *"t0 t_end rtol atol max_step max_steps n_times spacing".split(),
+    *"t0 t_end rtol atol max_step max_steps mode goes_on n_times spacing".split(),
     *"has_u0 has_u0_sens has_atols tracing budget is_new".split(),
 )
 
@@ -62,6 +64,7 @@ class Workspace:
         self._first_budget = 1 + STEP_COST * _FIRST_SLICE_WORK // work
         self._times, self._rows = np.empty(0), np.empty((self.output.width, 0))
         self._varied: tuple[int, ...] = ()
+        self.agenda, self._has_schedule = AgendaWriter(self.scene, program), False
         self.install()
 
     def prepare(self, times: float | FloatArray, options: Options, spacing: float = 0.0) -> None:
@@ -84,14 +87,25 @@ class Workspace:
             request.u0_sens.numpy[:] = u0_sens.ravel()
         if has_atols := isinstance(atol, np.ndarray):
             request.atols.numpy[:], atol = atol, 0.0
+        if (pending := options.pending) is not None:
+            request.pending.numpy[:] = 0
+            request.pending.numpy[list(pending)] = 1
+        if options.schedule is not None or self._has_schedule:
+            self.follow(options.schedule)
         # fmt: off
         _REQUEST.pack_into(
             request.memory, 0,
-            options.t0, t_end, options.rtol, atol, options.max_step, options.max_steps, count,
-            spacing, u0 is not None, u0_sens is not None, has_atols, options.trace,
+            options.t0, t_end, options.rtol, atol, options.max_step, options.max_steps,
+            options.mode, pending is not None, count, spacing,
+            u0 is not None, u0_sens is not None, has_atols, options.trace,
             self._first_budget, True,
         )
         # fmt: on
+
+    def follow(self, schedule: Schedule | None) -> None:
+        """Take up a schedule, for the inputs that are set."""
+        self.agenda.write(schedule)
+        self._has_schedule = schedule is not None
 
     def install(self) -> Code:
         """Take up the program's latest code."""

@@ -14,6 +14,7 @@ from diffsl_lab.solver.status import DONE, Status
 
 _TALLY = Run.packing(
     "course.stopped",
+    "course.is_pending",
     "notes.noteworthy",
     *(f"counts.{name}" for name in Stats._fields),
     "request.tracing",
@@ -26,7 +27,7 @@ def collect(scene: Scene, rows: FloatArray, status: int) -> Trajectory:
     The status PAUSED stands for an interruption.
     """
     n_out, block = scene.n_out, scene.block
-    stopped, noteworthy, *counts, tracing = _TALLY.unpack_from(scene.run.memory)
+    stopped, is_pending, noteworthy, *counts, tracing = _TALLY.unpack_from(scene.run.memory)
     states: FloatArray | None
     y = states = rows[ROW_FIELDS : ROW_FIELDS + (n_out or block)]
     if n_out:
@@ -53,6 +54,7 @@ def collect(scene: Scene, rows: FloatArray, status: int) -> Trajectory:
         None if whole or status == Status.PAUSED else explain_failure(scene, status),
         not whole and status == Status.PAUSED,
         _trace(rows_of(scene.run.tables.trace)) if tracing else None,
+        is_pending=is_pending != 0,
     )
 
 

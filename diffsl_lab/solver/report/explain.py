@@ -267,5 +267,6 @@ _CAUSES: dict[Status, Callable[[Scene], str]] = {
     Status.STIFF: _stiff,
     Status.NOT_EXPLICIT: _not_explicit,
     Status.BAD_MODE: _bad_mode,
+    Status.BAD_ACTION: lambda scene: scene.refusal,
     Status.NONFINITE_SENSITIVITY: _nonfinite_sensitivity,
 }

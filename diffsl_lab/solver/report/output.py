@@ -1,6 +1,7 @@
 """Writing rows of results."""
 
 from diffsl_lab.native import Floats, floor, isnan, native
+from diffsl_lab.solver.actions import ROUNDING
 from diffsl_lab.solver.derivatives import tape
 from diffsl_lab.solver.derivatives.columns import push
 from diffsl_lab.solver.model import LINEARIZE, OUT, call
@@ -80,9 +81,13 @@ def emit(s: Run) -> int:
     last = s.course.reached
     if event:
         last += slack(clock, last) if s.model.has_reset else -slack(clock, last)
+    elif last == s.agenda.due:  # An output at an action's time sees the state before it.
+        last += clock.direction * ROUNDING * abs(last)
     while cursor.next_time < request.n_times:
         t = request.times[cursor.next_time]
-        if not (t - last) * clock.direction <= 0.0 or (t == last and not event and is_jumping(s)):
+        if not (t - last) * clock.direction <= 0.0 or (
+            t == s.course.reached and not event and is_jumping(s)
+        ):
             break
         if request.budget <= 0:
             return Status.PAUSED

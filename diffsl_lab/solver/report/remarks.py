@@ -66,7 +66,7 @@ def put_notes_in_words(scene: Scene) -> tuple[str, ...]:
             f"The model is stiff from about t = {noted.stiff_at:.3g}: stability, not accuracy, "
             f'limits the steps of {scene.method}. method="bdf" is likely to be faster.'
         )
-    return tuple(notes)
+    return (*scene.schedule_notes, *notes)
 
 
 def _limited(notes: list[str]) -> list[str]:

@@ -14,9 +14,14 @@ class Scene:
     def __init__(self, system: System, run: Run, method: Method, has_tape: bool) -> None:
         self.system, self.run, self.method, self.has_tape = system, run, method.name, has_tape
         self.members = method.members or (method.name,)
-        sizes, self.params = run.sizes, run.request.params.numpy
+        sizes = run.sizes
+        self.params = run.model.params.numpy[: sizes.params]
+        """The inputs in force."""
         self.n, self.n_out, self.block = sizes.n, sizes.outputs, sizes.block
         self.columns, self.has_stops = sizes.columns, sizes.stops > 0
+        self.schedule_notes: tuple[str, ...] = ()
+        self.refusal = ""
+        """Why the schedule makes no sense with these inputs."""
 
     def last_event(self) -> int:
         return int(rows_of(self.run.tables.events)[-1, 1])

@@ -1,0 +1,183 @@
+"""Read a table of doses, in our own columns or in NONMEM's."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from diffsl_lab import arguments
+from diffsl_lab.analysis.dependencies import Depends
+from diffsl_lab.analysis.support import FloatArray, IntArray
+from diffsl_lab.core import Core
+from diffsl_lab.limits import MAX_DOSES
+from diffsl_lab.request import nonmem
+from diffsl_lab.request.rows import Rows
+from diffsl_lab.tables import is_missing, numbers
+
+QUANTITIES = {"amount": np.nan, "duration": 0.0, "lag": 0.0, "fraction": 1.0}
+"""The columns that may hold names, with their defaults."""
+_COLUMNS = ("t", "to", *QUANTITIES, "every", "count")
+
+
+class Doses(NamedTuple):
+    """Each dose, with repeats written out."""
+
+    t: FloatArray
+    to: IntArray
+    row: IntArray
+    """Its row in the table."""
+    numbers: FloatArray
+    """[quantity, dose], in the order of `QUANTITIES`."""
+    named: IntArray
+    """Likewise: which of `names` stands in place of the number, or -1."""
+    names: tuple[str, ...]
+
+
+def read_doses(core: Core, table: Any) -> Doses:
+    rows = Rows(table, "doses")
+    if len(subjects := nonmem.subjects(rows)) > 1:
+        raise ValueError(
+            f"doses has {len(subjects)} subjects in its column ID: give one subject's rows, "
+            "or give them all to a `sweep` with a run for each"
+        )
+    return _read(core, rows, subjects[0])
+
+
+def read_doses_by_run(core: Core, given: Any) -> list[Doses] | None:
+    """Return a table for each run of a sweep; or None if `given` is one table for all."""
+    if is_list_of_tables(given):
+        tables = (Rows(table, f"doses[{run}]") for run, table in enumerate(given))
+        return [_read(core, rows, np.ones(rows.count, bool)) for rows in tables]
+    subjects = nonmem.subjects(rows := Rows(given, "doses"))
+    if len(subjects) == 1:
+        return None
+    every = _read(core, rows, np.ones(rows.count, bool))
+    return [_part(every, np.flatnonzero(own[every.row])) for own in subjects]
+
+
+def is_list_of_tables(given: Any) -> bool:
+    """Tell a list of tables from a list of rows, which are mappings of single values."""
+
+    def is_row(item: Any) -> bool:
+        return isinstance(item, Mapping) and bool(item) and not any(map(np.ndim, item.values()))
+
+    return isinstance(given, list | tuple) and not all(map(is_row, given))
+
+
+def _part(doses: Doses, at: IntArray) -> Doses:
+    t, to, row, values, named, names = doses
+    return Doses(t[at], to[at], row[at], values[:, at], named[:, at], names)
+
+
+def _read(core: Core, rows: Rows, is_dose: NDArray[np.bool_]) -> Doses:
+    if nonmem.is_nonmem(rows):
+        is_dose = is_dose & nonmem.translate(rows, core.states.count)
+    for header in rows.columns:
+        if header not in _COLUMNS:
+            raise ValueError(
+                f"in {rows.name}, {arguments.unknown_name(header, 'column', _COLUMNS)}"
+            )
+    needed = ("t", "amount") if core.states.count == 1 else ("t", "to", "amount")
+    if rows.count and (lacking := [header for header in needed if header not in rows.columns]):
+        raise ValueError(f"{rows.name} needs a column {lacking[0]!r}")
+    t = rows.numbers("t")
+    rows.require(np.isfinite(t) | ~is_dose, "a dose needs a finite time")
+    to, names = _targets(core, rows, is_dose), dict[str, int]()
+    values, named = np.empty((len(QUANTITIES), rows.count)), np.empty((4, rows.count), np.int64)
+    for at, header in enumerate(QUANTITIES):
+        values[at], named[at] = _quantity(core, rows, header, is_dose, names)
+    rows.require((values[1] >= 0) | ~is_dose, "the duration must not be negative")
+    every, count = _repeats(rows, is_dose)
+    row = np.repeat(np.arange(rows.count), count)
+    repeat = np.arange(len(row)) - (np.cumsum(count) - count)[row]
+    times = t[row] + repeat * every[row]
+    return Doses(times, to[row], row, values[:, row], named[:, row], tuple(names))
+
+
+def _repeats(rows: Rows, is_dose: NDArray[np.bool_]) -> tuple[FloatArray, IntArray]:
+    every, count = rows.numbers("every", 0.0), np.where(is_dose, rows.numbers("count"), 0)
+    rows.require(~np.isnan(count) | (every == 0), "`every` needs a `count` of doses beside it")
+    count = np.nan_to_num(count, nan=1.0)
+    rows.require((count >= 0) & (count == np.floor(count)), "`count` must be a whole number")
+    is_spaced = (every > 0) & np.isfinite(every)
+    rows.require(is_spaced | (count <= 1), "a repeated dose needs a positive time in `every`")
+    rows.require(np.cumsum(np.minimum(count, MAX_DOSES + 1)) <= MAX_DOSES, _TOO_MANY)
+    return np.where(is_spaced, every, 0), count.astype(np.int64)
+
+
+_TOO_MANY = f"that makes more than {MAX_DOSES:,} doses"
+
+
+def _targets(core: Core, rows: Rows, is_dose: NDArray[np.bool_]) -> IntArray:
+    to, known = np.zeros(rows.count, np.int64), dict[str, int]()
+    for row, cell in enumerate(rows.cells("to")):
+        if is_dose[row]:
+            if (text := str(cell).strip()) not in known:
+                try:
+                    known[text] = _state(core, text)
+                except ValueError as error:
+                    rows.refuse(row, str(error))
+            to[row] = known[text]
+    return to
+
+
+def _state(core: Core, name: str) -> int:
+    """Return the position of the state that a cell of `to` names, or counts from 0."""
+    states = core.states
+    found = states.find(name)
+    if found is None and is_missing(name):
+        if states.count > 1:
+            raise ValueError("`to` must name a state")
+        found = np.array(0)
+    if found is None and (digits := name.removesuffix(".0")).isdecimal():
+        if int(digits) >= states.count:
+            raise ValueError(f"there is no state {digits}: there are {states.count}, from 0")
+        found = np.array(int(digits))
+    if (found := states.positions(name) if found is None else found).size != 1:
+        first = states.names[found.flat[0]]
+        raise ValueError(f"{name!r} has {found.size} entries: name one, such as {first!r}")
+    if core.compiled.size("mass") and found.item() not in core.compiled.sparsity("mass").indices:
+        raise ValueError(f"{name!r} is algebraic, so its constraint would undo a dose")
+    return int(found.item())
+
+
+def _quantity(
+    core: Core, rows: Rows, header: str, is_dose: NDArray[np.bool_], names: dict[str, int]
+) -> tuple[FloatArray, IntArray]:
+    """Return a column's numbers, and for each name in it a position in `names`, which grows."""
+    default, named = QUANTITIES[header], np.full(rows.count, -1)
+    try:
+        values = rows.numbers(header, default)
+    except ValueError:
+        values = np.zeros(rows.count)
+        for row, cell in enumerate(rows.cells(header)):
+            if not is_dose[row]:
+                continue
+            if (name := str(cell).strip()) not in names:
+                with suppress(ValueError, TypeError):
+                    values[row] = np.nan_to_num(numbers(cell, header), nan=default, posinf=np.inf)
+                    continue
+                if fault := _why_no_quantity(core, name):
+                    rows.refuse(row, f"the {header} {fault}")
+            named[row] = names.setdefault(name, len(names))
+    rows.require(np.isfinite(values) | ~is_dose, f"a dose needs a finite {header}")
+    return values, named
+
+
+def _why_no_quantity(core: Core, name: str) -> str | None:
+    if (positions := core.inputs.find(name)) is not None:
+        size, depends = positions.size, Depends.PARAMS
+    elif (symbol := core.checked.symbols.get(name)) is not None:
+        size, depends = symbol.size, symbol.tensor.depends
+    else:
+        unknown = arguments.unknown_name(name[:40], "input", core.inputs.groups)
+        return f"is no number, and {unknown}"
+    if size != 1:
+        return f"{name!r} has {size} entries, but must be one number"
+    if depends & (Depends.VARYING | Depends.MODE):
+        return f"{name!r} changes during a solve, but may depend only on inputs"
+    return None

@@ -1,0 +1,198 @@
+"""Work out, for given inputs, what the doses and changes of a solve do and when."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from diffsl_lab.analysis.support import FloatArray, IntArray
+from diffsl_lab.core import Core
+from diffsl_lab.request.changes import Changes
+from diffsl_lab.request.doses import QUANTITIES, Doses
+from diffsl_lab.runtime.points import Point
+from diffsl_lab.solver.actions import ROUNDING, Action, Actions, BadAction
+
+_NO_INDICES, _NO_NUMBERS = np.zeros(0, np.int64), np.zeros(0)
+_NO_CHANGES = Changes(_NO_NUMBERS, _NO_INDICES, _NO_NUMBERS)
+_NO_DOSES = Doses(
+    _NO_NUMBERS, _NO_INDICES, _NO_INDICES, np.zeros((4, 0)), np.zeros((4, 0), np.int64), ()
+)
+
+
+class Schedule:
+    """The doses and changes of a solve from `t0`, which may `go_on` from an earlier one."""
+
+    def __init__(
+        self, core: Core, doses: Doses | None, changes: Changes | None, t0: float, goes_on: bool
+    ) -> None:
+        self._core, self._t0, self._goes_on = core, t0, goes_on
+        self.doses, self.changes = doses or _NO_DOSES, changes or _NO_CHANGES
+
+    @property
+    def is_fixed(self) -> bool:
+        return not self.doses.names
+
+    def actions(self, params: FloatArray, varied: Sequence[int]) -> Actions:
+        return self._fixed_actions if self.is_fixed else self._work_out(params, varied)
+
+    def spans(self, params: FloatArray) -> list[tuple[float, float]]:
+        """Return when each dose begins and how long it lasts, leaving out what precedes `t0`."""
+        _, duration, lag, _ = self._quantities(params, ())[1][..., 0]
+        start, end = self.doses.t + lag, self.doses.t + lag + duration
+        is_given = np.where(
+            duration > 0, end > self._t0, end >= self._t0 - ROUNDING * abs(self._t0)
+        )
+        start, end = np.maximum(start[is_given], self._t0), np.maximum(end[is_given], self._t0)
+        return sorted(zip(start.tolist(), (end - start).tolist(), strict=True))
+
+    def params_over(
+        self, params: FloatArray, t: FloatArray, is_after: NDArray[np.bool_]
+    ) -> list[tuple[FloatArray, NDArray[np.bool_]]]:
+        """Return the inputs in force at each of some sorted times, and which have not changed.
+
+        At the very time of a change they are the old ones, unless `is_after` says otherwise.
+        """
+        margin = ROUNDING * np.abs(t) * np.where(is_after | (t == self._t0), 1, -1)
+        made = np.searchsorted(self.changes.t, t + margin, "right")
+        counts, at = np.unique(made, return_inverse=True)
+        found = self._params_after(params, counts)
+        return [found[each] for each in at]
+
+    def with_tables(self, doses: Doses | None, changes: Changes | None) -> Schedule:
+        """Return one with other tables, where those are given."""
+        tables = doses or self.doses, changes or self.changes
+        return Schedule(self._core, *tables, self._t0, self._goes_on)
+
+    def plain(self) -> dict[str, Any]:
+        tables = {"doses": self.doses._asdict(), "changes": self.changes._asdict()}
+        return {"t0": self._t0, "goes_on": self._goes_on, **tables}
+
+    @classmethod
+    def from_plain(cls, core: Core, data: dict[str, Any]) -> Self:
+        doses, changes = Doses(**data["doses"]), Changes(**data["changes"])
+        return cls(core, doses, changes, data["t0"], data["goes_on"])
+
+    @cached_property
+    def _fixed_actions(self) -> Actions:
+        return self._work_out(self._core.defaults, ())
+
+    def _params_after(
+        self, params: FloatArray, counts: IntArray
+    ) -> list[tuple[FloatArray, NDArray[np.bool_]]]:
+        """Return the inputs, and which are still the given ones, after so many changes each."""
+        found, is_given, done = [], np.ones(len(params), bool), 0
+        for count in counts:
+            if count > done:
+                params, is_given = params.copy(), is_given.copy()
+                self.changes.apply(params, done, count)
+                is_given[self.changes.input[done:count]], done = False, count
+            found.append((params, is_given))
+        return found
+
+    def _work_out(self, params: FloatArray, varied: Sequence[int]) -> Actions:
+        """Each array below has a value for each dose, followed by its derivatives."""
+        doses, changes, t0 = self.doses, self.changes, self._t0
+        inputs, (amount, duration, lag, fraction) = self._quantities(params, varied)
+        amount = _product(amount, fraction)
+        start = lag.copy()
+        start[:, 0] += doses.t
+        end = start + duration
+        duration[:, 0] = end[:, 0] - start[:, 0]  # As rounded, so that the whole amount is given.
+        is_bolus = duration[:, 0] <= ROUNDING * np.abs(end[:, 0])
+        start[is_bolus, 1:] += duration[is_bolus, 1:] / 2  # As it grows, its middle moves.
+        rate = _quotient(amount[~is_bolus], duration[~is_bolus])
+
+        is_late = start[:, 0] < t0 - ROUNDING * abs(t0)
+        start[is_late, 1:] = 0
+        given, running = is_bolus & ~is_late, ~is_bolus & (end[:, 0] > t0)
+        rate = rate[running[~is_bolus]]
+        fixed = np.zeros((2, len(changes.t), 1 + len(inputs)))
+        fixed[..., 0] = changes.t, changes.value
+        parts = [
+            (Action.CHANGE, fixed[0], changes.input, fixed[1]),
+            (Action.START_INFUSION, start[running], doses.to[running], rate),
+            (Action.END_INFUSION, end[running], doses.to[running], rate),
+            (Action.BOLUS, start[given], doses.to[given], amount[given]),
+        ]
+        kind = np.repeat([part[0] for part in parts], [len(part[1]) for part in parts])
+        t, target, value = (np.concatenate([part[at] for part in parts]) for at in (1, 2, 3))
+        t[:, 0] = np.where(t[:, 0] <= t0 + ROUNDING * abs(t0), t0, t[:, 0])
+        order = np.argsort(t[:, 0], kind="stable")
+        slopes = np.stack([t[order, 1:], value[order, 1:]], axis=1)
+        notes = self._notes(is_late)
+        return Actions(
+            t[order, 0], kind[order], target[order], value[order, 0], inputs, slopes, notes
+        )
+
+    def _notes(self, is_late: NDArray[np.bool_]) -> tuple[str, ...]:
+        if self._goes_on or not is_late.any():
+            return ()
+        count, first = is_late.sum(), self.doses.row[is_late.argmax()]
+        which = "1 dose starts" if count == 1 else f"{count:,} doses start"
+        return (
+            f"{which} before t0 = {self._t0:g} (see row {first} of doses). "
+            "What was due before then was not given.",
+        )
+
+    def _quantities(self, params: FloatArray, varied: Sequence[int]) -> tuple[IntArray, FloatArray]:
+        """Return the inputs that matter, and `[quantity, dose]` with its derivatives by those.
+
+        A name has the value that is in force at its row's time.
+        """
+        doses = self.doses
+        if not doses.names:
+            return _NO_INDICES, doses.numbers[..., None].copy()
+        inputs = np.array(varied, np.int64)
+        made = np.searchsorted(self.changes.t, doses.t + ROUNDING * np.abs(doses.t), "right")
+        counts, period = np.unique(made, return_inverse=True)
+        table = np.zeros((len(counts), len(doses.names) + 1, 1 + len(inputs)))
+        for row, (current, is_given) in zip(table, self._params_after(params, counts), strict=True):
+            for at, name in enumerate(doses.names):
+                row[at] = self._evaluate(name, current, inputs)
+            row[:, 1:] *= is_given[inputs]
+        matters = table.any(axis=(0, 1))
+        matters[0] = True
+        values = table[..., matters][period, doses.named]  # -1 picks the last row, of zeros.
+        values[..., 0] += np.where(doses.named < 0, doses.numbers, 0)
+        self._check(values[..., 0])
+        return inputs[matters[1:]], values
+
+    def _evaluate(self, name: str, params: FloatArray, inputs: IntArray) -> FloatArray:
+        core = self._core
+        if (position := core.inputs.find(name)) is not None:
+            return np.append(params[position], inputs == position)
+        still = np.zeros(core.states.count)
+        point, found = Point(self._t0, still, params, 0), np.empty(1 + len(inputs))
+        found[0] = core.points.tensor(name, point).item()
+        for at, varied in enumerate(inputs, 1):
+            direction = np.zeros(len(params))
+            direction[varied] = 1
+            found[at] = core.points.tensor(name, point, (still, direction)).item()
+        return found
+
+    def _check(self, values: FloatArray) -> None:
+        is_bad = ~np.isfinite(values)
+        is_bad[1] |= values[1] < 0
+        if is_bad.any():
+            quantity, dose = np.argwhere(is_bad)[0]
+            name = self.doses.names[self.doses.named[quantity, dose]]
+            raise BadAction(
+                f"the {list(QUANTITIES)[quantity]} in row {self.doses.row[dose]} of doses is "
+                f"`{name}`, which is {values[quantity, dose]:g}."
+            )
+
+
+def _product(a: FloatArray, b: FloatArray) -> FloatArray:
+    product = a * b[:, :1]
+    product[:, 1:] += a[:, :1] * b[:, 1:]
+    return product
+
+
+def _quotient(a: FloatArray, b: FloatArray) -> FloatArray:
+    quotient = a / b[:, :1]
+    quotient[:, 1:] -= quotient[:, :1] * b[:, 1:] / b[:, :1]
+    return quotient

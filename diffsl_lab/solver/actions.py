@@ -1,0 +1,50 @@
+"""All that the solver knows of doses and changes: what is done to the model, and when."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+ROUNDING = 16 * sys.float_info.epsilon
+"""An action's time that is this near another, relative to its size, counts as the same."""
+
+
+class Action(IntEnum):
+    CHANGE = 0
+    """The input `target` takes the `value`, which depends on no input."""
+    END_INFUSION = 1
+    """The `value` is taken from the rate of the state `target` again."""
+    START_INFUSION = 2
+    BOLUS = 3
+    """The `value` is added to the state `target`."""
+
+
+class Actions(NamedTuple):
+    """In the order of time, from the start of the solve on. Changes at the start come before it."""
+
+    t: NDArray[np.float64]
+    kind: NDArray[np.int64]
+    target: NDArray[np.int64]
+    value: NDArray[np.float64]
+    inputs: NDArray[np.int64]
+    slopes: NDArray[np.float64]
+    """`[action, 0, i]` is the derivative of its time by `inputs[i]`, and 1 that of its value."""
+    notes: tuple[str, ...]
+
+
+class BadAction(ValueError):
+    """With these inputs a dose makes no sense, as when its duration is negative."""
+
+
+class Schedule(Protocol):
+    @property
+    def is_fixed(self) -> bool:
+        """Whether the actions are the same for all inputs."""
+
+    def actions(self, params: NDArray[np.float64], varied: Sequence[int]) -> Actions:
+        """Return them with their derivatives by the inputs `varied`, or raise `BadAction`."""

@@ -1,0 +1,113 @@
+"""Solve chunks of a sweep, on threads or on somebody's executor."""
+
+from __future__ import annotations
+
+import pickle
+import threading
+import zlib
+from collections.abc import Callable, Iterator
+from concurrent import futures
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from diffsl_lab import solver
+from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.core import Core
+from diffsl_lab.request import Problem
+from diffsl_lab.request.options import options_from_plain, plain_options
+from diffsl_lab.request.schedule import Schedule
+from diffsl_lab.threads import available_cores
+
+
+class Chunk(NamedTuple):
+    """Some consecutive runs: what differs between them."""
+
+    table: FloatArray
+    u0: FloatArray | None
+    schedules: list[Schedule] | None
+
+    def part(self, start: int, stop: int) -> Chunk:
+        table, u0, schedules = self
+        return Chunk(
+            table[start:stop],
+            None if u0 is None else u0[start:stop],
+            None if schedules is None else schedules[start:stop],
+        )
+
+
+class Workers(NamedTuple):
+    submit: Callable[[Chunk], futures.Future[solver.Runs]]
+    stop: threading.Event
+    """Asks local chunks to return what they have."""
+    size: int
+    is_local: bool
+
+
+@contextmanager
+def hire(problem: Problem, executor: Any) -> Iterator[Workers]:
+    """Provide the workers of `executor`, or else threads of our own."""
+    core, times, _, options = problem
+    times = np.atleast_1d(times)
+    stop, cores = threading.Event(), available_cores()
+    if executor is not None and not isinstance(executor, futures.ThreadPoolExecutor):
+        executor, size = remote_executor(executor)
+        recipe = zlib.compress(pickle.dumps(replace(core.recipe, threads=1)), 1)
+        shared = recipe, times, plain_options(options)
+
+        def send(chunk: Chunk) -> Any:
+            tables = chunk.schedules and [schedule.plain() for schedule in chunk.schedules]
+            return executor.submit(_solve_remotely, *shared, chunk.table, chunk.u0, tables)
+
+        yield Workers(send, stop, max(size, cores), is_local=False)
+        return
+    # Compile here, once, where Ctrl-C can reach it.
+    core.solver.sweep(times, np.zeros((0, core.inputs.count)), options)
+    threads = min(cores, int(core.recipe.threads or cores))
+    pool: Any = executor or futures.ThreadPoolExecutor(threads, "diffsl-lab-sweep")
+
+    def submit(chunk: Chunk) -> Any:
+        table, u0, schedules = chunk
+        return pool.submit(core.solver.sweep, times, table, options, stop.is_set, u0, schedules)
+
+    try:
+        yield Workers(submit, stop, threads if executor is None else cores, is_local=True)
+    finally:
+        if executor is None:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+
+def remote_executor(given: Any) -> tuple[Any, int]:
+    """Return something with `submit`, and its number of workers if that can be told."""
+    if hasattr(given, "get_executor"):
+        return given.get_executor(pure=False), sum(given.nthreads().values())
+    if hasattr(given, "submit"):
+        return given, getattr(given, "_max_workers", 0)
+    kind = type(given).__name__
+    raise TypeError(f"executor must be a concurrent.futures executor or a Dask client, not {kind}")
+
+
+_compiling = threading.Lock()
+
+
+@lru_cache(maxsize=4)
+def _compile_in_worker(recipe: bytes) -> Core:
+    """A worker gets the model's text, so that it compiles for its own processor."""
+    return Core(pickle.loads(zlib.decompress(recipe)))
+
+
+def _solve_remotely(
+    recipe: bytes,
+    times: FloatArray,
+    options: dict[str, Any],
+    table: FloatArray,
+    u0: FloatArray | None,
+    tables: list[dict[str, Any]] | None,
+) -> solver.Runs:
+    with _compiling:
+        core = _compile_in_worker(recipe)
+    schedules = tables and [Schedule.from_plain(core, each) for each in tables]
+    return core.solver.sweep(times, table, options_from_plain(core, options), None, u0, schedules)

@@ -1,0 +1,138 @@
+"""Tables of doses and changes in every form, and a message that names each bad row."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import diffsl_lab as dl
+
+T = np.array([1.0, 5, 13, 30])
+
+
+@pytest.fixture(scope="module")
+def model():
+    return dl.compile("""
+        in_i { k = 0.3, dose = 100, (2:4): w = 1 }
+        u_i { gut = 0, blood = 0, (2:4): tissue = 0 }
+        half { dose / 2 }  rate { k * gut }
+        F_i { -rate, rate - 0.1 * blood, (2:4): w_i * blood }
+    """)
+
+
+@pytest.fixture(scope="module")
+def wanted(model):
+    rows = [{"t": t, "to": "gut", "amount": 100} for t in (0, 12, 24)]
+    return model.solve(T, doses=[*rows, {"t": 2, "to": "blood", "amount": 30, "duration": 6}]).y
+
+
+OURS = {
+    "t": [2, 0],
+    "to": ["blood", "gut"],
+    "amount": [30, "dose"],
+    "duration": [6, None],
+    "every": [None, 12],
+    "count": [None, 3],
+}
+NONMEM = """ID,Time,AMT,cmt,RATE,II,ADDL,EVID,SS,DV,WT
+7,0,100,1,.,12,2,1,0,.,70
+7,1,.,2,.,.,.,0,.,4.1,70
+7,2,30,2,5,0,0,1,.,.,70
+7,3,0,.,.,.,.,2,.,.,71
+"""
+
+
+@pytest.mark.parametrize("form", ["mapping", "frame", "indexed", "nonmem frame", "nonmem file"])
+def test_every_form_of_a_table_gives_the_same(model, wanted, form, tmp_path):
+    (path := tmp_path / "study.csv").write_text(NONMEM)
+    table = {
+        "mapping": OURS,
+        "frame": pd.DataFrame(OURS),
+        "indexed": pd.DataFrame(OURS).set_index("t"),
+        "nonmem frame": pd.read_csv(path),
+        "nonmem file": path,
+    }[form]
+    assert_array_equal(model.solve(T, doses=table).y, wanted)
+
+
+@pytest.mark.parametrize("empty", [[], {}, pd.DataFrame(columns=["t", "to", "amount"])])
+def test_an_empty_table_does_nothing(model, empty):
+    start = {"gut": 1}
+    assert_allclose(model.solve(T, u0=start, doses=empty).y, model.solve(T, u0=start).y, 1e-12)
+
+
+GOOD = {"t": 0, "to": "gut", "amount": 1}
+
+
+@pytest.mark.parametrize(
+    "row, message",
+    [
+        ({"t": None}, "row 1 of doses: a dose needs a finite time"),
+        ({"to": "bloood"}, "row 1 of doses: there is no state 'bloood': did you mean 'blood'"),
+        ({"to": "tissue"}, "row 1 of doses: 'tissue' has 2 entries: name one"),
+        ({"to": None}, "row 1 of doses: `to` must name a state"),
+        ({"to": 4}, "row 1 of doses: there is no state 4"),
+        ({"amount": None}, "row 1 of doses: a dose needs a finite amount"),
+        ({"amount": np.inf}, "row 1 of doses: a dose needs a finite amount"),
+        ({"amount": "dosee"}, "row 1 of doses: the amount is no number, .* did you mean 'dose'"),
+        ({"amount": "rate"}, "row 1 of doses: the amount 'rate' changes during a solve"),
+        ({"lag": "w"}, "row 1 of doses: the lag 'w' has 2 entries"),
+        ({"duration": -1}, "row 1 of doses: the duration must not be negative"),
+        ({"every": 12}, "row 1 of doses: `every` needs a `count`"),
+        ({"count": 2}, "row 1 of doses: a repeated dose needs a positive time"),
+        ({"count": 2.5, "every": 1}, "row 1 of doses: `count` must be a whole number"),
+        ({"count": 1e18, "every": 1}, "row 1 of doses: that makes more than 10,000,000 doses"),
+        ({"durration": 1}, "no column 'durration': did you mean 'duration'"),
+    ],
+)
+def test_a_bad_dose_is_named(model, row, message):
+    with pytest.raises(ValueError, match=message):
+        model.solve(T, doses=[GOOD, GOOD | row])
+
+
+@pytest.mark.parametrize(
+    "columns, message",
+    [
+        ({"ss": [0, 1], "II": 12}, "row 1 of doses: SS"),
+        ({"EVID": [1, 4]}, "row 1 of doses: EVID 3 and 4"),
+        ({"EVID": [1, 0]}, "row 1 of doses: it has an AMT"),
+        ({"RATE": [0, -2]}, "row 1 of doses: a RATE of -1 or -2"),
+        ({"CMT": [1, 5]}, "row 1 of doses: CMT is 5"),
+        ({"ADDL": [0, 5]}, "row 1 of doses: ADDL needs a positive II"),
+        ({"DATE": "1/2/2020"}, "column DATE"),
+        ({"ID": [1, 2]}, "2 subjects"),
+    ],
+)
+def test_what_we_lack_of_nonmem_is_refused_by_name(model, columns, message):
+    with pytest.raises(ValueError, match=message):
+        model.solve(T, doses={"TIME": [0, 1], "AMT": 1} | columns)
+
+
+@pytest.mark.parametrize(
+    "table, message",
+    [
+        ({"k": [1]}, "needs a column 't'"),
+        ({"t": [1, None], "k": 1}, "row 1 of changes: a change needs a finite time"),
+        ({"t": 1, "kk": 1}, "no input 'kk': did you mean 'k'"),
+        ({"t": [1, 1], "k": [1, 2]}, "row 1 of changes: 'k' gets two values at t = 1"),
+        ({"t": [1, 2], "k": [1, 2, 3]}, "columns of one length"),
+        ([{"t": 1, "w": [1, 2, 3]}], "row 0 of changes: 'w' needs 1 or 2 numbers"),
+    ],
+)
+def test_a_bad_change_is_named(model, table, message):
+    with pytest.raises(ValueError, match=message):
+        model.solve(T, changes=table)
+
+
+def test_what_cannot_take_a_dose_says_why(model):
+    with pytest.raises(ValueError, match="backwards"):
+        model.solve(-1, doses=GOOD)
+    with pytest.raises(TypeError, match="doses must be a DataFrame"):
+        model.solve(1, doses=np.zeros((2, 3)))
+    with pytest.raises(dl.SolveError, match="duration in row 0 of doses is `k`, which is -1"):
+        model.solve(1, {"k": -1}, doses=GOOD | {"duration": "k"})
+    constrained = dl.compile(
+        "u_i { x = 0, z = 0 } dudt_i { dx = 0, dz = 0 } M_i { dx, 0 } F_i { -x, z - x }"
+    )
+    with pytest.raises(ValueError, match="'z' is algebraic"):
+        constrained.solve(1, doses=GOOD | {"to": "z"})
