@@ -148,7 +148,7 @@ def serve(folder, program="jupyterlab"):
     with (folder / "server.log").open("w") as log:
         server = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
     try:
-        yield Server(program, folder, _address(folder / "server.log"), token)
+        yield Server(program, folder, _address(server, folder / "server.log"), token)
     finally:
         server.terminate()
         try:
@@ -157,11 +157,12 @@ def serve(folder, program="jupyterlab"):
             server.kill()
 
 
-def _address(log):
+def _address(server, log):
     deadline = time.monotonic() + PATIENCE
-    while time.monotonic() < deadline:
+    while time.monotonic() < deadline and server.poll() is None:
         text = log.read_text(encoding="utf-8", errors="replace")
         if found := re.search(r"is running at.*?(127\.0\.0\.1:\d+)/", text, re.DOTALL):
             return found[1]
         time.sleep(0.05)
-    raise TimeoutError(f"the server did not start:\n{text}")
+    text = log.read_text(encoding="utf-8", errors="replace")
+    raise RuntimeError(f"the server did not start:\n{text}")

@@ -143,7 +143,7 @@ class SolveViews:
         started = perf_counter()
         names = [self._names[at] for at in varied]
         run = self._session.solve_with(self._report_progress, self._patience, sensitivities=names)
-        frame = self._frame(run, log_time) | {"seconds": perf_counter() - started}
+        frame: Data = self._frame(run, log_time) | {"seconds": perf_counter() - started}
         frame["omitted"] += self._session.gaps(len(varied))
         if len(varied) < count:
             frame["omitted"].append(
