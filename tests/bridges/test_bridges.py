@@ -105,6 +105,15 @@ def test_batches_broadcast_and_agree_with_vmap(framework):
     assert f({"k": rates[:0]}).shape == (0, 2, 3)
 
 
+def test_doses_that_name_an_input_are_differentiated(framework):
+    doses = [{"t": 1, "to": "x", "amount": "a"}]
+    f = framework.bridge(dl.compile(DECAY), T, doses=doses, **TIGHT)
+    a, each = framework.array([1.0, 2.0, 3.0]), np.exp(-2) + np.exp(-1)
+    assert_allclose(f({"a": a})[:, 0, -1], each * np.asarray(a), rtol=1e-8)
+    (found,) = framework.grad(lambda a: f({"a": a})[:, 0, -1].sum(), a)
+    assert_allclose(found, [each] * 3, rtol=1e-7)
+
+
 def test_a_failed_run_is_nan_and_spoils_no_other(framework):
     f = framework.bridge(dl.compile(BLOW_UP), T, **TIGHT)
     k = framework.array([-1.0, 1.0, np.nan])
