@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from diffsl_lab import __version__, arguments
+from diffsl_lab import arguments
 from diffsl_lab.errors import CompileError, SolveError
 from diffsl_lab.importing import as_diffsl
 from diffsl_lab.lessons import copy_lessons
@@ -23,6 +23,7 @@ from diffsl_lab.model import Model, compile, load
 from diffsl_lab.request import flags
 from diffsl_lab.solution import Solution
 from diffsl_lab.syntax.files import decode
+from diffsl_lab.version import __version__
 
 _INTERRUPTED = 130
 _BROKEN_PIPE = 141

@@ -18,8 +18,8 @@ from pathlib import Path
 import llvmlite
 import llvmlite.binding as llvm
 
-import diffsl_lab
 from diffsl_lab.jit.targets import host
+from diffsl_lab.version import __version__
 
 MAX_BYTES = 256 * 2**20
 _BLOCK = 4096  # What even the smallest file takes up.
@@ -125,6 +125,6 @@ def _key_file(key: str, level: int) -> str:
 @functools.cache
 def _toolchain() -> str:
     """Identify everything but the IR and the level that shapes object code."""
-    versions = (getattr(diffsl_lab, "__version__", ""), llvmlite.__version__)
+    versions = (__version__, llvmlite.__version__)
     recipe = [Path(__file__).with_name(name).read_bytes() for name in ("pipeline.py", "disk.py")]
     return digest(repr((host(), llvm.llvm_version_info, versions)), *recipe)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,12 +12,8 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 
-from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.analysis.support import FloatArray, IntArray
 from diffsl_lab.plots import canvas, choices
-from diffsl_lab.plots.series import names_to_plot, output_captions
-
-if TYPE_CHECKING:
-    from diffsl_lab.study.runs import Runs
 
 _MOST_RUNS_AS_CURVES = 50
 _MOST_OUTPUTS = 8
@@ -25,20 +21,30 @@ _BANDS = ((0.05, 0.95, 0.18), (0.25, 0.75, 0.35))
 """The quantiles at the edges of each, and its opacity."""
 
 
+class Ensemble(NamedTuple):
+    """The runs that succeeded."""
+
+    t: FloatArray
+    y: FloatArray
+    """[run, output, time]"""
+    captions: Sequence[str]
+    varied: dict[str, FloatArray]
+    """Each run's value of what differs between them."""
+    failed: int
+
+
 def plot_runs(
-    runs: Runs,
-    names: str | Iterable[str] | None,
+    runs: Ensemble,
+    wanted: IntArray,
+    is_chosen: bool,
     kind: str | None,
     ax: Axes | Figure | None,
     logx: bool | None,
     logy: bool,
 ) -> Axes:
-    if not runs.ok.any():
-        raise ValueError("there is nothing to plot: no run succeeded")
-    listed = names_to_plot("out" if names is None else names)
-    wanted = np.concatenate([runs._rows(name).ravel() for name in listed])
-    rows = wanted[spread(len(wanted), _MOST_OUTPUTS if names is None else choices.MOST_PANELS)]
-    y, captions = runs.y[:, rows][runs.ok], output_captions(runs._core)
+    """Draw the outputs `wanted`. More of them get a panel if that `is_chosen` by the user."""
+    rows = wanted[spread(len(wanted), choices.MOST_PANELS if is_chosen else _MOST_OUTPUTS)]
+    y, captions = runs.y[:, rows], runs.captions
     as_curves = kind == "curves" or (kind is None and len(y) <= _MOST_RUNS_AS_CURVES)
     log_start = canvas.choose_time_axis(runs.t, np.concatenate(y[spread(len(y), 20)]), logx)
     is_shared = isinstance(ax, Axes) and len(rows) > 1
@@ -60,7 +66,7 @@ def plot_runs(
     elif is_shared or not as_curves:
         canvas.legend(axes[0])
     remarks = [f"{len(y):,} run{'s' * (len(y) > 1)}"]
-    remarks += [f"{len(runs) - len(y):,} that failed left out"] * (len(y) < len(runs))
+    remarks += [f"{runs.failed:,} that failed left out"] * (runs.failed > 0)
     remarks += [f"{len(rows)} of {len(wanted):,} outputs"] * (len(rows) < len(wanted))
     axes[0].set_title(", ".join(remarks), loc="right", fontsize="small", color="0.4")
     return axes[0]
@@ -77,14 +83,14 @@ class _ColourKey(NamedTuple):
     norm: Normalize
 
 
-def _colour_key(runs: Runs) -> _ColourKey | None:
+def _colour_key(runs: Ensemble) -> _ColourKey | None:
     """Colour the runs by the input that varies, if only one does."""
-    if len(varied := runs._varied()) != 1:
+    if len(runs.varied) != 1:
         return None
-    values = runs.table[runs.ok, varied[0]]
+    ((name, values),) = runs.varied.items()
     low, high = map(float, choices.limits(values))
     norm = LogNorm(low, high) if 0 < 30 * low < high else Normalize(low, high)
-    return _ColourKey(runs._core.inputs.names[varied[0]], values, norm)
+    return _ColourKey(name, values, norm)
 
 
 def _draw_runs(

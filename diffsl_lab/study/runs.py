@@ -121,11 +121,19 @@ class Runs(Stored):
 
         The default is curves for up to 50 runs. Runs that failed are left out.
         """
-        from diffsl_lab.plots.studies import plot_runs
+        from diffsl_lab.plots.series import names_to_plot, output_captions
+        from diffsl_lab.plots.studies import Ensemble, plot_runs
 
         if kind is not None:
             arguments.choice(kind, "kind", ("curves", "bands"))
-        return plot_runs(self, names, kind, ax, logx, logy)
+        if not self.ok.any():
+            raise ValueError("there is nothing to plot: no run succeeded")
+        listed = names_to_plot("out" if names is None else names)
+        wanted = np.concatenate([self._rows(name).ravel() for name in listed])
+        varied = {name: values[self.ok] for name, values in self._varied().items()}
+        y = self.y if self.ok.all() else self.y[self.ok]
+        runs = Ensemble(self.t, y, output_captions(self._core), varied, len(self) - len(y))
+        return plot_runs(runs, wanted, names is not None, kind, ax, logx, logy)
 
     def to_dataframe(self, names: str | Iterable[str] | None = None) -> DataFrame:
         """Return what varies between runs and the outputs, indexed by `run` and the time `t`.
@@ -134,8 +142,7 @@ class Runs(Stored):
         """
         import pandas as pd
 
-        varied = {self._core.inputs.names[at]: self.table[:, at] for at in self._varied()}
-        varied |= self._starts
+        varied = self._varied()
         rows, headers = list(range(self.y.shape[1])), self.output_names
         if names is not None:
             found = {
@@ -151,8 +158,9 @@ class Runs(Stored):
             [*varied, *headers],
         )
 
-    def _varied(self) -> IntArray:
-        return np.flatnonzero((self.table != self.table[:1]).any(axis=0))
+    def _varied(self) -> dict[str, FloatArray]:
+        differ = np.flatnonzero((self.table != self.table[:1]).any(axis=0))
+        return {self._core.inputs.names[at]: self.table[:, at] for at in differ} | self._starts
 
     def _rows(self, name: str) -> IntArray:
         if (rows := self._core.output_rows(name)) is not None:

@@ -1,36 +1,66 @@
-"""Imports between the packages point one way."""
+"""Imports point one way: between the packages, and between the modules of each."""
 
 import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[2]
-# Each inner package, and those that it may import besides what they may.
+SOURCE = ROOT / "diffsl_lab"
+# Each part of diffsl_lab, and those that it may import besides what they may.
 BELOW = {
     "errors": [],
     "limits": [],
+    "stored": [],
+    "migrations": ["stored"],
+    "version": [],
+    "progress": [],
+    "lessons": [],
     "syntax": ["errors", "limits"],
     "analysis": ["syntax"],
     "kernels": ["analysis"],
-    "jit": [],
+    "jit": ["version"],
     "codegen": ["kernels", "jit"],
     "native": ["jit"],
     "threads": ["native"],
     "linalg": ["threads"],
     "solver": ["linalg", "limits"],
     "runtime": ["codegen", "solver"],
+    "arguments": ["analysis"],
+    "entries": ["arguments"],
+    "tables": ["analysis"],
+    "faults": ["runtime"],
+    "importing": ["syntax"],
+    "core": ["faults", "entries", "stored"],
+    "request": ["core", "tables"],
+    "plots": ["core"],
+    "stages": ["core"],
+    "exporting": ["request"],
+    "solution": ["request", "plots", "progress", "migrations"],
+    "study": ["solution"],
+    "dynamics": ["study"],
+    "fitting": ["dynamics", "importing"],
+    "bridges": ["request"],
+    "model": ["fitting", "bridges", "stages", "exporting"],
+    "inspection": ["model"],
+    "cli": ["model", "lessons"],
+}
+PATHS = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for package in ("diffsl_lab", "kernel_magics")
+    for path in sorted((ROOT / package).glob("**/*.py"))
 }
 
 
-def reachable(package):
-    return {package}.union(*map(reachable, BELOW[package]))
+def reachable(part):
+    return {part}.union(*map(reachable, BELOW.get(part, ())))
 
 
 def imports(path):
-    """Yield what a module imports, inside functions too, as dotted names."""
+    """Yield what a module imports, inside functions and for types too, as dotted names."""
     for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
@@ -48,24 +78,41 @@ def parts_used(paths):
     }
 
 
-@pytest.mark.parametrize("package", BELOW)
-def test_an_inner_package_imports_only_those_below_it(package):
-    source = ROOT / "diffsl_lab"
-    paths = [*source.glob(f"{package}.py"), *source.glob(f"{package}/**/*.py")]
-    assert paths
-    assert not {use for use in parts_used(paths) if use[1] not in reachable(package)}
+def test_every_part_has_its_place():
+    parts = {name.split(".")[1] for name in PATHS if name.startswith("diffsl_lab.")}
+    assert parts == set(BELOW)
+    TopologicalSorter(BELOW).prepare()
+
+
+@pytest.mark.parametrize("part", BELOW)
+def test_a_part_imports_only_those_below_it(part):
+    paths = [*SOURCE.glob(f"{part}.py"), *SOURCE.glob(f"{part}/**/*.py")]
+    assert not {use for use in parts_used(paths) if use[1] not in reachable(part)}
+
+
+@pytest.mark.parametrize("package", ["diffsl_lab", "kernel_magics"])
+def test_no_modules_import_each_other(package):
+    own = {name: path for name, path in PATHS.items() if name.startswith(package)}
+    graph = {
+        module: {name if name in own else name.rpartition(".")[0] for name in imports(path)}
+        for module, path in own.items()
+    }
+    TopologicalSorter(
+        {module: (used & set(own)) - {module} for module, used in graph.items()}
+    ).prepare()
 
 
 def test_the_magics_use_only_the_public_api_and_inspection():
     import diffsl_lab
 
     allowed = {*diffsl_lab.__all__, "inspection"}
-    used = parts_used((ROOT / "kernel_magics").glob("**/*.py"))
-    assert not {use for use in used if use[1] not in allowed}
+    paths = list((ROOT / "kernel_magics").glob("**/*.py"))
+    assert not {use for use in parts_used(paths) if use[1] not in allowed}
+    assert not [path for path in paths if "._core" in path.read_text(encoding="utf-8")]
 
 
 def test_only_the_two_doors_to_the_notebook_import_the_magics():
-    paths = (ROOT / "diffsl_lab").glob("**/*.py")
+    paths = SOURCE.glob("**/*.py")
     users = {path.name for path in paths if any("kernel_magics" in name for name in imports(path))}
     assert users == {"__init__.py", "model.py"}
 

@@ -16,7 +16,8 @@ stop { clock - 12 } reset_i { gut + dose, blood, 0 }"""
 THERMOSTAT = """u { T = 19 } heat_i { 4, 0 } F { heat[N] - 0.1 * (T - 10) }
 stop_i { T - 18, T - 22 } reset { T }"""
 BALL = "u_i { h = 4.9, v = 0 } F_i { v, -9.8 } stop { h } reset_i { h, -v }"
-TIMED = "u { x = 0 } F { -0.1 * x } T_i { 6, 12, 13 } d_i { 1, 2, 4 } stop_i { t - T_i } reset { x + d[N] }"
+TIMED = """u { x = 0 } F { -0.1 * x } T_i { 6, 12, 13 } d_i { 1, 2, 4 }
+stop_i { t - T_i } reset { x + d[N] }"""
 
 
 def in_pieces(model, ends, **options):
