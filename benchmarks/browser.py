@@ -135,9 +135,7 @@ def serve(folder, program="jupyterlab"):
         path = Path(places["JUPYTERLAB_SETTINGS_DIR"], "@jupyterlab", f"{name}.jupyterlab-settings")
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(settings), encoding="utf-8")
-    first = places["JUPYTER_PATH"] = str(folder / ".jupyter_path")  # Before any installed copy.
-    extension = Path(first, "labextensions", "diffsl-lab")
-    shutil.copytree(_ROOT / "kernel_magics" / "labextension", extension, dirs_exist_ok=True)
+    places["JUPYTER_PATH"] = str(_ROOT / "kernel_magics")  # It comes before any installed copy.
     command = [
         *(sys.executable, "-m", program, "--no-browser", "--allow-root"),
         *("--ip=127.0.0.1", "--port=0", "--expose-app-in-browser"),

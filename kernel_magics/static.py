@@ -43,7 +43,7 @@ class Report:
 
 
 def _title(session: Session) -> str:
-    """`labextension/saved.js` knows a saved workbench by this line."""
+    """The extension's `saved.js` knows a saved workbench by this line."""
     return f"{session.name}: {summary(session)}"
 
 

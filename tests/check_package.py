@@ -10,7 +10,7 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-EXTENSION = "kernel_magics/labextension"
+EXTENSION = "kernel_magics/labextensions/diffsl-lab"
 MODEL = "in { k = 0.5 } u { x = 1 } F { -k * x }"
 IN_A_NOTEBOOK = f"""
 import math, sys
