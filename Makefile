@@ -5,10 +5,11 @@ BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
 .PHONY: lab test slow suites platforms emulated bench lint fuzz package notebooks
 
-# Works on copies, which git ignores and which are never overwritten.
+# Works on copies, which git ignores and which are never overwritten. An editable install leaves
+# out our JupyterLab extension, so Jupyter is told where it is.
 lab: $(VENV)/.has-lab
 	$(BIN)/python -m diffsl_lab.cli lessons lessons
-	$(BIN)/python -m jupyterlab lessons --allow-root \
+	JUPYTER_PATH="$(CURDIR)/kernel_magics" $(BIN)/python -m jupyterlab lessons --allow-root \
 		--LabApp.default_url=/lab/tree/01-a-first-model.ipynb $(ARGS)
 
 test: $(VENV)/.has-dev $(VENV)/.has-bench
