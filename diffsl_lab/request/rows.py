@@ -42,7 +42,7 @@ class Rows:
 
     def cells(self, header: Any) -> list[Any]:
         """Return a column as it was given; None for each row if there is none."""
-        column = self.columns.get(header)
+        column: Any = self.columns.get(header)
         return list(column) if _is_column(column) else [column] * self.count
 
     def numbers(self, header: Any, default: float = np.nan) -> FloatArray:

@@ -102,11 +102,11 @@ class Schedule:
         start[:, 0] += doses.t
         end = start + duration
         duration[:, 0] = end[:, 0] - start[:, 0]  # As rounded, so that the whole amount is given.
-        is_bolus = duration[:, 0] <= ROUNDING * np.abs(end[:, 0])
+        is_bolus = np.asarray(duration[:, 0] <= ROUNDING * np.abs(end[:, 0]))
         start[is_bolus, 1:] += duration[is_bolus, 1:] / 2  # As it grows, its middle moves.
         rate = _quotient(amount[~is_bolus], duration[~is_bolus])
 
-        is_late = start[:, 0] < t0 - ROUNDING * abs(t0)
+        is_late = np.asarray(start[:, 0] < t0 - ROUNDING * abs(t0))
         start[is_late, 1:] = 0
         given, running = is_bolus & ~is_late, ~is_bolus & (end[:, 0] > t0)
         rate = rate[running[~is_bolus]]
@@ -175,7 +175,7 @@ class Schedule:
         return found
 
     def _check(self, values: FloatArray) -> None:
-        is_bad = ~np.isfinite(values)
+        is_bad = np.asarray(~np.isfinite(values))
         is_bad[1] |= values[1] < 0
         if is_bad.any():
             quantity, dose = np.argwhere(is_bad)[0]

@@ -59,7 +59,7 @@ def hire(problem: Problem, executor: Any) -> Iterator[Workers]:
         shared = recipe, times, plain_options(options)
 
         def send(chunk: Chunk) -> Any:
-            tables = chunk.schedules and [schedule.plain() for schedule in chunk.schedules]
+            tables = [schedule.plain() for schedule in chunk.schedules or ()]
             return executor.submit(_solve_remotely, *shared, chunk.table, chunk.u0, tables)
 
         yield Workers(send, stop, max(size, cores), is_local=False)
@@ -105,9 +105,9 @@ def _solve_remotely(
     options: dict[str, Any],
     table: FloatArray,
     u0: FloatArray | None,
-    tables: list[dict[str, Any]] | None,
+    tables: list[dict[str, Any]],
 ) -> solver.Runs:
     with _compiling:
         core = _compile_in_worker(recipe)
-    schedules = tables and [Schedule.from_plain(core, each) for each in tables]
+    schedules = [Schedule.from_plain(core, each) for each in tables] or None
     return core.solver.sweep(times, table, options_from_plain(core, options), None, u0, schedules)

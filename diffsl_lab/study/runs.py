@@ -148,7 +148,7 @@ class Runs(Stored):
             found = {
                 name: self._rows(name) for name in ([names] if isinstance(names, str) else names)
             }
-            rows = [row for each in found.values() for row in each.flat]
+            rows = [row for each in found.values() for row in each.ravel().tolist()]
             headers = [h for name, each in found.items() for h in entry_headers(name, each.shape)]
         columns = [column.repeat(len(self.t)) for column in varied.values()]
         outputs = self.y[:, rows].transpose(0, 2, 1).reshape(len(self) * len(self.t), len(rows))

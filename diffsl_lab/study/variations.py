@@ -22,7 +22,8 @@ ByRun = tuple[list[Doses] | None, list[Changes] | None]
 
 def split_tables(core: Core, options: dict[str, Any]) -> tuple[dict[str, Any], ByRun]:
     """Return the options that all runs share, and any tables of which each has its own."""
-    shared, given = dict(options), options.get("changes")
+    shared = dict(options)
+    given: Any = options.get("changes")
     doses = changes = None
     if options.get("doses") is not None:
         doses = read_doses_by_run(core, options["doses"])
