@@ -39,25 +39,26 @@ class TensorLayout:
 
 
 def describe_layouts(core: Core) -> dict[str, TensorLayout]:
-    symbols = core.checked.symbols
+    symbols, defined = core.checked.symbols, core.checked.defined
     owners = {symbol.tensor: name for name, symbol in symbols.items() if not symbol.is_label}
     for definition in core.checked.module.definitions:
+        owner = owners[defined[definition.key].tensor]
         for block in definition.blocks:
             if block.label:
-                owners.setdefault(symbols[block.label.name].tensor, definition.name)
+                owners.setdefault(defined[block.label.key].tensor, owner)
     return {
-        name: _describe(core, symbol.tensor, owners)
+        name: _describe(core, name, symbol.tensor, owners)
         for name, symbol in symbols.items()
         if not symbol.is_label
     }
 
 
-def _describe(core: Core, tensor: Tensor, owners: dict[Tensor, str]) -> TensorLayout:
+def _describe(core: Core, name: str, tensor: Tensor, owners: dict[Tensor, str]) -> TensorLayout:
     direct = (tensor.initial or tensor).uses
     # A table of `interp1d` has no name, so what it reads counts as read by its user.
     read = [each for used in direct for each in ([used] if used in owners else used.upstream())]
     return TensorLayout(
-        tensor.name,
+        name,
         tensor.shape,
         _kind(tensor),
         tensor.entries,

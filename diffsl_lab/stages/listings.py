@@ -19,7 +19,8 @@ from diffsl_lab.kernels.fusion import fuse
 from diffsl_lab.kernels.ir import Loop
 from diffsl_lab.solver.results import Options
 from diffsl_lab.stages.locations import Located
-from diffsl_lab.stages.loop_text import Line, Names, loop_lines
+from diffsl_lab.stages.loop_text import Line, Names, identifier, loop_lines
+from diffsl_lab.syntax.names import from_key
 
 STAGES = ("loops", "llvm", "optimized", "asm")
 DERIVATIVES = ("jvp", "vjp", "jacobian")
@@ -132,7 +133,8 @@ def _select(core: Core, name: str, derivative: str | None, fused: bool) -> list[
     for operation in operations or ["linearize", str(derivative)]:
         names = Names(compiled.lowered, *arguments_of.get(operation, (given, made)))
         loops = programs.program(function, operation)
-        title = tensor.name if operation == "value" else f"{tensor.name}_{operation}"
+        stem = identifier(from_key(tensor.name))
+        title = stem if operation == "value" else f"{stem}_{operation}"
         if fused:
             parts.append(_Part(title, fuse(loops, programs.results(function, operation)), names))
             continue

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
@@ -27,6 +28,12 @@ _INFIX = {
 _COUNTERS = "ijklmnopqrstuvwxyzabcdefgh"
 
 
+def identifier(name: str) -> str:
+    """Return what can stand for `name`, which may be any text, in LLVM's IR and in assembly."""
+    plain = re.sub(r"[^A-Za-z0-9_.]", "_", name[:80])
+    return plain if plain[:1].isalpha() and not plain.startswith("llvm.") else f"_{plain}"
+
+
 class Names:
     """Names the memory that accesses reach. `x` and `y` are the names of a program's arguments."""
 
@@ -45,7 +52,7 @@ class Names:
             labels.sort()
 
     def __call__(self, access: Access) -> str:
-        return self.place(access)[0]
+        return identifier(self.place(access)[0])
 
     def place(self, access: Access, reach: int = 0) -> tuple[str, int | None]:
         """Return the name and the offset from it; no offset if the name says it all."""
