@@ -52,13 +52,8 @@ class Shapes:
             return self._reference(node)
         if isinstance(node, ast.Array):
             return Value(_long(header or "k", node.shape), Depends.NOTHING)
-        operands = ast.operands(node)
-        if isinstance(node, ast.Call) and node.function == "interp1d":
-            operands = operands[2:]  # The index of its table is its own.
-        elif ast.is_reduction(node):
-            operands = ()
         lengths, depends = dict[str, int](), Depends.NOTHING
-        for operand in operands:
+        for operand in ast.elementwise_operands(node):
             lengths |= self._values[operand].lengths
         for operand in ast.operands(node):
             depends |= self._values[operand].depends

@@ -205,6 +205,13 @@ def is_reduction(node: Expr) -> bool:
     return isinstance(node, Call) and node.function in ("min", "max") and len(node.args) == 1
 
 
+def elementwise_operands(node: Expr) -> tuple[Expr, ...]:
+    """Return the operands that share the indices of `node`: not vectors with their own."""
+    if isinstance(node, Call) and node.function == "interp1d":
+        return node.args[2:]
+    return () if is_reduction(node) else operands(node)
+
+
 def postorder(root: Expr) -> Iterator[Expr]:
     """Yield every subexpression of `root` after its operands, left to right."""
     found, pending = [], [root]

@@ -208,6 +208,8 @@ class Oracle:
         name, header = definition.name, definition.indices
         if name in SPECIAL and not header and len(definition.blocks) > 1:
             header = "@"
+        if name == "stop" and any(_is_summed_condition(b.value, header) for b in definition.blocks):
+            raise Invalid
         with np.errstate(all="ignore"):
             placed = list(self._place(definition.blocks, header))
         tensor, written = self._paint(placed)
@@ -387,6 +389,11 @@ def _diagonal(part, shape):
     entries = (np.arange(shape[0]),) * len(shape)
     data[(..., *entries)], pattern[entries] = line.data, line.pattern
     return Tensor(data, pattern)
+
+
+def _is_summed_condition(root, header):
+    used = (node.indices for node in ast.postorder(root) if isinstance(node, ast.Reference))
+    return ast.is_condition(root) and not set("".join(used)) <= set(header)
 
 
 def _is_zero(block):

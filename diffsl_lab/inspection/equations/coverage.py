@@ -1,0 +1,95 @@
+"""Which block decides each entry of a tensor.
+
+Where boxes overlap, the last block that has an entry there wins. An entry that is a structural
+zero of every block round it is left to one of them, whose expression is 0 there too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from diffsl_lab.analysis.checked import Block, Tensor
+from diffsl_lab.analysis.patterns import block_keys
+from diffsl_lab.analysis.support import EVERYWHERE, IntArray, Support, listed, run_starts
+
+_MOST_POINTS = 2_000_000
+
+
+class Run(NamedTuple):
+    """Entries of a vector, in a row, that one block decides; or none, so that they are 0."""
+
+    start: int
+    stop: int
+    block: Block | None
+
+    @property
+    def size(self) -> int:
+        return self.stop - self.start
+
+
+def first_entry(block: Block) -> int:
+    return block.start[0] if block.start else 0
+
+
+def runs(tensor: Tensor) -> list[Run]:
+    """Split a vector, or a scalar, into runs."""
+    boxes = [Run(first_entry(b), first_entry(b) + b.size, b) for b in tensor.blocks]
+    strokes = boxes
+    if any(one.stop > other.start for one, other in pairwise(sorted(boxes, key=lambda r: r.start))):
+        strokes = [*boxes, *(run for box in boxes for run in _written(box, tensor))]
+    edges = np.unique([0, *(edge for run in strokes for edge in run[:2])])
+    numbers = {block: at for at, block in enumerate(tensor.blocks)}
+    owners = np.full(len(edges) - 1, -1)
+    for start, stop, block in strokes:
+        assert block
+        owners[slice(*np.searchsorted(edges, (start, stop)))] = numbers[block]
+    changes = run_starts(owners)
+    bounds = pairwise([*edges[changes].tolist(), int(edges[-1])])
+    blocks = (tensor.blocks[at] if at >= 0 else None for at in owners[changes].tolist())
+    return [Run(*ends, block) for ends, block in zip(bounds, blocks, strict=True)]
+
+
+def _written(box: Run, tensor: Tensor) -> Iterator[Run]:
+    assert box.block
+    if (pattern := _pattern(box.block)) is EVERYWHERE:
+        yield box
+        return
+    keys = block_keys(box.block, pattern, tensor.shape)
+    for part in np.split(keys, np.flatnonzero(np.diff(keys) > 1) + 1) if len(keys) else ():
+        yield Run(int(part[0]), int(part[-1]) + 1, box.block)
+
+
+def _pattern(block: Block) -> Support:
+    return listed(block.supports[-1], block.lengths) if block.supports else EVERYWHERE
+
+
+def common_runs(left: Sequence[Run], right: Sequence[Run]) -> Iterator[tuple[Run, Run]]:
+    """Cut two splittings of one vector so that they have the same runs."""
+    one, other, start = 0, 0, 0
+    while one < len(left) and other < len(right):
+        stop = min(left[one].stop, right[other].stop)
+        yield Run(start, stop, left[one].block), Run(start, stop, right[other].block)
+        one, other = one + (left[one].stop == stop), other + (right[other].stop == stop)
+        start = stop
+
+
+def lost_points(tensor: Tensor) -> list[IntArray] | None:
+    """Return, for each block, the numbers of its points that another decides; None if too many."""
+    blocks = tensor.blocks
+    if len(blocks) == 1:
+        return [np.zeros(0, np.int64)]
+    if sum(block.size for block in blocks) > _MOST_POINTS:
+        return None
+    boxes = [block_keys(block, EVERYWHERE, tensor.shape) for block in blocks]
+    strokes = [*boxes, *(block_keys(block, _pattern(block), tensor.shape) for block in blocks)]
+    keys = np.concatenate(strokes)
+    painters = np.repeat(np.arange(len(strokes)) % len(blocks), [len(each) for each in strokes])
+    distinct, last = np.unique(keys[::-1], return_index=True)
+    owners = painters[::-1][last]
+    return [
+        np.flatnonzero(owners[np.searchsorted(distinct, box)] != at) for at, box in enumerate(boxes)
+    ]
