@@ -25,13 +25,8 @@ PIP = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
 
 # The child of an emulated process is not emulated, so these start none.
 NUMERICS = ["tests/test_conformance.py", "tests/platforms/test_numerics.py"]
-SYSTEM = [
-    "tests/platforms/test_system.py",
-    "tests/jit",
-    "tests/threads",
-    "tests/test_cli.py",
-    "tests/test_interrupts.py",
-]
+# Not tests/test_interrupts.py: under Wine, a kernel takes about as long to start as it allows.
+SYSTEM = ["tests/platforms/test_system.py", "tests/jit", "tests/threads", "tests/test_cli.py"]
 COLAB_PINS = [
     "ipykernel==6.17.1",
     "ipython==7.34.0",

@@ -225,7 +225,7 @@ def test_a_reset_forgets_earlier_pivots(case):
 @pytest.mark.parametrize("diagonal", [None, 1e-14], ids=["fixed", "pivoting"])
 @pytest.mark.parametrize("name", ["odd line", "ring", "many copies", "grid"])
 def test_optimising_midway_changes_no_bits(name, diagonal, monkeypatch):
-    monkeypatch.setattr("diffsl_lab.linalg.method.is_built", lambda *_, **__: False)
+    monkeypatch.setattr("diffsl_lab.linalg.factors.is_built", lambda *_, **__: False)
     monkeypatch.setattr("diffsl_lab.linalg.choice._MOST_WORK_UNOPTIMISED", np.inf)
     a = filled(shape(PATTERNS[name][1]), diagonal=diagonal)
     plan, b = plan_for(a), np.sin(np.arange(a.shape[0]))
@@ -413,7 +413,7 @@ def test_the_kernels_stay_in_bounds_under_cpython(module, matrix, diagonal, monk
     caller, b = Caller(plan_for(a)), np.sin(np.arange(a.shape[0]))
     assert caller.factor(a) == OK
     expected = [caller.solve(b), caller.solve(b, transposed=True)]
-    job = caller.workspace.method.pivoting if diagonal else caller.workspace.method.fixed
+    job = caller.workspace.factors.pivoting if diagonal else caller.workspace.factors.fixed
     # Python's own record knows the lengths of its arrays; one made from an address does not.
     monkeypatch.setattr(type(job), "at", lambda address: job)
     with using({sparse._WITH_SUPERNODES: 1}):
