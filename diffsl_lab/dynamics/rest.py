@@ -193,12 +193,12 @@ class _Approach:
         """Integrate for `span` more. Tell whether the `allowance` of steps cut that short."""
         t0, budget = self.options.t0, self.options.max_steps
         if self.has_events or not self.path:  # An event may depend on more than the state.
-            u0, start, end = self.options.u0, t0, t0 + self.elapsed + span
+            u0, start, end, offset = self.options.u0, t0, t0 + self.elapsed + span, 0.0
         else:  # Far from zero, time is too coarse for a short first step.
             u0, start = self.u, t0 + self.elapsed if self.reads_time else 0.0
-            end = start + span
+            end, offset = start + span, t0 + self.elapsed - start
         if self.has_events:
-            self.steps, self.elapsed, allowance = 0, 0.0, budget
+            self.steps, allowance = 0, budget
         allowance = max(min(allowance, budget - self.steps), 1)
         problem = self.problem.with_options(
             t0=start, u0=u0, atol=self.atol, max_step=max_step, max_steps=allowance
@@ -210,11 +210,11 @@ class _Approach:
         if result.interrupted:
             whole(stretch)
         if result.failure and not is_cut:
-            raise self._failure(stretch, t0 + self.elapsed - start)
+            raise self._failure(stretch, offset)
         if result.stopped:
             raise SolveError(unrest.stopped(stretch), result.t[-1], stretch)
         self.steps += allowance if is_cut else result.stats.steps
-        self._record(stretch, start)
+        self._record(stretch, offset)
         return stretch, is_cut
 
     def _failure(self, stretch: Solution, offset: float) -> SolveError:
@@ -229,18 +229,18 @@ class _Approach:
         reason = unrest.failed(self.field, self.u, failure.message, offset)
         return SolveError(reason, failure.t + offset, stretch)
 
-    def _record(self, stretch: Solution, start: float) -> None:
+    def _record(self, stretch: Solution, offset: float) -> None:
         result = stretch._result
         states = result.states
         assert states is not None
-        times = result.t + (self.options.t0 + self.elapsed - start)
+        times = result.t + offset
         last = len(times) - 1
         for at in sorted({k * last // _PATH_SAMPLES**2 for k in (0, 1, _PATH_SAMPLES)} | {last}):
             self.field = replace(self.field, t=float(times[at]), mode=int(result.modes[at]))
             self.u = states[:, at].copy()
             self.path.append((self.field, self.u))
         self.peaks = np.maximum(self.peaks, abs(states).max(axis=1))
-        self.elapsed += float(result.t[-1]) - start
+        self.elapsed = float(times[-1]) - self.options.t0
         self.events = len(result.events)
 
     def _report(self, _: float) -> None:
