@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import cache
 from time import perf_counter
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from diffsl_lab.analysis.support import FloatArray, check_entries
+from diffsl_lab.native import Address, Compiled, Floats, Record, build, native
 from diffsl_lab.runtime.compiled import CompiledModel
 from diffsl_lab.runtime.linking import SETUP
 from diffsl_lab.threads import Team
@@ -25,6 +28,32 @@ class Point(NamedTuple):
     x: FloatArray
     params: FloatArray
     mode: int
+
+
+class StateRows(Record):
+    """A program, many states to run it on, and room for its results."""
+
+    program: Callable[[Address, Floats, float, Floats, Floats], None]
+    data: Address
+    frame: Floats
+    t: float
+    count: int
+    x: Floats
+    x_size: int
+    y: Floats
+    y_size: int
+
+
+@native
+def run_on_each(rows: StateRows) -> None:
+    for row in range(rows.count):
+        x, y = rows.x[row * rows.x_size :], rows.y[row * rows.y_size :]
+        rows.program(rows.data, rows.frame, rows.t, x, y)
+
+
+@cache
+def _row_runner() -> Compiled[[StateRows], None]:
+    return build(run_on_each)
 
 
 class Evaluator:
@@ -45,7 +74,10 @@ class Evaluator:
     def __call__(
         self, point: Point, seed: FloatArray = _NOTHING, dp: FloatArray | float = 0.0
     ) -> FloatArray:
-        """Return the result at `point`. A sweep starts from `seed`, and `jvp` from `dp` too."""
+        """Return the result at `point`. A sweep starts from `seed`, and `jvp` from `dp` too.
+
+        For a value or a Jacobian, the point may have many states, as rows; so then has the result.
+        """
         t, x, params, mode = point
         if self._model.checked.indexes_by_mode and (
             error := self._model.index_error([self._function], mode)
@@ -73,11 +105,34 @@ class Evaluator:
 
     def _run(self, step: int, frame: FloatArray, t: float, x: FloatArray) -> FloatArray:
         entry, x_size, y_size = self._steps[step]
+        if x.ndim == 2 and x.shape[1] == x_size and len(self._steps) == 1:
+            x, y = np.ascontiguousarray(x, np.float64), np.empty((len(x), y_size))
+            program, data = self._linked.pointers(entry)
+            arrays = {"frame": frame, "x": x.ravel(), "y": y.ravel()}
+            sizes = {"count": len(x), "x_size": x_size, "y_size": y_size}
+            _row_runner()(StateRows(program=program, data=data, t=t, **arrays, **sizes))
+            return y
         if x.shape != (x_size,):
             raise ValueError(f"expected {x_size} numbers, not an array of shape {x.shape}")
         y = np.empty(y_size)
         self._linked.call(entry, frame, t, np.ascontiguousarray(x, np.float64), y)
         return y
+
+
+def dense_jacobian(
+    model: CompiledModel, function: str, operation: str, entries: FloatArray
+) -> FloatArray:
+    """Return `jacobian_matrix` as an array, without SciPy's overhead; or one for each row."""
+    with model.lock:
+        indptr, indices, cuts, _, _ = model.programs.jacobian(function, operation)
+    rows = len(indptr) - 1 - cuts
+    columns = model.n_params if operation == "param_jacobian" else model.n_states
+    matrix = np.zeros((*entries.shape[:-1], rows + cuts, columns + cuts))
+    matrix[..., np.arange(rows + cuts).repeat(indptr[1:] - indptr[:-1]), indices] = entries
+    for cut in range(cuts):  # Each depends only on earlier ones.
+        through, row = matrix[..., columns + cut, None], matrix[..., None, rows + cut, :columns]
+        matrix[..., :columns] += np.where(through == 0, 0.0, through * row)
+    return matrix[..., :rows, :columns]
 
 
 def jacobian_matrix(

@@ -12,7 +12,7 @@ from diffsl_lab.analysis import analyse
 from diffsl_lab.analysis.checked import Symbol
 from diffsl_lab.analysis.support import FloatArray, check_entries
 from diffsl_lab.runtime.compiled import CompiledModel
-from diffsl_lab.runtime.evaluation import Evaluator, Point, jacobian_matrix
+from diffsl_lab.runtime.evaluation import Evaluator, Point, dense_jacobian, jacobian_matrix
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -44,6 +44,10 @@ class Points:
         entries = self._evaluator(function, operation, point.mode)(point)
         return jacobian_matrix(self._in_mode(point.mode)._model, function, operation, entries)
 
+    def dense_jacobian(self, function: str, operation: str, point: Point) -> FloatArray:
+        entries = self._evaluator(function, operation, point.mode)(point)
+        return dense_jacobian(self._in_mode(point.mode)._model, function, operation, entries)
+
     def tensor(
         self, name: str, point: Point, tangent: tuple[FloatArray, FloatArray] | None = None
     ) -> FloatArray:
@@ -60,6 +64,8 @@ class Points:
     def _evaluator(self, function: str, operation: str, mode: int) -> Evaluator:
         points, key = self._in_mode(mode), (function, operation)
         if key not in points._evaluators:
+            if function == "rhs" and not self._model.checked.special("F"):
+                raise ValueError("the model has no `F` yet")
             points._evaluators[key] = Evaluator(points._model, function, operation)
         return points._evaluators[key]
 
