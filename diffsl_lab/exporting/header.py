@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import re
 import textwrap
 
 from diffsl_lab.core import Core
@@ -67,7 +69,16 @@ def c_header(core: Core, library: Library) -> str:
 
 
 def _order(title: str, entries: Entries) -> str:
-    """List where each name starts. The language's names cannot end a comment."""
-    places = [f"{name} at {at.min()}" for name, at in entries.groups.items() if at.size]
+    """List where each name starts."""
+    places = [
+        f"{_in_comment(name)} at {at.min()}" for name, at in entries.groups.items() if at.size
+    ]
     text = f"{title}: {', '.join(places[:200]) or 'none'}{', ...' * (len(places) > 200)}"
     return textwrap.fill(text, 100, initial_indent=" * ", subsequent_indent=" *   ")
+
+
+def _in_comment(name: str) -> str:
+    """Return `name`; as a C string without a slash, if it could end a comment or mislead."""
+    if re.fullmatch(r"[\w.]+(\[[\d,]+\])?", name, re.ASCII):
+        return name
+    return json.dumps(name).replace("/", r"\057")

@@ -171,7 +171,11 @@ _FUNCTIONS = {
     "rhs": ("rhs", "F."),
     "mass": ("mass", "The mass matrix times dudt."),
     "out": ("out", "The outputs; the states if the model has no `out`."),
-    "stop": ("stop", "The event functions."),
+    "stop": (
+        "stop",
+        "The event functions. One that is a condition is >= 0 where that is true, "
+        "and fires only on becoming so.",
+    ),
     "reset": ("reset", "The state after an event. Set N to the event's index first."),
 }
 
