@@ -25,7 +25,7 @@ PIP = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
 
 # The child of an emulated process is not emulated, so these start none.
 NUMERICS = ["tests/test_conformance.py", "tests/platforms/test_numerics.py"]
-# Not tests/test_interrupts.py: under Wine, a kernel takes about as long to start as it allows.
+# Not tests/test_interrupts.py: under Wine, a kernel can be too slow for its time limits.
 SYSTEM = ["tests/platforms/test_system.py", "tests/jit", "tests/threads", "tests/test_cli.py"]
 COLAB_PINS = [
     "ipykernel==6.17.1",
