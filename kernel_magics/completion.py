@@ -75,9 +75,8 @@ def _on_the_line(
         return word, {f"{name}=": "param" for name in inputs}
     elif flag in _SWITCHES or earlier[-1:] != [flag] or not flag:
         models = _variables({name: x for name, x in namespace.items() if isinstance(x, Model)})
-        return word, models if "--extend" in line and not _name(
-            before[: -len(word) or None]
-        ) else flags
+        lacks_a_name = "--extend" in line and not _name(before.removesuffix(word))
+        return word, models if lacks_a_name else flags
     if flag == "--method":
         return word, dict.fromkeys(inspection.METHODS, "keyword")
     return word.lstrip("${"), _variables(namespace)

@@ -32,17 +32,13 @@ class Session:
         previous: Model | None = None,
     ) -> None:
         self.model, self.name, self.previous = model, name, previous
-        self.values = inspection.check_arguments(model, t, params, **options)
+        self.values, self.t0 = inspection.check_arguments(model, t, params, **options)
         self.t, self.options = t, options
         self.missing = inspection.missing_tensors(model)
         self.sizes = inspection.sizes(model)
         self.time_note = ""
         self.seconds = 0.0
         self.run: inspection.Run | None = None
-
-    @property
-    def t0(self) -> float:
-        return float(self.options.get("t0", 0.0))
 
     @property
     def end(self) -> float:
@@ -83,7 +79,7 @@ class Session:
         t = self.t if t is None else t
         options = self.options | options
         values = self.values if params is None else params
-        self.values = inspection.check_arguments(self.model, t, values, **options)
+        self.values, self.t0 = inspection.check_arguments(self.model, t, values, **options)
         if t is not self.t:
             self.time_note = ""
         self.t, self.options, self.run = t, options, None

@@ -17,6 +17,7 @@ from diffsl_lab.plots import choices
 from diffsl_lab.plots.choices import Panel
 from diffsl_lab.plots.series import Series, output_series
 from diffsl_lab.solution import Solution
+from diffsl_lab.solver.actions import Action
 
 Data = dict[str, Any]
 
@@ -24,6 +25,7 @@ _MOST_POINTS = 1600
 _MOST_CELLS_ACROSS = 200
 _MOST_OFFERED = 300
 _MOST_MARKS = 2000
+_ACTIONS = {Action.CHANGE: "change", Action.START_INFUSION: "infusion", Action.BOLUS: "dose"}
 _MOST_PHASE_POINTS = 8000
 _SAMPLED_ENTRIES = 5
 _MOST_SENSITIVE_PANELS, _MOST_SENSITIVE_CURVES, _MOST_RANKED = 6, 6, 14
@@ -119,13 +121,48 @@ class Arrangement:
 
 
 def event_marks(solution: Solution, log_start: float | None) -> Data:
-    """Return the times and entries of the events, but for any that are too close to tell apart."""
+    """Return the events, doses and changes, but for any that are too close to tell apart."""
+    omitted: list[str] = []
     t = np.array([event.t for event in solution.events], float)
     index = np.array([event.index for event in solution.events], float)
-    kept, omitted = _spread(t, log_start), []
-    if len(kept) < len(t):
-        omitted.append(f"The {len(t):,} events are too close to have a mark each.")
-    return {"events": {"t": t[kept], "index": index[kept], "count": len(t)}, "omitted": omitted}
+    kept = _spread(t, log_start, "events", omitted)
+    return {
+        "events": {"t": t[kept], "index": index[kept], "count": len(t)},
+        "actions": _actions(solution, log_start, omitted),
+        "infusions": _infusions(solution, log_start, omitted),
+        "omitted": omitted,
+    }
+
+
+def _actions(solution: Solution, log_start: float | None, omitted: list[str]) -> Data:
+    """Return by kind when each was given, its amount, rate or value, and to which of `names`."""
+    if (schedule := solution._options.schedule) is None or not len(solution.t):
+        return {}
+    actions, core, found = schedule.actions(solution._params, ()), solution._core, {}
+    for kind, noun in _ACTIONS.items():
+        if len(given := np.flatnonzero((actions.kind == kind) & (actions.t < solution.t[-1]))):
+            kept = given[_spread(actions.t[given], log_start, f"{noun}s", omitted)]
+            targets, to = np.unique(actions.target[kept], return_inverse=True)
+            names = (core.inputs if kind == Action.CHANGE else core.states).names
+            found[noun] = {
+                "t": actions.t[kept],
+                "value": actions.value[kept],
+                "to": to.astype(float),
+                "names": [names[at] for at in targets],
+            }
+    return found
+
+
+def _infusions(solution: Solution, log_start: float | None, omitted: list[str]) -> FloatArray:
+    """Return the starts and the ends of the stretches in which any infusion runs."""
+    spans = np.array([dose for dose in solution._doses_given() if dose[1]]).reshape(-1, 2)
+    if not len(spans):
+        return spans.T
+    starts, ends = spans[:, 0], np.maximum.accumulate(spans.sum(axis=1))
+    firsts = np.flatnonzero(np.append(True, starts[1:] > ends[:-1]))
+    firsts = firsts[_spread(starts[firsts], log_start, "stretches of infusion", omitted)]
+    lasts = np.append(firsts[1:], len(starts)) - 1
+    return np.array([starts[firsts], np.minimum(ends[lasts], solution.t[-1])])
 
 
 def sensitivity_chart(
@@ -231,10 +268,11 @@ def _scattered(count: int, most: int) -> IntArray:
     return np.union1d(np.random.default_rng(0).choice(count, most - 2, False), [0, count - 1])
 
 
-def _spread(t: FloatArray, log_start: float | None) -> IntArray:
+def _spread(t: FloatArray, log_start: float | None, what: str, omitted: list[str]) -> IntArray:
     """Return all the positions in `t`, or of many times, one for each sliver of the axis."""
     if len(t) <= _MOST_MARKS:
         return np.arange(len(t))
+    omitted.append(f"The {len(t):,} {what} are too many to have a mark each.")
     axis = t if log_start is None else np.log(np.maximum(t, log_start))
     slivers = np.floor((axis - axis.min()) / (np.ptp(axis) or 1) * (_MOST_MARKS - 1))
     return np.sort(np.unique(slivers, return_index=True)[1])

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from diffsl_lab.model import Model
-from diffsl_lab.request import pose
+from diffsl_lab.request import check_options, pose
 from diffsl_lab.solution import Solution, attempt
 
 _USUAL_SPAN = 10.0
@@ -16,13 +16,14 @@ _PROBE = {"rtol": 1e-4, "max_steps": 400}
 _PROBE_SPAN = 1e9
 _MOST_STATES_TO_PROBE = 5000
 _EVENTS_TO_SHOW = 5
+_AFTER_LAST_ACTION = 1.2
 _SETTLED = 0.01
 """An output has settled once it stays within this share of its range from its last value."""
 
 
 def choose_end_time(model: Model, params: Any = None, **options: Any) -> tuple[float, str]:
     """Return an end time that shows what the model does, and the reason, from a rough solve."""
-    t0 = float(options.get("t0", 0.0))
+    t0 = check_options(model._core, options).t0
     if model._core.states.count <= _MOST_STATES_TO_PROBE:
         rough: dict[str, Any] = (
             options | _PROBE | {"method": "bdf", "sensitivities": False, "max_step": None}
@@ -31,9 +32,18 @@ def choose_end_time(model: Model, params: Any = None, **options: Any) -> tuple[f
         if probe._result.interrupted:
             raise KeyboardInterrupt
         span, reason = _telling_span(probe, t0)
+        if (last := _last_action(probe) - t0) > span:
+            span, reason = _AFTER_LAST_ACTION * last, "it covers the doses and changes"
         if span > 0:
             return t0 + _round_up(span), reason
     return t0 + _USUAL_SPAN, ""
+
+
+def _last_action(probe: Solution) -> float:
+    """Return the time of the last dose or change, unless the model stops by itself."""
+    if (schedule := probe._options.schedule) is None or probe._result.stopped or not len(probe.t):
+        return -math.inf
+    return float(schedule.actions(probe._params, ()).t.max(initial=-math.inf))
 
 
 def _telling_span(probe: Solution, t0: float) -> tuple[float, str]:

@@ -34,11 +34,12 @@ def run(
     return Run(solution, failure, result.interrupted, result.trace)
 
 
-def check_arguments(model: Model, t: Any, params: Any, **options: Any) -> FloatArray:
-    """Raise whatever `Model.solve` would about its arguments. Return the parameter vector."""
+def check_arguments(model: Model, t: Any, params: Any, **options: Any) -> tuple[FloatArray, float]:
+    """Raise whatever `Model.solve` would about its arguments. Return the inputs, and t0."""
     if t is None:
         t = check_options(model._core, options).t0
-    return pose(model._core, t, params, options).params.copy()
+    problem = pose(model._core, t, params, options)
+    return problem.params.copy(), problem.options.t0
 
 
 def sizes(model: Model) -> dict[str, int]:

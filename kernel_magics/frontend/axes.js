@@ -23,6 +23,7 @@ export class Axes {
     // An inner <svg> clips what is drawn in it, and needs no id.
     const clip = { x: left - 3, y: TOP - 3, width: this.box.width + 6, height: bottom - TOP + 6 };
     this.inside = svg("svg", { ...clip, viewBox: Object.values(clip).join(" ") });
+    this.above = svg("g");
     this.pointer = svg("g.pointer");
     this.tip = h("div.tip", { hidden: "", role: "status" });
     const across = (at, kind) => svg(`line.${kind}`, { x1: left, x2: right, y1: at, y2: at });
@@ -40,6 +41,7 @@ export class Axes {
       x.label && svg("text.variable", { x: right + 8, y: bottom + 4 }, x.label),
       across(bottom, "axis"),
       this.inside,
+      this.above,
       this.pointer,
     );
     this.element = h("div.axes", null, drawing, this.tip);

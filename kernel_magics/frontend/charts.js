@@ -10,6 +10,15 @@ const COLOURS = 10;
 const LEGEND_HEIGHT = 22;
 const MOST_EVENT_LINES = 40;
 const TICK = 7;
+const ACTIONS = {
+  dose: { shape: "m-4 -5h8l-4 8z", tip: "dose to", meaning: "▼ is a dose." },
+  infusion: { tip: "infusion rate to", meaning: "A bar along the top is an infusion." },
+  change: {
+    shape: "m0 -5l4 4l-4 4l-4 -4z",
+    tip: "new value of",
+    meaning: "◆ is a change of an input, whose slider holds only until then.",
+  },
+};
 
 /** Return a function that gives each label a colour, and the same one ever after. */
 export function palette(first = []) {
@@ -47,10 +56,41 @@ export function timeAxis({ span: [start, end], reached, logStart }, say) {
 }
 
 /** A few events are lines across the chart, and many are ticks along its foot. */
-export function markEvents(axes, { events, failure, reached }) {
+export function markEvents(axes, frame, say) {
+  const { events, failure, reached } = frame;
   if (events.count > MOST_EVENT_LINES) axes.uprights(events.t, "event.tick", TICK);
   else axes.uprights(events.t, "event");
   if (failure) axes.uprights([reached], "failure");
+  markActions(axes, frame, say);
+}
+
+/** Doses and changes hang from the top edge, clear of curves that start from zero. */
+function markActions(axes, { actions, infusions }, say) {
+  const { left, top } = axes.box;
+  const place = (t) => (axes.x(t) > left ? axes.x(t) : left); // A log axis has no place for 0.
+  for (const [kind, { t }] of Object.entries(actions)) {
+    const { shape, meaning } = ACTIONS[kind];
+    const bar = (start, k) => `M${place(start)} ${top}H${place(infusions[1][k])}`;
+    const d = shape
+      ? Array.from(t, (at) => `M${place(at)} ${top}${shape}`)
+      : Array.from(infusions[0], bar);
+    axes.above.append(svg(`path.action.${kind}`, { d: d.join("") }));
+    say?.(meaning);
+  }
+}
+
+/** Return the rows of a tip for the event, dose or change nearest to the pixel `x`, if close. */
+function marksAt(axes, { events, actions }, x) {
+  const near = ({ t }, row) => {
+    const at = nearest(t, axes.x.invert(x));
+    return Math.abs(axes.x(t[at]) - x) < 4 ? [{ t: t[at], row: row(at) }] : [];
+  };
+  const action = ([kind, { t, to, names, value }]) =>
+    near({ t }, (at) => [`${ACTIONS[kind].tip} ${names[to[at]]}`, number(value[at], 6)]);
+  return [
+    ...near(events, (at) => [`stop[${events.index[at]}] at`, number(events.t[at], 6)]),
+    ...Object.entries(actions).flatMap(action),
+  ];
 }
 
 /** Say which of the `curves`, each a list of arrays, have values with no place on a scale. */
@@ -119,7 +159,7 @@ export function timeChart(panel, frame, { size, colour, say, log = false, ghosts
   };
   const description = `${labels.join(", ")} against time`;
   const axes = new Axes({ ...size, x: timeAxis(frame, say), y, description });
-  markEvents(axes, frame);
+  markEvents(axes, frame, say);
   before.forEach(
     (ghost, k) => ghost && axes.line(ghost.t, ghost.values, colour(labels[k]), "ghost"),
   );
@@ -128,17 +168,15 @@ export function timeChart(panel, frame, { size, colour, say, log = false, ghosts
     axes.inside.append(...curves.map(([v], k) => axes.dot(t[0], v, colour(labels[k])) ?? ""));
   }
   axes.follow((x) => {
-    const { t: times, index } = frame.events;
-    const event = nearest(times, axes.x.invert(x));
-    const isOnEvent = Math.abs(axes.x(times[event]) - x) < 4;
-    const at = nearest(t, isOnEvent ? times[event] : axes.x.invert(x));
+    const close = marksAt(axes, frame, x);
+    const at = nearest(t, close[0]?.t ?? axes.x.invert(x));
     const dots = curves.map((values, k) => axes.dot(t[at], values[at], colour(labels[k])));
     const rows = curves.map((v, k) => [
       shortened(labels[k], 32),
       number(v[at], 6),
       colour(labels[k]),
     ]);
-    if (isOnEvent) rows.push([`stop[${index[event]}] at`, number(times[event], 6)]);
+    rows.push(...close.map((mark) => mark.row));
     return {
       marks: [axes.upright(t[at], "cursor"), dots],
       rows: [["t", number(t[at], 6)], ...rows],

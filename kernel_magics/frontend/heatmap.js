@@ -111,7 +111,7 @@ export function heatMap(panel, frame, { size, log, say }) {
   sayUndrawn([caption], [cells], log, say);
   const { shade, bar } = colouring(values, unit, say);
   axes.element.prepend(paint(axes, panel, shade));
-  markEvents(axes, frame);
+  markEvents(axes, frame, say);
   const profile =
     hasProfile && profileChart(panel, axes.x, { ...size, width: size.width - width }, values);
   axes.follow((px, py) => {

@@ -43,7 +43,7 @@ function stepCharts(frame, width, say) {
     [steps, sizes, STEP],
     [order, orders, ORDER],
   ]) {
-    markEvents(axes, frame);
+    markEvents(axes, frame, say);
     if (!t.length) continue;
     axes.follow((x) => {
       const at = nearest(t, axes.x.invert(x));

@@ -123,6 +123,15 @@ def test_events_are_marked_and_listed_to_the_last(show):
     expect(shown.locator("div.dsl-events")).to_have_text(re.compile("300 events.*2 / 60.*t = 6"))
 
 
+def test_a_dose_has_a_mark_that_can_be_read(show):
+    doses = {"t": [0, 2.5], "to": "x", "amount": [3, 7]}
+    shown = show(CIRCLE, 5, doses=doses)
+    expect(small_print(shown)).to_contain_text("▼ is a dose")
+    (_, _), (x, y) = corners(shown.locator(".dsl-dose"))
+    shown.locator(".dsl-axes").hover(position={"x": x, "y": y + 50})
+    expect(shown.locator(".dsl-tip")).to_contain_text("dose to x7")
+
+
 @pytest.mark.parametrize(
     ("rate", "words"), [("T_i * T_i", "last moments"), ("200 * T_i", "colours are logarithmic")]
 )

@@ -77,8 +77,35 @@ def test_every_event_is_marked_and_can_be_listed():
     assert (np.diff(ask(workbench, "solver", log_time=False)["taken"][0]) >= 0).all()
 
     reply = ask(workbench, "solution", {"end": 5000.5})
-    assert "5,000 events are too close" in omitted(reply)
+    assert "5,000 events are too many" in omitted(reply)
     assert np.diff([0, *reply["events"]["t"], 5000]).max() < 5000 / 1000
+
+
+def test_doses_and_changes_are_marked_where_they_are_given():
+    model = dl.compile("in { k = 1, late = 0.5 } u_i { gut = 0, x = 0 } F_i { -k * gut, k * gut }")
+    doses = [
+        {"t": 0, "to": "gut", "amount": 10, "every": 4, "count": 9, "lag": "late"},
+        {"t": 1, "to": "x", "amount": 6, "duration": 2, "every": 1, "count": 2},
+        {"t": 9, "to": "x", "amount": 6, "duration": 3},
+    ]
+    workbench = model.explore(10, doses=doses, changes={"t": [5], "k": [2]})
+    reply = ask(workbench, "solution", {"inputs": {"1": 1.5}})
+    marks = {
+        kind: (each["t"].tolist(), each["value"].tolist(), each["names"])
+        for kind, each in reply["actions"].items()
+    }
+    assert marks == {
+        "dose": ([1.5, 5.5, 9.5], [10, 10, 10], ["gut"]),
+        "infusion": ([1, 2, 9], [3, 3, 2], ["x"]),
+        "change": ([5], [2], ["k"]),
+    }
+    assert reply["infusions"].tolist() == [[1, 9], [4, 10]]
+    assert model.explore(doses=doses).solution.t[-1] > 32.5
+
+
+def test_a_workbench_goes_on_from_a_solution(circle):
+    reply = ask(circle.explore(start=circle.solve(100)), "solution")
+    assert reply["span"][0] == reply["panels"][0]["t"][0] == 100
 
 
 def test_the_dashed_curves_follow_the_end_time(circle):
