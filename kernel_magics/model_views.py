@@ -49,8 +49,12 @@ class ModelViews:
 
     def equations(self, start: int) -> Data:
         stop = start + _EQUATIONS_A_PAGE
-        found = list(islice(inspection.equations(self._model, self._session.t0), start, stop + 1))
+        every = inspection.equations(self._model, self._session.t0, self._session.values)
+        found = list(islice(every, start, stop + 1))
         rows = [equation._asdict() for equation in found[:_EQUATIONS_A_PAGE]]
+        if any(self._session.options.get(option) is not None for option in ("u0", "start")):
+            for row in (row for row in rows if row["section"] == "Initial values"):
+                row["section"] += ", which this solve replaces"
         return {"rows": rows, "next": stop if len(found) > _EQUATIONS_A_PAGE else None}
 
     def tree(self, node: int, start: int) -> Data:

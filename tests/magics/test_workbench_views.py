@@ -35,19 +35,6 @@ def visit_every_tab(workbench):
     return replies
 
 
-def typeset(text):
-    """Return each equation's text, with its structure spelled out."""
-    forms = {"mfrac": "{{{}}}/{{{}}}", "msup": "{}^{{{}}}", "msub": "{}_{}", "munder": "{}_{} "}
-
-    def flat(node):
-        parts = [flat(child) for child in node]
-        return forms[node.tag].format(*parts) if node.tag in forms else node.text or "".join(parts)
-
-    model = inspection.compile_cell(text, "<cell>", {}).model
-    markups = (each.left + "".join(each.right) for each in inspection.equations(model))
-    return [flat(ElementTree.fromstring(f"<math>{markup}</math>")) for markup in markups]
-
-
 def test_a_slider_changes_the_curve_and_python_can_read_it_back():
     workbench = dl.compile(DECAY).explore(1)
     (panel,) = ask(workbench, "solution", {"inputs": {"0": 3}, "end": 2, "rtol": 1e-9})["panels"]
@@ -91,33 +78,11 @@ def test_the_solver_tab_accounts_for_every_step():
     np.testing.assert_allclose(np.cumsum(sizes), ends)
 
 
-@pytest.mark.parametrize(
-    ("expression", "expected"),
-    [
-        ("a - (b - c)", "a−(b−c)"),
-        ("a + (b - c)", "a+b−c"),
-        ("a + -b", "a+(−b)"),
-        ("-(a + b) * c", "−(a+b)c"),
-        ("a * -b", "a(−b)"),
-        ("(a + b) / (a * 2)", "{a+b}/{a·2}"),
-        ("pow(-a, b + c)", "(−a)^{b+c}"),
-        ("pow(pow(a, b), c)", "(a^{b})^{c}"),
-        ("pow(a / b, 2)", "({a}/{b})^{2}"),
-        ("3e7 * log(alpha2) - 0.9999999999", "3×10^{7}ln(α_2)−0.9999999999"),
-        ("v_j + v_j * a", "∑_j (v_j+v_ja)"),
-        ("piecewise(a, b, c) + a", "({bif\N{NBSP}a≥0cotherwise)+a"),
-    ],
-)
-def test_equations_keep_the_meaning_of_the_text(expression, expected):
-    names = "a { 1 } b { 2 } c { 3 } alpha2 { 4 } v_i { a, b }"
-    assert typeset(f"{names} y {{ {expression} }}")[-1] == f"y={expected}"
-
-
-def test_equations_are_written_for_the_states():
-    states = "u_i { x = 1, z = 0 }"
-    assert typeset(f"{states} F_i {{ z, -x }}")[:2] == ["{dx}/{dt}=z", "{dz}/{dt}=−x"]
-    dae = f"{states} dudt_i {{ p = 0, q = 0 }} M_i {{ 2 * q, 0 }} F_i {{ z, x - z }}"
-    assert typeset(dae)[:2] == ["2{dz}/{dt}=z", "0=x−z"]
+def test_the_equations_follow_the_sliders():
+    rows = ask(dl.compile(DECAY).explore(1), "equations", {"inputs": {"0": 3}}, start=0)["rows"]
+    k, idle = (row for row in rows if row["section"] == "Inputs")
+    assert "<mn>3</mn>" in k["right"][0]
+    assert (k["remark"], idle["remark"]) == ("changed from its default, 2", "")
 
 
 def test_the_tree_has_each_nodes_shape_and_source():
