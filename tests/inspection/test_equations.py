@@ -204,6 +204,10 @@ def test_different_names_look_different():
     assert rows[-1].startswith("ζ_1=k[1]k_1+")
 
 
+def test_a_label_may_have_the_name_of_a_special_tensor():
+    assert typeset("in { M = 2 } u { 1 } F { -u }") == ["{du}/{dt}=−u", "u(0)=1", "M=2"]
+
+
 def test_long_names_are_shortened_but_stay_apart():
     text = "".join(f"{'a' * 50}{middle}{'z' * 50} {{ 1 }} " for middle in "mn")
     assert typeset(text) == [f"{'a' * 18}…{'z' * 12}{number}=1" for number in ("", "_2")]

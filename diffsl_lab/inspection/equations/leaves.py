@@ -45,7 +45,7 @@ class Leaves:
             if isinstance(node, ast.Reference)
         }
         shown = ["t", "u", "out", "in", *(["N"] if checked.indexes_by_mode else [])]
-        unseen = {"F", "M", "dudt", "stop", "reset"} - self.referenced
+        unseen = {*filter(checked.special, ("F", "M", "dudt", "stop", "reset"))} - self.referenced
         if "u" not in defined or "F" not in defined:
             unseen.clear()
         keys = (key for key in (*defined, *sorted(self.referenced)) if key not in unseen)
