@@ -129,8 +129,9 @@ def test_forward_adjoint_and_differences_agree_across_resets(seed):
     forward = np.tensordot(solution.sens, solution.y - observed)
     assert_close(gradient, forward, "adjoint against forward", 1e-6)
 
-    # Differences are good to about h² + tolerance / h.
+    # Differences over h and 2h, extrapolated, are good to about h⁴ + tolerance / h.
     h, direction = 1e-4, random.numbers.normal(size=len(params)) / np.sqrt(len(params))
-    above, below = (model.solve(times, params + s * direction, **tolerances).y for s in (h, -h))
+    y = {k: model.solve(times, params + k * h * direction, **tolerances).y for k in (-2, -1, 1, 2)}
+    differences = (8 * (y[1] - y[-1]) - (y[2] - y[-2])) / (12 * h)
     along = np.tensordot(direction, solution.sens, 1)
-    assert_close(along, (above - below) / (2 * h), "forward against differences", 2e-4)
+    assert_close(along, differences, "forward against differences", 2e-4)
