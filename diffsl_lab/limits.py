@@ -40,10 +40,6 @@ MAX_MODES = 20_000
 # `interp1d` inside the table of an `interp1d`.
 MAX_TABLE_NESTING = 20
 
-# Bends in time of one `abs`, `min`, `max` or `interp1d` at which the solver stops. Each stop looks
-# at all of them, so beyond this it stops at none.
-MAX_KINKS = 10_000
-
 # Doses in one table, with their repeats.
 MAX_DOSES = 10_000_000
 

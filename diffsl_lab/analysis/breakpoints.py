@@ -1,59 +1,106 @@
-"""Show the solver where a function of time alone jumps or bends, so that it stops there.
+"""Show the solver where a model jumps, bends, or may hide a pulse.
 
-All that the solver knows is conditions, whose signs it holds between breakpoints.
+A jump is a *condition*, whose side the solver holds between the times at which it finds it to
+change. A bend in time is a condition that nothing reads. A pulse is a term that the solver bounds.
 """
 
 from __future__ import annotations
 
-from math import prod
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import Protocol
 
-from diffsl_lab.analysis.checked import Kink, Table, View
+from diffsl_lab.analysis.checked import Kink, Node, Table
+from diffsl_lab.analysis.dependencies import Depends, combine, condition_places, is_switch
 from diffsl_lab.errors import Span
-from diffsl_lab.limits import MAX_KINKS
 
-if TYPE_CHECKING:
-    from diffsl_lab.analysis.expressions import Expression
+_SIGMOIDS = ("tanh", "sigmoid", "erf", "arctan")
+_EXPONENTIALS = ("exp", "expm1")
+_BENDS = ("abs", "min", "max", "interp1d")
+_STEEP = 10
 
-COUNTER_BITS = 32
+
+class Graph(Protocol):
+    """The nodes of a block."""
+
+    nodes: list[Node]
+    kinks: list[Kink]
+
+    def add(
+        self, op: str, args: tuple[int, ...], span: Span, data: float | Table | None = None
+    ) -> int: ...
 
 
 def expose(
-    expression: Expression, op: str, args: tuple[int, ...], table: Table | None, span: Span
-) -> int | None:
-    """Add the conditions of a call. Return a node to stand in for the call, if it needs one."""
+    expression: Graph, op: str, args: tuple[int, ...], table: Table | None, span: Span
+) -> int:
+    """Add a call, with its conditions. Return its node, or one that stands in for it."""
     add = expression.add
-    axes = {axis for arg in args for axis in expression.nodes[arg].axes}
-    count = prod(expression.lengths[axis] for axis in axes)
-    if op == "sign":
+    depends = combine("+", tuple(expression.nodes[arg].depends for arg in args))
+    if is_switch(depends) and op == "sign":
         sides = (args, (add("neg", args, span),))
         held = add("-", tuple(add("heaviside", side, span) for side in sides), span)
         return add("signed", (held, *args), span)  # That, unless the argument is NaN.
-    if op == "floor" and count * COUNTER_BITS <= MAX_KINKS:
-        return _floor(expression, args[0], span)
-    if op == "ceil" and count * COUNTER_BITS <= MAX_KINKS:
-        below = _floor(expression, add("neg", args, span), span)
+    if is_switch(depends) and op == "ceil":
+        below = add("floor", (add("neg", args, span),), span)
         return add("-", (add("number", (), span, 0.0), below), span)
+    if op not in _BENDS or depends & Depends.MOVING or not is_switch(depends):
+        return add(op, args, span, table)
     # Both sides agree at a bend, so nothing is held. But a pulse with sloping sides is not missed.
-    if op in ("abs", "min", "max") and count <= MAX_KINKS:
-        expression.kinks.append(Kink(args[0] if op == "abs" else add("-", args, span)))
-    if table and count <= MAX_KINKS:
-        axis = expression.axis(f"knot {len(expression.nodes)}", table.knots.size, op, span)
-        knots = expression.view(View(table.knots, (0,), (axis,)), span)
-        expression.kinks.append(Kink(add("-", (*args, knots), span), table, axis))
-    return None
+    if table:
+        condition = add("place", args, span, table)
+    else:
+        condition = args[0] if op == "abs" else add("-", args, span)
+    call = add(op, args, span, table)
+    expression.kinks.append(Kink(condition, call, table))
+    return call
 
 
-def _floor(expression: Expression, argument: int, span: Span) -> int:
-    """Find the floor by bisection, with a condition for each of its bits.
+def is_kink(op: str, args: Sequence[Node]) -> bool:
+    """Tell whether the derivative of a call by a state may jump."""
+    is_rough = op in (*_BENDS, "sign", "ceil") or bool(condition_places(op, len(args)))
+    return is_rough and any(arg.depends & Depends.STATE for arg in args)
 
-    Holding those holds the floor, and at each whole number exactly one of them changes sign. Each
-    step is `kept` in memory for the next, and `counted` falls back on `floor` beyond their range.
+
+def may_pulse(nodes: Sequence[Node], node: Node) -> bool:
+    """Tell whether a node can do, between two steps, what neither of them shows.
+
+    Whatever curves in time can. States are resolved by the steps, so a term that they alone drive
+    counts only if it has the shape of a pulse or a front. That spares most smooth models.
     """
-    add = expression.add
-    low = add("number", (), span, -(2.0 ** (COUNTER_BITS - 1)))
-    for bit in reversed(range(COUNTER_BITS)):
-        middle = add("+", (low, add("number", (), span, 2.0**bit)), span)
-        is_above = add("-", (argument, middle), span)
-        low = add("kept", (add("piecewise", (is_above, middle, low), span),), span)
-    return add("counted", (low, argument), span)
+    op, depends = node.op, node.depends
+    given = nodes[node.args[-1]].depends if op == "/" else depends
+    if depends & Depends.DUDT or not node.args:
+        return False
+    if given & Depends.SLOPED:
+        if op == "pow":
+            return nodes[node.args[1]].data not in (1, 2, 3, 4)
+        is_bend = op in _BENDS and op != "abs" and bool(depends & Depends.MOVING)
+        return is_bend or op in (*_SIGMOIDS, *_EXPONENTIALS, "sin", "cos", "/")
+    if not given & Depends.MOVING or given & Depends.SUMMED:
+        return False
+    if op in _SIGMOIDS:
+        return bool(nodes[node.args[0]].args)
+    if op in (*_EXPONENTIALS, "min", "max"):
+        shapes = Depends.FOLDED if op in _EXPONENTIALS else Depends.FOLDED | Depends.CLAMPED
+        return any(nodes[arg].depends & shapes for arg in node.args)
+    return op == "interp1d" or (op == "/" and _is_steep_logistic(nodes, nodes[node.args[1]]))
+
+
+def _is_steep_logistic(nodes: Sequence[Node], divisor: Node) -> bool:
+    """Tell `1 + exp(gain * ...)`, unless its gain is a small number."""
+    terms = (nodes[arg] for arg in divisor.args if divisor.op == "+")
+    exponents = [nodes[term.args[0]] for term in terms if term.op == "exp"]
+    return any(_gain(nodes, exponent) >= _STEEP for exponent in exponents)
+
+
+def _gain(nodes: Sequence[Node], node: Node) -> float:
+    """Return the size of the factors round a node's core; infinite unless they are numbers."""
+    gain = 1.0
+    while node.op in ("neg", "*", "/"):
+        core, *others = sorted(node.args, key=lambda arg: not nodes[arg].depends & Depends.MOVING)
+        for factor in (nodes[other].data for other in others):
+            if not isinstance(factor, float) or not factor:
+                return float("inf")
+            gain *= abs(factor) if node.op == "*" else 1 / abs(factor)
+        node = nodes[core]
+    return gain

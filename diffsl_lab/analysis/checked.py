@@ -61,7 +61,7 @@ class Node(NamedTuple):
 
     `op` is an operator, a function's name, `number`, `view`, `neg`, `sum` (over the axes that its
     argument has and it lacks), or `choose` (`args[2]` where `args[1]` has an entry that equals
-    `args[0]`, the mode, and otherwise 0). `breakpoints` adds `counted`, `kept` and `signed`.
+    `args[0]`, the mode, and otherwise 0). `breakpoints` adds `place` and `signed`.
     `expansions` adds `negative`, `where`, `gap` and `unwrapped`, and `tables` adds `hat`:
     `kernels/operations.py` says what each computes.
     """
@@ -75,12 +75,12 @@ class Node(NamedTuple):
 
 
 class Kink(NamedTuple):
-    """A node that depends on time alone, and changes sign where an expression bends."""
+    """A `node` that depends on time alone, and changes sign where the node `call` bends."""
 
     node: int
+    call: int
     table: Table | None = None
-    axis: int | None = None
-    """For an `interp1d`, the axis of the node that runs over the knots of `table`."""
+    """For an `interp1d`, `node` is instead a place in this table, and is whole at each bend."""
 
 
 @dataclass(slots=True, eq=False)
@@ -131,8 +131,8 @@ class Tensor:
     uses: dict[Tensor, Span] = field(default_factory=dict)
     initial: Tensor | None = None
     """For inputs, `u` and `dudt`, whose values come from outside: what the text says."""
-    jump: Span | None = None
-    """A call whose value may jump at a time that the solver does not locate."""
+    jump: None = None
+    """Unused, but old pickles set it."""
     has_kink: bool = False
     """Whether its derivative by a state may jump."""
     mode_errors: dict[int, Diagnostic] = field(default_factory=dict)

@@ -23,7 +23,7 @@ from diffsl_lab.limits import MAX_POSITIONS, MAX_RANK
 from diffsl_lab.syntax import ast
 from diffsl_lab.syntax.spelling import keep_by_quoting
 
-_VARIABLES = {"in": Depends.PARAMS, "u": Depends.STATE, "dudt": Depends.DUDT}
+_VARIABLES = {"in": Depends.PARAMS, "u": Depends.STATE | Depends.MOVING, "dudt": Depends.DUDT}
 
 
 def check_definition(definition: ast.Definition, is_input: bool, scope: Scope) -> None:

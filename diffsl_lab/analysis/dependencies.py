@@ -19,8 +19,25 @@ class Depends(IntFlag):
     SLOPED = 64
     """Changes with time even while every switch is held."""
     CURVED = 128
-    """Does so other than along a straight line."""
+    """Is not affine in time and the states, even while every switch is held."""
+    MOVING = 256
+    """Changes with the states even while every switch is held."""
+    FOLDED = 512
+    """Does so through something that turns back, such as `abs` or a square."""
+    CLAMPED = 1024
+    """Does so through `min` or `max`."""
+    SUMMED = 2048
+    """Does so through a sum over an index."""
+    CHANGING = SLOPED | MOVING
     VARYING = TIME | STATE | DUDT
+
+
+_STEPS = ("heaviside", "negative", "copysign", "floor")
+_SHAPES = {
+    **dict.fromkeys(("abs", "square", "hypot", "cosh", "sin", "cos"), Depends.FOLDED),
+    **dict.fromkeys(("min", "max"), Depends.CLAMPED),
+}
+_HELD = Depends.CHANGING | Depends.CURVED | Depends.FOLDED | Depends.CLAMPED | Depends.SUMMED
 
 
 def dependency_class(depends: Depends) -> str:
@@ -37,44 +54,45 @@ def dependency_class(depends: Depends) -> str:
 
 
 def is_switch(condition: Depends) -> bool:
-    """Tell whether a condition with these dependencies is a breakpoint of the solver."""
-    return condition & Depends.VARYING == Depends.TIME
+    """Tell whether the solver holds a condition with these dependencies."""
+    return bool(condition & Depends.CHANGING) and not condition & Depends.DUDT
 
 
 def condition_places(op: str, count: int) -> range:
-    """Return which of `count` arguments of a function count by their sign alone."""
+    """Return which of `count` arguments of a function count by their sign or whole part alone."""
     if op == "piecewise":
         return range(0, count - 1, 2)
-    return range(count - 1, count) if op in ("heaviside", "negative", "copysign") else range(0)
+    return range(count - 1, count) if op in _STEPS else range(0)
 
 
 @lru_cache(maxsize=4096)
 def combine(op: str, args: tuple[Depends, ...]) -> Depends:
     """Return the dependencies of `op` on arguments with these."""
-    if op in ("counted", "signed"):
+    if op == "signed":
         return args[0]
     for place in condition_places(op, len(args)):
         if is_switch(args[place]):  # The solver holds it, so it does not slope.
-            args = (
-                *args[:place],
-                args[place] & ~(Depends.SLOPED | Depends.CURVED),
-                *args[place + 1 :],
-            )
+            args = (*args[:place], args[place] & ~_HELD, *args[place + 1 :])
     depends = Depends.NOTHING
     for arg in args:
         depends |= arg
-    for flag, bent in ((Depends.DUDT, Depends.NONLINEAR_IN_DUDT), (Depends.SLOPED, Depends.CURVED)):
+    if op in _SHAPES and depends & Depends.MOVING:
+        depends |= _SHAPES[op]
+    for flag, bent in (
+        (Depends.DUDT, Depends.NONLINEAR_IN_DUDT),
+        (Depends.CHANGING, Depends.CURVED),
+    ):
         carriers = [bool(arg & flag) for arg in args]
         if op == "*":
             is_linear = not all(carriers)
         elif op == "/":
             is_linear = not carriers[1]
-        elif op == "piecewise" and flag is Depends.SLOPED:
+        elif op == "piecewise" and flag is Depends.CHANGING:
             is_linear = not any(carriers[place] for place in condition_places(op, len(args)))
-        elif op == "where" and flag is Depends.SLOPED:
+        elif op == "where" and flag is Depends.CHANGING:
             is_linear = not carriers[0]
         else:
-            is_linear = op in ("+", "-", "gap", "neg", "choose") or not any(carriers)
+            is_linear = op in ("+", "-", "gap", "neg", "choose", "place") or not any(carriers)
         if not is_linear:
             depends |= bent
     return depends

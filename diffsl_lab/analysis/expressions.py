@@ -18,7 +18,7 @@ from diffsl_lab.analysis.checked import (
     Tensor,
     View,
 )
-from diffsl_lab.analysis.dependencies import Depends, combine, condition_places, is_switch
+from diffsl_lab.analysis.dependencies import Depends, combine
 from diffsl_lab.analysis.functions import check_call
 from diffsl_lab.analysis.indexing import select
 from diffsl_lab.analysis.scope import Scope
@@ -236,18 +236,8 @@ class Expression:
     def function(
         self, op: str, args: tuple[int, ...], span: Span, table: Table | None = None
     ) -> int:
-        depends = combine("+", tuple(self.nodes[arg].depends for arg in args))
-        if is_switch(depends) and (node := breakpoints.expose(self, op, args, table, span)):
-            return node
-        conditions = [self.nodes[args[place]].depends for place in condition_places(op, len(args))]
-        if any(condition & Depends.STATE for condition in conditions) or (
-            op in ("sign", "floor", "ceil")
-            and (depends & Depends.STATE or Depends.TIME | Depends.PARAMS in depends)
-        ):
-            self._owner.jump = self._owner.jump or span
-        if depends & Depends.STATE and op in ("abs", "min", "max", "interp1d"):
-            self._owner.has_kink = True
-        return self.add(op, args, span, table)
+        self._owner.has_kink |= breakpoints.is_kink(op, [self.nodes[arg] for arg in args])
+        return breakpoints.expose(self, op, args, table, span)
 
     def add(
         self, op: str, args: tuple[int, ...], span: Span, data: float | View | Table | None = None
@@ -258,10 +248,17 @@ class Expression:
                 axes, depends = {a for a in data.axes if a is not None}, data.tensor.depends
             else:
                 axes = {axis for arg in args for axis in self.nodes[arg].axes}
-                depends = combine(op, tuple([self.nodes[arg].depends for arg in args]))
+                form = "square" if self._is_even(op, args) else op
+                depends = combine(form, tuple([self.nodes[arg].depends for arg in args]))
             self._known[key] = len(self.nodes)
             self.nodes.append(Node(op, args, tuple(sorted(axes)), depends, data, span))
         return self._known[key]
+
+    def _is_even(self, op: str, args: tuple[int, ...]) -> bool:
+        if op == "pow":
+            exponent = self.nodes[args[1]].data
+            return not isinstance(exponent, float) or exponent % 2 == 0
+        return op == "*" and args[0] == args[1]
 
     def view(self, view: View, span: Span) -> int:
         self._owner.uses.setdefault(view.tensor, span)
@@ -363,7 +360,9 @@ class Expression:
     def _sum(self, term: int, kept: Axes, span: Span) -> int:
         if kept == self.nodes[term].axes:
             return term
-        self.nodes.append(Node("sum", (term,), kept, self.nodes[term].depends, None, span))
+        depends = self.nodes[term].depends
+        depends |= Depends.SUMMED if depends & Depends.MOVING else Depends.NOTHING
+        self.nodes.append(Node("sum", (term,), kept, depends, None, span))
         return len(self.nodes) - 1
 
     def _array(self, array: ast.Array) -> int:

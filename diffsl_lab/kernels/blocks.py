@@ -11,31 +11,40 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from math import prod
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
+from diffsl_lab.analysis.breakpoints import may_pulse
 from diffsl_lab.analysis.checked import Block, Kink, Node, Table, Tensor, View
 from diffsl_lab.analysis.dependencies import Depends, condition_places, is_switch
-from diffsl_lab.analysis.support import EVERYWHERE, NOWHERE, Axes, Support, ravel
-from diffsl_lab.errors import Span
+from diffsl_lab.analysis.support import EVERYWHERE, NOWHERE, Axes, FloatArray, Support, ravel
 from diffsl_lab.kernels import operations
 from diffsl_lab.kernels.builder import Builder, Value
 from diffsl_lab.kernels.ir import Buffer, Loop, Store
 from diffsl_lab.kernels.storage import Domain, Storage
-from diffsl_lab.limits import MAX_KINKS
 
 # These give zero from zeros, so they may run beyond their own pattern.
 _ADDITIVE = ("+", "-", "neg")
 
 
-class Switch(NamedTuple):
-    """A condition on time alone, and the signs at which the solver holds it."""
+Role = Literal["value", "sign", "whole", "pulse"]
+"""What a stage is for: its parent, or the solver, which holds its sign or its whole part, or bounds
+it."""
 
-    condition: Storage
+
+class Watched(NamedTuple):
+    """A condition or a pulse, for the solver to watch."""
+
+    values: Storage
+    role: Role
     held: Buffer
-    """Nothing reads this at a kink, where both sides agree."""
+    """For a condition, the numbers that stand in for it. Nothing reads them at a bend."""
     owner: Tensor
+    call: Node
+    bends: int = 0
+    """How many times it bends, if it is the place of a time in a table."""
 
 
 def frequency(depends: Depends) -> int:
@@ -54,7 +63,8 @@ class _Stage:
     held: Buffer | None = None
     sources: dict[int, _Stage | None] = field(default_factory=dict)
     """The nodes that it needs, each with the stage that computes it, or None for this one."""
-    conditions: dict[int, _Stage] = field(default_factory=dict)
+    conditions: dict[tuple[int, int], _Stage] = field(default_factory=dict)
+    """By the node that uses each, and its place among that node's arguments."""
 
 
 class BlockLowering:
@@ -65,11 +75,10 @@ class BlockLowering:
         storage: Mapping[Tensor, Storage],
         table: Callable[[Table], Buffer],
     ) -> None:
-        self.switches: list[Switch] = []
-        self.crowded: list[Span] = []
-        """Each `interp1d` of time that bends too often for the solver to stop at every bend."""
+        self.watched: list[Watched] = []
+        self._kinks = {kink.call: kink for kink in block.kinks}
         self._tensor, self._block, self._storage, self._table = tensor, block, storage, table
-        self._stages: defaultdict[tuple[int, bool], list[_Stage]] = defaultdict(list)
+        self._stages: defaultdict[tuple[int, int], list[_Stage]] = defaultdict(list)
         self._unplanned: list[_Stage] = []
 
     def loops(self) -> Iterator[Loop]:
@@ -83,8 +92,9 @@ class BlockLowering:
         storage = self._storage[self._tensor]
         root = _Stage(len(block.nodes) - 1, block.own_axes, block.painted, storage, is_copy=True)
         self._unplanned.append(root)
-        for kink in block.kinks:
-            self._watch(kink)
+        used = {arg for node in block.nodes for arg in node.args} if self._kinks else set()
+        for call in self._kinks.keys() - used - {root.node}:
+            self._watch(self._kinks[call], EVERYWHERE)
         domains = {}
         while self._unplanned:
             stage = self._unplanned.pop()
@@ -94,20 +104,15 @@ class BlockLowering:
                 yield self._emit(stage, *domains[stage], (0,) * len(stage.axes), stage.axes)
         yield self._emit(root, *domains[root], block.start, block.axes)
 
-    def _watch(self, kink: Kink) -> None:
-        """Make a switch of `kink`; of a table, only where its slope changes."""
-        node, lengths, support = self._block.nodes[kink.node], self._block.lengths, EVERYWHERE
-        if kink.table and kink.axis is not None:
-            table = self._table(kink.table).values
-            assert table is not None
-            knots, values = np.split(table[1:], 2)
-            with np.errstate(all="ignore"):
-                bends = np.flatnonzero(np.diff(np.r_[0, np.diff(values) / np.diff(knots), 0]))
-            support = Support.of({kink.axis: bends}, len(bends), lengths)
-        if support.count(node.axes, lengths) > MAX_KINKS:
-            self.crowded.append(node.span)
-        elif support is not NOWHERE:
-            self._stage(kink.node, support, is_condition=True)
+    def _watch(self, kink: Kink, support: Support) -> None:
+        call = self._block.nodes[kink.call]
+        if not kink.table:
+            self._stage(kink.node, support, "sign", call)
+        elif bends := len(_bends(self._table(kink.table))):
+            self._stage(kink.node, support, "whole", call, bends * prod(self._shape(call)))
+
+    def _shape(self, node: Node) -> tuple[int, ...]:
+        return tuple(self._block.lengths[axis] for axis in node.axes)
 
     def _plan(self, stage: _Stage) -> tuple[Domain, int]:
         """Decide which nodes `stage` computes itself. Return its domain, and the node it stores."""
@@ -129,18 +134,23 @@ class BlockLowering:
                 stage.sources[position] = None
                 for place, arg in enumerate(node.args):
                     if self._is_held(node, place):
-                        stage.conditions[arg] = self._stage(arg, support, is_condition=True)
+                        role: Role = "whole" if node.op == "floor" else "sign"
+                        stage.conditions[position, place] = self._stage(arg, support, role, node)
                     else:
                         pending.append(arg)
+                if position in self._kinks:
+                    self._watch(self._kinks[position], support)
+                if may_pulse(nodes, node):
+                    self._stage(position, support, "pulse", node)
             else:
-                stage.sources[position] = self._stage(position, support, is_condition=False)
+                stage.sources[position] = self._stage(position, support, "value", node)
         return domain, top
 
     def _stays_inline(self, position: int, domain: Domain, rank: int) -> bool:
         node = self._block.nodes[position]
         if not node.args:
             return True
-        if node.op in ("sum", "kept") or node.axes != domain.axes or frequency(node.depends) < rank:
+        if node.op == "sum" or node.axes != domain.axes or frequency(node.depends) < rank:
             return False
         support = self._block.supports[position]
         return node.op in _ADDITIVE or domain.support.lies_in(support, domain.lengths)
@@ -149,27 +159,30 @@ class BlockLowering:
         is_condition = place in condition_places(node.op, len(node.args))
         return is_condition and is_switch(self._block.nodes[node.args[place]].depends)
 
-    def _stage(self, position: int, parent: Support, is_condition: bool) -> _Stage:
+    def _stage(
+        self, position: int, parent: Support, role: Role, call: Node, bends: int = 0
+    ) -> _Stage:
         node, lengths = self._block.nodes[position], self._block.lengths
-        support = parent.project(node.axes, lengths)
-        if not is_condition:
+        support, is_watched = parent.project(node.axes, lengths), role != "value"
+        if not is_watched:
             support = support.intersect(self._block.supports[position], lengths)
-        for stage in self._stages[position, is_condition]:
+        alike = self._stages[position, get_args(Role).index(role)]
+        for stage in alike:
             if stage.support.equals(support):
                 return stage
-        shape, keys = tuple(lengths[axis] for axis in node.axes), None
+        shape, keys = self._shape(node), None
         if support is not EVERYWHERE:
             points = support.points(node.axes, lengths)
             count = support.count(node.axes, lengths)
             keys = ravel((points[axis] for axis in node.axes), shape, count)
         name = f"{self._tensor.name}.{position}"
-        storage = Storage.allocate(name, shape, keys, node.depends, tight=is_condition)
-        stage = _Stage(position, node.axes, support, storage, is_copy=is_condition)
-        if is_condition:
+        storage = Storage.allocate(name, shape, keys, node.depends, tight=is_watched)
+        stage = _Stage(position, node.axes, support, storage, is_copy=is_watched)
+        if is_watched:
             stage.held = Buffer(f"{name}.held", storage.count)
-            self.switches.append(Switch(storage, stage.held, self._tensor))
+            self.watched.append(Watched(storage, role, stage.held, self._tensor, call, bends))
         if support is not NOWHERE:
-            self._stages[position, is_condition].append(stage)
+            alike.append(stage)
             self._unplanned.append(stage)
         return stage
 
@@ -192,7 +205,7 @@ class BlockLowering:
             if other.held is None:
                 return value
             held = builder.load(access.on(other.held))
-            return held.call("eq", 0).select(value, held)
+            return (held.call("eq", 0) | value.call("isnan")).select(value, held)
 
         for position in sorted(stage.sources):
             node, source = self._block.nodes[position], stage.sources[position]
@@ -201,7 +214,9 @@ class BlockLowering:
                 values[position] = read(source)
                 continue
             args = [
-                read(stage.conditions[arg]) if self._is_held(node, place) else values[arg]
+                read(stage.conditions[position, place])
+                if self._is_held(node, place)
+                else values[arg]
                 for place, arg in enumerate(node.args)
             ]
             values[position] = self._value(node, args, builder, domain)
@@ -213,7 +228,27 @@ class BlockLowering:
         if isinstance(data, View):
             return builder.load(domain.access(self._storage[data.tensor], data.start, data.axes))
         if isinstance(data, Table):
-            return builder.emit("interp", *args, data=self._table(data))
+            table = self._table(data)
+            return builder.emit(
+                "interp", *args, data=_places(table) if node.op == "place" else table
+            )
         if data is None:
             return operations.apply(node.op, args)
         return builder.number(data)
+
+
+def _bends(table: Buffer) -> FloatArray:
+    """Return the knots at which a table's slope changes."""
+    assert table.values is not None
+    knots, values = np.split(table.values[1:], 2)
+    with np.errstate(all="ignore"):
+        return knots[np.diff(np.r_[0, np.diff(values) / np.diff(knots), 0]) != 0]
+
+
+def _places(table: Buffer) -> Buffer:
+    """Return a table that rises through a whole number at each bend of `table`."""
+    bends = _bends(table)
+    margin = max(bends[-1] - bends[0], *abs(bends[[0, -1]])) or 1.0
+    knots = np.r_[bends[0] - margin, bends, bends[-1] + margin]
+    places = np.r_[0.5, 1 : len(bends) + 1, len(bends) + 0.5]
+    return Buffer.constant(f"{table.name}.places", np.r_[len(knots), knots, places])

@@ -10,8 +10,8 @@ import numpy as np
 from diffsl_lab.analysis.checked import CheckedModel, Rejected, Table, Tensor
 from diffsl_lab.analysis.dependencies import Depends
 from diffsl_lab.analysis.support import FloatArray, TooLargeError, check_entries
-from diffsl_lab.errors import CompileError, Span
-from diffsl_lab.kernels.blocks import BlockLowering, Switch
+from diffsl_lab.errors import CompileError
+from diffsl_lab.kernels.blocks import BlockLowering, Watched
 from diffsl_lab.kernels.interpreter import Functions, Interpreter
 from diffsl_lab.kernels.ir import Access, Buffer, Instr, Loop
 from diffsl_lab.kernels.shaping import assign, merge_small
@@ -26,10 +26,7 @@ class LoweredModel:
         self.storage: dict[Tensor, Storage] = {}
         self.producers: dict[Buffer, list[Loop]] = {}
         """The loops that fill each buffer. They read only buffers listed earlier, or none here."""
-        self.switches: dict[Buffer, Switch] = {}
-        """By the buffer of held signs."""
-        self.crowded: dict[Span, Tensor] = {}
-        """Each `interp1d` of time at whose bends the solver does not stop, and its tensor."""
+        self.watched: list[Watched] = []
         self.nonfinite: list[tuple[Tensor, Loop]] = []
         """The loops that gave a constant a NaN or an infinity, in the order in which they ran."""
         self._functions = functions
@@ -102,8 +99,7 @@ class LoweredModel:
                     own.append(loop)
                 else:
                     self.producers[target] = [loop]
-            self.switches.update((switch.held, switch) for switch in lowering.switches)
-            self.crowded.update(dict.fromkeys(lowering.crowded, tensor))
+            self.watched += lowering.watched
         if tensor.depends:
             self.producers[storage.buffer] = merge_small(own)
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from diffsl_lab.analysis.breakpoints import COUNTER_BITS
 from diffsl_lab.kernels.builder import Value
 
 
@@ -80,11 +79,7 @@ _EXPANSIONS: dict[str, Callable[..., Value]] = {
     "sign": lambda x: (x > 0).select(1, (x < 0).select(-1, x.call("isnan").select(math.nan, 0))),
     "piecewise": _piecewise,
     "choose": lambda mode, wanted, x: mode.call("eq", wanted).select(x, 0),
-    "kept": lambda x: x,
     "signed": lambda held, x: x.call("isnan").select(math.nan, held),
-    "counted": lambda whole, x: (
-        (x.call("abs") < 2 ** (COUNTER_BITS - 1)).select(whole, x).call("floor")
-    ),
     "pow": _power,
 }
 

@@ -16,8 +16,9 @@ import numpy as np
 from diffsl_lab.analysis.checked import Tensor
 from diffsl_lab.analysis.dependencies import Depends
 from diffsl_lab.analysis.support import TooLargeError
-from diffsl_lab.kernels.blocks import Switch
-from diffsl_lab.kernels.ir import Access, Buffer, Loop, T, X, Y
+from diffsl_lab.kernels.blocks import Watched
+from diffsl_lab.kernels.bounds import bound
+from diffsl_lab.kernels.ir import LANES, Access, Buffer, Loop, T, X, Y
 from diffsl_lab.kernels.jacobian import Jacobian, differentiate
 from diffsl_lab.kernels.lowering import LoweredModel
 from diffsl_lab.kernels.partials import Linearisation, linearise
@@ -26,7 +27,7 @@ from diffsl_lab.kernels.sweeps import Tape, forward_sweep, reverse_sweep
 
 TENSOR_NAMES = {"rhs": "F", "mass": "M", "out": "out", "stop": "stop", "reset": "reset"}
 # Outputs and events see each switch as it is at their own time.
-_HOLDING_SWITCHES = ("rhs", "mass", "switch")
+_HOLDING_SWITCHES = ("rhs", "mass", "switch", "surface", "pulse")
 
 
 class Programs:
@@ -54,11 +55,24 @@ class Programs:
         return checked.special(TENSOR_NAMES[function]) if function in TENSOR_NAMES else None
 
     @cached_property
-    def switches(self) -> list[Switch]:
-        """The conditions on time in `F` and `M`, and in `stop`, where a jump may be an event."""
+    def watched(self) -> dict[str, list[Watched]]:
+        """The parts of the functions `switch`, `surface` and `pulse`.
+
+        Conditions count in `F` and `M`, and in `stop`, where a jump may be an event. There,
+        `copysign` of a state is left out: exported models use it to keep a divisor from zero.
+        """
         stop = self.tensor("stop")
-        owners = self.dynamics.union(stop.upstream() if stop else ())
-        return [switch for switch in self.model.switches.values() if switch.owner in owners]
+        events = set(stop.upstream() if stop else ())
+        parts: dict[str, list[Watched]] = {"switch": [], "surface": [], "pulse": []}
+        for each in self.model.watched:
+            function, counts_in_stop = "switch", True
+            if each.role == "pulse":
+                function, counts_in_stop = "pulse", False
+            elif each.values.buffer.depends & Depends.STATE:
+                function, counts_in_stop = "surface", each.call.op != "copysign"
+            if each.owner in self.dynamics or (counts_in_stop and each.owner in events):
+                parts[function].append(each)
+        return parts
 
     @cached_property
     def dynamics(self) -> set[Tensor]:
@@ -89,11 +103,16 @@ class Programs:
             if operation.endswith("jacobian"):
                 loops, bindings = self._jacobian_program(function, operation)
             else:
-                build = {"linearize": self._linearize, "jvp": self._jvp, "vjp": self._vjp}
+                build = {
+                    "linearize": self._linearize,
+                    "jvp": self._jvp,
+                    "vjp": self._vjp,
+                    "bounds": self._bounds,
+                }
                 with _naming_if_too_large(function):
                     loops, bindings = build.get(operation, self._value)(function)
             if function not in _HOLDING_SWITCHES:
-                for held in self.model.switches:
+                for held in (each.held for each in self.model.watched):
                     bindings[held] = Buffer.constant(held.name, np.zeros(held.size))
             self._programs[function, operation] = [rebind(loop, bindings) for loop in loops]
         return self._programs[function, operation]
@@ -121,6 +140,8 @@ class Programs:
         given, result = self.argument(function).size, next(reversed(self.schedule(function))).size
         if operation.endswith("jacobian"):
             return given, self.jacobian(function, operation).values.size
+        if operation == "bounds":
+            return LANES + 2 * _padded(given), 2 * result
         return (result, given) if operation == "vjp" else (given, result)
 
     def argument(self, function: str) -> Buffer:
@@ -130,8 +151,8 @@ class Programs:
         return self.model.rate if function == "mass" else self.model.state
 
     def _result(self, function: str) -> tuple[Buffer, list[Loop]]:
-        if function == "switch":
-            name, parts = "switch", [switch.condition for switch in self.switches]
+        if function in self.watched:
+            name, parts = function, [each.values for each in self.watched[function]]
         else:
             tensor = self.tensor(function)
             assert tensor is not None
@@ -175,6 +196,30 @@ class Programs:
         ]
         loops += accumulate(result, schedule[result], complete=True)
         return loops, {self.argument(function): X, self.model.time: T, result: Y}
+
+    def _bounds(self, function: str) -> tuple[list[Loop], dict[Buffer, Buffer]]:
+        loops, _ = self._value(function)
+        time, state, result = (
+            self.model.time,
+            self.model.state,
+            next(reversed(self.schedule(function))),
+        )
+        ends = {
+            buffer: (
+                Buffer(f"{buffer.name}.low", buffer.size),
+                Buffer(f"{buffer.name}.high", buffer.size),
+            )
+            for buffer in (time, state, *(loop.stores[0].access.buffer for loop in loops))
+        }
+        before, after = [], []
+        for side in range(2):
+            starts = {time: side, state: LANES + side * _padded(state.size)}
+            for given, start in starts.items():
+                before.append(copy(X, ends[given][side], given.size, result.name, (start, 0)))
+            at = 0, side * result.size
+            after.append(copy(ends[result][side], Y, result.size, result.name, at))
+        bounded = [bound(loop, ends) for loop in loops]
+        return without_dead_stores([*before, *bounded, *after], [Y]), {}
 
     def _linearize(self, function: str) -> tuple[list[Loop], dict[Buffer, Buffer]]:
         schedule, argument = self.schedule(function), self.argument(function)
@@ -232,6 +277,10 @@ def _naming_if_too_large(function: str) -> Iterator[None]:
             f"the derivative of `{name}` is too large: it {error}. Does each of its entries "
             "depend on nearly every state?"
         ) from None
+
+
+def _padded(count: int) -> int:
+    return count + -count % LANES
 
 
 def _varies(buffer: Buffer) -> bool:

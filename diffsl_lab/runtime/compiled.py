@@ -5,34 +5,35 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Literal
+from textwrap import shorten
 
 import numpy as np
 
 from diffsl_lab import jit
-from diffsl_lab.analysis.checked import CheckedModel
+from diffsl_lab.analysis.checked import CheckedModel, Tensor
 from diffsl_lab.analysis.dependencies import Depends
 from diffsl_lab.analysis.names import entry_names, vector_names
-from diffsl_lab.analysis.support import FloatArray, Mask
+from diffsl_lab.analysis.support import FloatArray, IntArray
 from diffsl_lab.codegen import functions, maths
 from diffsl_lab.errors import Diagnostic
-from diffsl_lab.kernels.blocks import Switch
 from diffsl_lab.kernels.interpreter import numpy_functions
 from diffsl_lab.kernels.ir import Loop
 from diffsl_lab.kernels.lowering import LoweredModel
 from diffsl_lab.kernels.programs import TENSOR_NAMES, Programs
-from diffsl_lab.limits import MAX_KINKS
 from diffsl_lab.runtime.linking import Entry, InterpretedPrograms, LinkedPrograms, NativePrograms
 from diffsl_lab.runtime.nonfinite import explain_nonfinite
 from diffsl_lab.runtime.sharing import Sharing
-from diffsl_lab.solver.system import Sparsity
+from diffsl_lab.solver.system import Dependency, Flag, Sparsity
 
-_DEPENDS = {"time": Depends.TIME, "params": Depends.PARAMS}
-_CROWDED = (
-    f"this table bends more than {MAX_KINKS:,} times, so the solver does not stop at each bend",
-    "pass `max_step` to `solve`, so that no short peak is stepped over",
-    "warning",
-)
+_DEPENDS = {
+    "time": Depends.TIME,
+    "params": Depends.PARAMS,
+    "state": Depends.STATE,
+    "mode": Depends.MODE,
+}
+
+_FAST_GROWING = ("exp", "expm1", "sinh", "cosh", "pow")
+_MOST_NODES_BOUNDED = 400
 
 
 class CompiledModel:
@@ -51,9 +52,6 @@ class CompiledModel:
         self._linked: dict[frozenset[Entry], LinkedPrograms] = {}
         self._kernels: dict[Loop, functions.Function] = {}
         self._value_code: dict[str, jit.Symbol] = {}
-        for span, tensor in self.lowered.crowded.items():
-            if tensor in self.programs.dynamics:
-                checked.warnings.append(checked.module.source.diagnostic(span, *_CROWDED))
 
     @cached_property
     def state_names(self) -> list[str]:
@@ -64,51 +62,66 @@ class CompiledModel:
     def param_names(self) -> list[str]:
         return vector_names(self.checked.inputs)
 
-    @cached_property
-    def affine_switches(self) -> Mask:
-        conditions = [switch.condition for switch in self._switches]
-        affine = [not condition.buffer.depends & Depends.CURVED for condition in conditions]
-        return np.repeat(np.array(affine, bool), [condition.count for condition in conditions])
-
-    @property
-    def _switches(self) -> list[Switch]:
-        with self.lock:
-            return self.programs.switches
-
     @property
     def defined(self) -> list[str]:
         """The functions that the model defines."""
         return [function for function in ("init", *TENSOR_NAMES) if self.programs.tensor(function)]
 
-    @cached_property
-    def unseen_jump(self) -> str | None:
-        """A caution about derivatives, if `F` may jump where the solver does not stop."""
-        spans = [tensor.jump for tensor in self.programs.dynamics if tensor.jump]
-        if not spans:
-            return None
-        source, span = self.checked.module.source, min(spans)
-        function = source.text[span.start : span.end].partition("(")[0].strip()
-        return (
-            f"`{function}` on line {source.line(span)} switches at a time that may move with the "
-            "inputs. If `F` jumps there, derivatives by the inputs leave that jump out; write it "
-            "with `stop`, `reset` and `N` to include it."
-        )
+    unseen_jump = None
 
     @property
     def has_kinks(self) -> bool:
-        return any(tensor.has_kink or tensor.jump for tensor in self.programs.dynamics)
+        return any(tensor.has_kink for tensor in self.programs.dynamics)
+
+    @property
+    def has_exponentials(self) -> bool:
+        blocks = (block for tensor in self.programs.dynamics for block in tensor.blocks)
+        nodes = (node for block in blocks if block.literal is None for node in block.nodes)
+        return any(node.op in _FAST_GROWING and node.depends & Depends.MOVING for node in nodes)
+
+    @property
+    def n_bends(self) -> int:
+        return sum(each.bends for each in self.programs.watched["switch"])
 
     def size(self, function: str) -> int:
-        if function == "switch":
-            return len(self.affine_switches)
+        if function in self.programs.watched:
+            return sum(each.values.count for each in self.programs.watched[function])
         tensor = self.programs.tensor(function)
         return tensor.size if tensor else 0
 
-    def depends_on(self, function: str, what: Literal["time", "params"]) -> bool:
-        if function == "switch":
-            return any(s.condition.buffer.depends & _DEPENDS[what] for s in self._switches)
+    def depends_on(self, function: str, what: Dependency) -> bool:
+        if function in self.programs.watched:
+            parts = self.programs.watched[function]
+            return any(each.values.buffer.depends & _DEPENDS[what] for each in parts)
         tensor = self.programs.tensor(function)
         return bool(tensor and tensor.depends & _DEPENDS[what])
+
+    def flags(self, function: str) -> IntArray:
+        if function != "stop":
+            parts = self.programs.watched[function]
+            flags = [
+                _curvature(each.values.buffer.depends)
+                | (Flag.WHOLE if each.role == "whole" else 0)
+                | (Flag.ACTIVE if each.owner in self.programs.dynamics else 0)
+                for each in parts
+            ]
+            return np.repeat(np.array(flags, np.int64), [each.values.count for each in parts])
+        found = np.where(self.checked.directed, Flag.DIRECTED, 0).astype(np.int64)
+        stop = self.checked.triggers
+        for block in stop.blocks if stop and not _is_too_long_to_bound(stop) else ():
+            first = block.start[0] if block.start else 0
+            found[first : first + block.size] |= _curvature(block.nodes[-1].depends)
+        return found
+
+    def describe(self, function: str, index: int) -> str:
+        source = self.checked.module.source
+        for each in self.programs.watched[function]:
+            if index < each.values.count:
+                break
+            index -= each.values.count
+        text = shorten(source.text[slice(*each.call.span)], 60, placeholder="...")
+        entry = f"entry {index} of " if each.values.count > 1 else ""
+        return f"{entry}`{text}` on line {source.line(each.call.span)}"
 
     def sparsity(self, function: str) -> Sparsity:
         with self.lock:
@@ -164,3 +177,16 @@ class CompiledModel:
         with self.lock:
             note = explain_nonfinite(self.programs, function, t, x, params, mode)
         return str(note) if note else None
+
+
+def _curvature(depends: Depends) -> int:
+    return Flag.CURVED if depends & Depends.CURVED else 0
+
+
+def _is_too_long_to_bound(stop: Tensor) -> bool:
+    """Tell a long function of sums of states, such as a battery's voltage. Its bounds would be
+    wide, and cost more than all the rest of a step.
+    """
+    nodes = (node for tensor in stop.upstream() for block in tensor.blocks for node in block.nodes)
+    summed = sum(bool(node.depends & Depends.SUMMED) for node in nodes)
+    return summed > _MOST_NODES_BOUNDED

@@ -50,7 +50,7 @@ class LinkedPrograms(ABC):
         self.programs = programs
         self.loops = {entry: programs.program(*entry) for entry in entries}
         self.loops[SETUP] = programs.setup(function for function, _ in entries)
-        held = [switch.held for switch in programs.switches]
+        held = [each.held for name in ("switch", "surface") for each in programs.watched[name]]
         sweeps = [programs.param_tangent, programs.param_cotangent, programs.time_cotangent]
         self.layout = Layout(
             [model.mode, model.params, *held, *sweeps],

@@ -3,12 +3,14 @@
 from diffsl_lab.native import Address, Embedded, Record, address_of, footprint, native, place
 from diffsl_lab.solver.algebra.mass import MassPattern, set_up_mass
 from diffsl_lab.solver.algebra.matrix import Matrix, Recipe, place_matrix, set_up_algebra
+from diffsl_lab.solver.events.watch import has_flag, set_up_watch
 from diffsl_lab.solver.methods.method import METHOD
-from diffsl_lab.solver.model import STOP, SWITCH, FrameSlots, Traits, set_up_model
+from diffsl_lab.solver.model import STOP, SURFACE, SWITCH, FrameSlots, Traits, set_up_model
 from diffsl_lab.solver.report.tables import set_up_tables
 from diffsl_lab.solver.run import Run
 from diffsl_lab.solver.safeguards.sensitivity_jumps import set_up_jumps
 from diffsl_lab.solver.sizes import Sizes
+from diffsl_lab.solver.system import Flag
 
 
 class Blueprint(Record):
@@ -42,9 +44,18 @@ def lay_out(blueprint: Blueprint, memory: Address) -> Run:
     set_up_algebra(s.algebra)
     set_up_tables(s.tables, sizes)
     set_up_jumps(s.tolerances.jumps, s.mass)
-    s.stops.function, s.stops.count = STOP, sizes.stops
-    s.switches.function, s.switches.count, s.switches.sign = SWITCH, sizes.switches, s.model.held
+    _set_up_watches(s)
     if METHOD.value.is_implicit:
         rest = Address(address_of(s) + footprint(Run, sizes))
         s.algebra.newton = place_matrix(blueprint.newton, rest)
     return s
+
+
+@native
+def _set_up_watches(s: Run) -> None:
+    model, sizes = s.model, s.sizes
+    set_up_watch(s.stops, STOP, sizes.stops, model.stop_flags)
+    set_up_watch(s.switches, SWITCH, sizes.switches, model.switch_flags)
+    set_up_watch(s.surfaces, SURFACE, sizes.surfaces, model.surface_flags)
+    s.switches.side, s.firings.is_exact = model.held, has_flag(s.stops, Flag.DIRECTED)
+    model.is_sliding, model.run = s.sliding.is_on, address_of(s)

@@ -1,32 +1,36 @@
 """The course of a solve, as phases that it can be left between and resumed at.
 
-begin -> [EVALUATE_MASS -> MAKE_CONSISTENT] -> LAUNCH -> EMIT <-> STEP
-               ^                                          |
-               +----------------- RESET <------------- CROSS
+begin -> [EVALUATE_MASS -> MAKE_CONSISTENT] <-> [TAKE_SIDES] -> LAUNCH -> EMIT <-> STEP
+               ^                                                           |
+               +------------------------- RESET <---------------------- CROSS
 """
 
 import math
 
 from diffsl_lab.native import Address, address_of, isnan, native
 from diffsl_lab.solver.algebra.consistent import make_consistent, take_guess
-from diffsl_lab.solver.algebra.linear import check_rank
+from diffsl_lab.solver.algebra.linear import check_rank, factor_constraints
 from diffsl_lab.solver.derivatives import tape
 from diffsl_lab.solver.derivatives.columns import push
 from diffsl_lab.solver.derivatives.directions import reset_directions
-from diffsl_lab.solver.events import stops, switches
+from diffsl_lab.solver.events import stops, surfaces, switches
 from diffsl_lab.solver.events.agenda import REFUSED
+from diffsl_lab.solver.events.crossing import go_to
+from diffsl_lab.solver.events.pulses import finds_pulse, may_hide_pulse, reset_pulses
 from diffsl_lab.solver.events.roots import search
 from diffsl_lab.solver.events.watch import reset_firings, reset_watch
 from diffsl_lab.solver.model import INIT, LINEARIZE, MASS_TIMES, call, set_mode
 from diffsl_lab.solver.report.notes import UNRESOLVED, Counts, fail, reset_notes
-from diffsl_lab.solver.report.output import emit, is_jumping
+from diffsl_lab.solver.report.output import emit, is_jumping, shows_after
 from diffsl_lab.solver.report.tables import is_full, last_row, new_row, reset_tables
 from diffsl_lab.solver.request import STEP_COST
-from diffsl_lab.solver.run import Run, read_history
+from diffsl_lab.solver.run import Run
 from diffsl_lab.solver.safeguards.forcing import longest_gap, longest_step
 from diffsl_lab.solver.safeguards.positivity import has_strayed, lift
 from diffsl_lab.solver.safeguards.rescues import finds_edge_root, is_off_constraints
-from diffsl_lab.solver.settings import EPS, MASS, SENS, TAPE, WATCH
+from diffsl_lab.solver.safeguards.sensitivity_jumps import watch_for_jump
+from diffsl_lab.solver.safeguards.small_inputs import doubt_scales, follow_scales, wants_second_try
+from diffsl_lab.solver.settings import BOUNDS, EPS, MASS, SENS, SURFACES, TAPE, WATCH
 from diffsl_lab.solver.sizes import columns_of, width_of
 from diffsl_lab.solver.status import Phase, Setback, Start, Status
 from diffsl_lab.solver.stepping.clock import reset_clock, slack
@@ -36,6 +40,8 @@ from diffsl_lab.solver.stepping.vectors import all_finite, copy, dot, fill
 
 _SLIVER = 1e-8
 """So small a part of a step is extrapolated over: in its Newton matrix, rounding would drown J."""
+_BENDS_PER_LIMIT = 10_000
+"""A solve may take `max_steps` for every so many bends of its tables."""
 
 
 @native
@@ -54,6 +60,14 @@ def advance(run: Address) -> int:
             status = _emit(s)
         else:
             status = _start_or_cross(s)
+        if (
+            SENS.value
+            and status == Status.DONE
+            and s.tolerances.doubts.is_open
+            and wants_second_try(s)
+        ):
+            s.request.is_new = True
+            return Status.TAPE_FULL if TAPE.value else Status.PAUSED
         if status > Status.REJECTED:
             s.notes.noteworthy |= status == Status.DONE and 0.0 < s.notes.peak < UNRESOLVED
             return status
@@ -63,7 +77,7 @@ def advance(run: Address) -> int:
 @native(inline=True)
 def _step(s: Run) -> int:
     request, clock, counts = s.request, s.clock, s.counts
-    if counts.steps + counts.restarts >= request.max_steps:
+    if counts.steps + counts.restarts >= request.max_steps and not _has_long_table(s):
         return Status.TOO_MANY_STEPS
     if request.tracing and is_full(s.tables.trace):
         return Status.TABLE_FULL
@@ -71,12 +85,14 @@ def _step(s: Run) -> int:
         return Status.TAPE_FULL
     request.budget -= STEP_COST
     began, limit = clock.t, _next_limit(s)
-    if abs(limit - began) <= 16.0 * EPS * abs(began) + _SLIVER * clock.h:
+    if abs(limit - began) <= 16.0 * EPS * abs(began - clock.origin) + _SLIVER * clock.h:
         return _reach(s, limit, limit)
+    if SENS.value:
+        watch_for_jump(s.tolerances.jumps, clock)
     status = s.stepper.step(address_of(s), limit)
     if status > Status.REJECTED:
         if status == Status.WANTS_RESTART:
-            return _start_afresh(s, is_strayed=False)
+            return _start_afresh(s, clock.t, is_strayed=False)
         is_rescued = WATCH.value and status == Status.COLLAPSED and finds_edge_root(s)
         return Status.GOING if is_rescued else status
     if request.tracing:
@@ -85,15 +101,33 @@ def _step(s: Run) -> int:
         row[3], row[4] = status == Status.GOING, s.attempt.method
     if status == Status.REJECTED:
         counts.rejected += 1
-        if s.attempt.setback == Setback.OVERSHOT and has_strayed(s):
-            return _start_afresh(s, is_strayed=True)
-        if MASS.value and is_off_constraints(s):
-            return _start_afresh(s, is_strayed=False)
-        return status
+        return _after_rejection(s)
     counts.steps += 1
+    if SENS.value and s.tolerances.doubts.is_open:
+        follow_scales(s)
     if TAPE.value:
         s.stepper.record(address_of(s), began)
+    if BOUNDS.value and may_hide_pulse(s) and finds_pulse(s, began):
+        return _start_afresh(s, began, is_strayed=False)
     return _reach(s, clock.t, limit)
+
+
+@native(inline=False)
+def _has_long_table(s: Run) -> bool:
+    taken = (s.counts.steps + s.counts.restarts) / s.request.max_steps
+    return taken < s.model.n_bends / _BENDS_PER_LIMIT
+
+
+@native(inline=True)
+def _after_rejection(s: Run) -> int:
+    setback = s.attempt.setback
+    if setback == Setback.OVERSHOT and has_strayed(s):
+        return _start_afresh(s, s.clock.t, is_strayed=True)
+    if SURFACES.value and (setback == Setback.NONFINITE or setback == Setback.SINGULAR):
+        surfaces.free_holds(s)
+    if MASS.value and is_off_constraints(s):
+        return _start_afresh(s, s.clock.t, is_strayed=False)
+    return Status.REJECTED
 
 
 @native
@@ -101,27 +135,39 @@ def _reach(s: Run, t: float, limit: float) -> int:
     """Take the history as good up to `t`, look for events, and write the rows."""
     course = s.course
     course.reached, course.at_limit, course.phase = t, t == limit, Phase.EMIT
+    if BOUNDS.value and t == s.pulses.landmark:
+        course.at_limit, s.pulses.landmark = False, math.nan
     if WATCH.value and course.at_limit and s.switches.found:
         course.reached = s.switches.root
+    until = course.reached
+    if SURFACES.value:
+        search(s, s.surfaces, until, until)
+        if s.surfaces.found:  # An event within rounding of it still happens.
+            course.reached, course.at_limit = s.surfaces.root, True
+            until = course.reached + slack(s.clock, course.reached)
+            until = (
+                until if (s.request.t_end - until) * s.clock.direction > 0.0 else s.request.t_end
+            )
     if WATCH.value and s.stops.count:
-        search(s, s.stops, course.reached, course.reached)
-        if s.stops.lost:
+        search(s, s.stops, until, until)
+        if s.firings.is_lost:
             return Status.PILE_UP
         if s.stops.found:
+            gap = abs(s.stops.root - course.reached)
+            s.surfaces.found &= gap <= abs(slack(s.clock, course.reached))
             course.reached = s.stops.root
     return _emit(s)
 
 
 @native(inline=False)
-def _start_afresh(s: Run, is_strayed: bool) -> int:
-    """Restart from the last point: for another method, or because the point is off the constraints
-    or below zero, where no shorter step would help.
+def _start_afresh(s: Run, t: float, is_strayed: bool) -> int:
+    """Restart from a point of the last step: for another method, because the step missed a pulse,
+    or because its end is off the constraints or below zero, where no shorter step would help.
     """
-    read_history(s, s.clock.t, columns_of(s.sizes), s.work.x)
+    go_to(s, t)
+    s.clock.t = t
     if is_strayed:
         lift(s)
-    if TAPE.value:
-        tape.record_pick(s, s.clock.t)
     s.counts.restarts += 1
     return _restart(s, Start.BREAKPOINT)
 
@@ -129,13 +175,19 @@ def _start_afresh(s: Run, is_strayed: bool) -> int:
 @native(inline=True)
 def _next_limit(s: Run) -> float:
     """Return the time that the next step must not pass."""
-    end, clock = s.agenda.due, s.clock
+    limit, clock = s.agenda.due, s.clock
     if WATCH.value and s.switches.count:
         ahead = clock.t + clock.direction * 2.0 * clock.h
-        search(s, s.switches, end if abs(end - clock.t) < 2.0 * clock.h else ahead, end)
+        search(s, s.switches, limit if abs(limit - clock.t) < 2.0 * clock.h else ahead, limit)
         if s.switches.found:
-            return s.switches.before  # At the root, a bend already has its new slope.
-    return end
+            limit = s.switches.before  # At the root, a bend already has its new slope.
+    landmark = s.pulses.landmark
+    if (
+        BOUNDS.value
+        and (landmark - limit) * clock.direction < 0 <= (landmark - clock.t) * clock.direction
+    ):
+        return landmark
+    return limit
 
 
 @native(inline=True)
@@ -160,12 +212,18 @@ def _start_or_cross(s: Run) -> int:
         return _evaluate_mass(s)
     if MASS.value and phase == Phase.MAKE_CONSISTENT:
         return _make_consistent(s)
-    if phase == Phase.CROSS and not (WATCH.value and (s.stops.found or s.switches.found)):
+    if SURFACES.value and phase == Phase.TAKE_SIDES:
+        return _take_sides(s)
+    if TAPE.value and (phase == Phase.CROSS or phase == Phase.RESET) and tape.is_full(s):
+        return Status.TAPE_FULL
+    has_root = WATCH.value != 0 and (s.stops.found or s.switches.found or s.surfaces.found)
+    if phase == Phase.CROSS and not has_root:
         return _act(s)
     if WATCH.value and phase == Phase.CROSS:
         return _cross(s)
     if WATCH.value and phase == Phase.RESET:
-        return stops.apply_reset(s) or _restart(s, Start.AFTER_RESET)
+        status = stops.apply_reset(s)
+        return _restart(s, Start.AFTER_RESET) if status == Status.DONE else status
     return _launch(s)
 
 
@@ -204,6 +262,7 @@ def _reset(s: Run) -> None:
     s.algebra.epoch += 1
     if SENS.value:
         reset_directions(s.directions, request, sizes, model)
+        doubt_scales(s)
     fill(work.x, 0.0, width_of(sizes))
     for at in range(0, width_of(sizes), sizes.stride):
         for i in range(at + sizes.n, at + sizes.stride):
@@ -211,8 +270,15 @@ def _reset(s: Run) -> None:
     if WATCH.value:
         gap = longest_gap(request, max_step)
         reset_watch(s.stops, gap if model.stops_read_time else math.inf)
-        reset_watch(s.switches, gap if model.switches_are_curved else math.inf)
+        reset_watch(s.switches, gap if s.switches.is_bounded else math.inf)
         reset_firings(s.firings, sizes.stops)
+        if SURFACES.value:
+            reset_watch(
+                s.surfaces, gap if model.surfaces_read_time or model.is_forced else math.inf
+            )
+            surfaces.reset_surfaces(s)
+    if BOUNDS.value:
+        reset_pulses(s.pulses)
 
 
 @native
@@ -234,7 +300,35 @@ def _set_initial_state(s: Run) -> None:
 
 @native
 def _restart(s: Run, start: int) -> int:
-    s.course.start, s.course.phase = start, Phase.EVALUATE_MASS if MASS.value else Phase.LAUNCH
+    s.course.start, s.course.phase = start, Phase.EVALUATE_MASS if MASS.value else _last_phase()
+    if SURFACES.value:
+        s.sliding.throws.rounds = 0
+        if TAPE.value:
+            tape.record_context(s)
+        if MASS.value and start == Start.AFTER_RESET:  # The old branch may have no solution here.
+            surfaces.follow_values(s)
+    return Status.GOING
+
+
+@native(inline=True)
+def _last_phase() -> int:
+    """Return the phase that follows once the state is consistent."""
+    return Phase.TAKE_SIDES if SURFACES.value else Phase.LAUNCH
+
+
+@native
+def _take_sides(s: Run) -> int:
+    if MASS.value and not s.mass.singular:
+        status = factor_constraints(s, s.clock.t, s.work.x)
+        if status:
+            return status
+    status = surfaces.take_sides(s)
+    if status == Status.GOING:
+        s.course.phase = Phase.MAKE_CONSISTENT
+    elif status == Status.DONE:
+        s.course.phase = Phase.LAUNCH
+    else:
+        return status
     return Status.GOING
 
 
@@ -264,7 +358,7 @@ def _make_consistent(s: Run) -> int:
             copy(s.work.x, s.consistency.guess, s.sizes.stride)
         s.course.phase = Phase.RESET
     elif status == Status.DONE:
-        s.course.phase = Phase.LAUNCH
+        s.course.phase = _last_phase()
     else:
         return status
     return Status.GOING
@@ -278,18 +372,20 @@ def _launch(s: Run) -> int:
     if WATCH.value:
         stops.arm(s)
         switches.arm(s)
+    if SURFACES.value:
+        surfaces.arm(s)
+    s.pulses.calm_until = math.nan
     course = s.course
     if course.start != Start.BREAKPOINT or (MASS.value and s.mass.singular):
         s.cursor.emitted = math.nan
     course.reached, course.at_limit, course.phase = s.clock.t, False, Phase.EMIT
+    course.at_limit = SURFACES.value != 0 and s.surfaces.found
     return Status.GOING
 
 
 @native
 def _act(s: Run) -> int:
     """Do what the schedule has due. Any root at the same time has had its turn."""
-    if TAPE.value and tape.is_full(s):
-        return Status.TAPE_FULL
     s.counts.restarts += 1
     s.cursor.emitted = math.nan  # Both sides get a row.
     return _restart(s, s.agenda.act(address_of(s)))
@@ -298,14 +394,20 @@ def _act(s: Run) -> int:
 @native
 def _cross(s: Run) -> int:
     if not s.stops.found:
-        switches.cross_breakpoint(s)
         s.counts.restarts += 1
+        if SURFACES.value and s.surfaces.found:
+            return surfaces.cross_surface(s) or _restart(s, Start.BREAKPOINT)
+        switches.cross_breakpoint(s)
         return _restart(s, Start.BREAKPOINT)
+    is_shown = shows_after(s)
     status = stops.cross_event(s)
     if status:
         return status
     clock = s.clock
-    if (s.request.t_end - (clock.t + slack(clock, clock.t))) * clock.direction <= 0.0:
+    if (
+        not is_shown
+        and (s.request.t_end - (clock.t + slack(clock, clock.t))) * clock.direction <= 0
+    ):
         last_row(s.tables.output)[0], s.course.is_pending = s.request.t_end, True
         return Status.DONE
     if MASS.value and s.mass.singular:

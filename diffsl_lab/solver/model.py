@@ -4,11 +4,12 @@ from collections.abc import Callable
 from typing import Annotated
 
 from diffsl_lab.native import Address, Floats, Ints, Record, copy_record, function_at, native
+from diffsl_lab.solver.settings import SURFACES
 
 # A function plus an operation is a position in `Model.entries`.
-VALUE, JACOBIAN, LINEARIZE, JVP, VJP = range(0, 10, 2)
-SETUP, INIT, RHS, MASS_TIMES, OUT, STOP, RESET, SWITCH = range(0, 80, 10)
-ENTRY_WORDS = 80
+VALUE, JACOBIAN, LINEARIZE, JVP, VJP, BOUND = range(0, 12, 2)
+SETUP, INIT, RHS, MASS_TIMES, OUT, STOP, RESET, SWITCH, SURFACE, PULSE = range(0, 120, 12)
+ENTRY_WORDS = 120
 
 Kernel = Callable[[Address, Floats, float, Floats, Floats], None]
 
@@ -19,14 +20,20 @@ class Traits(Record):
     can_start: bool
     """Whether all its indices are in range when `N` is 0."""
     has_reset: bool
+    reset_reads_mode: bool
     has_kinks: bool
+    has_exponentials: bool
     is_forced: bool
     """Whether `F` reads the time."""
     stops_read_time: bool
-    switches_are_curved: bool
-    """Whether any condition is not affine in time."""
+    surfaces_read_time: bool
+    pulses_read_states: bool
     switches_move: bool
     """Whether the times of switches depend on the inputs."""
+    n_bends: int
+    stop_flags: Ints
+    switch_flags: Ints
+    surface_flags: Ints
     valid_modes: Ints
     """1 for each `N` at which all indices are known to be in range."""
 
@@ -60,6 +67,9 @@ class Model(Traits):
     is_infusing: bool
     infused: Callable[[Address, int, float, Floats, Floats], None]
     """Stands in for F meanwhile, and takes `run`: see `events/schedule.py`."""
+    is_sliding: Ints
+    """While its one entry is set, `call_sliding` stands in for `rhs`, and is passed `run`."""
+    call_sliding: Callable[[Address, int, float, Floats, Floats], None]
     run: Address
 
 
@@ -75,7 +85,9 @@ def set_up_model(model: Model, traits: Traits, slots: FrameSlots) -> None:
 
 @native(inline=True)
 def call(model: Model, entry: int, t: float, x: Floats, y: Floats) -> None:
-    if (entry == RHS or RHS + LINEARIZE <= entry <= RHS + JVP) and model.is_infusing:
+    if SURFACES.value and RHS <= entry < RHS + BOUND and model.is_sliding[0]:
+        model.call_sliding(model.run, entry - RHS, t, x, y)
+    elif (entry == RHS or RHS + LINEARIZE <= entry <= RHS + JVP) and model.is_infusing:
         model.infused(model.run, entry, t, x, y)
     else:
         call_kernel(model, entry, t, x, y)

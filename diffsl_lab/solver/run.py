@@ -7,7 +7,8 @@ from diffsl_lab.solver.algebra.mass import Consistency, Mass
 from diffsl_lab.solver.algebra.matrix import Algebra
 from diffsl_lab.solver.derivatives.directions import Directions
 from diffsl_lab.solver.events.agenda import Agenda
-from diffsl_lab.solver.events.watch import Firings, Watch
+from diffsl_lab.solver.events.contact import Pulses, Sliding, SlidingPoint
+from diffsl_lab.solver.events.watch import Box, Firings, Watch
 from diffsl_lab.solver.model import RHS, Model, call
 from diffsl_lab.solver.report.notes import Counts, Fault, Notes
 from diffsl_lab.solver.report.tables import Cursor, Tables
@@ -48,6 +49,7 @@ class Work(Record):
     # Scratch: these mean nothing once the function that wrote them has returned.
     point: Annotated[Floats, "width"]
     change: Annotated[Floats, "width"]
+    box: Embedded[Box]
     zeros: Annotated[Floats, "stride"]
 
 
@@ -64,8 +66,11 @@ class Run(Record):
     floors: Embedded[Floors]
     stops: Annotated[Watch, Embed(count="stops")]
     switches: Annotated[Watch, Embed(count="switches")]
+    surfaces: Annotated[Watch, Embed(count="surfaces")]
     firings: Embedded[Firings]
     agenda: Embedded[Agenda]
+    sliding: Embedded[Sliding]
+    pulses: Embedded[Pulses]
     cursor: Embedded[Cursor]
     notes: Embedded[Notes]
     fault: Embedded[Fault]
@@ -79,6 +84,7 @@ class Run(Record):
     stepper: Embedded[Stepper]
     passes: Embedded[Passes]
     tables: Embedded[Tables]
+    sliding_point: Embedded[SlidingPoint]
 
 
 @native(inline=True)

@@ -11,6 +11,10 @@ LARGE = Setting("large")
 MASS = Setting("mass")
 WATCH = Setting("watch")
 """Whether there are events or switches."""
+SURFACES = Setting("surfaces")
+"""Whether there are conditions on states."""
+BOUNDS = Setting("bounds")
+"""Whether any condition, entry of `stop` or pulse is to be bounded."""
 SENS = Setting("sensitivities")
 TAPE = Setting("tape")
 SPARSE = Setting("sparse")

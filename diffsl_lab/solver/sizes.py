@@ -21,6 +21,11 @@ class Sizes(Record):
     """The length of one column's part of an output row."""
     stops: int
     switches: int
+    surfaces: int
+    has_surfaces: bool
+    most_sliding: int
+    """Along how many surfaces the solution may slide at once."""
+    pulses: int
     longest_result: int
     """Of any of the model's functions."""
     frame: int

@@ -18,7 +18,7 @@ class Status(IntEnum):
     HAS_NOTES = 9
     NEEDS_ACTIONS = 10
     # From a method, in place of an attempt.
-    WANTS_RESTART = 10
+    WANTS_RESTART = 15
     # Failures.
     NONFINITE_STATE = 20
     NONFINITE_RATE = 21
@@ -36,6 +36,10 @@ class Status(IntEnum):
     BAD_MODE = 33
     NONFINITE_SENSITIVITY = 34
     BAD_ACTION = 35
+    CASCADE = 40
+    CHATTER = 41
+    UNDECIDED = 42
+    CROWDED = 43
 
 
 DONE = int(Status.DONE)
@@ -50,6 +54,7 @@ class Phase(IntEnum):
     STEP = 4
     CROSS = 5
     RESET = 6
+    TAKE_SIDES = 7
 
 
 class Start(IntEnum):

@@ -12,9 +12,11 @@ The functions, and what `x` holds:
 
     setup   nothing. Call it (as `value`) first, and again after writing `params` or `mode`.
     init    nothing; `y` is `u` as written.
-    rhs     the state; likewise out, stop, reset and switch. `out` is only there if defined.
+    rhs     the state; likewise out, stop, reset and the rest. `out` is only there if defined.
     mass    du/dt; `y` is the mass matrix times it.
     switch  gives the conditions in `rhs`, `mass` and `stop` that depend on time but on no state.
+    surface gives those that depend on states.
+    pulse   gives the terms of `rhs` and `mass` that could hide a pulse between two steps.
 
 The operations on each:
 
@@ -25,6 +27,8 @@ The operations on each:
     jvp        y = df/dx x + df/dp frame[param_tangent] + df/dt t, at the point of `linearize`
     vjp        y = x df/dx, frame[param_cotangent] = x df/dp and frame[time_cotangent] = x df/dt,
                likewise; `t` is ignored
+    bounds     y = lower bounds of f and then upper ones, for times from x[0] to x[1] and states
+               from x[4:] to x[4 + stride:], where the stride is n rounded up to a multiple of 4
 
 Derivatives by `p` are total: they include every tensor between the inputs and the function.
 """
@@ -32,17 +36,35 @@ Derivatives by `p` are total: they include every tensor between the inputs and t
 from __future__ import annotations
 
 from collections.abc import Sequence
+from enum import IntEnum
 from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-Function = Literal["setup", "init", "rhs", "mass", "out", "stop", "reset", "switch"]
-Operation = Literal["value", "jacobian", "linearize", "jvp", "vjp"]
+Function = Literal[
+    "setup", "init", "rhs", "mass", "out", "stop", "reset", "switch", "surface", "pulse"
+]
+Operation = Literal["value", "jacobian", "linearize", "jvp", "vjp", "bounds"]
+Watchable = Literal["stop", "switch", "surface"]
+Dependency = Literal["time", "params", "state", "mode"]
 Entry = tuple[Function, Operation]
 
 FEWEST_STATES_SHARED = 32_768
 """Shorter vectors fit one core's cache, and moving them to another costs more than it saves."""
+
+
+class Flag(IntEnum):
+    """What is known of an entry of `stop`, or of a condition."""
+
+    CURVED = 1
+    """It is not affine in time and the states while the conditions are held, and has `bounds`."""
+    WHOLE = 2
+    """Its whole part is held, and not just its sign."""
+    ACTIVE = 4
+    """`rhs` reads its hold."""
+    DIRECTED = 8
+    """It is the margin of a comparison, which is true where that is not negative."""
 
 
 class Sparsity(NamedTuple):
@@ -62,8 +84,8 @@ class Slots(NamedTuple):
     """`N`."""
     params: int
     held: int
-    """One per switch: +1 or -1 stands in for its condition in `rhs`, `mass` and in other switches'
-    conditions (a condition is met when it is >= 0); 0 leaves it free."""
+    """One per switch, and then one per surface. It stands in for the condition in `rhs`, `mass`
+    and other conditions: in its sign or whole part, which is all they read. 0 leaves it free."""
     param_tangent: int
     param_cotangent: int
     time_cotangent: int
@@ -115,15 +137,25 @@ class System(Protocol):
     def size(self, function: Function) -> int:
         """Return the length of `y`, or 0 if the model has no such function."""
 
-    def depends_on(self, function: Function, what: Literal["time", "params"]) -> bool: ...
+    def depends_on(self, function: Function, what: Dependency) -> bool: ...
 
     @property
     def has_kinks(self) -> bool:
         """Whether the Jacobian may jump as the state moves."""
 
     @property
-    def affine_switches(self) -> NDArray[np.bool_]:
-        """Which conditions are affine in time while the others are held."""
+    def has_exponentials(self) -> bool:
+        """Whether `rhs` may grow exponentially with a state."""
+
+    @property
+    def n_bends(self) -> int:
+        """How many times the tables of time bend, in all."""
+
+    def flags(self, function: Watchable) -> NDArray[np.int64]:
+        """Return the `Flag`s of each entry."""
+
+    def describe(self, function: Literal["switch", "surface"], index: int) -> str:
+        """Quote the call that a condition belongs to."""
 
     def sparsity(self, function: Literal["rhs", "mass"]) -> Sparsity:
         """Return the pattern of the function's `jacobian`. Entries in it may still be zero.

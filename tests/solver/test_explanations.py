@@ -35,7 +35,7 @@ FAILURES = [
     ("no consistent start", f"u_i {{ x = 1, z = 1 }} {DAE} F_i {{ -x, exp(z) + x }}", {}, 0),
     ("singular constraint", f"u_i {{ x = 1, z = 1 }} {DAE} F_i {{ -1, z * z - x }}", {}, 1),
     ("too tight", "u { x = 1 } F { -x }", {"rtol": 1e-17, "atol": 1e-30}, 0),
-    ("too many steps", "u { x = 1 } F { -sign(x) }", {"max_steps": 5000}, 1),
+    ("too many steps", "u { x = 1 } F { heaviside(t - 1) * cos(1e6 * t) }", {"max_steps": 99}, 1),
     ("pile-up", f"e {{ 0.5 }} u_i {{ h = 1, v = 0 }} stop {{ h }} {BALL}", {}, 3),
     ("pile-up", f"e {{ 0.5 }} u_i {{ h = 2, v = 0 }} stop {{ h - 1 }} {BALL}", {}, 3),
     ("pile-up", f"e {{ 0.5 }} u_i {{ h = 101, v = 0 }} stop {{ 100 - h }} {BALL}", {}, 3),
@@ -128,7 +128,7 @@ def test_a_nan_is_traced_to_its_expression(case):
 
 
 def test_the_state_that_holds_the_step_back_is_named_among_many():
-    source = "u_i { (0:40): calm = 1, rough = 1 } F_i { -calm_i, -1e3 * sign(rough) }"
+    source = "u_i { (0:40): calm = 1, rough = 1 } F_i { -calm_i, 1e4 * cos(1e4 * t) }"
     message = str(failure_of(source, max_steps=5000))
     assert "`rough`" in message
     assert "calm" not in message

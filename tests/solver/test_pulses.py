@@ -25,13 +25,13 @@ def test_a_pulse_is_integrated(rate, area, method):
     assert model.solve([100], method=method).y[0, 0] == pytest.approx(area, rel=1e-4)
 
 
-def test_a_long_record_stops_the_solver_where_it_bends_or_warns_that_it_cannot():
+def test_a_long_record_stops_the_solver_wherever_it_bends():
     text = "X_i { {{X}} } Y_i { {{Y}} } u { x = 0 } F { interp1d(X_k, Y_k, t) }"
     days = np.arange(50_001)
     model = dl.compile(text, data={"X": days, "Y": 2.0 * (days == 31_000)})
     assert model.solve([50_000]).y[0, 0] == pytest.approx(2, rel=1e-4)
-    with pytest.warns(dl.ModelWarning, match="max_step"):
-        dl.compile(text, data={"X": days, "Y": days % 2})
+    zigzag = dl.compile(text, data={"X": days, "Y": days % 2})
+    assert zigzag.solve([50_000], max_steps=200_000).y[0, 0] == pytest.approx(25_000, rel=1e-9)
 
 
 def test_a_threshold_that_jumps_in_time_sets_the_time_of_its_event():

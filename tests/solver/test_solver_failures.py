@@ -24,7 +24,11 @@ CASES = {
     "constant in M": ("u { x = 1 } dudt { d = 0 } M { d + 1 } F { -x }", {}, "linear in `dudt`"),
     "tolerances": ("u { x = 1 } F { -x }", {"rtol": 1e-18, "atol": 1e-30}, "too tight"),
     "max_steps": ("u_i { x = 1, y = 0 } F_i { y, -x }", {"max_steps": 10}, "Raise `max_steps`"),
-    "sliding": ("u_i { a = 1, x = 1 } F_i { -a, -sign(x) }", {"max_steps": 20000}, "`x`"),
+    "chatter": (
+        "u_i { x = 1, v = 0 } F_i { v, -1e3 * (sign(x) + v) }",
+        {},
+        "`sign\\(x\\)` on line 1 flips",
+    ),
     "stiff": (STIFF, {"method": "tsit5", "max_steps": 10**5}, '(?s)stiff.*method="bdf"'),
     "explicit DAE": (
         f"u_i {{ x = 1, z = 1 }} {DAE} F_i {{ -x, z - x }}",

@@ -4,10 +4,10 @@ from diffsl_lab import linalg
 from diffsl_lab.linalg import dense
 from diffsl_lab.native import Address, Floats, Record, address_of, fma, isfinite, native
 from diffsl_lab.solver.algebra.mass import Shape
-from diffsl_lab.solver.algebra.matrix import CONSTANTS, Matrix
+from diffsl_lab.solver.algebra.matrix import CONSTANTS, Matrix, add_update
 from diffsl_lab.solver.model import JACOBIAN, MASS_TIMES, RHS, call
 from diffsl_lab.solver.run import Run
-from diffsl_lab.solver.settings import WIDTH
+from diffsl_lab.solver.settings import SURFACES, WIDTH
 from diffsl_lab.solver.status import Status
 from diffsl_lab.solver.stepping.passes import run_pass
 
@@ -45,6 +45,7 @@ def check_rank(s: Run, t: float) -> int:
 @native(inline=True)
 def forget_factors(s: Run) -> None:
     s.algebra.has_jacobian = s.algebra.has_factors = s.mass.is_factored = False
+    s.sliding.needs_mass = True
 
 
 class _Assembly(Record):
@@ -82,6 +83,10 @@ def factorize(s: Run, matrix: Matrix, c: float) -> int:
             return Status.NEEDS_MEMORY
         regular = outcome == linalg.OK
     s.counts.factorizations += 1
+    if SURFACES.value:
+        matrix.is_updated = False
+        if regular and s.sliding.count and address_of(matrix) == address_of(s.algebra.newton):
+            add_update(matrix, s.algebra.update, s.sliding.count, s.sizes.stride)
     return Status.GOING if regular else Status.SINGULAR
 
 

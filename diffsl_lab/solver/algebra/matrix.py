@@ -6,6 +6,7 @@ from diffsl_lab.linalg import dense
 from diffsl_lab.linalg.factors import Factors, SchemeTables
 from diffsl_lab.native import (
     Address,
+    Embedded,
     Floats,
     Int32s,
     Ints,
@@ -15,8 +16,9 @@ from diffsl_lab.native import (
     native,
     place,
 )
-from diffsl_lab.solver.settings import WIDTH
-from diffsl_lab.solver.stepping.vectors import fill
+from diffsl_lab.solver.algebra.low_rank import LowRank, add_dots, add_rows, invert, multiply
+from diffsl_lab.solver.settings import SURFACES, WIDTH
+from diffsl_lab.solver.stepping.vectors import combine, copy, fill
 
 # Two constants precede the values of M and of J, for a recipe to read like any other entry.
 ZERO, DIAGONAL, CONSTANTS = range(3)
@@ -53,6 +55,9 @@ class Matrix(Recipe):
     factors: Factors
     epoch: int
     """That in which `factors` was last reset."""
+    is_updated: bool
+    """Whether the matrix also has the part `update`, which the factors lack."""
+    update: LowRank
 
 
 class Algebra(Record):
@@ -60,6 +65,7 @@ class Algebra(Record):
 
     jacobian: Annotated[Floats, f"{CONSTANTS} + jacobian_entries"]
     newton: Matrix
+    update: Embedded[LowRank]
     has_jacobian: bool
     has_factors: bool
     epoch: int
@@ -86,6 +92,44 @@ def place_matrix(recipe: Recipe, memory: Address) -> Matrix:
 @native(inline=True)
 def solve(matrix: Matrix) -> None:
     """Set `matrix.x` from `matrix.b`."""
+    if SURFACES.value and matrix.is_updated:
+        _solve_updated(matrix)
+    else:
+        _solve_factored(matrix)
+
+
+@native(inline=False, rolled=True)
+def add_update(matrix: Matrix, update: LowRank, count: int, stride: int) -> None:
+    """Work out what solving needs of a low-rank part, once the rest is factorised."""
+    matrix.is_updated, matrix.update, update.count, update.stride = True, update, count, stride
+    for k in range(count):
+        at = k * stride
+        fill(matrix.b, 0.0, matrix.padded_size)
+        copy(matrix.b, update.jumps[at:], matrix.n)
+        _solve_factored(matrix)
+        copy(update.solved[at:], matrix.x, matrix.n)
+        combine(update.tilted[at:], update.normals[at:], matrix.c, update.turns[at:], stride)
+    fill(update.inverse, 0.0, count * count)
+    for k in range(count):
+        row = update.inverse[k * count :]
+        add_dots(update.solved, count, stride, 1.0, update.tilted[k * stride :], row)
+    invert(update.inverse, count, update.given)
+
+
+@native(inline=False)
+def _solve_updated(matrix: Matrix) -> None:
+    update = matrix.update
+    count, stride = update.count, update.stride
+    fill(update.given, 0.0, count)
+    add_dots(update.gauges, count, stride, -1.0, matrix.b, update.given)
+    _solve_factored(matrix)
+    add_dots(update.tilted, count, stride, 1.0, matrix.x, update.given)
+    multiply(update.inverse, count, False, update.given, update.found)
+    add_rows(update.solved, count, stride, -1.0, update.found, matrix.x)
+
+
+@native(inline=True)
+def _solve_factored(matrix: Matrix) -> None:
     pitch = WIDTH.value or matrix.pitch
     if pitch:
         dense.multiply(matrix.values, pitch, matrix.b, matrix.x)
@@ -110,10 +154,18 @@ def solve_transposed(matrix: Matrix, b: Floats) -> None:
     fill(matrix.b, 0.0, matrix.size)
     for i in range(matrix.n):
         matrix.b[i] = b[i]
+    if SURFACES.value and matrix.is_updated:
+        update = matrix.update
+        fill(update.given, 0.0, update.count)
+        add_dots(update.solved, update.count, update.stride, 1.0, b, update.given)
+        multiply(update.inverse, update.count, True, update.given, update.found)
+        add_rows(update.tilted, update.count, update.stride, -1.0, update.found, matrix.b)
     if matrix.pitch:
         dense.multiply_transposed(matrix.values, matrix.pitch, matrix.b, matrix.x)
     else:
         matrix.factors.solve_transposed(address_of(matrix.factors), matrix.b)
+    if SURFACES.value and matrix.is_updated:
+        add_rows(update.gauges, update.count, update.stride, 1.0, update.found, matrix.x)
 
 
 @native(inline=False)

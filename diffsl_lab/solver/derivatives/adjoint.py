@@ -20,11 +20,13 @@ from diffsl_lab.solver.derivatives.tape import (
     TIME,
     Taped,
     header_length,
+    holds,
 )
+from diffsl_lab.solver.events.sliding import regroup
 from diffsl_lab.solver.model import INIT, MASS_TIMES, OUT, RESET, set_mode
 from diffsl_lab.solver.request import STEP_COST
 from diffsl_lab.solver.run import Run
-from diffsl_lab.solver.settings import MASS
+from diffsl_lab.solver.settings import MASS, SURFACES
 from diffsl_lab.solver.status import Status
 from diffsl_lab.solver.stepping.history import differences
 from diffsl_lab.solver.stepping.vectors import combine, copy, dot
@@ -70,11 +72,21 @@ def _undo(s: Run, bar: Adjoint, header: Floats, body: Floats) -> int:
     elif kind == Taped.ACTIONS:
         s.agenda.undo(address_of(bar), header, body)
     elif kind == Taped.CONTEXT:
-        copy(s.model.held, body, s.switches.count)
-        set_mode(s.model, t, header[FIRST])
+        _restore_context(s, t, header[FIRST], body)
     else:
         _undo_initial(s, bar, t)
     return Status.GOING
+
+
+@native
+def _restore_context(s: Run, t: float, mode: float, body: Floats) -> None:
+    sizes = s.sizes
+    copy(s.model.held, body, holds(sizes))
+    set_mode(s.model, t, mode)
+    if SURFACES.value:
+        copy(s.sliding.group, body[holds(sizes) :], sizes.surfaces)
+        copy(s.sliding.across, body[holds(sizes) + sizes.surfaces :], sizes.surfaces)
+        regroup(s)
 
 
 @native

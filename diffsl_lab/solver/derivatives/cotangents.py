@@ -4,9 +4,9 @@ from typing import Annotated
 
 from diffsl_lab.native import Floats, Record, fma, native
 from diffsl_lab.solver.algebra.mass import is_loaded, multiply_transposed
-from diffsl_lab.solver.model import LINEARIZE, MASS_TIMES, RHS, VJP, call_kernel
+from diffsl_lab.solver.model import LINEARIZE, MASS_TIMES, RHS, VJP, call, call_kernel
 from diffsl_lab.solver.run import Run
-from diffsl_lab.solver.settings import MASS
+from diffsl_lab.solver.settings import MASS, SURFACES
 from diffsl_lab.solver.stepping.vectors import combine
 
 _Vector = Annotated[Floats, "stride"]
@@ -43,7 +43,11 @@ class Adjoint(Record):
 def pull(bar: Adjoint, function: int, t: float, x: Floats, seed: Floats, factor: float) -> None:
     """Carry `seed` back through a function: into `pulled`, and times `factor` into the sums."""
     if function == RHS and bar.run.model.is_infusing:
-        _pull_infusions(bar, t, seed, factor)
+        if SURFACES.value and bar.run.sliding.count:
+            _pull_kernel(bar, RHS, t, x, seed, 0.0)
+            _pull_infusions(bar, t, bar.run.sliding_point.c, factor)
+        else:
+            _pull_infusions(bar, t, seed, factor)
     _pull_kernel(bar, function, t, x, seed, factor)
 
 
@@ -66,8 +70,11 @@ def _pull_kernel(
     bar: Adjoint, function: int, t: float, x: Floats, seed: Floats, factor: float
 ) -> None:
     model = bar.run.model
-    call_kernel(model, function + LINEARIZE, t, x, model.discard)
-    call_kernel(model, function + VJP, t, seed, bar.pulled)
+    if SURFACES.value and bar.run.sliding.count:
+        call(model, function + LINEARIZE, t, x, model.discard)
+    else:
+        call_kernel(model, function + LINEARIZE, t, x, model.discard)
+    call(model, function + VJP, t, seed, bar.pulled)
     params, cotangent = bar.params, model.cotangent
     for i in range(bar.run.sizes.params):
         params[i] = fma(factor, cotangent[i], params[i])

@@ -37,10 +37,20 @@ def header_length(sizes: Sizes) -> int:
 
 
 @native(inline=True)
+def holds(sizes: Sizes) -> int:
+    return sizes.switches + sizes.surfaces
+
+
+@native(inline=True)
+def _context_length(sizes: Sizes) -> int:
+    return holds(sizes) + 2 * sizes.surfaces
+
+
+@native(inline=True)
 def reserve(sizes: Sizes) -> int:
     """Return how much may be pushed between two checks for room."""
     vectors = max(2 * sizes.stages + 2, _LEAST_RESERVE)
-    return vectors * (sizes.stride + header_length(sizes)) + sizes.switches
+    return vectors * (sizes.stride + header_length(sizes)) + 4 * _context_length(sizes)
 
 
 @native
@@ -115,7 +125,10 @@ def record_reset(s: Run) -> None:
 
 @native
 def record_context(s: Run) -> None:
-    """Save the mode and the holds, which are about to change."""
-    body, header = push_entry(s, Taped.CONTEXT, s.clock.t, s.switches.count)
+    """Save the mode, the holds and the surfaces slid along, which are about to change."""
+    sizes = s.sizes
+    body, header = push_entry(s, Taped.CONTEXT, s.clock.t, _context_length(sizes))
     header[FIRST] = s.model.mode[0]
-    copy(body, s.model.held, s.switches.count)
+    copy(body, s.model.held, holds(sizes))
+    copy(body[holds(sizes) :], s.sliding.group, sizes.surfaces)
+    copy(body[holds(sizes) + sizes.surfaces :], s.sliding.across, sizes.surfaces)

@@ -6,22 +6,35 @@ from diffsl_lab.native import isnan, native
 from diffsl_lab.solver.derivatives import tape
 from diffsl_lab.solver.derivatives.columns import push
 from diffsl_lab.solver.events.watch import Watch, first_crossed
-from diffsl_lab.solver.model import LINEARIZE, STOP, call
+from diffsl_lab.solver.model import LINEARIZE, STOP, SWITCH, call
 from diffsl_lab.solver.run import Run, read_history
-from diffsl_lab.solver.settings import SENS, TAPE
+from diffsl_lab.solver.settings import SENS, SURFACES, TAPE
 from diffsl_lab.solver.sizes import columns_of
+from diffsl_lab.solver.stepping.clock import slack
 from diffsl_lab.solver.stepping.history import differentiate
 from diffsl_lab.solver.stepping.vectors import combine, copy
+
+_SAME_SHIFT = 1e-9
+
+
+@native(inline=False)
+def go_to(s: Run, t: float) -> None:
+    """Set the state to that at a time within the last step. The caller then sets the clock."""
+    read_history(s, t, columns_of(s.sizes), s.work.x)
+    if TAPE.value:
+        tape.record_pick(s, t)
 
 
 @native(inline=False)
 def arrive(s: Run, w: Watch, index: int) -> None:
-    """Set the state to that at the root, and sensitivities to derivatives along the moving root."""
+    """Set the state to that at the root, and sensitivities to derivatives along the moving root.
+
+    Other entries that merely happen to cross there too move apart from `index` as the inputs
+    change. They are marked `due`.
+    """
     t, work, stride = w.root, s.work, s.sizes.stride
-    read_history(s, t, columns_of(s.sizes), work.x)
-    if TAPE.value:
-        tape.record_pick(s, t)
-    if SENS.value and (w.function == STOP or s.model.switches_move):
+    go_to(s, t)
+    if SENS.value and (w.function != SWITCH or s.model.switches_move):
         differentiate(s.history, t - s.clock.t, stride, work.v)
         _find_shifts(s, w, index)
         for column in range(1, s.sizes.columns):
@@ -32,24 +45,43 @@ def arrive(s: Run, w: Watch, index: int) -> None:
 
 @native
 def _find_shifts(s: Run, w: Watch, index: int) -> None:
-    t, x, directions = w.root, s.work.x, s.directions
-    if w.function == STOP and t == s.clock.started:  # The restart itself carried it across zero.
+    t, directions, switches = w.root, s.directions, s.switches
+    if w.function != STOP or w.scale[index] != 0.0:
+        _differentiate_root(s, w, index, t, True)
+    elif t == s.clock.started:  # The restart itself carried it across zero.
         copy(directions.shift, directions.last_shift, s.sizes.columns)
         if TAPE.value:
             tape.record_sequel(s)
-        return
-    switches = s.switches
-    if w.scale[index] == 0.0 and s.model.switches_move and switches.found and switches.root == t:
-        w, index = switches, first_crossed(switches)  # It jumps because that is thrown.
+    elif SURFACES.value and s.surfaces.found:  # It jumps because a condition changes.
+        _differentiate_root(s, s.surfaces, first_crossed(s.surfaces), t, False)
+    elif switches.found and abs(switches.root - t) <= abs(slack(s.clock, t)):
+        if s.model.switches_move:
+            _differentiate_root(s, switches, first_crossed(switches), t, False)
+    else:
+        _note_blindness(s, t)
+
+
+@native(inline=False, rolled=True)
+def _differentiate_root(s: Run, w: Watch, index: int, t: float, sorts: bool) -> None:
+    x, speeds, shifts = s.work.x, w.slope, s.directions.shift
     call(s.model, w.function + LINEARIZE, t, x, w.trial)
-    push(s, w.function, 0, 1.0, s.work.v, w.trial)
-    speed = w.trial[index]
-    if w.scale[index] == 0.0 or not 0.0 < abs(speed) < math.inf:
-        if isnan(s.notes.blind_at):
-            s.notes.blind_at, s.notes.noteworthy = t, True
+    push(s, w.function, 0, 1.0, s.work.v, speeds)
+    speed = speeds[index]
+    if not 0.0 < abs(speed) < math.inf:
+        if t != s.request.t0:
+            _note_blindness(s, t)
         return
     for column in range(1, s.sizes.columns):
         push(s, w.function, column, 0.0, x[column * s.sizes.stride :], w.trial)
-        directions.shift[column] = -w.trial[index] / speed
+        shift = shifts[column] = -w.trial[index] / speed
+        for i in range(w.count if sorts else 0):
+            if w.crossed[i] and abs(w.trial[i] / speeds[i] + shift) > _SAME_SHIFT * abs(shift):
+                w.due[i] = 1
     if TAPE.value:
         tape.record_crossing(s, t, w.function, index, speed)
+
+
+@native
+def _note_blindness(s: Run, t: float) -> None:
+    if isnan(s.notes.blind_at):
+        s.notes.blind_at, s.notes.noteworthy = t, True

@@ -11,10 +11,11 @@ from diffsl_lab.solver.derivatives import tape
 from diffsl_lab.solver.derivatives.columns import push
 from diffsl_lab.solver.derivatives.cotangents import Adjoint
 from diffsl_lab.solver.derivatives.directions import unseed
-from diffsl_lab.solver.events import stops, switches
+from diffsl_lab.solver.events import switches
 from diffsl_lab.solver.events.agenda import IS_LAST, KIND, OLD_DIRECTION, OLD_VALUE, TARGET, TIME
+from diffsl_lab.solver.events.crossing import go_to
 from diffsl_lab.solver.model import JVP, LINEARIZE, MASS_TIMES, RHS, call_kernel, set_mode
-from diffsl_lab.solver.run import Run, read_history
+from diffsl_lab.solver.run import Run
 from diffsl_lab.solver.settings import MASS, SENS, TAPE, WATCH
 from diffsl_lab.solver.sizes import columns_of, width_of
 from diffsl_lab.solver.status import Start
@@ -95,8 +96,6 @@ def _act(run: Address) -> int:
     if is_changed:
         set_mode(s.model, s.clock.t, s.model.mode[0])
     if WATCH.value:
-        if start == Start.AFTER_RESET:
-            stops.note_residuals(s)
         switches.follow_jump(s)
     _find_due(s)
     return start
@@ -106,9 +105,7 @@ def _act(run: Address) -> int:
 def _arrive(s: Run, times: Floats) -> None:
     """Set the state to that at `times[0]`, and sensitivities to derivatives along that time."""
     t, work, stride = times[0], s.work, s.sizes.stride
-    read_history(s, t, columns_of(s.sizes), work.x)
-    if TAPE.value:
-        tape.record_pick(s, t)
+    go_to(s, t)
     if SENS.value:
         differentiate(s.history, t - s.clock.t, stride, work.v)
         for column in range(1, s.sizes.columns):

@@ -1,4 +1,8 @@
-"""The entries of `stop`: arming them, recording their events, and applying `reset`."""
+"""The entries of `stop`: arming them, recording their events, and applying `reset`.
+
+A plain entry fires on reaching zero from either side. A comparison comes as a margin that is not
+negative exactly where it is true, and fires whenever it becomes true, by a reset too.
+"""
 
 from diffsl_lab.native import isnan, native
 from diffsl_lab.solver.derivatives import tape
@@ -6,7 +10,7 @@ from diffsl_lab.solver.derivatives.columns import push
 from diffsl_lab.solver.events.crossing import arrive
 from diffsl_lab.solver.events.roots import restart, sample
 from diffsl_lab.solver.events.switches import follow_jump
-from diffsl_lab.solver.events.watch import has_crossed
+from diffsl_lab.solver.events.watch import first_crossed, has_crossed, put
 from diffsl_lab.solver.model import LINEARIZE, RESET, STOP, call, set_mode
 from diffsl_lab.solver.report.notes import fail
 from diffsl_lab.solver.report.output import write_output
@@ -17,19 +21,26 @@ from diffsl_lab.solver.sizes import width_of
 from diffsl_lab.solver.status import Start, Status
 from diffsl_lab.solver.stepping.clock import slack
 from diffsl_lab.solver.stepping.vectors import all_finite, copy
+from diffsl_lab.solver.system import Flag
+
+_LONGEST_CASCADE = 10_000
 
 
-@native(inline=False)
+@native(inline=False, rolled=True)
 def arm(s: Run) -> None:
     """Start watching at the current time."""
-    w = s.stops
-    if w.count:
-        sample(s, w, s.clock.t, w.value)
-        if s.course.start != Start.BREAKPOINT:
-            _take_signs(s)
-        restart(w, s.clock)
-        if s.course.start == Start.FIRST and s.request.goes_on:
-            _take_up_pending(s)
+    w, start = s.stops, s.course.start
+    if not w.count:
+        return
+    sample(s, w, s.clock.t, w.value)
+    if s.firings.is_exact:
+        _judge_comparisons(s)
+    if start != Start.BREAKPOINT:
+        _take_signs(s)
+    # The first samples cannot be judged, so they lie close.
+    restart(w, s.clock.t, 1e-4 * s.clock.h)
+    if start == Start.FIRST and s.request.goes_on:
+        _take_up_pending(s)
 
 
 @native(rolled=True)
@@ -39,22 +50,47 @@ def _take_up_pending(s: Run) -> None:
     for i in range(w.count):
         if s.request.pending[i]:
             # Which side it came from is not known, but that it is at a true root is.
-            w.found, w.crossed[i], w.sign[i], w.scale[i] = True, 1, 0.0, abs(w.value[i]) + 1e-300
+            w.found, w.crossed[i], w.scale[i] = True, 1, abs(w.value[i]) + 1e-300
+            put(w, i, 0.0)
 
 
-@native
-def _take_signs(s: Run) -> None:
-    w, longest = s.stops, s.clock.h
+@native(rolled=True)
+def _judge_comparisons(s: Run) -> None:
+    """Arm those that are false. At the start, what counts is the instant before it."""
+    w, t = s.stops, s.clock.t
+    is_first = s.course.start == Start.FIRST and not s.request.goes_on
+    if is_first:
+        call(s.model, STOP, t - s.clock.direction * max(EPS * abs(t), 1e-300), s.work.x, w.trial)
     for i in range(w.count):
-        g, came_from = w.value[i], w.sign[i] if w.crossed[i] else 0.0
-        w.sign[i] = 1.0 if g > w.dead[i] else -1.0 if g < -w.dead[i] else 0.0
-        w.dead[i], w.side[i] = 0.0 if isnan(g) else 2.0 * abs(g), 0.0
+        if not w.flags[i] & Flag.DIRECTED or w.due[i]:
+            continue
+        if not w.value[i] >= -w.dead[i] or (is_first and not w.trial[i] >= 0.0):
+            w.dead[i], w.scale[i], w.due[i] = 0.0, 1.0, is_first and w.value[i] >= 0.0
+            put(w, i, -1.0)
+        elif w.side[i] >= 0.0:
+            put(w, i, 1.0)
+            s.notes.zero_at_start[i] |= is_first
+            s.notes.noteworthy |= is_first
+
+
+@native(rolled=True)
+def _take_signs(s: Run) -> None:
+    w, notes, longest = s.stops, s.notes, s.clock.h
+    for i in range(w.count):
+        if w.flags[i] & Flag.DIRECTED or w.due[i]:
+            continue
+        g, before = w.value[i], w.side[i]
+        sign = 1.0 if g > w.dead[i] else -1.0 if g < -w.dead[i] else 0.0
+        w.dead[i], s.firings.rebound[i] = 2.0 * abs(g) if sign == 0.0 and g == g else 0.0, 0.0
+        put(w, i, sign)
         if s.course.start == Start.FIRST and g == 0.0 and not s.request.goes_on:
-            s.notes.zero_at_start[i], s.notes.noteworthy = 1, True
-        if w.sign[i] == 0.0 and came_from != 0.0:
+            notes.zero_at_start[i], notes.noteworthy = 1, True
+        if sign * before < 0.0 and not w.crossed[i] and isnan(notes.carried_at):
+            notes.carried, notes.carried_at, notes.noteworthy = i, s.clock.t, True
+        if sign == 0.0 and before != 0.0 and w.crossed[i]:
             longest = min(longest, s.firings.gap[i])  # It may be back sooner than last time.
-            if _heading(s, i) * came_from > 0.0:
-                w.side[i] = came_from
+            if _heading(s, i) * before > 0.0:
+                s.firings.rebound[i] = before
     s.clock.h = longest
 
 
@@ -74,48 +110,93 @@ def _heading(s: Run, i: int) -> float:
 @native(inline=False)
 def cross_event(s: Run) -> int:
     """Move to the root of `stop`, and record the event."""
+    w, firings = s.stops, s.firings
     if is_full(s.tables.events) or is_full(s.tables.output):
         return Status.TABLE_FULL
-    index, other = _find_coincident(s)
-    arrive(s, s.stops, index)
-    t, row, firings = s.clock.t, new_row(s.tables.events), s.firings
-    row[0], row[1], row[2] = t, index, other
-    s.notes.noteworthy |= other >= 0
-    for column in range(1, s.sizes.columns):
-        row[EVENT_FIELDS + column - 1] = s.directions.shift[column]
-    if not s.model.has_reset:
-        write_output(s, t, s.work.x)
-        s.course.stopped = True
-        return Status.DONE
-    gap = abs(t - firings.time[index])
-    dwindling = gap < firings.gap[index] and gap < 1e-10 * abs(t - s.request.t0)
-    firings.time[index], firings.gap[index] = t, gap
-    return Status.PILE_UP if dwindling or gap < 1e3 * EPS * abs(t) else Status.GOING
+    _mark_coincident(s)
+    one_by_one = s.model.reset_reads_mode
+    index = _next_below(s, w.count) if one_by_one else first_crossed(w)
+    firings.cascade = firings.cascade + 1 if w.root == s.clock.started else 0
+    firings.applied = 0
+    arrive(s, w, index)
+    if SENS.value:
+        _defer(s, one_by_one)
+    status = _record(s, index)
+    if not one_by_one:
+        _note_others(s, index)
+    if s.model.has_reset:
+        return status
+    write_output(s, s.clock.t, s.work.x)
+    s.course.stopped = True
+    return Status.DONE
 
 
-@native
-def _find_coincident(s: Run) -> tuple[int, int]:
-    """Mark the entries that cross within rounding of the root, and return the lowest two."""
+@native(rolled=True)
+def _mark_coincident(s: Run) -> None:
+    """Mark also the plain entries that cross within rounding of the root."""
     w = s.stops
-    index = other = -1
     beyond = w.root + slack(s.clock, w.root)
     read_history(s, beyond if abs(beyond - w.root) < s.clock.h else w.root, 1, s.work.point)
     call(s.model, STOP, beyond, s.work.point, w.trial)
-    for i in reversed(range(w.count)):
-        if w.crossed[i] or has_crossed(w, i, w.trial[i]):
+    for i in range(w.count):
+        if has_crossed(w, i, w.trial[i]) and not w.flags[i] & Flag.DIRECTED:
             w.crossed[i] = 1
-            index, other = i, index
-    return index, other
+
+
+@native(rolled=True)
+def _next_below(s: Run, index: int) -> int:
+    """Return the highest entry below `index` that fires, or -1."""
+    index -= 1
+    while index >= 0 and not s.stops.crossed[index]:
+        index -= 1
+    return index
+
+
+@native(rolled=True)
+def _defer(s: Run, one_by_one: bool) -> None:
+    """Leave an entry whose time moves differently, and all that follow it, to the next restart."""
+    w, is_deferred = s.stops, False
+    for i in reversed(range(w.count)):
+        is_deferred = one_by_one and (is_deferred or w.due[i] != 0)
+        w.due[i] = is_deferred and w.crossed[i] != 0
+        w.crossed[i] = w.crossed[i] != 0 and not is_deferred
+
+
+@native(rolled=True)
+def _note_others(s: Run, index: int) -> None:
+    for i in reversed(range(index + 1, s.stops.count)):
+        if s.stops.crossed[i]:
+            last_row(s.tables.events)[2], s.notes.noteworthy = i, True
+
+
+@native(inline=False)
+def _record(s: Run, index: int) -> int:
+    """Add a row to the events, and say whether they pile up."""
+    t, row, firings = s.clock.t, new_row(s.tables.events), s.firings
+    row[0], row[1], row[2] = t, index, -1.0
+    for column in range(1, s.sizes.columns):
+        row[EVENT_FIELDS + column - 1] = s.directions.shift[column]
+    gap = abs(t - firings.time[index])
+    if gap == 0.0 and s.stops.flags[index] & Flag.DIRECTED:
+        return Status.CASCADE if firings.cascade > _LONGEST_CASCADE else Status.GOING
+    dwindling = gap < firings.gap[index] and gap < 1e-10 * abs(t - s.request.t0)
+    firings.time[index], firings.gap[index] = t, gap
+    return Status.PILE_UP if dwindling or gap < 1.95 * abs(slack(s.clock, t)) else Status.GOING
 
 
 @native(inline=False)
 def apply_reset(s: Run) -> int:
-    """Change the mode and then the state."""
+    """Change the mode and then the state. Gives DONE, or GOING if another entry has its turn."""
     t, x, new, model = s.clock.t, s.work.x, s.work.point, s.model
     mode = last_row(s.tables.events)[1]
+    following = _next_below(s, int(mode)) if model.reset_reads_mode else -1
     if not model.valid_modes[int(mode)]:
         return Status.NEEDS_MODE_CHECK
-    note_residuals(s)
+    if following >= 0 and is_full(s.tables.events):
+        return Status.TABLE_FULL
+    if not s.firings.applied:
+        _note_residuals(s)
+    s.firings.applied += 1
     if TAPE.value:
         tape.record_context(s)
         tape.record_reset(s)
@@ -129,18 +210,20 @@ def apply_reset(s: Run) -> int:
             at = column * s.sizes.stride
             push(s, RESET, column, s.directions.shift[column], x[at:], new[at:])
     copy(x, new, width_of(s.sizes))
+    if following >= 0:
+        return _record(s, following)
     follow_jump(s)
-    return Status.GOING
+    return Status.DONE
 
 
-@native
-def note_residuals(s: Run) -> None:
+@native(rolled=True)
+def _note_residuals(s: Run) -> None:
     """Set `dead` to how near zero each entry of `stop` must be left to count as zero."""
     w = s.stops
     sample(s, w, s.clock.t, w.trial)
-    noise = 1e-9 if MASS.value and s.mass.singular else 1e-14
+    is_noisy = MASS.value != 0 and s.mass.singular
     for i in range(w.count):
-        if w.crossed[i] and w.scale[i] != 0.0:
-            w.dead[i] = 2.0 * abs(w.trial[i]) + noise * w.scale[i]
-        elif w.sign[i] != 0.0:
-            w.dead[i] = 0.0
+        if w.crossed[i] and w.flags[i] & Flag.DIRECTED:
+            w.dead[i], w.side[i] = 2.0 * max(-w.trial[i], 0.0) + is_noisy * 1e-9 * w.scale[i], 1.0
+        elif w.crossed[i] and w.scale[i] != 0.0:
+            w.dead[i] = 2.0 * abs(w.trial[i]) + (1e-9 if is_noisy else 1e-14) * w.scale[i]

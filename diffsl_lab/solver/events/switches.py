@@ -1,14 +1,16 @@
 """Conditions in time: held within a step, and thrown at a breakpoint between two."""
 
+import math
+
 from diffsl_lab.native import native
 from diffsl_lab.solver.derivatives import tape
 from diffsl_lab.solver.derivatives.columns import push
 from diffsl_lab.solver.events.crossing import arrive
 from diffsl_lab.solver.events.roots import restart, sample
-from diffsl_lab.solver.events.watch import first_crossed, has_crossed
+from diffsl_lab.solver.events.watch import first_crossed, has_crossed, put, side_of
 from diffsl_lab.solver.model import LINEARIZE, SWITCH, call
 from diffsl_lab.solver.run import Run
-from diffsl_lab.solver.settings import SENS, TAPE
+from diffsl_lab.solver.settings import TAPE
 
 
 @native
@@ -17,34 +19,36 @@ def arm(s: Run) -> None:
     w = s.switches
     if w.count:
         sample(s, w, s.clock.t, w.value)
-        restart(w, s.clock)
+        # The first samples cannot be judged, so they lie close. Affine conditions need no judging.
+        restart(w, s.clock.t, math.inf if w.longest == math.inf else 1e-4 * s.clock.h)
 
 
-@native(inline=False)
+@native(inline=False, rolled=True)
 def hold_switches(s: Run) -> None:
-    """Bring every hold up to date, except those marked `crossed`: they await their own turn."""
+    """Bring every hold up to date, except those that are `due`."""
     w = s.switches
     for _ in range(w.count):  # Each round settles the conditions one level of nesting further out.
         sample(s, w, s.clock.t, w.value)
         changed = False
         for i in range(w.count):
-            if not w.crossed[i] and has_crossed(w, i, w.value[i]):
-                w.sign[i], changed = -w.sign[i], True
+            g = w.value[i]
+            if not w.due[i] and (has_crossed(w, i, g) or w.side[i] == 0.0):
+                changed |= w.side[i] != side_of(w, i, g)
+                put(w, i, side_of(w, i, g))
         if not changed:
             return
 
 
-@native
+@native(rolled=True)
 def follow_jump(s: Run) -> None:
-    """Bring the holds up to date after a reset, a dose or a change."""
+    """Follow a reset, a dose or a change. A switch about to be thrown keeps its own turn."""
     w = s.switches
-    if not (w.found and w.root == s.clock.t):
-        for i in range(w.count):
-            w.crossed[i] = 0
+    for i in range(w.count if w.found and w.root == s.clock.t else 0):
+        w.due[i] = w.crossed[i]
     hold_switches(s)
 
 
-@native
+@native(rolled=True)
 def hold_before_start(s: Run) -> None:
     """Leave unthrown a switch that comes on exactly at the start, if inputs can delay it."""
     w = s.switches
@@ -53,22 +57,16 @@ def hold_before_start(s: Run) -> None:
     for column in range(1, s.sizes.columns):
         push(s, SWITCH, column, 0.0, s.work.zeros, w.trial)
         for i in range(w.count):
-            if w.value[i] == 0.0 and w.ahead[i] > 0.0 and w.trial[i] != 0.0:
-                w.sign[i], w.crossed[i] = -1.0, 1
+            if w.value[i] == w.low[i] and w.ahead[i] > 0.0 and w.trial[i] != 0.0 and not w.due[i]:
+                put(w, i, w.side[i] - 1.0)
+                w.due[i] = 1
     hold_switches(s)
 
 
 @native(inline=False)
 def cross_breakpoint(s: Run) -> None:
     """Move to the root of a switch, and throw it."""
-    w = s.switches
-    first = first_crossed(w)
-    arrive(s, w, first)
+    arrive(s, s.switches, first_crossed(s.switches))
     if TAPE.value:
         tape.record_context(s)
-    # Switches that merely happen to coincide move apart as the inputs change.
-    last = first + 1 if SENS.value and s.model.switches_move else w.count
-    for i in range(first, last):
-        if w.crossed[i]:
-            w.sign[i], w.crossed[i] = -w.sign[i], 0
     hold_switches(s)

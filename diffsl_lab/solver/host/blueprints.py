@@ -18,6 +18,7 @@ def draw_up(
     """Return a blueprint whose tables have no room yet."""
     n, outputs, method = system.n_states, system.size("out"), program.method
     stride, stops, switches = padded(n), system.size("stop"), system.size("switch")
+    surfaces, pulses = system.size("surface"), system.size("pulse")
     sizes = Sizes(
         n=n,
         stride=stride,
@@ -28,7 +29,11 @@ def draw_up(
         block=outputs + (n if keep_states or not outputs else 0),
         stops=stops,
         switches=switches,
-        longest_result=max(stride, outputs, stops, switches),
+        surfaces=surfaces,
+        has_surfaces=surfaces > 0,
+        most_sliding=min(surfaces, n, _most_sliding(max(stride, system.n_params))),
+        pulses=pulses,
+        longest_result=max(stride, outputs, stops, switches, surfaces, pulses),
         frame=program.linked.frame_size,
         has_mass=system.size("mass") > 0,
         mass_entries=matrices.mass.count,
@@ -45,15 +50,26 @@ def draw_up(
     return blueprint
 
 
+def _most_sliding(row: int) -> int:
+    """Each surface takes a few dense rows, and the work grows with the square of their number."""
+    return min(max(2**19 // row, 8), 500)
+
+
 def _traits(system: System) -> Traits:
-    has_stops, has_switches = system.size("stop") > 0, system.size("switch") > 0
     return Traits(
         can_start=system.mode_error(0, resetting=False) is None,
         has_reset=system.size("reset") > 0,
         has_kinks=system.has_kinks,
+        has_exponentials=system.has_exponentials,
         is_forced=system.depends_on("rhs", "time"),
-        stops_read_time=has_stops and system.depends_on("stop", "time"),
-        switches_are_curved=has_switches and not system.affine_switches.all(),
-        switches_move=has_switches and system.depends_on("switch", "params"),
+        reset_reads_mode=system.depends_on("reset", "mode"),
+        stops_read_time=system.depends_on("stop", "time"),
+        surfaces_read_time=system.depends_on("surface", "time"),
+        pulses_read_states=system.depends_on("pulse", "state"),
+        switches_move=system.depends_on("switch", "params"),
+        n_bends=system.n_bends,
+        stop_flags=system.flags("stop"),
+        switch_flags=system.flags("switch"),
+        surface_flags=system.flags("surface"),
         valid_modes=np.zeros(system.size("stop"), np.int64),
     )

@@ -32,7 +32,7 @@ class _Checkpoint:
     def __init__(self, ws: Workspace) -> None:
         s, self._ws = ws.run, ws
         self._bytes = ws.block.bytes[: s.model.frame.address - ws.block.address].copy()
-        self._mode, self._held = s.model.mode[0], s.model.held.numpy[: s.sizes.switches].copy()
+        self._mode, self._held = s.model.mode[0], s.model.held.numpy[: tape.holds(s.sizes)].copy()
         self._mass = s.mass.sources.numpy.copy(), s.mass.diagonal.numpy.copy()
         self._rank, self._params = s.mass.rank, s.model.params.numpy[: s.sizes.params].copy()
         self._counts = (s.tables.output.count, s.tables.events.count)
@@ -44,7 +44,7 @@ class _Checkpoint:
         ws.block.bytes[: len(self._bytes)] = self._bytes
         lasting[:] = kept
         s.tables.output.count, s.tables.events.count = self._counts
-        s.model.held.numpy[: s.sizes.switches] = self._held
+        s.model.held.numpy[: tape.holds(s.sizes)] = self._held
         s.model.tangent.numpy[: s.sizes.params], s.directions.seeded = 0.0, 0
         s.model.params.numpy[: s.sizes.params] = self._params
         s.model.is_infusing = s.agenda.count > 0 and s.agenda.infusions > 0
@@ -70,6 +70,9 @@ class Checkpointed:
         """Solve to the end, and return the status."""
         spacing = 1
         while (status := self._run_segment(progress)) == Status.TAPE_FULL:
+            if self.workspace.request.is_new:  # It begins again, with other tolerances.
+                self._checkpoints, self._last, spacing = {}, 0, 1
+                continue
             self._last += 1
             if self._last % spacing == 0:
                 self._checkpoints[self._last] = _Checkpoint(self.workspace)
@@ -120,7 +123,8 @@ class Checkpointed:
         if position:
             self._checkpoints[position].restore()
         else:
-            self.workspace.request.is_new = True
+            doubts = self.workspace.run.tolerances.doubts
+            self.workspace.request.is_new, doubts.asks_again = True, doubts.is_second_try
         while position < segment:
             self._run_segment()
             position += 1

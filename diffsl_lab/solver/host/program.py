@@ -13,15 +13,17 @@ from diffsl_lab.solver.algebra.recipes import Matrices
 from diffsl_lab.solver.derivatives import adjoint
 from diffsl_lab.solver.methods.method import Method
 from diffsl_lab.solver.model import ENTRY_WORDS
-from diffsl_lab.solver.settings import LARGE, MASS, SENS, TAPE, WATCH, WIDTH
+from diffsl_lab.solver.settings import BOUNDS, LARGE, MASS, SENS, SURFACES, TAPE, WATCH, WIDTH
 from diffsl_lab.solver.sizes import padded
 from diffsl_lab.solver.system import (
     FEWEST_STATES_SHARED,
     Entry,
+    Flag,
     Function,
     Linked,
     Operation,
     System,
+    Watchable,
 )
 
 Derivatives = Literal["none", "forward", "adjoint"]
@@ -136,7 +138,7 @@ def entry_table(linked: Linked, entries: frozenset[Entry]) -> Ints:
 
 
 def _needed_entries(system: System, method: Method, derivatives: Derivatives) -> list[Entry]:
-    optional: tuple[Function, ...] = ("mass", "out", "stop", "reset", "switch")
+    optional: tuple[Function, ...] = ("mass", "out", "stop", "reset", "switch", "surface")
     functions: list[Function] = ["init", "rhs", *filter(system.size, optional)]
     entries: list[Entry] = [("setup", "value"), *((name, "value") for name in functions)]
     if method.is_implicit:
@@ -145,16 +147,27 @@ def _needed_entries(system: System, method: Method, derivatives: Derivatives) ->
         entries += [("rhs", "linearize"), ("rhs", "jvp")]
     if "mass" in functions:
         entries.append(("mass", "jacobian"))
-    for name in functions if derivatives != "none" else ():
+    differentiated = functions if derivatives != "none" else []
+    pulled = functions if derivatives == "adjoint" else []
+    if "surface" in functions:  # Sliding takes gradients, and those of what turns F into rates.
+        sliding = ["surface", "rhs", "mass"][: 3 if "mass" in functions else 1]
+        differentiated, pulled = [*differentiated, *sliding], [*pulled, *sliding]
+    for name in functions:
         moves = system.depends_on(name, "params")
         if name == "switch" and not moves:
             continue
         if name == "mass" and not (moves or system.depends_on(name, "time")):
             continue
-        entries += [(name, "linearize"), (name, "jvp")]
-        if derivatives == "adjoint":
+        if name in differentiated:
+            entries += [(name, "linearize"), (name, "jvp")]
+        if name in pulled:
             entries.append((name, "vjp"))
-    return entries
+    return [*entries, *((name, "bounds") for name in _bounded(system))]
+
+
+def _bounded(system: System) -> list[Function]:
+    curved = [name for name in get_args(Watchable) if (system.flags(name) & Flag.CURVED).any()]
+    return [*curved, "pulse"] if system.size("pulse") else curved
 
 
 def _choose_settings(
@@ -168,7 +181,9 @@ def _choose_settings(
     return {
         MASS: int(system.size("mass") > 0),
         SENS: int(derivatives != "none"),
-        WATCH: int(system.size("stop") + system.size("switch") > 0),
+        WATCH: int(any(map(system.size, get_args(Watchable)))),
+        SURFACES: int(system.size("surface") > 0),
+        BOUNDS: int(bool(_bounded(system))),
         TAPE: int(derivatives == "adjoint"),
         WIDTH: padded(n) if unrolled else 0,
         LARGE: int(n >= FEWEST_STATES_SHARED),
@@ -184,9 +199,9 @@ def _choose_parts(method: Method, settings: Choices, safeguards: Choices) -> lis
         return _Part(functions, (*chosen, *own, *safeguards.items()))
 
     parts = [
-        part(driver.advance, reads=(MASS, SENS, WATCH, TAPE)),
-        part(method.step, method.start, reads=(WIDTH, LARGE, SENS, *method.reads)),
+        part(driver.advance, reads=(MASS, SENS, WATCH, SURFACES, BOUNDS, TAPE)),
+        part(method.step, method.start, reads=(WIDTH, LARGE, SENS, SURFACES, *method.reads)),
     ]
     if settings[TAPE]:
-        parts.append(part(method.record, method.transpose, adjoint.unwind, reads=(MASS,)))
+        parts.append(part(method.record, method.transpose, adjoint.unwind, reads=(MASS, SURFACES)))
     return parts

@@ -36,6 +36,7 @@ from diffsl_lab.solver.safeguards.full_newton import (
     count_step,
     suspect_kink,
 )
+from diffsl_lab.solver.safeguards.huge_residual import is_huge, is_wild, stays_huge
 from diffsl_lab.solver.safeguards.newton_noise import NewtonNoise, allowance, curvature_rate
 from diffsl_lab.solver.safeguards.stale_jacobian import is_frozen, needs_proof, unchanged_part
 from diffsl_lab.solver.settings import SENS
@@ -67,6 +68,7 @@ class Corrector(Record):
     """The iteration before which `correct_fully` broke off to ask for memory, or 0."""
     was_small: bool
     """Whether its last move was within the allowance."""
+    last_residual: float
     noise: Embedded[NewtonNoise]
     full: Embedded[FullNewton]
 
@@ -208,12 +210,15 @@ def correct(s: Run, corrector: Corrector, column: int) -> tuple[int, float]:
         mismatch = abs(scale - 1.0)
     age, allowed = corrector.age + _YOUNGEST, allowance(corrector.noise, s.sizes.n, column)
     rate = min(fma(corrector.drift, age, mismatch + curvature_rate(corrector.noise)), 0.9)
-    moved = corrected = 0.0
-    converged = False
+    moved = corrected = residual = 0.0
+    converged, may_be_huge = False, s.model.has_exponentials and not column
     for iteration in range(MAX_ITERATIONS):
+        before = residual
         residual, unchanged = _evaluate(s, corrector, column, iteration == 0, converged)
         if iteration and corrector.age and is_frozen(residual, unchanged, moved + allowed):
             suspect_kink(corrector.full, s.model.has_kinks, matrix.cost)
+            break
+        if iteration and may_be_huge and stays_huge(residual, before, moved, allowed):
             break
         if converged:
             return Setback.NONE, corrected
@@ -234,6 +239,7 @@ def correct(s: Run, corrector: Corrector, column: int) -> tuple[int, float]:
                 return Setback.NONE if moved < 1e-6 * allowed else Setback.DIVERGED, corrected
         converged = rate * rate * moved <= allowed * (1.0 - rate) * (1.0 - rate)
         unproven = corrector.age > 0 and iteration == 0 and needs_proof(residual, moved + allowed)
+        unproven |= iteration == 0 and may_be_huge and is_huge(residual, moved, allowed)
         if converged and not unproven:
             return Setback.NONE, corrected
     return Setback.DIVERGED, corrected
@@ -246,16 +252,19 @@ def correct_fully(s: Run, corrector: Corrector) -> tuple[int, float]:
     If a factorisation needs memory, it sets `resume_at`, and the next call goes on from there.
     """
     iteration, corrector.resume_at = corrector.resume_at, 0
+    allowed = allowance(corrector.noise, s.sizes.n, 0)
     while True:
-        _evaluate(s, corrector, 0, iteration == 0, False)
+        before = corrector.last_residual
+        corrector.last_residual, _ = _evaluate(s, corrector, 0, iteration == 0, False)
         moved, corrected = _move(s, 0, 1.0, iteration == 0)
         # One small move proves nothing: it may have just crossed to where F is less stiff.
-        is_small = iteration > 0 and moved <= allowance(corrector.noise, s.sizes.n, 0)
+        is_small = iteration > 0 and moved <= allowed
         converged, corrector.was_small = is_small and corrector.was_small, is_small
+        converged &= not stays_huge(corrector.last_residual, before, moved, allowed)
         iteration += 1
         if not moved < math.inf:
             return Setback.NONFINITE, corrected
-        if converged or iteration == MAX_ITERATIONS:
+        if converged or iteration == MAX_ITERATIONS or is_wild(moved, allowed):
             return Setback.NONE if converged else Setback.DIVERGED, corrected
         s.algebra.has_jacobian = False
         status = renew_matrix(s, corrector)

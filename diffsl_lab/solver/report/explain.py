@@ -20,7 +20,9 @@ _DOMAIN_HINT = (
 )
 _INDEX_HINT = (
     "Each constraint must determine an algebraic state (index 1). If one involves only "
-    "differential states, differentiate it until an algebraic state appears."
+    "differential states, differentiate it until an algebraic state appears. The solution then "
+    "drifts from the original constraint g = 0, unless you ask for g' + k g = 0, or for "
+    "g'' + 2 k g' + k² g = 0, where k is a little faster than the model (Baumgarte)."
 )
 
 
@@ -150,8 +152,8 @@ def _collapsed(scene: Scene) -> str:
         return _too_tight(scene)
     constraints = " a constraint that loses its solution," if s.mass.singular else ""
     return (
-        f"the step shrank to nothing, mostly because of {_worst_states(scene)}. Look for a jump in "
-        f"`F` that depends on a state (make it an event, with `stop` and `reset`),{constraints} "
+        f"the step shrank to nothing, mostly because of {_worst_states(scene)}. Look for a term in "
+        f"`F` whose slope is infinite,{constraints} "
         f"or an `atol` far below the rounding errors.{_coarse_time(scene)}"
     )
 
@@ -213,6 +215,48 @@ def _too_many_steps(scene: Scene) -> str:
         f"too many steps (max_steps = {s.request.max_steps}). The step is now {s.clock.h:.3g}, set "
         f"mostly by {_worst_states(scene)}.{events} Raise `max_steps`, loosen the "
         f"tolerances,{method} or look for a switch in `F` that flips back and forth."
+        f"{_last_thrown(scene)}"
+    )
+
+
+def _last_thrown(scene: Scene) -> str:
+    s, counts = scene.run, scene.run.counts
+    is_busy = (
+        s.sizes.surfaces and s.sliding.throws.culprit >= 0 and 100 * counts.restarts > counts.steps
+    )
+    return f" The last one to flip was {_culprit(scene)}." if is_busy else ""
+
+
+def _culprit(scene: Scene) -> str:
+    return scene.system.describe("surface", max(scene.run.sliding.throws.culprit, 0))
+
+
+def _chatter(scene: Scene) -> str:
+    return (
+        f"{_culprit(scene)} flips back and forth too fast to follow, yet the solution cannot slide "
+        "along it: the jump does not act on its own condition's rate. Give it a dead zone or "
+        "hysteresis, smooth it with `tanh`, or end the solve before then."
+    )
+
+
+def _undecided(scene: Scene) -> str:
+    return (
+        f"neither side of {_culprit(scene)} holds: each moves the algebraic states to the other. "
+        "Smooth it with `tanh`, or write the constraint with `min` or `max`."
+    )
+
+
+def _crowded(scene: Scene) -> str:
+    return (
+        f"the solution would slide along {_culprit(scene)} and {scene.run.sliding.count} other "
+        "surfaces at once, which is too many. Smooth the jump with `tanh`."
+    )
+
+
+def _cascade(scene: Scene) -> str:
+    return (
+        f"events set each other off without end: each reset makes another comparison true, the "
+        f"last being stop[{scene.last_event()}]."
     )
 
 
@@ -264,6 +308,10 @@ _CAUSES: dict[Status, Callable[[Scene], str]] = {
     Status.TOO_MANY_STEPS: _too_many_steps,
     Status.TOO_TIGHT: _too_tight,
     Status.PILE_UP: _pile_up,
+    Status.CASCADE: _cascade,
+    Status.CHATTER: _chatter,
+    Status.UNDECIDED: _undecided,
+    Status.CROWDED: _crowded,
     Status.STIFF: _stiff,
     Status.NOT_EXPLICIT: _not_explicit,
     Status.BAD_MODE: _bad_mode,

@@ -26,6 +26,9 @@ class Notes(Record):
     noteworthy: bool
     """Whether any of the rest is worth reading."""
     zero_at_start: Annotated[Ints, "stops"]
+    carried_at: float
+    """A reset that carried the entry `carried` of `stop` across zero."""
+    carried: int
     blind_at: float
     """A restart that could not be differentiated."""
     nan_stop_at: float
@@ -53,7 +56,7 @@ class Fault(Record):
 def reset_notes(notes: Notes, sizes: Sizes) -> None:
     notes.noteworthy, notes.peak = False, 0.0
     notes.blind_at = notes.nan_stop_at = notes.nan_out_at = math.nan
-    notes.lifted_at = notes.stiff_at = math.nan
+    notes.lifted_at = notes.carried_at = notes.stiff_at = math.nan
     for i in range(sizes.stops if WATCH.value else 0):
         notes.zero_at_start[i] = 0
 

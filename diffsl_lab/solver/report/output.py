@@ -12,6 +12,7 @@ from diffsl_lab.solver.sizes import columns_of
 from diffsl_lab.solver.status import Status
 from diffsl_lab.solver.stepping.clock import slack
 from diffsl_lab.solver.stepping.vectors import copy
+from diffsl_lab.solver.system import Flag
 
 
 @native(inline=False)
@@ -54,7 +55,9 @@ def _write_interpolated(s: Run, t: float) -> int:
 def needs_interpolant(s: Run) -> bool:
     """Say whether anything may read the history strictly within the step being attempted."""
     request, clock = s.request, s.clock
-    if s.stops.count:
+    if s.stops.count or s.surfaces.count:
+        return True
+    if s.sizes.pulses and not (s.pulses.calm_until - clock.t_new) * clock.direction >= 0.0:
         return True
     if not request.n_times:
         return abs(clock.t_new - clock.t) >= s.cursor.spacing
@@ -71,6 +74,15 @@ def is_jumping(s: Run) -> bool:
     return False
 
 
+@native(rolled=True)
+def shows_after(s: Run) -> bool:
+    """Say whether a comparison fires. It is true at its root, so a row there follows the reset."""
+    w, fires = s.stops, False
+    for i in range(w.count if s.firings.is_exact and s.model.has_reset else 0):
+        fires |= w.crossed[i] != 0 and w.flags[i] & Flag.DIRECTED != 0
+    return fires
+
+
 @native(inline=True)
 def emit(s: Run) -> int:
     """Write the rows up to `reached`; a terminal event writes its own."""
@@ -83,11 +95,13 @@ def emit(s: Run) -> int:
         last += slack(clock, last) if s.model.has_reset else -slack(clock, last)
     elif last == s.agenda.due:  # An output at an action's time sees the state before it.
         last += clock.direction * ROUNDING * abs(last)
+    is_open = event and shows_after(s)
+    last = s.course.reached if is_open else last
     while cursor.next_time < request.n_times:
         t = request.times[cursor.next_time]
-        if not (t - last) * clock.direction <= 0.0 or (
-            t == s.course.reached and not event and is_jumping(s)
-        ):
+        if not (t - last) * clock.direction <= 0.0:
+            break
+        if t == s.course.reached and (is_open or (not event and is_jumping(s))):
             break
         if request.budget <= 0:
             return Status.PAUSED

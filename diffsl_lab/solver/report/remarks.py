@@ -10,16 +10,18 @@ from diffsl_lab.solver.report.notes import UNRESOLVED
 from diffsl_lab.solver.report.scene import Scene
 from diffsl_lab.solver.report.tables import EVENT_FIELDS, rows_of
 from diffsl_lab.solver.results import Doubt
+from diffsl_lab.solver.system import Flag
 
 _MOST_NOTES_OF_A_KIND = 5
 
 
 def put_notes_in_words(scene: Scene) -> tuple[str, ...]:
     noted, events = scene.run.notes, rows_of(scene.run.tables.events)
+    directed = scene.system.flags("stop") & Flag.DIRECTED
     notes = _limited(
         [
-            f"stop[{index}] is zero at the start, so it does not fire there. "
-            "Put what should happen at the start into the initial values."
+            f"stop[{index}] is {'true' if directed[index] else 'zero'} at the start, so it does "
+            "not fire there. Put what should happen at the start into the initial values."
             for index in np.flatnonzero(noted.zero_at_start.numpy)
         ]
     )
@@ -30,6 +32,12 @@ def put_notes_in_words(scene: Scene) -> tuple[str, ...]:
             for t, index, other in events[events[:, 2] >= 0, :EVENT_FIELDS]
         ]
     )
+    if not math.isnan(noted.carried_at):
+        notes.append(
+            f"A reset carries stop[{noted.carried}] across zero, first at "
+            f"t = {noted.carried_at:.9g}. That is no event. To make it one, write the entry as a "
+            "comparison."
+        )
     if not math.isnan(noted.blind_at):
         doubt = Doubt(
             f"At t = {noted.blind_at:.9g} a condition jumps across zero or only grazes it, so that "

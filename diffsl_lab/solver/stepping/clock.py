@@ -1,6 +1,6 @@
 """The time of a solve, and where its next step ends."""
 
-from diffsl_lab.native import Record, fma, native
+from diffsl_lab.native import Record, bits_to_float, float_to_bits, floor, fma, native
 from diffsl_lab.solver.request import Request
 from diffsl_lab.solver.safeguards import SUBFLOAT_STEPS
 from diffsl_lab.solver.settings import EPS
@@ -10,6 +10,8 @@ _SHORTEST_STEP = 1e-150
 
 class Clock(Record):
     t: float
+    origin: float
+    """The time at which the solve began."""
     direction: float
     started: float
     """When the integration last started."""
@@ -27,13 +29,13 @@ class Clock(Record):
 @native(inline=True)
 def reset_clock(clock: Clock, request: Request, max_step: float) -> None:
     clock.t, clock.direction = request.t0, -1.0 if request.t_end < request.t0 else 1.0
-    clock.max_step = max_step
+    clock.origin, clock.max_step = request.t0, max_step
 
 
 @native(inline=True)
 def slack(clock: Clock, t: float) -> float:
     """Return how far rounding may have moved a root: times that near count as equal."""
-    return clock.direction * 512.0 * EPS * abs(t)
+    return clock.direction * EPS * max(512.0 * abs(t - clock.origin), 4.0 * abs(t))
 
 
 @native(inline=True)
@@ -41,7 +43,7 @@ def aim(clock: Clock, limit: float) -> bool:
     """Choose `t_new` and `taken` for the next attempt; False if time can no longer move."""
     h = min(clock.h, clock.max_step)
     if h <= fma(2.0 * EPS, abs(clock.t), _SHORTEST_STEP) or clock.lag != 0.0:
-        return SUBFLOAT_STEPS.value != 0 and _aim_between_floats(clock, h)
+        return SUBFLOAT_STEPS.value != 0 and _aim_between_floats(clock, h, limit)
     if abs(limit - clock.t) <= min(1.1 * h, clock.max_step):
         clock.t_new = limit
     else:
@@ -51,19 +53,25 @@ def aim(clock: Clock, limit: float) -> bool:
 
 
 @native(inline=False)
-def _aim_between_floats(clock: Clock, h: float) -> bool:
-    """Follow the transient after a start, which may be over before a large `t` can change.
+def _aim_between_floats(clock: Clock, h: float, limit: float) -> bool:
+    """Take steps too short to change a large `t`, down to the shortest that would change the time
+    since the last start.
 
-    Steps land on each float that they pass, so that outputs and events see nothing in between.
+    A step that passes a float lands on one, so that outputs and events see nothing in between.
     """
     t = clock.t
-    following = fma(clock.direction * EPS, abs(t), t)
-    left = abs(following - t) - clock.lag
-    if 1.1 * h < left:
+    spacing = bits_to_float(float_to_bits(abs(t)) + 1) - abs(t)
+    # Rounding down every step that is meant to grow would keep them all at one float.
+    floats = floor(
+        (clock.lag + h) / spacing + (0.8 if h > abs(clock.taken) > 0.9 * spacing else 0.0)
+    )
+    if floats == 0.0 and 1.1 * h < spacing - clock.lag:
         clock.t_new, clock.taken, clock.lag_new = t, clock.direction * h, clock.lag + h
     else:
-        clock.t_new, clock.taken, clock.lag_new = following, clock.direction * left, 0.0
-    return h > _SHORTEST_STEP and abs(t - clock.started) <= 1e3 * EPS * abs(t)
+        length = min(max(floats, 1.0) * spacing, abs(limit - t))
+        clock.t_new, clock.lag_new = fma(clock.direction, length, t), 0.0
+        clock.taken = clock.t_new - t - clock.direction * clock.lag
+    return h > fma(2.0 * EPS, abs(t - clock.started) + clock.lag, _SHORTEST_STEP)
 
 
 @native(inline=True)

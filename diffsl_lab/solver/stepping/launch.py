@@ -13,7 +13,7 @@ from diffsl_lab.solver.report.notes import fail
 from diffsl_lab.solver.request import span_of
 from diffsl_lab.solver.run import Run, evaluate_rhs
 from diffsl_lab.solver.safeguards.floors import set_floors
-from diffsl_lab.solver.settings import EPS, MASS, SENS, TAPE
+from diffsl_lab.solver.settings import EPS, MASS, SENS, SURFACES, TAPE
 from diffsl_lab.solver.sizes import columns_of, width_of
 from diffsl_lab.solver.status import Setback, Start, Status
 from diffsl_lab.solver.stepping.history import start_history
@@ -32,7 +32,7 @@ def launch(s: Run) -> int:
         status = factor_constraints(s, clock.t, work.x)
         if status:
             return status
-    _state_slope(s)
+    state_slope(s, SENS.value != 0)
     if not all_finite(work.v, sizes.stride):
         rates = work.v if all_finite(work.f, sizes.stride) else work.f
         return fail(s.fault, Status.NONFINITE_RATE, rates)
@@ -55,13 +55,18 @@ def launch(s: Run) -> int:
 
 
 @native
-def _state_slope(s: Run) -> None:
+def state_slope(s: Run, is_exact: bool) -> None:
+    """Set `f` and `v`. Unless `is_exact`, algebraic states' slopes lack what time itself adds."""
     work, t = s.work, s.clock.t
-    if MASS.value and SENS.value and s.mass.singular:
+    if MASS.value and (SENS.value or SURFACES.value) and is_exact and s.mass.singular:
         call(s.model, RHS + LINEARIZE, t, work.x, work.f)
         s.counts.rhs_calls += 1
         push(s, RHS, 0, 1.0, work.zeros, work.change)
         constrain(s.mass.rates, work.change, work.f, work.v)
+        if SURFACES.value and s.sliding.count:  # `rates` lacks the Jacobian's low-rank part.
+            push(s, RHS, 0, 1.0, work.v, work.change)
+            constrain(s.mass.rates, work.change, work.zeros, work.point)
+            combine(work.v, work.v, 1.0, work.point, s.sizes.stride)
         return
     evaluate_rhs(s, t, work.x, work.f)
     if MASS.value:

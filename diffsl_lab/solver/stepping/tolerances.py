@@ -12,6 +12,21 @@ LEAST_ATOL = 1e-100
 _MOST_TIGHTENING = 0.01
 
 
+class ScaleDoubts(Record):
+    """The memory of `safeguards.small_inputs`."""
+
+    natural: Annotated[Floats, "columns"]
+    """The `atol_scale` that each column's input suggests; 0 once that is not in doubt."""
+    seen: Annotated[Floats, "columns"]
+    """The largest that the column itself has suggested."""
+    enough: Annotated[Floats, "columns"]
+    """How large that must be to end the doubt."""
+    is_open: bool
+    """Whether any is in doubt."""
+    asks_again: bool
+    is_second_try: bool
+
+
 class Tolerances(Record):
     rtol: float
     atol: Annotated[Floats, "stride"]
@@ -20,6 +35,7 @@ class Tolerances(Record):
     weights: Annotated[Floats, "width"]
     """The reciprocal of each entry's tolerance, as last worked out."""
     jumps: Embedded[SensitivityJumps]
+    doubts: Embedded[ScaleDoubts]
 
 
 @native(inline=False, rolled=True)

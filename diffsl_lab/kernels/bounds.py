@@ -1,0 +1,248 @@
+"""Bound what a loop stores while its loads range over intervals.
+
+This is interval arithmetic (Moore 1966, "Interval Analysis"), without directed rounding: the solver
+uses bounds to decide where to look, never as a proof. A bound that is NaN says nothing.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from diffsl_lab.kernels.builder import Builder, Value
+from diffsl_lab.kernels.ir import MASK_OPS, Access, Buffer, Instr, Loop, make_loop
+
+Ends = tuple[Buffer, Buffer]
+"""The buffers that hold the lower and the upper bounds of another."""
+
+
+class Interval(NamedTuple):
+    """A mask is bounded as the number 0 or 1."""
+
+    low: Value
+    high: Value
+
+    @property
+    def is_point(self) -> bool:
+        return self.low.position == self.high.position
+
+    @property
+    def ends(self) -> tuple[Value, ...]:
+        return (self.low,) if self.is_point else self
+
+    def if_holds_zero(self, chosen: Value | float, otherwise: Value) -> Value:
+        return ((self.low > 0) | (self.high < 0)).select(otherwise, chosen)
+
+
+def bound(loop: Loop, ranging: Mapping[Buffer, Ends]) -> Loop:
+    """Return the loop that stores both bounds. Buffers that are not `ranging` are exact."""
+    builder = Builder()
+    exact = builder.copy(loop.body)
+    bounds: dict[int, Interval] = {}
+
+    def of(position: int) -> Interval:
+        if position in bounds:
+            return bounds[position]
+        value = exact[position]
+        value = value.select(1, 0) if value.instr.op in MASK_OPS else value
+        return Interval(value, value)
+
+    for position, instr in enumerate(loop.body):
+        op, args, data, builder.span = instr
+        if isinstance(data, Access) and data.buffer in ranging:
+            bounds[position] = Interval(*(builder.load(data.on(b)) for b in ranging[data.buffer]))
+        elif not any(arg in bounds for arg in args):
+            continue
+        elif isinstance(data, Buffer):
+            bounds[position] = _interpolated(data, of(args[0]))
+        elif op == "select" and args[0] not in bounds:
+            ends = zip(of(args[1]), of(args[2]), strict=True)
+            bounds[position] = Interval(*(exact[args[0]].select(a, b) for a, b in ends))
+        else:
+            op, args = _recognise(instr, loop.body)
+            bounds[position] = BOUNDS[op](*map(of, args))
+    (store,) = loop.stores
+    stores = [
+        store._replace(access=store.access.on(buffer), value=value.position)
+        for buffer, value in zip(ranging[store.access.buffer], of(store.value), strict=True)
+    ]
+    return make_loop(loop.nest, builder.body, stores, loop.owner)
+
+
+def _recognise(instr: Instr, body: Sequence[Instr]) -> tuple[str, tuple[int, ...]]:
+    """Find the squares, minima and maxima: they use an operand twice, which would widen bounds."""
+    op, args = instr.op, instr.args
+    if op == "mul" and args[0] == args[1]:
+        return "square", args[:1]
+    if op == "select" and body[args[0]].op == "or":
+        test = body[body[args[0]].args[0]]
+        if test.op == "lt" and sorted(test.args) == sorted(args[1:]):
+            return "min" if test.args == args[1:] else "max", test.args
+    return op, args
+
+
+def _smaller(a: Value, b: Value) -> Value:
+    return a if a.position == b.position else ((a < b) | b.call("isnan")).select(a, b)
+
+
+def _larger(a: Value, b: Value) -> Value:
+    return a if a.position == b.position else ((a > b) | b.call("isnan")).select(a, b)
+
+
+def _hull(values: Sequence[Value]) -> Interval:
+    return Interval(reduce(_smaller, values), reduce(_larger, values))
+
+
+def _corners(op: str, x: Interval, y: Interval) -> Interval:
+    """Bound an operation that is monotone in each argument."""
+    return _hull([a.call(op, b) for a in x.ends for b in y.ends])
+
+
+def _increasing(op: str, least: float | None = None, most: float | None = None) -> Rule:
+    """Make the rule of an increasing function, whose domain may end at `least` and `most`."""
+
+    def rule(x: Interval) -> Interval:
+        low = x.low if least is None else (x.low < least).select(least, x.low)
+        high = x.high if most is None else (x.high > most).select(most, x.high)
+        return Interval(low.call(op), high.call(op))
+
+    return rule
+
+
+def _absolute(x: Interval) -> Interval:
+    low = (x.low > 0).select(x.low, (x.high < 0).select(-x.high, 0))
+    return Interval(low, _larger(-x.low, x.high))
+
+
+def _square(x: Interval) -> Interval:
+    low, high = _absolute(x)
+    return Interval(low * low, high * high)
+
+
+def _unbounded_if(has_pole: Callable[[float, Value], Value], otherwise: Interval) -> Interval:
+    return Interval(has_pole(-math.inf, otherwise.low), has_pole(math.inf, otherwise.high))
+
+
+def _quotient(x: Interval, y: Interval) -> Interval:
+    corners = _corners("div", x, y)
+    return corners if y.is_point else _unbounded_if(y.if_holds_zero, corners)
+
+
+def _power(x: Interval, y: Interval) -> Interval:
+    nearest_zero = x.if_holds_zero(0, x.low)
+    return _hull([a.call("pow", b) for a in (*x.ends, nearest_zero) for b in y.ends])
+
+
+def _holds(x: Interval, phase: float, period: float) -> Value:
+    """Return the mask of whether `x` holds `phase` plus a whole number of periods."""
+    low, high = (((end - phase) * (1 / period)).call("floor") for end in x)
+    return low < high
+
+
+def _wave(op: str, crest: float) -> Rule:
+    def rule(x: Interval) -> Interval:
+        low, high = _hull([end.call(op) for end in x])
+        return Interval(
+            _holds(x, crest + math.pi, math.tau).select(-1, low),
+            _holds(x, crest, math.tau).select(1, high),
+        )
+
+    return rule
+
+
+def _tangent(x: Interval) -> Interval:
+    return _unbounded_if(_holds(x, math.pi / 2, math.pi).select, _increasing("tan")(x))
+
+
+def _angle(y: Interval, x: Interval) -> Interval:
+    low, high = _corners("arctan2", y, x)
+    is_right = x.low > 0
+    return Interval(
+        is_right.select(low, y.if_holds_zero(-math.pi, low)),
+        is_right.select(high, y.if_holds_zero(math.pi, high)),
+    )
+
+
+def _copysign(x: Interval, y: Interval) -> Interval:
+    small, large = _absolute(x)
+    return Interval((y.low > 0).select(small, -large), (y.high < 0).select(-small, large))
+
+
+def _below(op: str) -> Rule:
+    return lambda x, y: Interval(
+        x.high.call(op, y.low).select(1, 0), x.low.call(op, y.high).select(1, 0)
+    )
+
+
+def _equal(x: Interval, y: Interval) -> Interval:
+    at_most, at_least = _below("le")(x, y), _below("le")(y, x)
+    return Interval(at_most.low * at_least.low, at_most.high * at_least.high)
+
+
+def _select(mask: Interval, x: Interval, y: Interval) -> Interval:
+    must, may = mask.low > 0, mask.high > 0
+    return Interval(
+        must.select(x.low, may.select(_smaller(x.low, y.low), y.low)),
+        must.select(x.high, may.select(_larger(x.high, y.high), y.high)),
+    )
+
+
+def _interpolated(table: Buffer, x: Interval) -> Interval:
+    """From its value at one end, a table can rise and fall by no more than its total of each."""
+    assert table.values is not None
+    count, knots, values = table.values[:1], *np.split(table.values[1:], 2)
+    emit = x.low.builder.emit
+
+    def total(changes: np.typing.NDArray[np.float64]) -> Value:
+        summed = np.r_[count, knots, 0, np.cumsum(np.maximum(changes, 0))]
+        data = Buffer.constant(table.name, summed)
+        return emit("interp", x.high, data=data) - emit("interp", x.low, data=data)
+
+    start = emit("interp", x.low, data=table)
+    return Interval(start - total(-np.diff(values)), start + total(np.diff(values)))
+
+
+def _each(combine: Callable[[Value, Value], Value]) -> Rule:
+    return lambda x, y: Interval(combine(x.low, y.low), combine(x.high, y.high))
+
+
+Rule = Callable[..., Interval]
+_INCREASING = (
+    *("exp", "expm1", "sinh", "tanh", "arcsinh", "arctan"),
+    *("erf", "sigmoid", "floor", "ceil"),
+)
+BOUNDS: dict[str, Rule] = {
+    **{op: _increasing(op) for op in _INCREASING},
+    **{op: _increasing(op, 0) for op in ("sqrt", "log", "log10")},
+    **{op: _increasing(op, -1, 1) for op in ("arcsin", "arctanh")},
+    "log1p": _increasing("log1p", -1),
+    "arccosh": _increasing("arccosh", 1),
+    "arccos": lambda x: Interval(*reversed(_increasing("arccos", -1, 1)(x))),
+    "add": _each(Value.__add__),
+    "sub": lambda x, y: Interval(x.low - y.high, x.high - y.low),
+    "neg": lambda x: Interval(-x.high, -x.low),
+    "mul": lambda x, y: _corners("mul", x, y),
+    "square": _square,
+    "div": _quotient,
+    "pow": _power,
+    "abs": _absolute,
+    "cosh": lambda x: _increasing("cosh")(_absolute(x)),
+    "hypot": lambda x, y: _each(lambda a, b: a.call("hypot", b))(_absolute(x), _absolute(y)),
+    "sin": _wave("sin", math.pi / 2),
+    "cos": _wave("cos", 0),
+    "tan": _tangent,
+    "arctan2": _angle,
+    "copysign": _copysign,
+    "min": _each(_smaller),
+    "max": _each(_larger),
+    "lt": _below("lt"),
+    "le": _below("le"),
+    "eq": _equal,
+    "isnan": lambda x: Interval(*[x.low.call("isnan").select(1, 0)] * 2),
+    "or": _each(_larger),
+    "select": _select,
+}

@@ -1,0 +1,176 @@
+"""Finding a pulse or a steep front that a step has passed over.
+
+The compiler lists the terms of F that could hide one. Each is bounded over both halves of the step.
+A resolved term changes about as much in each; where one half has nearly all its range, bisection
+leads to the cause. If F there is far from what the step's interpolant implies, the step is taken
+back, and a later one must end at that time.
+"""
+
+import math
+
+from diffsl_lab.native import Floats, isnan, native
+from diffsl_lab.solver.algebra.matrix import constrain, solve_for_states
+from diffsl_lab.solver.derivatives.columns import column_rates
+from diffsl_lab.solver.events.bounds import bound
+from diffsl_lab.solver.events.contact import Pulses
+from diffsl_lab.solver.model import MASS_TIMES, PULSE, call
+from diffsl_lab.solver.run import Run, evaluate_rhs, read_history
+from diffsl_lab.solver.settings import EPS, MASS, SENS, SURFACES
+from diffsl_lab.solver.sizes import columns_of, width_of
+from diffsl_lab.solver.stepping.history import differentiate
+from diffsl_lab.solver.stepping.vectors import combine, copy, norm
+
+_SPLIT = 0.47
+"""Not a half, so as not to fall in with a period."""
+_LOPSIDED = 0.85
+"""The share of a term's range from which one half has nearly all."""
+_SLIGHT = 0.05
+"""A range below this share of the term's size is only the top of a curve."""
+_NEGLIGIBLE = 1e-9
+_MOST_SUSPECTS = 8
+_MOST_SHRINKING = 8
+_MOST_RETREATS = 8
+_MOST_FORESIGHT = 64.0
+_GLARING = 100.0
+"""The defect, in tolerances, that no interpolant's own error explains."""
+
+
+@native
+def reset_pulses(pulses: Pulses) -> None:
+    pulses.landmark = pulses.retreated_to = math.nan
+    pulses.foresight = 1.0
+
+
+@native(inline=True)
+def may_hide_pulse(s: Run) -> bool:
+    """Say whether the last step needs searching."""
+    return s.sizes.pulses > 0 and not (s.pulses.calm_until - s.clock.t) * s.clock.direction >= 0.0
+
+
+@native(inline=False, rolled=True)
+def finds_pulse(s: Run, began: float) -> bool:
+    """Say whether the step since `began` has missed a pulse, and if so set the landmark."""
+    pulses, end = s.pulses, s.clock.t
+    if abs(end - began) < 1e3 * EPS * abs(end) or _is_calm(s, began, end):
+        return False
+    if began == pulses.retreated_to and pulses.retreats >= _MOST_RETREATS:
+        return False
+    for _ in range(_MOST_SUSPECTS):
+        worst = 0
+        for i in range(s.sizes.pulses):
+            worst = i if pulses.suspicion[i] > pulses.suspicion[worst] else worst
+        if pulses.suspicion[worst] == 0.0:
+            break
+        t = _home_in(s, worst, began, end)
+        if not isnan(t) and _matters(s, t):
+            pulses.retreats = pulses.retreats + 1 if began == pulses.retreated_to else 1
+            pulses.landmark, pulses.retreated_to = t, began
+            return True
+    return False
+
+
+@native
+def _is_calm(s: Run, began: float, end: float) -> bool:
+    """Look for suspects. Terms in time alone can be cleared for many steps ahead."""
+    pulses = s.pulses
+    while True:
+        far = began + pulses.foresight * (end - began)
+        if not _has_suspects(s, began, far):
+            if not s.model.pulses_read_states:
+                pulses.calm_until = far
+                pulses.foresight = min(2.0 * pulses.foresight, _MOST_FORESIGHT)
+            return True
+        if pulses.foresight == 1.0:
+            return False
+        pulses.foresight = max(0.25 * pulses.foresight, 1.0)
+
+
+@native(inline=False, rolled=True)
+def _has_suspects(s: Run, a: float, b: float) -> bool:
+    _bound_halves(s, a, b)
+    suspicion, widest, found = s.pulses.suspicion, 0.0, False
+    for i in range(s.sizes.pulses):
+        left, right, low, high = _ranges(s, i)
+        width = high - low
+        is_suspect = max(left, right) >= _LOPSIDED * width >= _SLIGHT * max(-low, high)
+        suspicion[i], widest = width if is_suspect else 0.0, max(widest, width)
+    for i in range(s.sizes.pulses):
+        if suspicion[i] < _NEGLIGIBLE * min(widest, 1.0):
+            suspicion[i] = 0.0
+        found |= suspicion[i] > 0.0
+    return found
+
+
+@native(inline=False)
+def _bound_halves(s: Run, a: float, b: float) -> float:
+    middle = a + _SPLIT * (b - a)
+    bound(s, PULSE, s.model.pulses_read_states, a, middle, s.work.box.first)
+    bound(s, PULSE, s.model.pulses_read_states, middle, b, s.work.box.second)
+    return middle
+
+
+@native(inline=True)
+def _ranges(s: Run, i: int) -> tuple[float, float, float, float]:
+    """Return the widths of a term's bounds over each half, and its bounds over both."""
+    first, second, j = s.work.box.first, s.work.box.second, i + s.sizes.pulses
+    low, high = min(first[i], second[i]), max(first[j], second[j])
+    return first[j] - first[i], second[j] - second[i], low, high
+
+
+@native(rolled=True)
+def _home_in(s: Run, term: int, a: float, b: float) -> float:
+    """Return a time on the flank of a term's pulse, and clear the suspects that it accounts for.
+
+    Bounds that keep shrinking with the piece show only that a value is used twice: that gives NaN.
+    """
+    suspicion, width, shrinking, middle = s.pulses.suspicion, math.inf, 0, a
+    while shrinking < _MOST_SHRINKING:
+        middle = _bound_halves(s, a, b)
+        left, right, low, high = _ranges(s, term)
+        shrinking, width = shrinking + 1 if high - low < 0.7 * width else 0, high - low
+        if not max(left, right) >= _LOPSIDED * width > 0.0:
+            break
+        if abs(b - a) < 64.0 * EPS * max(abs(middle), s.clock.h):
+            break
+        a, b = (middle, b) if right > 1.01 * left else (a, middle)
+    for i in range(s.sizes.pulses):
+        _, _, low, high = _ranges(s, i)
+        if i == term or high - low >= 0.25 * suspicion[i]:
+            suspicion[i] = 0.0
+    return middle if shrinking < _MOST_SHRINKING else math.nan
+
+
+@native(rolled=True)
+def _matters(s: Run, t: float) -> bool:
+    """Say whether the interpolant fails the equations at `t`, for the state or a sensitivity."""
+    work, stride = s.work, s.sizes.stride
+    if SURFACES.value and s.sliding.count:
+        return True  # A force that a surface absorbs shows nowhere, until the surface lets go.
+    read_history(s, t, columns_of(s.sizes), work.point)
+    differentiate(s.history, t - s.clock.t, width_of(s.sizes), work.v)
+    if SENS.value:
+        column_rates(s, t, work.point, work.v, work.f)
+    else:
+        evaluate_rhs(s, t, work.point, work.f)
+    for at in range(0, width_of(s.sizes), stride):
+        change = work.v[at:]
+        if MASS.value:
+            change = work.change
+            call(s.model, MASS_TIMES, t, work.v[at:], change)
+        combine(work.change, work.f[at:], -1.0, change, stride)
+        if _effect(s, work.change, s.tolerances.weights[at:]) > _GLARING:
+            return True
+    return False
+
+
+@native
+def _effect(s: Run, defect: Floats, weights: Floats) -> float:
+    """Return how many tolerances a defect would move the state in a step. Stiff parts move less."""
+    if s.stepper.is_implicit and s.algebra.has_factors:
+        matrix = s.algebra.newton
+        copy(matrix.b, defect, s.sizes.stride)
+        solve_for_states(matrix, s.sizes.stride)
+        return abs(matrix.c) * norm(s.sizes, matrix.x, weights)
+    if MASS.value:
+        constrain(s.mass.rates, s.work.zeros, defect, defect)
+    return abs(s.clock.taken) * norm(s.sizes, defect, weights)
