@@ -3,13 +3,16 @@
 import math
 
 from diffsl_lab.native import isnan, native
+from diffsl_lab.solver.algebra.linear import factor_constraints
+from diffsl_lab.solver.algebra.matrix import constrain
 from diffsl_lab.solver.derivatives import tape
 from diffsl_lab.solver.derivatives.columns import push
 from diffsl_lab.solver.events.watch import Watch, first_crossed
-from diffsl_lab.solver.model import LINEARIZE, STOP, SWITCH, call
-from diffsl_lab.solver.run import Run, read_history
-from diffsl_lab.solver.settings import SENS, SURFACES, TAPE
+from diffsl_lab.solver.model import LINEARIZE, STOP, SURFACE, SWITCH, call
+from diffsl_lab.solver.run import Run, evaluate_rhs, read_history
+from diffsl_lab.solver.settings import MASS, SENS, SURFACES, TAPE
 from diffsl_lab.solver.sizes import columns_of
+from diffsl_lab.solver.status import Status
 from diffsl_lab.solver.stepping.clock import slack
 from diffsl_lab.solver.stepping.history import differentiate
 from diffsl_lab.solver.stepping.vectors import combine, copy
@@ -36,11 +39,25 @@ def arrive(s: Run, w: Watch, index: int) -> None:
     go_to(s, t)
     if SENS.value and (w.function != SWITCH or s.model.switches_move):
         differentiate(s.history, t - s.clock.t, stride, work.v)
+        if SURFACES.value and s.sliding.throws.is_free:
+            _slope_before(s, w.before)
         _find_shifts(s, w, index)
         for column in range(1, s.sizes.columns):
             x = work.x[column * stride :]
             combine(x, x, s.directions.shift[column], work.v, stride)
     s.clock.t = t
+
+
+@native
+def _slope_before(s: Run, t: float) -> None:
+    """With the holds freed, the interpolant has felt the jump, so its slope is of neither side."""
+    work = s.work
+    read_history(s, t, 1, work.point)
+    evaluate_rhs(s, t, work.point, work.f)
+    if not MASS.value:
+        copy(work.v, work.f, s.sizes.stride)
+    elif factor_constraints(s, t, work.point) == Status.GOING:
+        constrain(s.mass.rates, work.zeros, work.f, work.v)
 
 
 @native
@@ -68,7 +85,8 @@ def _differentiate_root(s: Run, w: Watch, index: int, t: float, sorts: bool) -> 
     push(s, w.function, 0, 1.0, s.work.v, speeds)
     speed = speeds[index]
     if not 0.0 < abs(speed) < math.inf:
-        if t != s.request.t0:
+        # A surface that is met at no speed at all is one that the solution lay on already.
+        if t != s.request.t0 and not (w.function == SURFACE and speed == 0.0 and sorts):
             _note_blindness(s, t)
         return
     for column in range(1, s.sizes.columns):

@@ -13,6 +13,7 @@ from diffsl_lab.solver.algebra.matrix import constrain, solve_for_states
 from diffsl_lab.solver.derivatives.columns import column_rates
 from diffsl_lab.solver.events.bounds import bound
 from diffsl_lab.solver.events.contact import Pulses
+from diffsl_lab.solver.events.roots import sample
 from diffsl_lab.solver.model import MASS_TIMES, PULSE, call
 from diffsl_lab.solver.run import Run, evaluate_rhs, read_history
 from diffsl_lab.solver.settings import EPS, MASS, SENS, SURFACES
@@ -31,6 +32,7 @@ _MOST_SUSPECTS = 8
 _MOST_SHRINKING = 8
 _MOST_RETREATS = 8
 _MOST_FORESIGHT = 64.0
+_STRAIN = 0.95
 _GLARING = 100.0
 """The defect, in tolerances, that no interpolant's own error explains."""
 
@@ -134,8 +136,9 @@ def _home_in(s: Run, term: int, a: float, b: float) -> float:
             break
         a, b = (middle, b) if right > 1.01 * left else (a, middle)
     for i in range(s.sizes.pulses):
-        _, _, low, high = _ranges(s, i)
-        if i == term or high - low >= 0.25 * suspicion[i]:
+        left, right, low, high = _ranges(s, i)
+        is_resolved = max(left, right) < _LOPSIDED * (high - low)
+        if i == term or (is_resolved and high - low >= 0.25 * suspicion[i]):
             suspicion[i] = 0.0
     return middle if shrinking < _MOST_SHRINKING else math.nan
 
@@ -144,8 +147,8 @@ def _home_in(s: Run, term: int, a: float, b: float) -> float:
 def _matters(s: Run, t: float) -> bool:
     """Say whether the interpolant fails the equations at `t`, for the state or a sensitivity."""
     work, stride = s.work, s.sizes.stride
-    if SURFACES.value and s.sliding.count:
-        return True  # A force that a surface absorbs shows nowhere, until the surface lets go.
+    if SURFACES.value and s.sliding.count and _strains_a_surface(s, t):
+        return True
     read_history(s, t, columns_of(s.sizes), work.point)
     differentiate(s.history, t - s.clock.t, width_of(s.sizes), work.v)
     if SENS.value:
@@ -161,6 +164,17 @@ def _matters(s: Run, t: float) -> bool:
         if _effect(s, work.change, s.tolerances.weights[at:]) > _GLARING:
             return True
     return False
+
+
+@native(rolled=True)
+def _strains_a_surface(s: Run, t: float) -> bool:
+    """A force that a surface absorbs leaves no defect, but brings it nearer to letting go."""
+    w, strains = s.surfaces, False
+    sample(s, w, t, w.trial)
+    for k in range(s.sliding.count):
+        i = s.sliding.first[k]
+        strains |= w.trial[i] < _STRAIN * w.value[i]
+    return strains
 
 
 @native

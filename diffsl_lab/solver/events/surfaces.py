@@ -31,6 +31,7 @@ from diffsl_lab.solver.system import Flag
 
 _ADRIFT = 10.0
 """How many tolerances from a surface a state may be, and still count as on it."""
+_FAR = 100.0
 _MOST_ROUNDS = 30
 _QUIVERS = 3
 _RUN_OF_THROWS = 500
@@ -86,6 +87,8 @@ def cross_surface(s: Run) -> int:
     index = first_crossed(w)
     if index < w.count:
         excursion = _mark_coincident(s, index)
+        if abs(t) > _FAR * abs(t - s.clock.origin):
+            _land_between_floats(s, index)
         arrive(s, w, index)
     else:  # F is continuous there, so derivatives do not care how that time moves.
         go_to(s, t)
@@ -101,6 +104,16 @@ def cross_surface(s: Run) -> int:
             put(w, i, side_of(w, i, w.ahead[i]))
     _set_holds(s, False)
     return _count_throw(s, index, excursion) if index < w.count else Status.GOING
+
+
+@native(rolled=True)
+def _land_between_floats(s: Run, index: int) -> None:
+    """Shift the history so that at the root it is on the surface, and not a float's worth beyond."""
+    w = s.surfaces
+    edge, _ = nearest_edge(w, index, w.ahead[index])
+    share = (w.ahead[index] - edge) / (w.ahead[index] - w.value[index])
+    for j in range(s.history.degree if 0.0 < share <= 1.0 else 0):
+        s.history.nodes[j] += share * (w.before - w.root)
 
 
 @native(rolled=True)
