@@ -105,9 +105,9 @@ def test_errors_go_to_standard_error(run, command, message):
 
 def test_a_real_process_shows_no_traceback():
     command = [sys.executable, "-m", "diffsl_lab.cli", "solve", "-", "--time", "1"]
-    bad = subprocess.run(command, input=b"u { x = 1 }\nF { x^2 }", capture_output=True)
+    bad = subprocess.run(command, input=b"u { x = 1 }\nF { 2x }", capture_output=True)
     assert (bad.returncode, bad.stdout) == (1, b"")
-    assert b":2:" in bad.stderr and b"pow" in bad.stderr and b"Traceback" not in bad.stderr
+    assert b":2:" in bad.stderr and b"2 * x" in bad.stderr and b"Traceback" not in bad.stderr
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
     with subprocess.Popen([*command, "--points", "50000"], **pipes) as process:
         process.stdin.write(DECAY.encode("utf-16"))
