@@ -6,7 +6,8 @@ This is plain Python over the model's Jacobians, the solver and SciPy.
     newton spectrum          an equilibrium near a point; its eigenvalues
     rest unrest derivatives  where the motion ends, why it does not, and how the end moves
     search                   all equilibria in a box
-    continuation branches    an equilibrium followed along an input
+    continuation crossings   an equilibrium followed along an input; its bifurcations
+    cycles                   the oscillation past a Hopf point
     portrait                 what a phase portrait shows
-    equilibrium diagram      the results that users hold
+    equilibrium branch       the results that users hold
 """

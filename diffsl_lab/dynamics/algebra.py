@@ -13,7 +13,7 @@ from scipy.sparse.linalg import splu
 from diffsl_lab.analysis.support import FloatArray, IntArray
 
 Matrix = Any
-"""A NumPy array, or a SciPy sparse array."""
+"""A NumPy array, or a SciPy CSR array, whose parts are used directly where SciPy is slow."""
 
 EPSILON = float(np.finfo(float).eps)
 LARGEST_DENSE = 200
@@ -38,7 +38,15 @@ def is_finite(matrix: Matrix) -> bool:
 
 def largest(matrix: Matrix, axis: int) -> FloatArray:
     """Return the largest magnitude along an axis."""
-    return dense(abs(matrix).max(axis=axis)).ravel()
+    if isinstance(matrix, np.ndarray):
+        return np.asarray(abs(matrix).max(axis=axis))
+    found = np.zeros(matrix.shape[1 - axis])
+    np.maximum.at(found, _row_numbers(matrix) if axis else matrix.indices, abs(matrix.data))
+    return found
+
+
+def _row_numbers(matrix: Matrix) -> IntArray:
+    return np.arange(matrix.shape[0]).repeat(np.diff(matrix.indptr))
 
 
 def scaled(matrix: Matrix, rows: FloatArray | None, columns: FloatArray | None = None) -> Matrix:
@@ -46,13 +54,14 @@ def scaled(matrix: Matrix, rows: FloatArray | None, columns: FloatArray | None =
     if isinstance(matrix, np.ndarray):
         matrix = matrix if rows is None else matrix * rows[:, None]
         return matrix if columns is None else matrix * columns
-    matrix = matrix if rows is None else sparse.diags_array(rows) @ matrix
-    return (matrix if columns is None else matrix @ sparse.diags_array(columns)).tocsr()
+    values = matrix.data if rows is None else matrix.data * rows[_row_numbers(matrix)]
+    values = values if columns is None else values * columns[matrix.indices]
+    return sparse.csr_array((values, matrix.indices.copy(), matrix.indptr.copy()), matrix.shape)
 
 
 def reciprocal(sizes: FloatArray) -> FloatArray:
     """Return powers of two that bring `sizes` near 1, and so scale without rounding."""
-    return np.ldexp(1.0, -np.frexp(sizes)[1].clip(-1000, 1000))
+    return np.asarray(np.ldexp(1.0, -np.frexp(sizes)[1].clip(-1000, 1000)))
 
 
 def with_rows(matrix: Matrix, places: IntArray, rows: Matrix) -> Matrix:
@@ -72,8 +81,11 @@ def bordered(matrix: Matrix, column: FloatArray, row: FloatArray) -> Matrix:
     """Add a last column, and then a last row."""
     if isinstance(matrix, np.ndarray):
         return np.vstack([np.column_stack([matrix, column]), row])
-    wide = sparse.hstack([matrix, sparse.csr_array(column[:, None])], format="csr")
-    return sparse.vstack([wide, sparse.csr_array(row[None])], format="csr")
+    size, ends = len(column), matrix.indptr[1:]
+    values = np.append(np.insert(matrix.data, ends, column), row)
+    indices = np.append(np.insert(matrix.indices, ends, size), np.arange(size + 1))
+    starts = np.append(matrix.indptr + np.arange(size + 1), len(values))
+    return sparse.csr_array((values, indices, starts), (size + 1, size + 1))
 
 
 class Factors:
@@ -104,6 +116,8 @@ class Factors:
     def _solve(self, b: FloatArray, *, transposed: bool) -> FloatArray:
         if self._sparse is None:
             return np.asarray(lapack.dgetrs(self._dense, self._swaps, b, trans=transposed)[0])
+        if len(b) == self._sparse.shape[0]:
+            return np.asarray(self._sparse.solve(b, "T" if transposed else "N"))
         padded = np.zeros((self._sparse.shape[0], *b.shape[1:]))
         padded[: len(b)] = b
         return np.asarray(self._sparse.solve(padded, "T" if transposed else "N")[: len(b)])
@@ -115,8 +129,10 @@ def _stretched(matrix: Matrix) -> Matrix:
     Whole, it would make the factorisation's cost quadratic. The sums are extra unknowns.
     """
     size, lengths = matrix.shape[0], np.diff(matrix.indptr)
-    rows, columns, values = [np.arange(size).repeat(lengths)], [matrix.indices], [matrix.data]
-    for row in np.flatnonzero(lengths > max(5 * np.sqrt(size), _PIECE)):
+    rows, columns, values = [_row_numbers(matrix)], [matrix.indices], [matrix.data]
+    if not len(full := np.flatnonzero(lengths > max(5 * np.sqrt(size), _PIECE))):
+        return matrix.tocsc()
+    for row in full:
         entries = slice(matrix.indptr[row], matrix.indptr[row + 1])
         sums = size + np.arange((lengths[row] - 1) // _PIECE)
         pieces = np.append(row, sums)
@@ -136,6 +152,7 @@ def left_null_space(blocks: Sequence[Matrix], *, scale_columns: bool = True) -> 
     sizes, since one that holds only rounding errors would be taken seriously.
     """
     is_dense = blocks[0].shape[0] <= _LARGEST_DENSE_RANK
+    whole: Matrix
     if is_dense:
         whole = np.hstack([dense(block) for block in blocks])
     else:
@@ -188,7 +205,7 @@ def _inverse_iteration(
     size, count = matrix.shape[0], 4
     while True:
         _check_null_size(size * count)
-        trial = random.standard_normal((size, count))
+        trial: Matrix = random.standard_normal((size, count))
         for _ in range(2):
             trial = linalg.qr(solve(trial), mode="economic")[0]
         lengths, turn = linalg.svd(np.linalg.qr(matrix.T @ trial, mode="r"))[1:]

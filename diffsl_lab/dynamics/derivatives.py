@@ -15,8 +15,8 @@ import numpy as np
 from diffsl_lab.analysis.support import FloatArray, Mask
 from diffsl_lab.dynamics import algebra
 from diffsl_lab.dynamics.algebra import Factors, SingularError
+from diffsl_lab.dynamics.laws import law_slopes
 from diffsl_lab.dynamics.rest import Rest, Root, later_fields
-from diffsl_lab.request import Problem
 from diffsl_lab.solution import attempt, whole
 
 _CANCELLED = 1e-9
@@ -38,6 +38,8 @@ def derivatives(rest: Rest, inputs: Sequence[int], start: FloatArray | None = No
         carried = np.zeros((root.field.size, len(kept)))
         if start is not None:
             carried[_is_given(rest)] = start[_is_given(rest)][:, exists]
+        if root.zeros and not rest.is_reached:
+            return result
         if kept and root.zeros and root.open_directions(root.neutral):
             # One neutral state feeds another, so no totals settle it.
             result[:, exists] = _limit(rest, kept, carried)
@@ -72,7 +74,7 @@ def _sizes(root: Root, positions: list[int]) -> FloatArray:
 def _starts_forcing(rest: Rest, positions: list[int]) -> Mask:
     """Tell which inputs are the amplitude, now zero, of something that never ends."""
     field, elapsed = rest.root.field, rest.problem.end - rest.problem.options.t0
-    if not field.core.compiled.depends_on("rhs", "time"):
+    if not field.reads_time:
         return np.zeros(len(positions), bool)
     times = [field, *later_fields(field, elapsed)[:2]]
     pushes = np.array([then.by_inputs("rhs", rest.u, positions) for then in times])
@@ -105,7 +107,11 @@ def _totals(rest: Rest, positions: list[int], carried: FloatArray) -> FloatArray
     totals = neutral.totals(field) @ tangent
     if field.has_mass:
         totals -= neutral.rows @ field.by_inputs("mass", rest.u - u0, positions)
-    if len(loose := np.flatnonzero(~_holds_all_the_way(rest, positions, tangent))):
+    if not rest.is_reached:
+        for column, position in enumerate(positions):
+            slopes = law_slopes(field, neutral, rest.u, rest.root.sizes, position)
+            totals[:, column] -= slopes @ (field.mass @ (rest.u - u0))
+    elif len(loose := np.flatnonzero(~_holds_all_the_way(rest, positions, tangent))):
         ends = _integrated(rest, [positions[at] for at in loose], carried[:, loose])
         totals[:, loose] = neutral.totals(field) @ ends
     return np.asarray(totals)
@@ -117,7 +123,7 @@ def _holds_all_the_way(rest: Rest, positions: list[int], tangent: FloatArray) ->
     holds = np.ones(len(positions), bool)
     if not rest.is_smooth or _start_moves_totals(rest):
         return ~holds
-    if field.core.compiled.depends_on("rhs", "time") and not _forcing_is_internal(rest):
+    if field.reads_time and not _forcing_is_internal(rest):
         return ~holds
     # What is zero all the way, such as a ligand that is not given, may hide reactions.
     is_absent = ~np.any([u for _, u in rest.path], axis=0)
@@ -131,7 +137,7 @@ def _holds_all_the_way(rest: Rest, positions: list[int], tangent: FloatArray) ->
         is_fragile |= bool(leaks.any())
         wakes |= by_inputs[is_absent].any(axis=0)
         holds &= _vanishes(rows, by_inputs)
-    return holds & ~(wakes & is_fragile)
+    return np.asarray(holds & ~(wakes & is_fragile))
 
 
 def _forcing_is_internal(rest: Rest) -> bool:
@@ -157,23 +163,9 @@ def _start_moves_totals(rest: Rest) -> bool:
 
 def _integrated(rest: Rest, positions: list[int], carried: FloatArray) -> FloatArray:
     """Return du/dp at the end of the way. `carried` is the derivative of the given start."""
-    problem = rest.problem
-    sensitivities = whole(attempt(problem.with_options(sensitivities=tuple(positions))))._result
-    assert sensitivities.state_sens is not None
-    ends = sensitivities.state_sens[:, :, -1].T.copy()
-    for column in np.flatnonzero(carried.any(axis=0)):
-        ends[:, column] += _along(problem, carried[:, column], rest.root.sizes)
-    return ends
-
-
-def _along(problem: Problem, direction: FloatArray, sizes: FloatArray) -> FloatArray:
-    """Return the derivative of the last state along a change in the start, by differences."""
-    step, u0 = 1e-4 / float((abs(direction) / sizes).max()), problem.options.u0
-    assert u0 is not None
-    ends = []
-    for sign in (1, -1):
-        moved = problem.with_options(u0=u0 + sign * step * direction, rtol=1e-11)
-        states = whole(attempt(moved))._result.states
-        assert states is not None
-        ends.append(states[:, -1])
-    return np.asarray((ends[0] - ends[1]) / (2 * step))
+    problem = rest.problem.with_options(sensitivities=tuple(positions))
+    if carried.any():
+        problem = problem.with_options(u0_sens=carried.T.copy())
+    ends = whole(attempt(problem))._result.state_sens
+    assert ends is not None
+    return ends[:, :, -1].T.copy()

@@ -51,7 +51,7 @@ class Equilibrium(Report, Stored):
         "node", "focus", "saddle", "centre", or "degenerate" if an eigenvalue is zero.
     """
 
-    def __init__(self, rest: Rest) -> None:
+    def __init__(self, rest: Rest, notes: tuple[str, ...] = ()) -> None:
         self._rest, self._field = rest, rest.root.field
         self._derivatives: dict[int, FloatArray] = {}
         self.u: FloatArray = rest.u.copy()
@@ -59,7 +59,7 @@ class Equilibrium(Report, Stored):
         self.kind = spectrum.classify(self.eigenvalues)
         rightmost = self.eigenvalues.real.max(initial=-np.inf)
         self.stable = bool(rightmost < 0 or (not rightmost > 0 and rest.was_approached))
-        self.notes = (_ROUGH,) if rest.is_rough else ()
+        self.notes = notes
 
     @property
     def params(self) -> dict[str, Any]:
@@ -114,7 +114,9 @@ class Equilibrium(Report, Stored):
             "end": rest.problem.end,
             "path": [(field.t, field.mode, u) for field, u in rest.path],
             "is_smooth": rest.is_smooth,
-            "is_rough": rest.is_rough,
+            "is_reached": rest.is_reached,
+            "notes": self.notes,
+            "is_multiple": root.is_multiple,
             "at": (root.field.t, root.field.mode),
             "u": root.u,
             "sizes": root.sizes,
@@ -126,12 +128,12 @@ class Equilibrium(Report, Stored):
     def _from_plain(cls, data: dict[str, Any]) -> Self:
         core, params = data["model"], data["params"]
         field = Field(core, params, *data["at"])
-        root = Root(field, Laws(*data["laws"]), data["u"], data["sizes"])
+        root = Root(field, Laws(*data["laws"]), data["u"], data["sizes"], data["is_multiple"])
         vars(root)["eigenvalues"] = data["eigenvalues"]
         options = options_from_plain(core, data["options"])
         path = tuple((replace(field, t=t, mode=mode), u) for t, mode, u in data["path"])
         problem = Problem(core, np.array([data["end"]]), params, options)
-        return cls(Rest(root, problem, path, data["is_smooth"], data["is_rough"]))
+        return cls(Rest(root, problem, path, data["is_smooth"], data["is_reached"]), data["notes"])
 
 
 def pose_rest(core: Core, params: Any, options: Mapping[str, Any]) -> Problem:
@@ -146,9 +148,18 @@ def pose_rest(core: Core, params: Any, options: Mapping[str, Any]) -> Problem:
 def steady_state(core: Core, params: Any, options: Mapping[str, Any]) -> Equilibrium:
     problem, progress = pose_rest(core, params, options), Progress("settling")
     try:
-        return Equilibrium(find_rest(problem, progress))
+        rest = find_rest(problem, progress)
     finally:
         progress.close()
+    return Equilibrium(rest, (_ROUGH,) if rest.is_rough else ())
+
+
+def found_by_search(root: Root, problem: Problem, notes: tuple[str, ...] = ()) -> Equilibrium:
+    """Wrap a root that has the totals of the start of `problem`."""
+    first = replace(root.field, t=problem.options.t0, mode=0)
+    path = ((first, first.start(problem.options.u0)),)
+    posed = problem._replace(params=root.field.params)
+    return Equilibrium(Rest(root, posed, path, is_smooth=True, is_reached=False), notes)
 
 
 def entries(

@@ -35,6 +35,10 @@ class Field:
     def has_mass(self) -> bool:
         return bool(self.core.compiled.size("mass"))
 
+    @property
+    def reads_time(self) -> bool:
+        return self.core.compiled.depends_on("rhs", "time")
+
     def with_input(self, position: int, value: float) -> Field:
         params = self.params.copy()
         params[position] = value
@@ -43,8 +47,13 @@ class Field:
     def point(self, u: FloatArray) -> Point:
         return Point(self.t, u, self.params, self.mode)
 
+    def start(self, given: FloatArray | None) -> FloatArray:
+        """Return the initial state: that `given`, with the model's own in place of NaN."""
+        own = self.core.initial_state(self.params, self.t)
+        return own if given is None else np.where(np.isnan(given), own, given)
+
     def rate(self, u: FloatArray) -> FloatArray:
-        """Return F."""
+        """Return F at a state, or at each of some rows of states."""
         return self.core.points.value("rhs", self.point(u))
 
     def stop(self, u: FloatArray) -> FloatArray:
@@ -56,7 +65,7 @@ class Field:
 
     def by_inputs(self, function: str, x: FloatArray, positions: list[int]) -> FloatArray:
         """Return a function's derivative by some inputs, as `[entry, input]`."""
-        if not self.core.compiled.depends_on(function, "params"):  # type: ignore[arg-type]
+        if not self.core.compiled.depends_on(function, "params"):
             return np.zeros((self.size, len(positions)))
         columns = self._derivative(function, "param_jacobian", x)[:, positions]
         return np.asarray(columns if isinstance(columns, np.ndarray) else columns.toarray())
@@ -79,6 +88,12 @@ class Field:
         )
         return np.asarray(out[rows])
 
+    def read_rows(self, name: str, states: FloatArray) -> FloatArray:
+        """Return `read` for each row of `states`, along the last axis."""
+        if (rows := self.core.states.find(name)) is not None:
+            return np.asarray(states.T[rows])
+        return np.stack([self.read(name, u) for u in states], axis=-1)
+
     @cached_property
     def mass(self) -> Matrix:
         if self.has_mass:
@@ -86,5 +101,7 @@ class Field:
         return np.eye(self.size) if self.is_small else sparse.eye_array(self.size, format="csr")
 
     def _derivative(self, function: str, operation: str, x: FloatArray) -> Matrix:
-        matrix = self.core.points.jacobian(function, operation, self.point(x))
-        return matrix.toarray() if self.is_small else matrix
+        points = self.core.points
+        if self.is_small:
+            return points.dense_jacobian(function, operation, self.point(x))
+        return points.jacobian(function, operation, self.point(x))

@@ -72,6 +72,30 @@ def find_laws(fields: Sequence[Field], u: FloatArray, sizes: FloatArray) -> Laws
     return laws._replace(rows=_rounded(laws.rows, jacobians[0]))
 
 
+def moved_laws(field: Field, laws: Laws, u: FloatArray, sizes: FloatArray) -> Laws:
+    """Return what `laws` become at other inputs, as they do if volumes are their weights."""
+    rows = find_laws([field], u, sizes).rows
+    if len(rows) != len(laws.rows):
+        return laws._replace(rows=np.full(laws.rows.shape, np.nan))
+    return laws._replace(rows=np.asarray(np.linalg.solve(rows[:, laws.places], rows), float))
+
+
+def law_slopes(
+    field: Field, laws: Laws, u: FloatArray, sizes: FloatArray, position: int
+) -> FloatArray:
+    """Return the derivative of the laws' weights by an input: zero, or else by differences."""
+    push = field.by_inputs("rhs", sizes * _shares(len(u))[0], [position])
+    if (abs(laws.rows @ push) <= 1e-9 * (abs(laws.rows) @ abs(push))).all():
+        return np.zeros(laws.rows.shape)
+    value = field.params[position]
+    step = 1e-5 * (abs(value) or 1.0)
+    above, below = (
+        moved_laws(field.with_input(position, value + change), laws, u, sizes).rows
+        for change in (step, -step)
+    )
+    return np.asarray((above - below) / (2 * step))
+
+
 @cache
 def _shares(size: int) -> FloatArray:
     return np.random.default_rng(0).uniform(0.3, 1.0, (_SAMPLES, size))

@@ -42,15 +42,23 @@ class Root:
     u: FloatArray
     sizes: FloatArray
     """A typical magnitude for each state."""
+    is_multiple: bool = False
+    """Whether it is known to be a multiple root, which rounding may hide."""
 
     @cached_property
     def jacobian(self) -> Matrix:
-        return self.field.jacobian(self.u)
+        """The slope of sqrt(x) at 0 is taken as 0, which would hide that it rules all else."""
+        jacobian = self.field.jacobian(self.u)
+        if not self.u.all():
+            beside = self.field.jacobian(np.where(self.u == 0, 1e-100 * self.sizes, self.u))
+            if 1e10 * max(abs(jacobian).max(), 1) < abs(beside).max() < np.inf:
+                return beside
+        return jacobian
 
     @cached_property
     def zeros(self) -> int:
         """How many directions the laws leave open: on a curve of equilibria, or at a fold."""
-        return self.open_directions(self.laws)
+        return max(self.open_directions(self.laws), self.is_multiple)
 
     @cached_property
     def neutral(self) -> Laws:
@@ -82,6 +90,8 @@ class Rest:
     """Some points on the way, of which the first is the start."""
     is_smooth: bool
     """Whether nothing but F moved the totals: no event, and no change in M."""
+    is_reached: bool = True
+    """If not, it was found by a search, and `path` holds only the start that gives its totals."""
     is_rough: bool = False
     """Whether the motion was followed only to within about 1e-4 of its end."""
 
@@ -121,19 +131,15 @@ class _Approach:
         self.problem = problem.with_options(sensitivities=(), keep_states=True)
         self.options, self.progress = self.problem.options, progress
         compiled = core.compiled
-        self.has_events = bool(compiled.size("stop"))
         self.reads_time = any(compiled.depends_on(f, "time") for f in ("rhs", "mass", "stop"))
         self.field = Field(core, params, options.t0)
-        self.u = core.initial_state(params, options.t0)
-        if options.u0 is not None:
-            self.u = np.where(np.isnan(options.u0), self.u, options.u0)
+        self.u = self.field.start(options.u0)
         self.peaks = abs(self.u)
         # A seed far below `atol` may yet grow, so it must not be lost or change its sign.
         is_seed = self.u != with_exact_zeros(self.field, self.u, np.asarray(1e3 * options.atol))
         self.seeds = np.where(is_seed, np.maximum(1e-3 * self.peaks, 1e-200), np.inf)
-        # No solve can start in the mode that an event left, so that has to be waited for.
-        waits = self.has_events and self.reads_time
-        self.quiet_from = options.t0 + (_WATCHED if waits else 0.0)
+        self.quiet_from = options.t0
+        self.pending: tuple[int, ...] = ()
         self.first_span = self._first_span()
         self.path: list[tuple[Field, FloatArray]] = []
         self.elapsed, self.steps, self.events = 0.0, 0, 0
@@ -192,17 +198,15 @@ class _Approach:
     def _advance(self, span: float, allowance: int, max_step: float) -> tuple[Solution, bool]:
         """Integrate for `span` more. Tell whether the `allowance` of steps cut that short."""
         t0, budget = self.options.t0, self.options.max_steps
-        if self.has_events or not self.path:  # An event may depend on more than the state.
-            u0, start, end, offset = self.options.u0, t0, t0 + self.elapsed + span, 0.0
-        else:  # Far from zero, time is too coarse for a short first step.
-            u0, start = self.u, t0 + self.elapsed if self.reads_time else 0.0
-            end, offset = start + span, t0 + self.elapsed - start
-        if self.has_events:
-            self.steps, allowance = 0, budget
+        # Far from zero, time is too coarse for a short first step, so set the clock back.
+        start = t0 + self.elapsed if self.reads_time or not self.path else 0.0
+        end, offset = start + span, t0 + self.elapsed - start
         allowance = max(min(allowance, budget - self.steps), 1)
         problem = self.problem.with_options(
-            t0=start, u0=u0, atol=self.atol, max_step=max_step, max_steps=allowance
+            t0=start, atol=self.atol, max_step=max_step, max_steps=allowance
         )
+        if self.path:
+            problem = problem.with_options(u0=self.u, mode=self.field.mode, pending=self.pending)
         stretch = attempt(problem._replace(times=end), self.progress and self._report)
         result = stretch._result
         work = result.stats.steps + result.stats.rejected
@@ -212,7 +216,7 @@ class _Approach:
         if result.failure and not is_cut:
             raise self._failure(stretch, offset)
         if result.stopped:
-            raise SolveError(unrest.stopped(stretch), result.t[-1], stretch)
+            raise SolveError(unrest.stopped(stretch, offset), result.t[-1] + offset, stretch)
         self.steps += allowance if is_cut else result.stats.steps
         self._record(stretch, offset)
         return stretch, is_cut
@@ -241,7 +245,8 @@ class _Approach:
             self.path.append((self.field, self.u))
         self.peaks = np.maximum(self.peaks, abs(states).max(axis=1))
         self.elapsed = float(times[-1]) - self.options.t0
-        self.events = len(result.events)
+        self.events += len(result.events)
+        self.pending = stretch._ending().pending
 
     def _report(self, _: float) -> None:
         if self.progress:
@@ -254,7 +259,7 @@ class _Approach:
     def _nearby_root(self, leeway: float = _LEEWAY) -> Root | None:
         """Return the equilibrium that the motion has all but reached, if there is one."""
         field, u, rtol, atol = self.field, self.u, self.options.rtol, self.atol
-        if field.t < self.quiet_from:
+        if field.t < self.quiet_from or self.pending:
             return None
         tolerance = atol + rtol * abs(u)
         reach = leeway * (100 * abs(u) + self.peaks) + 100 * tolerance
@@ -281,13 +286,13 @@ class _Approach:
     def _last_resort(self) -> Root | None:
         """Return the end of an approach like 1 / t, which no solver can follow for ever."""
         root = self._nearby_root(100 * _LEEWAY) if self.elapsed > 1e6 * self.first_span else None
-        return root if root and root.zeros and not root.eigenvalues[0].real > 0 else None
+        return root if root and root.zeros else None
 
     def _lasts(self, root: Root, tolerance: FloatArray) -> bool:
         """Tell whether no event lies on the rest of the way, and time brings no more change."""
         field, u = self.field, root.u
         later = later_fields(field, self.elapsed) if self.reads_time else []
-        if self.has_events and any(
+        if any(
             (np.sign(then.stop(u)) * np.sign(field.stop(self.u)) < 0).any()
             for then in [field, *later]
         ):
@@ -300,17 +305,20 @@ class _Approach:
         change = abs(later[-1].jacobian(u) - root.jacobian) @ root.sizes
         if (change > 1e-6 * (abs(root.jacobian) @ root.sizes)).any():
             return False
-        return self.has_events or self._is_left_alone(root)
+        return self._is_left_alone(root)
 
     def _is_left_alone(self, root: Root) -> bool:
         """Solve on from the equilibrium, since the solver finds pulses that samples would miss."""
         now = root.field.t
         problem = self.problem.with_options(
             t0=now, u0=root.u, atol=self.atol, max_step=math.inf, max_steps=_FIRST_STEPS
-        )
+        ).with_options(mode=root.field.mode, pending=())
         result = attempt(problem._replace(times=now + max(_WATCHED, self.elapsed)))._result
         if result.interrupted:
             raise KeyboardInterrupt
+        if result.events:
+            self.quiet_from = np.nextafter(result.events[0].t, math.inf)
+            return False
         assert result.states is not None
         allowed = 100 * (self.atol + self.options.rtol * root.sizes)
         has_left = (abs(result.states - root.u[:, None]) > allowed[:, None]).any(axis=0)

@@ -16,7 +16,7 @@ from diffsl_lab.dynamics.laws import Laws
 Spectrum = NDArray[np.complex128]
 
 FEW = 6
-_NEAREST = 12
+_NEAREST = 8
 _ON_THE_AXIS = 1e-11
 """A real part that is this small beside the imaginary part is rounding."""
 _LARGEST_WHOLE = 2000
@@ -111,10 +111,9 @@ def _rightmost(field: Field, laws: Laws, jacobian: Matrix) -> Spectrum | None:
 
 def _unstable_bound(jacobian: Matrix) -> float:
     """Bendixson's: the symmetric part bounds real parts, and the skew part imaginary ones."""
-    even, odd = (jacobian + jacobian.T) / 2, (jacobian - jacobian.T) / 2
-    diagonal = even.diagonal()
-    real = (abs(even).sum(axis=1) - abs(diagonal) + diagonal).max()
-    return float(np.hypot(max(real, 0), abs(odd).sum(axis=1).max()))
+    transposed, diagonal, ones = jacobian.T.tocsr(), jacobian.diagonal(), np.ones(jacobian.shape[0])
+    real = (abs(jacobian + transposed) @ ones / 2 - abs(diagonal) + diagonal).max()
+    return float(np.hypot(max(real, 0), (abs(jacobian - transposed) @ ones).max() / 2))
 
 
 def _arnoldi(field: Field, laws: Laws, jacobian: Matrix, pole: float, is_cayley: bool) -> Spectrum:
@@ -126,14 +125,14 @@ def _arnoldi(field: Field, laws: Laws, jacobian: Matrix, pole: float, is_cayley:
         return np.zeros(0, complex)
 
     def invert(v: FloatArray) -> FloatArray:
-        b = mass @ v
+        b = mass @ v if field.has_mass else v.copy()
         b[laws.places] = 0
         return factors.solve(b)
 
     def apply(v: FloatArray) -> FloatArray:
         return v + 2 * pole * invert(v) if is_cayley else invert(v)
 
-    operator = LinearOperator((size, size), apply, dtype=float)  # type: ignore[call-overload]
+    operator = LinearOperator((size, size), apply, dtype=float)
     first = invert(invert(np.random.default_rng(0).standard_normal(size)))
     count, restarts = (FEW, _RESTARTS_PER_POLE) if is_cayley else (_NEAREST, 50)
     try:
@@ -141,16 +140,16 @@ def _arnoldi(field: Field, laws: Laws, jacobian: Matrix, pole: float, is_cayley:
             operator,
             count,
             v0=first,
-            ncv=36,
+            ncv=28,
             maxiter=restarts,
-            tol=1e-11,
+            tol=1e-10,
             return_eigenvectors=False,
         )
     except ArpackNoConvergence as partial:
         images = partial.eigenvalues
     except ArpackError:
         return np.zeros(0, complex)
-    images = (images - 1) / (2 * pole) if is_cayley else images
+    images = np.asarray((images - 1) / (2 * pole) if is_cayley else images, complex)
     # Laws and constraints have the image 0, which rounding blurs.
     least = 1e-4 / pole if is_cayley else algebra.NEGLIGIBLE * abs(images).max(initial=0)
     found = pole + 1 / images[abs(images) > least]

@@ -19,17 +19,17 @@ _SAME = 1e-4
 """The share of its range within which a state must return, after many cycles."""
 
 
-def stopped(stretch: Solution) -> str:
+def stopped(stretch: Solution, offset: float) -> str:
     event = stretch.events[-1]
     return (
-        f"{_HEAD}: entry {event.index} of `stop` ends the solve first, at t = {event.t:.6g}. "
-        "The state there is the last of this error's `solution`."
+        f"{_HEAD}: entry {event.index} of `stop` ends the solve first, at t = "
+        f"{event.t + offset:.6g}. The state there is the last of this error's `solution`."
     )
 
 
 def failed(field: Field, u: FloatArray, message: str, offset: float) -> str:
     """Explain a stretch that the solver could not finish, and whose clock began at `offset`."""
-    if field.core.compiled.depends_on("rhs", "time"):
+    if field.reads_time:
         rates = np.array([replace(field, t=t).rate(u) for t in _far_times(field)])
         if (np.ptp(rates, axis=0) > 1e-3 * abs(rates).max(axis=0)).any():
             return f"{_FORCED}. {_UNFORCE}"
@@ -45,9 +45,10 @@ def explain(field: Field, stretch: Solution, tolerance: FloatArray, is_final: bo
     ranges, u = np.ptp(states, axis=1), states[:, -1].copy()
     moves = ranges > 10 * tolerance
     period = find_period(t, states, tolerance) if moves.any() else None
-    reads_time = field.core.compiled.depends_on("rhs", "time")
+    reads_time = field.reads_time
     is_forced = reads_time and _varies(field, u, _far_times(field))
-    if not is_final and (period is None or (reads_time and not is_forced)):
+    may_end = not is_forced and (reads_time or field.core.compiled.depends_on("stop", "time"))
+    if not is_final and (period is None or may_end):
         return None
     travelled = abs(np.diff(states)).sum(axis=1)
     drifts = moves & (abs(u - states[:, 0]) > 0.5 * travelled)
@@ -56,8 +57,9 @@ def explain(field: Field, stretch: Solution, tolerance: FloatArray, is_final: bo
         return f"{_FORCED} at t = {field.t:.3g}{rhythm}. {_UNFORCE}"
     if events := [event for event in stretch.events if event.t >= t[0]]:
         return (
-            f"{_HEAD}: it oscillates, as events keep firing. There were {len(stretch.events):,} "
-            f"by t = {field.t:.3g}, the last from entry {events[-1].index} of `stop`."
+            f"{_HEAD}: it oscillates, as events keep firing. At t = {field.t:.3g} there is one "
+            f"every {(t[-1] - t[0]) / len(events):.3g}, the last from entry {events[-1].index} of "
+            "`stop`."
         )
     if not moves.any():
         return _stuck(field, u)

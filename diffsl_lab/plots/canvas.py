@@ -38,12 +38,12 @@ def figure(width: float, height: float, given: Figure | None = None) -> Figure:
     return plt.figure(figsize=(width, height), layout="constrained")
 
 
-def panel_axes(count: int, given: Axes | Figure | None = None) -> list[Axes]:
-    """Return `count` axes that share their time axis, or the one that is `given`."""
+def panel_axes(count: int, given: Axes | Figure | None = None, across: str = "t") -> list[Axes]:
+    """Return `count` axes that share the axis called `across`, or the one that is `given`."""
     if isinstance(given, Axes):
         if count > 1:
             raise ValueError(f"this needs {count} panels, but `ax` is one: choose some by `names`")
-        given.set_xlabel(given.get_xlabel() or "t")
+        given.set_xlabel(given.get_xlabel() or across)
         return [given]
     if not isinstance(given, Figure | None):
         raise TypeError(f"ax must be one matplotlib Axes or Figure, not {type(given).__name__}")
@@ -54,6 +54,7 @@ def panel_axes(count: int, given: Axes | Figure | None = None) -> list[Axes]:
     for place in range(count):
         ax = canvas.add_subplot(rows, columns, place + 1, sharex=axes[0] if axes else None)
         axes.append(dress(ax, has_time_label=place >= count - columns))
+        ax.set_xlabel(across if ax.get_xlabel() else "")
     return axes
 
 
@@ -77,7 +78,7 @@ def draw_arrows(
     ax.autoscale_view()
     with np.errstate(all="ignore"):
         seen = (ax.transScale + ax.transLimits).transform(np.column_stack([x, y]))
-    is_in = ((seen >= 0) & (seen <= 1)).all(axis=1)
+    is_in = np.asarray(((seen >= 0) & (seen <= 1)).all(axis=1))
     lengths = np.where(is_in[1:] & is_in[:-1], np.hypot(*np.diff(seen, axis=0).T), 0).cumsum()
     if not len(lengths) or lengths[-1] < 0.05:
         return
@@ -160,8 +161,12 @@ def legend(ax: Axes) -> None:
     elif max(map(len, ax.get_legend_handles_labels()[1]), default=0) > _LONGEST_UPRIGHT:
         ax.legend(fontsize="small", framealpha=0.7)  # Outside, it would squeeze every panel.
     else:
-        spacing: dict[str, Any] = {"borderaxespad": 0, "labelspacing": 0.3, "fontsize": "small"}
-        ax.legend(loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False, **spacing)
+        legend_outside(ax)
+
+
+def legend_outside(ax: Axes) -> None:
+    spacing: dict[str, Any] = {"borderaxespad": 0, "labelspacing": 0.3, "fontsize": "small"}
+    ax.legend(loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False, **spacing)
 
 
 def draw_map(ax: Axes, t: FloatArray, panel: Panel, log_start: float | None, logy: bool) -> None:

@@ -106,7 +106,8 @@ class Evaluator:
     def _run(self, step: int, frame: FloatArray, t: float, x: FloatArray) -> FloatArray:
         entry, x_size, y_size = self._steps[step]
         if x.ndim == 2 and x.shape[1] == x_size and len(self._steps) == 1:
-            x, y = np.ascontiguousarray(x, np.float64), np.empty((len(x), y_size))
+            x = np.ascontiguousarray(x, np.float64)
+            y: FloatArray = np.empty((len(x), y_size))
             program, data = self._linked.pointers(entry)
             arrays = {"frame": frame, "x": x.ravel(), "y": y.ravel()}
             sizes = {"count": len(x), "x_size": x_size, "y_size": y_size}

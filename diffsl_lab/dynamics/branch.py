@@ -1,0 +1,323 @@
+"""The result of `Model.branch`."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+import numpy as np
+
+from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.core import Core
+from diffsl_lab.dynamics import tracing
+from diffsl_lab.dynamics.continuation import Curve, Station
+from diffsl_lab.dynamics.crossings import Crossing
+from diffsl_lab.dynamics.cycles import Cycle, find_cycles
+from diffsl_lab.dynamics.equilibrium import Equilibrium, entries, found_by_search, pose_rest
+from diffsl_lab.dynamics.field import Field
+from diffsl_lab.dynamics.laws import Laws
+from diffsl_lab.dynamics.search import read_range
+from diffsl_lab.dynamics.tracing import Track
+from diffsl_lab.plots.geometry import Band, Diagram, Landmark, Piece
+from diffsl_lab.progress import Progress
+from diffsl_lab.request import Problem
+from diffsl_lab.request.options import options_from_plain, plain_options
+from diffsl_lab.stored import Stored
+from diffsl_lab.study.report import Report
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
+
+T = TypeVar("T")
+_MOST_SHOWN = 4
+
+
+class Bifurcation(Stored):
+    """A point of a branch at which stability changes. It may be passed as `u0`.
+
+    Attributes
+    ----------
+    kind
+        "fold", "hopf" or "branch".
+    value
+        The input's value.
+    u, eigenvalues
+        As for an equilibrium.
+    period
+        That of the small cycles at a Hopf point; otherwise None.
+    """
+
+    def __init__(self, kind: str, value: float, period: float | None, at: Equilibrium) -> None:
+        self.kind, self.value, self.period, self._at = kind, value, period, at
+        self.u, self.eigenvalues = at.u, at.eigenvalues
+
+    def __getitem__(self, name: str) -> Any:
+        """Return any state, output, tensor or label."""
+        return self._at[name]
+
+    def __repr__(self) -> str:
+        period = f", period {self.period:.6g}" if self.period else ""
+        return f"<Bifurcation: {self.kind} at {self.value:.9g}{period}>"
+
+    def _plain(self) -> dict[str, Any]:
+        return {"kind": self.kind, "value": self.value, "period": self.period, "at": self._at}
+
+    @classmethod
+    def _from_plain(cls, data: dict[str, Any]) -> Self:
+        return cls(**data)
+
+
+class Branch(Report, Stored):
+    """An equilibrium, followed along an input.
+
+    Attributes
+    ----------
+    input
+        The input's name.
+    values
+        Its value at each point, in the order met: they turn back at a fold.
+    u
+        The states, as `u[state, point]`.
+    stable
+        Whether each point is.
+    points
+        The bifurcations, in the order met.
+    notes
+        Why it ends within the range, if it does.
+    """
+
+    def __init__(self, problem: Problem, track: Track) -> None:
+        self._problem, self._track = problem, track
+        self._curve = curve = track.stations[0].curve
+        self._others: list[Branch] | None = None
+        self._cycles: list[list[Cycle]] | None = None
+        self.input = problem.core.inputs.names[curve.position]
+        x = np.array([station.x for station in track.stations]).T
+        self.values: FloatArray = x[-1].copy()
+        self.u: FloatArray = x[:-1].copy()
+        self._special = [track.stations.index(crossing.station) for crossing in track.crossings]
+        self.stable = np.array([(each.eigenvalues.real < 0).all() for each in track.stations])
+        self.stable[self._special] = False
+        self.points = [self._bifurcation(crossing) for crossing in track.crossings]
+        self.notes = tuple(track.notes)
+
+    @property
+    def others(self) -> list[Branch]:
+        """The other branch through each simple branch point. They are followed when first read."""
+        return _with_progress("following", self._forks)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, name: str) -> FloatArray:
+        """Return any state, output, tensor or label along the branch, which is the last axis."""
+        if (rows := self._problem.core.states.find(name)) is not None:
+            return np.asarray(self.u[rows])
+        pairs = zip(self.values, self.u.T, strict=True)
+        return np.stack([self._field(value).read(name, u) for value, u in pairs], axis=-1)
+
+    def plot(
+        self,
+        names: str | Iterable[str] | None = None,
+        *,
+        ax: Axes | Figure | None = None,
+        cycles: bool = True,
+    ) -> Axes:
+        """Draw the bifurcation diagram of some names, by default the first states.
+
+        Stable parts are solid and unstable ones dashed, and `others` are drawn too. Of a vector,
+        the entry that varies most is drawn. With `cycles`, the oscillation past each Hopf point is
+        simulated, and its range is shaded.
+        """
+        from diffsl_lab.plots.dynamics import plot_diagrams
+        from diffsl_lab.plots.series import names_to_plot
+
+        if names is None:
+            names = list(self._problem.core.states.groups)[:_MOST_SHOWN]
+        listed = names_to_plot(names)
+        diagrams = _with_progress(
+            "simulating", lambda report: [self._diagram(name, cycles, report) for name in listed]
+        )
+        return plot_diagrams(diagrams, ax)
+
+    def to_dataframe(self, names: str | Iterable[str] | None = None) -> DataFrame:
+        """Return the input, the states or any `names`, `stable`, and the `point` that a row is."""
+        import pandas as pd
+
+        listed = names if isinstance(names, str | None) else list(names)
+        rows = [
+            entries(self._field(p), u, listed) for p, u in zip(self.values, self.u.T, strict=True)
+        ]
+        kinds = dict(zip(self._special, (point.kind for point in self.points), strict=True))
+        table = pd.DataFrame([values for _, values in rows], columns=rows[0][0])
+        table.insert(0, self.input, self.values, allow_duplicates=True)
+        for name, column in (
+            ("stable", self.stable),
+            ("point", [kinds.get(k, "") for k in range(len(self))]),
+        ):
+            table.insert(table.shape[1], name, column, allow_duplicates=True)
+        return table
+
+    def _field(self, value: float) -> Field:
+        return self._curve.field.with_input(self._curve.position, value)
+
+    def _bifurcation(self, crossing: Crossing) -> Bifurcation:
+        root = crossing.station.root()
+        vars(root)["eigenvalues"] = crossing.station.eigenvalues
+        period = 2 * np.pi / crossing.frequency if crossing.frequency else None
+        at = found_by_search(root, self._problem)
+        return Bifurcation(crossing.kind, crossing.station.value, period, at)
+
+    def _forks(self, report: tracing.Report) -> list[Branch]:
+        if self._others is not None:
+            return self._others
+        tracks = tracing.forks(self._track, report)
+        others = [Branch(self._problem, track) for track in tracks]
+        if not any(track.is_interrupted for track in tracks):
+            self._others = others
+        return others
+
+    def _simulated(self, report: tracing.Report) -> list[list[Cycle]]:
+        """Return the cycles round each stretch that a Hopf point makes unstable."""
+        if self._cycles is not None:
+            return self._cycles
+        stations, found = self._track.stations, list[list[Cycle]]()
+        crossings = dict(zip(self._special, self._track.crossings, strict=True))
+        ends = sorted({0, *self._special, len(stations) - 1})
+        try:
+            for first, last in itertools.pairwise(ends):
+                frequency = max(
+                    crossings[k].frequency if k in crossings else 0 for k in (first, last)
+                )
+                inside = stations[(first + last) // 2].eigenvalues
+                if not frequency or last - first < 2 or not inside[0].real > 0:
+                    continue
+                found.append(cycles := [])
+                for cycle in find_cycles(self._problem, stations[first : last + 1], frequency):
+                    cycles.append(cycle)
+                    report(last / len(stations) * len(cycles) / (len(cycles) + 8))
+        except KeyboardInterrupt:
+            return found
+        self._cycles = found
+        return found
+
+    def _diagram(self, name: str, with_cycles: bool, report: tracing.Report) -> Diagram:
+        family = [self, *self._forks(report)]
+        along = [each[name].reshape(-1, len(each)) for each in family]
+        entry = int(np.nan_to_num(np.ptp(np.hstack(along), axis=1)).argmax())
+        label = entries(self._field(self.values[0]), self.u[:, 0].copy(), name)[0][entry]
+        pieces, marks, bands = list[Piece](), list[Landmark](), list[Band]()
+        for branch, values in zip(family, along, strict=True):
+            pieces += branch._pieces(values[entry])
+            for at, point in zip(branch._special, branch.points, strict=True):
+                if branch is self or point.kind != "branch":
+                    marks.append(Landmark(point.kind, point.value, values[entry, at], point.period))
+            for cycles in branch._simulated(report) if with_cycles else ():
+                bands += branch._band(sorted(cycles, key=lambda c: c.value), name, entry, marks)
+        low, high = sorted(self._curve.span)
+        notes = tuple(dict.fromkeys(note for each in family for note in each.notes))
+        is_log = self._curve.is_logarithmic
+        return Diagram(self.input, label, (low, high), is_log, pieces, marks, bands, notes)
+
+    def _pieces(self, heights: FloatArray) -> list[Piece]:
+        """Split it where stability changes. A bifurcation ends one piece and starts the next."""
+        is_calm = np.array([not each.unstable for each in self._track.stations])
+        is_calm[self._special] = False
+        holds = is_calm[1:] | is_calm[:-1]
+        cuts = [0, *(np.flatnonzero(np.diff(holds)) + 1), len(holds)]
+        return [
+            Piece(self.values[first : last + 1], heights[first : last + 1], bool(holds[first]))
+            for first, last in itertools.pairwise(cuts)
+            if last > first
+        ]
+
+    def _band(
+        self, cycles: list[Cycle], name: str, entry: int, marks: list[Landmark]
+    ) -> list[Band]:
+        rows = []
+        for value, states in cycles:
+            heights = self._field(value).read_rows(name, states).reshape(-1, len(states))[entry]
+            rows.append((value, heights.min(), heights.max()))
+        if len(rows) < 2:
+            return []
+        # Close it at a Hopf point that it shrinks towards.
+        for mark in (mark for mark in marks if mark.kind == "hopf"):
+            for (value, low, high), inner in (rows[0], rows[1]), (rows[-1], rows[-2]):
+                is_next = 0 < (mark.x - value) / (value - inner[0]) < 1.5
+                if is_next and low <= mark.y <= high and high - low < 0.85 * (inner[2] - inner[1]):
+                    rows = sorted([*rows, (mark.x, mark.y, mark.y)])
+        return [Band(*np.array(rows).T)]
+
+    def _table(self) -> tuple[str, Sequence[str], Sequence[Sequence[str]]]:
+        names = self._problem.core.states.names[:_MOST_SHOWN]
+        places = [0, *self._special, len(self) - 1]
+        kinds = ["start", *(point.kind for point in self.points), "end"]
+        rows = []
+        for number, (at, kind) in enumerate(zip(places, kinds, strict=True)):
+            then = "stable" if self.stable[min(at + 1, len(self) - 1)] else "unstable"
+            states = [f"{x:.6g}" for x in self.u[: len(names), at]]
+            rows.append(
+                [kind, f"{self.values[at]:.9g}", *states, then * (number < len(places) - 1)]
+            )
+        title = f"A branch of equilibria along {self.input}, with {len(self):,} points"
+        return title, ["", self.input, *names, "then"], rows
+
+    def _plain(self) -> dict[str, Any]:
+        curve, stations = self._curve, self._track.stations
+        return {
+            "model": self._problem.core,
+            "params": self._problem.params,
+            "options": plain_options(self._problem.options),
+            "at": (curve.field.t, curve.field.mode),
+            "curve": {
+                **{name: getattr(curve, name) for name in _CURVE_FIELDS},
+                "laws": tuple(curve.laws),
+            },
+            "stations": [(each.x, each.tangent, each.eigenvalues) for each in stations],
+            "crossings": [
+                (c.kind, at, c.frequency, c.multiplicity)
+                for at, c in zip(self._special, self._track.crossings, strict=True)
+            ],
+            "notes": self.notes,
+        }
+
+    @classmethod
+    def _from_plain(cls, data: dict[str, Any]) -> Self:
+        core, params = data["model"], data["params"]
+        options = options_from_plain(core, data["options"])
+        curve = Curve(Field(core, params, *data["at"]), **data["curve"])
+        curve = replace(curve, laws=Laws(*curve.laws))
+        stations = []
+        for x, tangent, eigenvalues in data["stations"]:
+            stations.append(Station(curve, x, tangent))
+            vars(stations[-1])["eigenvalues"] = eigenvalues
+        crossings = [Crossing(kind, stations[at], *rest) for kind, at, *rest in data["crossings"]]
+        problem = Problem(core, options.t0, params, options)
+        return cls(problem, Track(stations, crossings, list(data["notes"])))
+
+
+_CURVE_FIELDS = "position span do_laws_move sizes t0 u0 gained".split()
+
+
+def branch(core: Core, name: Any, span: Any, params: Any, options: Mapping[str, Any]) -> Branch:
+    problem = pose_rest(core, params, options)
+    if (position := core.inputs.positions(name)).size != 1:
+        example = core.inputs.names[position.flat[0]]
+        raise ValueError(f"{name!r} has {position.size} entries: choose one, such as {example!r}")
+    ends = read_range(span, f"the range of {name!r}")
+    track = _with_progress(
+        "following", lambda report: tracing.trace(problem, position.item(), ends, report)
+    )
+    return Branch(problem, track)
+
+
+def _with_progress(title: str, work: Callable[[tracing.Report], T]) -> T:
+    progress = Progress(title)
+    try:
+        return work(progress)
+    finally:
+        progress.close()

@@ -1,0 +1,295 @@
+"""What a phase portrait shows, as plain data for matplotlib and the workbench alike."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from contourpy import contour_generator
+
+from diffsl_lab import arguments
+from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.core import Core
+from diffsl_lab.dynamics import algebra, spectrum
+from diffsl_lab.dynamics.algebra import Factors, SingularError
+from diffsl_lab.dynamics.equilibrium import Equilibrium, describe, pose_rest, show_spectrum
+from diffsl_lab.dynamics.field import Field
+from diffsl_lab.dynamics.search import Box, find_equilibria, read_range
+from diffsl_lab.entries import is_by_name
+from diffsl_lab.plots.geometry import Portrait, Spot
+from diffsl_lab.request import Problem, check_options
+from diffsl_lab.solution import attempt
+
+_ARROWS = 19
+_STEPS = 2500
+_MOST_AT_ONCE = 2_000_000
+_MOST_NAMED = 4
+
+
+def portrait(
+    core: Core,
+    names: tuple[Any, Any],
+    params: Any,
+    limits: tuple[Any, Any],
+    starts: Any,
+    options: Mapping[str, Any],
+) -> Portrait:
+    plane = Plane(pose_rest(core, params, options), names)
+    given = [
+        None if x is None else read_range(x, f"{axis}lim")
+        for x, axis in zip(limits, "xy", strict=True)
+    ]
+    states = plane.read_starts(starts)
+    with np.errstate(all="ignore"):
+        return plane.portrait(plane.frame(given, states), states)
+
+
+class Plane:
+    """Two states, with algebraic ones following them, and the rest held at their start."""
+
+    def __init__(self, problem: Problem, names: tuple[Any, Any]) -> None:
+        core, _, params, options = self.problem = problem
+        self.field = field = Field(core, params, options.t0)
+        self.axes = [_one_state(core, name) for name in names]
+        if self.axes[0] == self.axes[1]:
+            raise ValueError(f"a phase portrait needs two different states, not {names[0]!r} twice")
+        self.start = field.start(options.u0)
+        self.rows, self.moving = (algebra.largest(field.mass, axis) > 0 for axis in (1, 0))
+        if fixed := [at for at in self.axes if not self.moving[at]]:
+            name = core.states.names[fixed[0]]
+            raise ValueError(f"{name!r} is algebraic, so it has no rate: choose another state")
+        try:
+            if self.rows.sum() != self.moving.sum():
+                raise SingularError
+            self._mass = Factors(field.mass[self.rows][:, self.moving])
+        except SingularError:
+            raise ValueError(
+                "a phase portrait needs each constraint to have a row of `M` and a state of its own"
+            ) from None
+        self.follows = ~self.moving & (field.size <= 40)
+        self.held = ~self.follows
+        self.held[self.axes] = False
+
+    def read_starts(self, starts: Any) -> list[FloatArray]:
+        """Accept pairs in the plane, or anything that `u0` may be. NaN is the model's own value."""
+        core, own = self.field.core, self.problem.options.u0
+        base = np.full(self.field.size, np.nan) if own is None else own
+        if starts is None:
+            return [base]
+        is_one = is_by_name(starts) or hasattr(starts, "u") or not hasattr(starts, "__len__")
+        if is_one or (len(starts) and all(np.isscalar(entry) for entry in starts)):
+            starts = [starts]
+        states = []
+        for start in starts:
+            if not is_by_name(start) and not hasattr(start, "u") and np.shape(start) == (2,):
+                pair = arguments.reals(start, "starts")
+                start = {core.states.names[at]: x for at, x in zip(self.axes, pair, strict=True)}
+            given = check_options(core, {"u0": start}).u0
+            states.append(base if given is None else np.where(np.isnan(given), base, given))
+        return states
+
+    def frame(
+        self, given: Sequence[tuple[float, float] | None], starts: Sequence[FloatArray]
+    ) -> FloatArray:
+        """Return `[axis, end]`: as given, or else round the trajectories and equilibria nearby."""
+        if given[0] and given[1]:
+            return np.array(given)
+        origin = self.start[self.axes]
+        seen = np.hstack([origin[:, None], *(self._bounded(u0) for u0 in starts)])
+        low, high = np.nanmin(seen, axis=1), np.nanmax(seen, axis=1)
+        size = np.maximum(abs(low), abs(high))
+        size = np.where(size > 0, size, size.max() or 1.0)
+        around = np.column_stack([low - 3 * size, high + 3 * size])
+        # The region where a population or a concentration is negative means nothing.
+        is_positive = (low >= -1e-6 * size) & self._stays_positive(size)
+        around[is_positive, 0] = 0
+        for axis, ends in enumerate(given):
+            around[axis] = ends or around[axis]
+        found = [
+            each.u[self.axes]
+            for each in self.equilibria(around)
+            if not each.notes or each.kind != "degenerate"
+        ]
+        for point in sorted(found, key=lambda point: (abs(point - origin) / size).max())[:5]:
+            low, high = np.minimum(low, point), np.maximum(high, point)
+        margins = np.where(high - low > 1e-3 * size, 0.25 * (high - low), size)
+        low = np.where(is_positive, np.maximum(low - margins, -0.2 * margins), low - margins)
+        chosen = np.column_stack([low, high + margins])
+        return np.array([ends or own for ends, own in zip(given, chosen, strict=True)])
+
+    def portrait(self, frame: FloatArray, starts: Sequence[FloatArray]) -> Portrait:
+        names = self.field.core.states.names
+        cells = (np.arange(_ARROWS) + 0.5) / _ARROWS
+        places = _grid(*(low + cells * (high - low) for low, high in frame))
+        rates, widths = self.rates(places), abs(frame[:, 1] - frame[:, 0])
+        speeds = np.hypot(*(rates / widths).T)
+        is_drawn = np.isfinite(speeds) & (speeds > 0)
+        crossing = 1 / float(np.median(speeds[is_drawn])) if is_drawn.any() else 1.0
+        duration = (30 if self.field.reads_time else 1e4) * crossing
+        found = self.equilibria(frame)
+        ways = [self._separatrices(each, frame, duration) for each in found]
+        return Portrait(
+            names=(names[self.axes[0]], names[self.axes[1]]),
+            limits=frame,
+            arrows=np.column_stack([places, rates / speeds[:, None] / _ARROWS])[is_drawn].T.copy(),
+            nullclines=self._nullclines(frame),
+            equilibria=[
+                Spot(
+                    float(each.u[self.axes[0]]),
+                    float(each.u[self.axes[1]]),
+                    each.kind,
+                    each.stable,
+                    describe(each),
+                    show_spectrum(each.eigenvalues),
+                )
+                for each in found
+            ],
+            incoming=[path for paths in ways for path in paths[0]],
+            outgoing=[path for paths in ways for path in paths[1]],
+            trajectories=[self.trajectory(u0, duration, frame) for u0 in starts],
+            caption=self._caption(),
+        )
+
+    def equilibria(self, frame: FloatArray) -> list[Equilibrium]:
+        names = self.field.core.states.names
+        box = {names[at]: ends for at, ends in zip(self.axes, frame, strict=True)}
+        return find_equilibria(self.problem, Box.read(self.field.core, box))
+
+    def rates(self, places: FloatArray) -> FloatArray:
+        """Return the two states' rates at each row of `places`."""
+        field, parts = self.field, []
+        cost = field.size ** (2 if self.follows.any() else 1)
+        for part in np.array_split(places, 1 + len(places) * cost // _MOST_AT_ONCE):
+            u = np.tile(self.start, (len(part), 1))
+            u[:, self.axes] = part
+            rates = field.rate(self._constrained(u) if self.follows.any() else u)
+            if field.has_mass:
+                rates[:, self.moving] = self._mass.solve(rates[:, self.rows].T).T
+            parts.append(rates[:, self.axes])
+        return np.vstack(parts)
+
+    def trajectory(self, u0: FloatArray, duration: float, frame: FloatArray | None) -> FloatArray:
+        """Return `[axis, point]`, broken at resets, until it is far outside the `frame`."""
+        atol = 1e-10 * (
+            abs(np.diff(frame)).min() if frame is not None else abs(self.start).max() or 1
+        )
+        posed = self.problem.with_options(
+            u0=u0, rtol=1e-8, atol=min(atol, 1e-9), max_steps=_STEPS * (4 if self.held.any() else 1)
+        )
+        result = attempt(posed._replace(times=self.field.t + duration))._result
+        if result.interrupted:
+            raise KeyboardInterrupt
+        assert result.states is not None
+        path = np.insert(
+            result.states[self.axes], np.flatnonzero(np.diff(result.t) == 0) + 1, np.nan, 1
+        )
+        if frame is None:
+            return path
+        is_far = (abs(path - frame.mean(axis=1)[:, None]) > 20 * abs(np.diff(frame))).any(axis=0)
+        return path[:, : is_far.argmax() + 1] if is_far.any() else path
+
+    def _constrained(self, u: FloatArray) -> FloatArray:
+        """Solve for the algebraic states in each row; NaN where Newton's method cannot."""
+        u[:, self.follows] = self._consistent_start[self.follows]
+        live = np.arange(len(u))
+        for _ in range(50):
+            matrices = self.field.jacobian(u[live])[:, ~self.rows][:, :, self.follows]
+            matrices[~(abs(np.linalg.det(matrices)) > 0)] = np.nan
+            steps = np.linalg.solve(matrices, self.field.rate(u[live])[:, ~self.rows, None])[..., 0]
+            sizes = abs(u[live][:, self.follows])
+            u[np.ix_(live, self.follows)] -= steps
+            if not len(live := live[(abs(steps) > 1e-8 * sizes + 1e-14).any(axis=1)]):
+                break
+        u[live] = np.nan
+        return u
+
+    @cached_property
+    def _consistent_start(self) -> FloatArray:
+        states = attempt(self.problem._replace(times=np.array([self.field.t])))._result.states
+        return states[:, 0] if states is not None and states.size else self.start
+
+    def _bounded(self, u0: FloatArray) -> FloatArray:
+        """Return a trajectory, or only its beginning if it runs away."""
+        rates = algebra.largest(self.field.jacobian(self.start), 1)[self.axes]
+        slowest = rates[np.isfinite(rates) & (rates > 0)].min(initial=np.inf)
+        path = self.trajectory(u0, 1e3 / slowest if slowest < np.inf else 1.0, None)
+        sizes = np.nan_to_num(abs(path)).max(axis=0, initial=0)
+        if len(sizes) > 10 and sizes[-1] > 1.05 * sizes[: -len(sizes) // 10].max():
+            return path[:, : max((sizes > 4 * max(sizes[0], 1e-300) + (sizes[0] == 0)).argmax(), 1)]
+        return path
+
+    def _stays_positive(self, size: FloatArray) -> FloatArray:
+        """Tell, for each axis, whether the flow at its zero never points below that."""
+        across = np.linspace(0.05, 3, 12)
+        edges = [_grid(np.zeros(1), across * size[1]), _grid(across * size[0], np.zeros(1))]
+        return np.array([not (self.rates(edge)[:, k] < 0).any() for k, edge in enumerate(edges)])
+
+    def _nullclines(self, frame: FloatArray) -> tuple[FloatArray, FloatArray]:
+        count = 141 if self.field.size <= 1000 and not self.follows.any() else 61
+        # A margin lets a nullcline on the very edge be seen.
+        shares = np.linspace(-0.011, 1.013, count)
+        low, width = frame[:, 0], frame[:, 1] - frame[:, 0]
+        rates = self.rates(low + width * _grid(shares, shares)).reshape(count, count, 2)
+        found = []
+        for axis in range(2):
+            heights = rates[..., axis]
+            lines: Any = contour_generator(z=np.ma.masked_invalid(heights)).lines(0.0)
+            cells = np.vstack([[np.nan] * 2, *(np.vstack([line, [np.nan] * 2]) for line in lines)])
+            # The sign also changes at a pole. Half way along that cell's edge, the rate is larger
+            # than at the corner on the same side.
+            corners = [to(np.nan_to_num(cells).round(9)).astype(int) for to in (np.floor, np.ceil)]
+            ends = np.array([heights[corner[:, 1], corner[:, 0]] for corner in corners])
+            middle = self.rates(low + width * (shares[corners[0]] + shares[corners[1]]) / 2)[
+                :, axis
+            ]
+            points = low + width * np.interp(cells, np.arange(count), shares)
+            points[(middle / ends > 1.5).any(axis=0) & (ends[0] * ends[1] < 0)] = np.nan
+            found.append(points.T.copy())
+        return found[0], found[1]
+
+    def _separatrices(
+        self, saddle: Equilibrium, frame: FloatArray, duration: float
+    ) -> tuple[list[FloatArray], list[FloatArray]]:
+        """Return the paths into a saddle of a planar flow, and those out of it."""
+        root = saddle._rest.root
+        paths: tuple[list[FloatArray], list[FloatArray]] = [], []
+        if saddle.kind != "saddle" or len(saddle.eigenvalues) != 2 or self.field.reads_time:
+            return paths
+        matrix, basis = spectrum.reduced_matrix(root.field, root.laws, algebra.dense(root.jacobian))
+        rates, vectors = np.linalg.eig(matrix)
+        for rate, vector in zip(rates.real, (basis @ vectors.real).T, strict=True):
+            if reach := (abs(vector[self.axes]) / abs(frame[:, 1] - frame[:, 0])).max():
+                span = np.sign(rate) * (duration + 20 / abs(rate))
+                for sign in (1, -1):
+                    path = self.trajectory(saddle.u + sign * 1e-4 * vector / reach, span, frame)
+                    paths[int(rate > 0)].append(path if rate > 0 else path[:, ::-1].copy())
+        return paths
+
+    def _caption(self) -> str:
+        names, held = self.field.core.states.names, np.flatnonzero(self.held)
+        parts = [f"{names[at]} = {self.start[at]:.4g}" for at in held[:_MOST_NAMED]]
+        if len(held) > _MOST_NAMED:
+            parts.append(f"{len(held) - _MOST_NAMED:,} more at their start")
+        if self.field.reads_time:
+            parts.append(f"t = {self.field.t:g}")
+        if not parts:
+            return ""
+        rest = (
+            "trajectories and equilibria are the whole model's"
+            if len(held)
+            else "t runs on in trajectories"
+        )
+        return f"Arrows and nullclines hold {', '.join(parts)}; {rest}."
+
+
+def _one_state(core: Core, name: Any) -> int:
+    if (at := core.states.positions(name)).size != 1:
+        example = core.states.names[at.flat[0]]
+        raise ValueError(f"{name!r} has {at.size} entries: choose one, such as {example!r}")
+    return int(at.item())
+
+
+def _grid(xs: FloatArray, ys: FloatArray) -> FloatArray:
+    return np.stack(np.meshgrid(xs, ys), axis=-1).reshape(-1, 2)

@@ -1,0 +1,127 @@
+"""The figures of a phase portrait and of a bifurcation diagram."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from diffsl_lab.plots import canvas
+from diffsl_lab.plots.geometry import Diagram, Portrait, Spot
+
+_INK, _SEPARATRIX, _CYCLE = "0.12", "C4", "C2"
+_NULLCLINES = ("C1", "C2")
+_LANDMARKS = {
+    "fold": ("fold", "o", "C1"),
+    "hopf": ("Hopf point", "D", "C3"),
+    "branch": ("branch point", "s", "C4"),
+}
+_MOST_NUMBERED = 8
+
+
+def plot_portrait(portrait: Portrait, given: Axes | Figure | None) -> Axes:
+    ax = canvas.plane_axes(given, portrait.names[0])
+    ax.set_ylabel(canvas.shortened(portrait.names[1], 48))
+    ax.set(xlim=tuple(portrait.limits[0]), ylim=tuple(portrait.limits[1]))
+    ax.quiver(
+        *portrait.arrows,
+        angles="xy",
+        scale_units="xy",
+        scale=1.6,
+        pivot="middle",
+        color="0.72",
+        width=0.0032,
+        headwidth=4,
+    )
+    for name, path, colour in zip(portrait.names, portrait.nullclines, _NULLCLINES, strict=True):
+        label = f"d{canvas.shortened(name, 10)}/dt = 0"
+        ax.plot(*path, color=colour, linewidth=1.8, label=label)
+    for paths, label, dashes in (
+        (portrait.incoming, "into a saddle", "-"),
+        (portrait.outgoing, "out of a saddle", "--"),
+    ):
+        for path in paths:
+            ax.plot(*path, dashes, color=_SEPARATRIX, linewidth=1.2, label=_once(ax, label))
+            canvas.draw_arrows(ax, path[0], path[1], [0.5], _SEPARATRIX)
+    for path in portrait.trajectories:
+        dot: dict[str, Any] = {"marker": "o", "markersize": 4, "markevery": [0][: path.shape[1]]}
+        ax.plot(*path, color="C0", linewidth=1.3, label=_once(ax, "trajectory"), **dot)
+        canvas.draw_arrows(ax, path[0], path[1], [0.04, 0.4], "C0")
+    for spot in portrait.equilibria:
+        ax.plot(spot.x, spot.y, label=_once(ax, spot.description), **_spot_style(spot))
+    if portrait.caption:
+        caption = canvas.literal(textwrap.fill(portrait.caption, 72))
+        ax.set_title(caption, loc="left", fontsize="small", color="0.4")
+    _legend(ax)
+    return ax
+
+
+def _spot_style(spot: Spot) -> dict[str, Any]:
+    """Fill what is stable, half fill a saddle, and leave the rest open."""
+    return {
+        "linestyle": "none",
+        "marker": {"node": "s", "degenerate": "D"}.get(spot.kind, "o"),
+        "markersize": 5 if spot.kind == "degenerate" else 8,
+        "fillstyle": "left" if spot.kind == "saddle" else "full",
+        "markeredgecolor": _INK,
+        "markerfacecolor": _INK if spot.stable or spot.kind == "saddle" else "white",
+        "markerfacecoloralt": "white",
+        "zorder": 5,
+        "clip_on": False,
+    }
+
+
+def plot_diagrams(diagrams: Sequence[Diagram], given: Axes | Figure | None) -> Axes:
+    if isinstance(given, Axes):
+        diagrams = diagrams[:1]
+    axes = canvas.panel_axes(len(diagrams), given, canvas.shortened(diagrams[0].input, 48))
+    for ax, diagram in zip(axes, diagrams, strict=True):
+        _draw_diagram(ax, diagram, is_numbered=ax is axes[0])
+    _legend(axes[0])
+    return axes[0]
+
+
+def _draw_diagram(ax: Axes, diagram: Diagram, is_numbered: bool) -> None:
+    for x, y, stable in diagram.pieces:
+        label = _once(ax, "stable" if stable else "unstable")
+        ax.plot(
+            x, y, "-" if stable else "--", color="C0", linewidth=2 if stable else 1.4, label=label
+        )
+    for x, lows, highs in diagram.bands:
+        label = _once(ax, "oscillation")
+        ax.fill_between(x, lows, highs, color=_CYCLE, alpha=0.15, linewidth=0, label=label)
+        ax.plot(x, lows, x, highs, color=_CYCLE, linewidth=1.2)
+    low, high = diagram.heights()
+    width, numbered = diagram.span[1] - diagram.span[0], list[tuple[float, float]]()
+    for kind, at, height, _ in diagram.landmarks:
+        name, marker, colour = _LANDMARKS[kind]
+        ax.plot(at, height, marker, color=colour, markersize=6.5, zorder=4, label=_once(ax, name))
+        is_repeat = any(
+            abs(at - x) < 1e-6 * width
+            or (abs(at - x) < 0.1 * width and abs(height - y) < 0.05 * (high - low))
+            for x, y in numbered
+        )
+        if is_numbered and not is_repeat and len(diagram.landmarks) <= _MOST_NUMBERED:
+            numbered.append((at, height))
+            text = f"{at:.5g}".replace("-", "−")
+            ax.annotate(text, (at, height), (6, 6), textcoords="offset points", fontsize="small")
+    canvas.name_axes(ax, diagram.name)
+    if diagram.is_logarithmic:
+        ax.set_xscale("log")
+    ax.set_xlim(diagram.span)
+    margin = 0.08 * (high - low if high - low > 1e-9 * abs(high) else abs(high) or 1.0)
+    ax.set_ylim(low - margin, high + margin)
+
+
+def _once(ax: Axes, label: str) -> str | None:
+    return None if label in ax.get_legend_handles_labels()[1] else label
+
+
+def _legend(ax: Axes) -> None:
+    if ax.figure.get_layout_engine() is None:
+        ax.legend(fontsize="x-small", framealpha=0.85)
+    else:
+        canvas.legend_outside(ax)
