@@ -72,7 +72,7 @@ def known_names(model: Model | None, text: str) -> dict[str, str]:
     keys = [*(model._core.checked.defined if model else ()), *(key for key, _ in _declared(text))]
     for key in keys:
         if key not in names.SPECIAL and (name := names.from_key(key)) and name.isprintable():
-            known[names.spell(name)] = "instance"
+            known[key if key in names.BUILT_IN else names.spell(name)] = "instance"
     return known
 
 

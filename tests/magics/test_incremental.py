@@ -76,7 +76,7 @@ def test_an_edit_rebuilds_only_its_own_tensor(name):
         (" ", "   "),
         ("a_i", "alpha_i"),
         ("k", "rate"),
-        ("_ij * u_j", "_iq * u_q"),
+        ("_ij * sigmoid(u_j)", "_iq * sigmoid(u_q)"),
         ("0.7", "0.9"),
         ("in {", "unused { 4 }\nin {"),
     ],

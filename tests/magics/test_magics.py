@@ -258,6 +258,7 @@ def test_config_sets_the_defaults_and_help_lists_the_options(shell):
         ("%%diffsl --time 1 --extend pk\nF { clea", {"clearance"}),
         ("%%diffsl\n`k on` { 1 }\nF { 2 * `k o", {"`k on`"}),
         ("%%diffsl\nF { 1 an", {"and"}),
+        ("%%diffsl\npi { 3 } `N` { 2 }\nF { `", {"`N`"}),
         ("%%diffsl pk --st", {"--static"}),
         ("%%diffsl --extend ", {"pk"}),
         ("%%diffsl --extend p", {"pk"}),
