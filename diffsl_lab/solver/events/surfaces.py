@@ -31,6 +31,8 @@ from diffsl_lab.solver.system import Flag
 
 _ADRIFT = 10.0
 """How many tolerances from a surface a state may be, and still count as on it."""
+_ROUNDING = 1e-9
+"""Of a tolerance."""
 _FAR = 100.0
 _MOST_ROUNDS = 30
 _QUIVERS = 3
@@ -108,7 +110,7 @@ def cross_surface(s: Run) -> int:
 
 @native(rolled=True)
 def _land_between_floats(s: Run, index: int) -> None:
-    """Shift the history so that at the root it is on the surface, and not a float's worth beyond."""
+    """Shift the history so that at the root it is on the surface, not a float's worth beyond."""
     w = s.surfaces
     edge, _ = nearest_edge(w, index, w.ahead[index])
     share = (w.ahead[index] - edge) / (w.ahead[index] - w.value[index])
@@ -196,7 +198,7 @@ def follow_values(s: Run) -> bool:
     for k in reversed(range(sliding.count)):
         i = sliding.first[k]
         if not abs(w.value[i] - _level(s, i)) <= _ADRIFT * _tolerance(s, i, x):
-            _disband(s, k, False)
+            _disband(s, k, False, 1.0)
             changed = True
     for i in range(w.count):
         g = w.value[i]
@@ -293,17 +295,25 @@ def _let_go(s: Run, k: int) -> None:
     """Leave a surface, on the side that leads away from it by the rates last worked out."""
     here, across = inward_rates(s, k)
     call(s.model, SURFACE + LINEARIZE, s.clock.t, s.work.x, s.surfaces.value)
-    _disband(s, k, across < here)
+    # One that the jump does not act on was never slid along. A margin there delays the next throw
+    # by its square root, which only a switch that keeps quivering is better for.
+    is_idle = s.sliding_point.inverse[k * s.sliding.count + k] == 0.0
+    is_busy = s.sliding.throws.count[s.sliding.first[k]] > _MOST_ROUNDS
+    _disband(s, k, across < here, _ROUNDING if is_idle and not is_busy else 1.0)
 
 
 @native(inline=False)
-def _disband(s: Run, k: int, goes_across: bool) -> None:
-    """The solution leaves along the tangent, so at first its errors may put it on either side."""
+def _disband(s: Run, k: int, goes_across: bool, margin: float) -> None:
+    """The solution leaves along the tangent, so at first its errors may put it on either side: by
+    up to `margin` tolerances.
+    """
     w, sliding = s.surfaces, s.sliding
     i = sliding.first[k]
     while i >= 0:
         tolerance = _tolerance(s, i, s.work.x)
-        w.dead[i] = tolerance + min(abs(w.value[i] - _level(s, i)), _ADRIFT * tolerance)
+        w.dead[i] = margin * tolerance + 2.0 * min(
+            abs(w.value[i] - _level(s, i)), _ADRIFT * tolerance
+        )
         put(w, i, sliding.across[i] if goes_across else w.side[i])
         sliding.group[i] = 0.0
         i = sliding.following[i]
