@@ -24,8 +24,11 @@ from diffsl_lab.syntax import unparse
 from diffsl_lab.syntax.ast import Module
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
     from scipy.sparse import csr_array
 
+    from diffsl_lab.dynamics.branch import Branch
     from diffsl_lab.dynamics.equilibrium import Equilibrium
     from diffsl_lab.fitting.model_fit import Fit
     from diffsl_lab.stages.layouts import TensorLayout
@@ -203,8 +206,13 @@ class Model(Stored):
         return core.initial_state(core.params(params), arguments.number(t0, "t0"), mode)
 
     def rhs(self, t: float, u: ArrayLike, params: Named | None = None, *, N: int = 0) -> FloatArray:
-        """Return `F`."""
-        return self._core.points.value("rhs", self._core.point(t, u, params, N))
+        """Return `F`. `u` may hold many states, as `u[state, ...]`; the result has its shape."""
+        core, states = self._core, arguments.reals(u, "u", copy=False)
+        if states.ndim < 2 or len(states) != core.states.count:
+            return core.points.value("rhs", core.point(t, states, params, N))
+        point = core.point(t, np.zeros(len(states)), params, N)
+        rows = point._replace(x=states.reshape(len(states), -1).T)
+        return core.points.value("rhs", rows).T.reshape(states.shape)
 
     def out(self, t: float, u: ArrayLike, params: Named | None = None, *, N: int = 0) -> FloatArray:
         """Return `out`, or the state if the model has none."""
@@ -402,6 +410,67 @@ class Model(Stored):
         from diffsl_lab.bridges.torch_function import torch_function
 
         return torch_function(Batches(self._core, t, options))
+
+    def equilibria(
+        self,
+        box: Mapping[str, tuple[float, float]],
+        params: Named | None = None,
+        *,
+        u0: Named | Equilibrium | None = None,
+        t0: float = 0.0,
+        N: int = 0,
+    ) -> list[Equilibrium]:
+        """Return the equilibria, stable or not, whose states lie in the ranges that `box` gives.
+
+        States that it does not name are free. Conserved totals are those of the start. The search
+        is by Newton's method from many points, so it may miss one whose basin is tiny.
+        """
+        from diffsl_lab.dynamics.search import equilibria
+
+        return equilibria(self._core, box, params, N, {"u0": u0, "t0": t0})
+
+    def branch(
+        self,
+        input: str,
+        span: tuple[float, float],
+        params: Named | None = None,
+        u0: Named | Equilibrium | None = None,
+        **options: Any,
+    ) -> Branch:
+        """Follow an equilibrium round folds as `input` goes over `span`, and locate bifurcations.
+
+        It starts at the first value: from the equilibrium beside `u0` if there is one, stable or
+        not, and otherwise from `steady_state`, whose options it takes. Ctrl-C gives what is done.
+        """
+        from diffsl_lab.dynamics.branch import branch
+
+        return branch(self._core, input, span, params, {"u0": u0, **options})
+
+    def plot_phase(
+        self,
+        x: str,
+        y: str,
+        params: Named | None = None,
+        xlim: tuple[float, float] | None = None,
+        ylim: tuple[float, float] | None = None,
+        starts: Any = None,
+        ax: Axes | Figure | None = None,
+        *,
+        u0: Named | Equilibrium | None = None,
+        t0: float = 0.0,
+    ) -> Axes:
+        """Draw the flow in the plane of two states, with nullclines, equilibria and separatrices.
+
+        `starts` lists where trajectories begin, as `(x, y)` or in any form of `u0`; by default the
+        model's own start. Other states are held at their start, or at `u0`, and the title says so.
+        """
+        from diffsl_lab.dynamics.portrait import portrait
+        from diffsl_lab.plots.dynamics import plot_portrait
+
+        options = {"u0": u0, "t0": t0}
+        return plot_portrait(
+            portrait(self._core, (x, y), params, (xlim, ylim), starts, options), ax
+        )
 
     def check_derivatives(
         self,

@@ -22,6 +22,8 @@ _MODULES = {
     "Fit": "fitting.model_fit",
     "Profile": "fitting.profiles",
     "Likelihood": "fitting.likelihood",
+    "Branch": "dynamics.branch",
+    "Bifurcation": "dynamics.branch",
     "Equilibrium": "dynamics.equilibrium",
     "Runs": "study.runs",
     "DerivativeCheck": "study.derivatives",
