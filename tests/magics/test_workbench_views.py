@@ -72,7 +72,7 @@ def test_sensitivities_are_scaled_and_ranked():
 
 def test_the_solver_tab_accounts_for_every_step():
     reply = ask(dl.compile(DECAY).explore(3), "solver", log_time=False)
-    ends, sizes, _ = reply["taken"]
+    ends, sizes, *_ = reply["taken"]
     assert len(sizes) == reply["stats"]["steps"]
     assert len(reply["rejected"][0]) == reply["stats"]["rejected"]
     np.testing.assert_allclose(np.cumsum(sizes), ends)
