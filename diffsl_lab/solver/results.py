@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 from diffsl_lab.solver.actions import Schedule
 
 FloatArray = NDArray[np.float64]
-Method = Literal["bdf", "tsit5"]
+Method = Literal["bdf", "tsit5", "vern9", "rodas5p", "auto"]
 Loss = Callable[[FloatArray], tuple[float, FloatArray]]
 """Maps `y[output, time]` to a value and its derivative by `y`, a float64 array of that shape."""
 
@@ -54,14 +55,25 @@ class Event:
     dt_dp: FloatArray | None = None
 
 
-class Stats(NamedTuple):
-    """The work done. `rejected` counts the attempts that are not among the `steps`."""
-
+class _Work(NamedTuple):
     steps: int
     rejected: int
     rhs_calls: int
     jacobians: int
     factorizations: int
+
+
+class Stats(_Work):
+    """The work done, as five numbers. `rejected` counts the attempts that are not `steps`.
+
+    `methods` says what ran: how many of the steps each method took.
+    """
+
+    methods: Mapping[str, int] = MappingProxyType({})
+
+    def __repr__(self) -> str:
+        numbers = super().__repr__()
+        return f"{numbers[:-1]}, methods={self.methods})" if self.methods else numbers
 
 
 class Failure(NamedTuple):
@@ -78,6 +90,9 @@ class Trace(NamedTuple):
     step: FloatArray
     order: NDArray[np.int64]
     accepted: NDArray[np.bool_]
+    method: NDArray[np.int64]
+    """A position in `methods`."""
+    methods: tuple[str, ...]
 
 
 class Doubt(str):

@@ -44,8 +44,8 @@ DAES = {
     "bend": f"{PAIR} M_i {{ dx - dz, dz - dx }} F_i {{ abs(t - a) - b * x, -z }}",
     "terminal": f"{PAIR} M_i {{ dx, 0 }} F_i {{ -z, z - b * x - c * t }} stop {{ z - 0.6 * c }}",
 }
-CASES = [(name, method) for name in ODES for method in ("bdf", "tsit5")]
-CASES += [(name, "bdf") for name in DAES]
+CASES = [(name, method) for name in ODES for method in ("bdf", "tsit5", "vern9", "auto")]
+CASES += [(name, "bdf") for name in DAES] + [("constraint", "auto")]
 
 
 def weighted(y):
@@ -130,7 +130,7 @@ def test_states_that_u0_leaves_out_keep_their_derivatives():
 
 
 def test_a_time_without_a_derivative_is_noted():
-    model = dl.compile("in { d = 2 } u { x = 0 } F { 1 } stop { heaviside(x - d) - 0.5 }")
+    model = dl.compile("in { d = 2 } u { x = 0 } F { 1 } stop { copysign(1, x - d) }")
     assert "has no derivative" in model.solve([3], sensitivities=True).notes[0]
 
 

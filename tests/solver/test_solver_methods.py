@@ -10,24 +10,30 @@ from diffsl_lab.linalg import dense
 from diffsl_lab.native import LANES, Floats, Ints, build
 from diffsl_lab.runtime import compile_system
 from diffsl_lab.solver import Options, Solver
-from diffsl_lab.solver.methods.order import DEPTH
+from diffsl_lab.solver.methods.order import POINTS
 from diffsl_lab.solver.sizes import padded
 from diffsl_lab.solver.status import Status
 
 # Linear, so that one Newton iteration with a fresh matrix is exact. The solution is `exact`.
 MODEL = "u { x = 1 } F { cos(t) * x }"
+# These end at the same value, by a way that keeps the errors of high orders above rounding.
+FASTER = "u { x = 1 } F { (1 + 4 * pi) * cos((1 + 4 * pi) * t) * x }"
+CONSTRAINED = """
+u_i { x = 1, z = 0 } dudt_i { dx = 0, dz = 0 } M_i { dx, 0 }
+F_i { z * x, z * x * x - (1 + 4 * pi) * cos((1 + 4 * pi) * t) * x * x }
+"""
 
 
 def exact(t):
     return np.exp(np.sin(t))
 
 
-def started(method):
+def started(method, source=MODEL):
     """Return a workspace at t = 0, whose tolerance accepts any step.
 
     Hold on to it: its `run` only points at the model's code and constants.
     """
-    solver = Solver(compile_system(MODEL))
+    solver = Solver(compile_system(source))
     solver.solve(np.zeros(1), np.zeros(0), Options(atol=1e6, method=method))
     ((workspace,),) = solver._pool.idle.values()
     return workspace
@@ -47,15 +53,15 @@ def bdf_error(order, times):
     for j in range(1, order + 1):
         differences[j:] = np.diff(differences[j - 1 :]) / (past[j:] - past[:-j])
     s.history.rows.numpy[: (order + 1) * LANES : LANES] = differences
-    s.history.nodes.numpy[:], s.history.degree = times[1] * np.arange(DEPTH), order + 1
+    s.history.nodes.numpy[:], s.history.degree = times[1] * np.arange(POINTS), order + 1
     for t in times[1:]:
         s.stepper.own.control.order, s.clock.h, s.algebra.has_jacobian = order, 1.0, False
         assert s.stepper.step(s.address, t) == Status.GOING
     return abs(s.work.x[0] - exact(1))
 
 
-def tsit5_error(times):
-    workspace = started("tsit5")
+def one_step_error(method, times, source=MODEL):
+    workspace = started(method, source)
     s = workspace.run
     for t in times[1:]:
         s.clock.h = 1.0
@@ -71,16 +77,29 @@ def test_halving_the_step_shows_the_bdf_order(order, uneven):
     assert math.log2(coarse / fine) == pytest.approx(order, abs=0.15)
 
 
-def test_halving_the_step_shows_the_order_of_tsit5():
-    coarse, fine = (tsit5_error(mesh(steps, uneven=False)) for steps in (32, 64))
-    # The method makes its leading error term small, so the next one fades slowly.
-    assert math.log2(coarse / fine) == pytest.approx(5, abs=0.25)
+@pytest.mark.parametrize(
+    ("method", "source", "order", "steps"),
+    [
+        ("tsit5", MODEL, 5, 32),
+        ("vern9", FASTER, 9, 32),
+        ("rodas5p", FASTER, 5, 128),
+        ("rodas5p", CONSTRAINED, 5, 128),
+    ],
+    ids=["tsit5", "vern9", "rodas5p", "rodas5p with a constraint"],
+)
+def test_halving_the_step_shows_the_order(method, source, order, steps):
+    coarse, fine = (one_step_error(method, mesh(k * steps, uneven=False), source) for k in (1, 2))
+    # These methods make their leading error terms small, so the next ones fade slowly.
+    # Verner's is so small that the next still leads when rounding errors take over.
+    assert order - 0.25 < math.log2(coarse / fine) < order + (1.25 if method == "vern9" else 0.25)
 
 
-def test_the_interpolant_of_tsit5_is_exact_for_quartics():
-    solver, times = Solver(compile_system("u { x = 0 } F { 4 * t * t * t }")), np.linspace(0, 2, 99)
-    result = solver.solve(times, np.zeros(0), Options(method="tsit5"))
-    assert_allclose(result.y[0], times**4, atol=1e-12)
+@pytest.mark.parametrize(("method", "degree"), [("tsit5", 4), ("vern9", 8), ("rodas5p", 4)])
+def test_the_interpolant_is_exact_for_polynomials_of_its_degree(method, degree):
+    solver = Solver(compile_system(f"u {{ x = 0 }} F {{ {degree} * pow(t, {degree - 1}) }}"))
+    times = np.linspace(0, 2, 999)
+    result = solver.solve(times, np.zeros(0), Options(method=method, atol=1e-3))
+    assert_allclose(result.y[0], times**degree, rtol=1e-13, atol=1e-12)
 
 
 def test_the_trace_has_every_attempt():

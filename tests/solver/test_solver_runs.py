@@ -55,15 +55,22 @@ class Interpreted:
         return self.raw(*arguments)
 
 
-@pytest.mark.parametrize("method", METHODS)
-def test_cpython_stays_in_bounds_and_gives_the_same_bits(monkeypatch, method):
-    source = BUSY if METHODS[method].is_implicit else BUSY_ODE
+@pytest.mark.parametrize(
+    ("method", "forced"),
+    [("bdf", True), ("tsit5", False), ("rodas5p", False)]
+    + [pytest.param(method, True, marks=pytest.mark.slow) for method in METHODS if method != "bdf"],
+)
+def test_cpython_stays_in_bounds_and_gives_the_same_bits(monkeypatch, method, forced):
+    source = BUSY if method in ("bdf", "rodas5p") else BUSY_ODE
+    if not forced:  # A model that reads the time takes fifty steps at the least.
+        source = source.replace("heaviside(t - b)", "0")
     options = Options(rtol=1e-2, atol=1e-3, sensitivities=(1,), method=method)
 
     def work():
         solver = Solver(compile_system(source))
         gradient = solver.gradient(TIMES, lambda y: (y.sum(), np.ones_like(y)), PARAMS, options)
-        return solver.solve(TIMES, PARAMS, options), gradient.grad
+        plain = solver.solve(TIMES, PARAMS, options._replace(sensitivities=()))
+        return solver.solve(TIMES, PARAMS, options), plain, gradient.grad
 
     def interpret(part, level):
         return [Interpreted(function, dict(part.settings)) for function in part.functions]
@@ -73,7 +80,8 @@ def test_cpython_stays_in_bounds_and_gives_the_same_bits(monkeypatch, method):
     interpreted = work()
     assert compiled[0].events
     assert_same(interpreted[0], compiled[0])
-    assert_array_equal(interpreted[1], compiled[1])
+    assert_same(interpreted[1], compiled[1])
+    assert_array_equal(interpreted[2], compiled[2])
 
 
 def test_cpython_notices_a_position_past_an_array_of_the_block():
@@ -124,7 +132,7 @@ def test_python_threads_share_a_solver():
         assert_same(result, solver.solve(TIMES, row, options))
 
 
-@pytest.mark.parametrize("method", ["bdf", "tsit5"])
+@pytest.mark.parametrize("method", METHODS)
 def test_the_number_of_threads_changes_nothing(method):
     source = "u_i { (0:33001): x = 1 } F_i { -x_i * x_i }"
     options = Options(method=method, u0=np.linspace(1, 2, 33001))

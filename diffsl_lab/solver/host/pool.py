@@ -7,30 +7,37 @@ import functools
 from diffsl_lab.solver.algebra.recipes import Matrices
 from diffsl_lab.solver.host.program import Choices, Derivatives, Program
 from diffsl_lab.solver.host.workspace import Workspace
-from diffsl_lab.solver.methods.table import METHODS
+from diffsl_lab.solver.methods.method import Method
+from diffsl_lab.solver.methods.table import METHODS, TIGHT_RTOL, Demands
+from diffsl_lab.solver.results import Options
 from diffsl_lab.solver.status import DONE, Status
 from diffsl_lab.solver.system import System
 
-Kind = tuple[str, Derivatives, int, bool]
-"""What shapes a workspace: method, derivatives, columns, and whether it keeps the states."""
+Kind = tuple[str, bool, Derivatives, int, bool]
+"""What shapes a workspace: the method's name, whether the tolerance is tight, derivatives, columns,
+and whether it keeps the states."""
 _MOST_KINDS_KEPT = 4
+
+
+def kind_of(options: Options, derivatives: Derivatives, columns: int, keep_states: bool) -> Kind:
+    is_tight = options.rtol < TIGHT_RTOL and options.method == "auto"
+    return options.method, is_tight, derivatives, columns, keep_states
 
 
 class Pool:
     def __init__(self, system: System, safeguards: Choices) -> None:
         self.system, self._safeguards = system, safeguards
-        self._programs: dict[tuple[str, Derivatives], Program] = {}
+        self._programs: dict[tuple[Method, Derivatives], Program] = {}
         self.idle: dict[Kind, list[Workspace]] = {}
 
     @functools.cached_property
     def matrices(self) -> Matrices:
         return Matrices(self.system)
 
-    def program(self, method: str, derivatives: Derivatives) -> Program:
+    def program(self, name: str, is_tight: bool, derivatives: Derivatives) -> Program:
+        method = METHODS[name](self.system, Demands(derivatives != "none", is_tight))
         if (method, derivatives) not in self._programs:
-            new = Program(
-                self.system, self.matrices, METHODS[method], derivatives, self._safeguards
-            )
+            new = Program(self.system, self.matrices, method, derivatives, self._safeguards)
             self._programs.setdefault((method, derivatives), new)
         return self._programs[method, derivatives]
 
@@ -38,7 +45,7 @@ class Pool:
         try:
             ws = self.idle[kind].pop()
         except (KeyError, IndexError):
-            ws = Workspace(self.system, self.matrices, self.program(*kind[:2]), *kind[2:])
+            ws = Workspace(self.system, self.matrices, self.program(*kind[:3]), *kind[3:])
         if not ws.program.optimised:
             ws.program.expect(solves)
         return ws

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from diffsl_lab.solver.host.checkpoints import Checkpointed
-from diffsl_lab.solver.host.pool import Kind, Pool
+from diffsl_lab.solver.host.pool import Pool, kind_of
 from diffsl_lab.solver.host.workspace import Workspace, until_interrupted
 from diffsl_lab.solver.report.collect import collect
 from diffsl_lab.solver.results import Cotangents, Doubt, Failure, FloatArray, Options, Trajectory
@@ -28,7 +28,7 @@ class Pullback:
     def __init__(self, pool: Pool, times: FloatArray, params: FloatArray, options: Options) -> None:
         self._pool, self._times, self._params = pool, times.copy(), params.copy()
         self._options = options._replace(trace=False, sensitivities=(), u0_sens=None)
-        self._kind: Kind = (options.method, "adjoint", 2, options.keep_states)
+        self._kind = kind_of(options, "adjoint", 2, options.keep_states)
         solved, passes = self._forward()
         self._unused = [passes] if passes else []
         self._forward_pass = solved

@@ -10,7 +10,7 @@ import numpy as np
 from diffsl_lab.solver.actions import Schedule
 from diffsl_lab.solver.host.batches import run_batch
 from diffsl_lab.solver.host.kits import make_kit
-from diffsl_lab.solver.host.pool import Kind, Pool
+from diffsl_lab.solver.host.pool import Kind, Pool, kind_of
 from diffsl_lab.solver.host.pullback import Pullback
 from diffsl_lab.solver.host.workspace import Workspace, until_interrupted
 from diffsl_lab.solver.kit import Kit
@@ -90,7 +90,7 @@ class Solver:
 
     def ir(self, options: Options) -> str:
         """Return the LLVM IR of the stepper that a solve with these options runs."""
-        return self._pool.program(*_kind(options, True)[:2]).ir()
+        return self._pool.program(*_kind(options, True)[:3]).ir()
 
     def standalone(
         self, params: FloatArray, options: Options, *, rows: int, events: int, attempts: int = 0
@@ -109,7 +109,7 @@ class Solver:
 
 def _kind(options: Options, keep_states: bool) -> Kind:
     count = len(options.sensitivities)
-    return options.method, "forward" if count else "none", 1 + count, keep_states
+    return kind_of(options, "forward" if count else "none", 1 + count, keep_states)
 
 
 def _is_coarse(ws: Workspace, status: int) -> bool:

@@ -36,11 +36,11 @@ from diffsl_lab.solver.methods.corrector import (
     renew_matrix,
     start_corrector,
 )
-from diffsl_lab.solver.methods.method import Method
+from diffsl_lab.solver.methods.method import DEPTH, Method
 from diffsl_lab.solver.methods.order import (
-    DEPTH,
     HOLD_FROM,
     MAX_ORDER,
+    POINTS,
     Formula,
     OrderControl,
     choose_order,
@@ -54,7 +54,6 @@ from diffsl_lab.solver.run import Run
 from diffsl_lab.solver.safeguards.full_newton import count_divergence, wants_full_newton
 from diffsl_lab.solver.safeguards.newton_noise import count_change_of_step, note_sizes
 from diffsl_lab.solver.safeguards.positivity import overshoots
-from diffsl_lab.solver.safeguards.sensitivity_jumps import watch_for_jump
 from diffsl_lab.solver.settings import MASS, SENS, WIDTH
 from diffsl_lab.solver.sizes import columns_of, offset_of, stride_of
 from diffsl_lab.solver.status import Setback, Start, Status
@@ -137,7 +136,6 @@ def _predict_columns(s: Run, bdf: Bdf) -> None:
     state, _ = run_pass(s.passes, _predict, address_of(job), stride_of(s.sizes))
     largest, s.notes.peak = state, max(s.notes.peak, state)
     if SENS.value:
-        watch_for_jump(s.tolerances.jumps, s.clock)
         for column in range(1, s.sizes.columns):
             job.column = column
             squares, _ = run_pass(s.passes, _predict, address_of(job), stride_of(s.sizes))
@@ -172,9 +170,9 @@ def _psi_for_loop(formula: Formula, local: Floats) -> Floats:
 def _predict_at(job: _Column, k: int, lo: int, hi: int) -> float:
     s, corrector, x = job.run, job.bdf.corrector, job.run.work.x
     at, squares = offset_of(s.sizes, job.column), splat(0.0)
-    psi = _psi_for_loop(job.bdf.formula, Floats.zeros(DEPTH))
+    psi = _psi_for_loop(job.bdf.formula, Floats.zeros(POINTS))
     for i in range(lo, hi, LANES):
-        rows = differences(s.history.rows, DEPTH, at + i)
+        rows = differences(s.history.rows, DEPTH.value, at + i)
         value, slope = value_and_slope(rows, k, psi)
         weights = weight(s.tolerances, job.column, i, rows.load(0), value, x)
         squares = fma(value * weights, value * weights, squares)
@@ -216,11 +214,11 @@ def _extend(arguments: Address, lo: int, hi: int, sums: Floats) -> None:
 @native(inline=True)
 def _extend_at(job: _Column, k: int, lo: int, hi: int, sums: Floats) -> None:
     s, product = job.run, job.bdf.formula.product
-    at, psi = offset_of(s.sizes, job.column), _psi_for_loop(job.bdf.formula, Floats.zeros(DEPTH))
+    at, psi = offset_of(s.sizes, job.column), _psi_for_loop(job.bdf.formula, Floats.zeros(POINTS))
     reciprocal, lower_product = 1.0 / product, product / psi[k]
     lower = higher = splat(0.0)
     for i in range(lo, hi, LANES):
-        rows, d = differences(s.history.rows, DEPTH, at + i), s.attempt.error.load(at + i)
+        rows, d = differences(s.history.rows, DEPTH.value, at + i), s.attempt.error.load(at + i)
         weights = s.tolerances.weights.load(at + i)
         below = fma(rows.load(k * LANES), lower_product, d) * weights
         above = fma(rows.load((k + 1) * LANES), -product, d) * weights
@@ -242,7 +240,7 @@ def _accept(s: Run, bdf: Bdf, error: float) -> None:
         job = _Column(run=s, bdf=bdf, column=column)
         below, above = run_pass(s.passes, _extend, address_of(job), stride_of(s.sizes))
         lower, higher = max(lower, below), max(higher, above)
-    for j in range(1, DEPTH):
+    for j in range(1, POINTS):
         s.history.nodes[j] = bdf.formula.psi[j - 1]
     s.history.degree = control.order + 1
     tick(s.clock)
@@ -287,7 +285,7 @@ def record(run: Address, began: float) -> None:
     bdf, stride = _memory(s), s.sizes.stride
     body, header = push_entry(s, Taped.STEP, s.clock.t, 2 * stride)
     header[FIRST], header[SECOND] = bdf.corrector.c, s.attempt.order
-    copy(header[OFFSETS:], bdf.formula.psi, DEPTH)
+    copy(header[OFFSETS:], bdf.formula.psi, POINTS)
     copy(body, s.work.x, stride)
     _state_slope(s, bdf.corrector, body[stride:])
 
@@ -309,7 +307,7 @@ def transpose(adjoint: Address, header: Floats, x: Floats) -> int:
     for j in range(k + 1):
         product *= psi[j]
     for i in range(0, stride, LANES):
-        rows = differences(bar.history, DEPTH, i)
+        rows = differences(bar.history, DEPTH.value, i)
         for j in range(k + 1):
             above = (j + 1) * LANES
             rows.store(above, fma(psi[j], rows.load(j * LANES), rows.load(above)))
@@ -321,7 +319,7 @@ def transpose(adjoint: Address, header: Floats, x: Floats) -> int:
     multiply_transposed(s.mass, s.sizes, bar.b, bar.c)
     for i in range(0, stride, LANES):
         # c J' b is M' b - a, which is free of the large terms of a stiff J.
-        rows = differences(bar.history, DEPTH, i)
+        rows = differences(bar.history, DEPTH.value, i)
         value, slope = bar.c.load(i) - bar.a.load(i), bar.c.load(i) * -c
         for j in range(k + 1):
             rows.store(j * LANES, rows.load(j * LANES) + value)
@@ -330,5 +328,14 @@ def transpose(adjoint: Address, header: Floats, x: Floats) -> int:
 
 
 BDF = Method(
-    "bdf", Bdf, start, step, record, transpose, degree=DEPTH - 1, stages=0, is_implicit=True
+    "bdf",
+    Bdf,
+    start,
+    step,
+    record=record,
+    transpose=transpose,
+    degree=POINTS - 1,
+    stages=0,
+    is_implicit=True,
+    bindings=((DEPTH, POINTS),),
 )

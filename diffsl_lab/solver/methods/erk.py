@@ -14,6 +14,7 @@ from diffsl_lab.native import (
     Floats,
     Lanes,
     Record,
+    Setting,
     address_of,
     fma,
     isnan,
@@ -26,8 +27,9 @@ from diffsl_lab.solver.algebra.matrix import constrain, constrain_transposed
 from diffsl_lab.solver.derivatives.columns import column_rates
 from diffsl_lab.solver.derivatives.cotangents import Adjoint, pull_rates
 from diffsl_lab.solver.derivatives.tape import FIRST, KIND, SECOND, TIME, Taped, push_entry
-from diffsl_lab.solver.methods.method import Method
+from diffsl_lab.solver.methods.method import DEPTH, Method
 from diffsl_lab.solver.methods.tableaux import Tableau
+from diffsl_lab.solver.report.output import needs_interpolant
 from diffsl_lab.solver.run import Run, evaluate_rhs
 from diffsl_lab.solver.safeguards.positivity import overshoots
 from diffsl_lab.solver.settings import MASS, SENS
@@ -41,6 +43,11 @@ from diffsl_lab.solver.stepping.tolerances import usual_rtol, weight
 from diffsl_lab.solver.stepping.vectors import copy, rough_exp2, rough_log2
 
 TABLEAU: Binding[Tableau] = Binding("tableau")
+NOTES_STIFFNESS = Setting("notes_stiffness", 1)
+_SKIPS: Binding[tuple[int, ...]] = Binding("skips")
+"""For each stage, the first after stage 0 that it uses."""
+_INTERPOLANT = Taped.STAGE + 1
+_CUBIC = 3
 _STIFF_STEPS = 15
 _CALM_STEPS = 6
 
@@ -51,6 +58,9 @@ class Erk(MethodMemory):
     points: Annotated[Floats, "stages * width"]
     last_error: float
     """Its logarithm."""
+    turn: float
+    gap: float
+    """Squared distances between the twin stages: of their slopes times the step, and points."""
     stiff_steps: int
     calm_steps: int
 
@@ -81,7 +91,7 @@ def _of_stage(s: Run, vectors: Floats, stage: int) -> Floats:
 
 @native(inline=True)
 def _rows(history: Floats, i: int) -> Floats:
-    return differences(history, TABLEAU.value.degree + 1, i)
+    return differences(history, DEPTH.value, i)
 
 
 @native
@@ -99,7 +109,12 @@ def step(run: Address, limit: float) -> int:
         return Status.COLLAPSED
     erk, s.attempt.order = _memory(s), TABLEAU.value.order
     calls, factorizations = s.counts.rhs_calls, s.counts.factorizations
-    status = _take_stages(s, erk, 1, TABLEAU.value.last + 1)
+    # So short or long a step that its powers would leave the doubles gets only the cubic.
+    is_full = TABLEAU.value.stages == TABLEAU.value.last + 1 or (
+        needs_interpolant(s) and 1e-30 < abs(s.clock.taken) < 1e30
+    )
+    end = TABLEAU.value.stages if is_full else TABLEAU.value.last + 1
+    status = _take_stages(s, erk, end)
     if status == Status.NEEDS_MEMORY:
         s.counts.rhs_calls, s.counts.factorizations = calls, factorizations
         return status
@@ -107,7 +122,7 @@ def step(run: Address, limit: float) -> int:
         return _reject(s, Setback.SINGULAR, 0.25)
     error = 0.0
     for column in range(columns_of(s.sizes)):
-        job = _Job(run=s, erk=erk, stage=0, column=column)
+        job = _Job(run=s, erk=erk, stage=end, column=column)
         squares, length = run_pass(s.passes, _estimate_error, address_of(job), stride_of(s.sizes))
         if not column:
             s.notes.peak = max(s.notes.peak, length)
@@ -121,13 +136,13 @@ def step(run: Address, limit: float) -> int:
         return _reject(s, Setback.ERROR, rough_exp2(max(shrinkage, -3.0)))
     if overshoots(s, _of_stage(s, erk.points, TABLEAU.value.last)):
         return _reject(s, Setback.OVERSHOT, 0.25)
-    return _accept(s, erk, size)
+    return _accept(s, erk, size, TABLEAU.value.degree if is_full else _CUBIC)
 
 
 @native(inline=True)
-def _take_stages(s: Run, erk: Erk, first: int, end: int) -> int:
+def _take_stages(s: Run, erk: Erk, end: int) -> int:
     clock = s.clock
-    for stage in range(first, end):
+    for stage in range(1, end):
         job = _Job(run=s, erk=erk, stage=stage, column=0)
         run_pass(s.passes, _stage_point, address_of(job), width_of(s.sizes))
         node = TABLEAU.value.nodes[stage]
@@ -148,7 +163,7 @@ def _slope(job: _Job, stage: int, i: int) -> Lanes:
 @native(inline=True)
 def _mean_slope(job: _Job, stage: int, i: int) -> Lanes:
     mean = _slope(job, 0, i) * _a(stage, 0)
-    for earlier in range(1, stage):
+    for earlier in range(_SKIPS.value[stage], stage):
         mean = fma(_a(stage, earlier), _of_stage(job.run, job.erk.slopes, earlier).load(i), mean)
     return mean
 
@@ -194,7 +209,11 @@ def _estimate_error(arguments: Address, lo: int, hi: int, sums: Floats) -> None:
     for i in range(at + lo, at + hi, LANES):
         error = splat(0.0)
         for stage in range(TABLEAU.value.last + 1):
-            error = fma(TABLEAU.value.error[stage] * s.clock.taken, _slope(job, stage, i), error)
+            share = TABLEAU.value.error[stage]
+            if share != 0.0:
+                error = fma(share * s.clock.taken, _slope(job, stage, i), error)
+        for stage in range(TABLEAU.value.last + 1, job.stage):  # Their NaN must be noticed too.
+            error = fma(0.0, _slope(job, stage, i), error)
         new = _of_stage(s, job.erk.points, TABLEAU.value.last).load(i)
         weights = weight(s.tolerances, job.column, i - at, x.load(i), new, x)
         s.attempt.error.store(i, error)
@@ -212,41 +231,61 @@ def _fit_interpolant(arguments: Address, lo: int, hi: int, sums: Floats) -> None
     slopes = points = splat(0.0)
     for i in range(lo, hi, LANES):
         first, mean, final = _slope(job, 0, i), _mean_slope(job, last, i), _slope(job, last, i)
-        quartic = splat(0.0)
-        for stage in range(TABLEAU.value.stages):
-            quartic = fma(TABLEAU.value.dense[stage], _slope(job, stage, i), quartic)
+        rows = _rows(s.history.rows, i)
+        if s.history.degree > _CUBIC:
+            _fit_beyond_cubic(job, rows, i, per_time)
         new, weights = _of_stage(s, job.erk.points, last).load(i), s.tolerances.weights.load(i)
         turn = (final - _slope(job, TABLEAU.value.twin, i)) * weights
         gap = (new - _of_stage(s, job.erk.points, TABLEAU.value.twin).load(i)) * weights
         slopes, points = fma(turn, turn, slopes), fma(gap, gap, points)
-        rows = _rows(s.history.rows, i)
         rows.store(0, new)
         rows.store(LANES, final)
         rows.store(2 * LANES, (final - mean) * per_time)
         rows.store(3 * LANES, (final - mean - (mean - first)) * per_time * per_time)
-        rows.store(4 * LANES, quartic * per_time * per_time * per_time)
         s.work.x.store(i, new)
     sums[0], sums[1] = total(slopes), total(points)
 
 
 @native(inline=True)
-def _accept(s: Run, erk: Erk, size: float) -> int:
-    """Finish a step whose error has the logarithm `size`, and choose the next by PI control."""
-    clock, h = s.clock, s.clock.taken
-    job = _Job(run=s, erk=erk, stage=0, column=0)
-    slopes, points = run_pass(s.passes, _fit_interpolant, address_of(job), width_of(s.sizes))
-    tick(clock)
-    s.history.degree, s.history.nodes[2], s.history.nodes[3] = TABLEAU.value.degree, h, h
-    growth = TABLEAU.value.damping * erk.last_error - TABLEAU.value.gain * size - 0.2
-    clock.h = abs(h) * rough_exp2(min(growth, 0.0 if s.attempt.failures else 3.0))
-    s.attempt.failures, erk.last_error = 0, max(size, -13.0)
-    bound = TABLEAU.value.stable_up_to
-    return _judge_stiffness(s, erk, h * h * slopes > bound * bound * points)
+def _fit_beyond_cubic(job: _Job, rows: Floats, i: int, per_time: float) -> None:
+    factor = per_time
+    for q in range(TABLEAU.value.degree - _CUBIC):
+        term = splat(0.0)
+        for stage in range(TABLEAU.value.stages):
+            share = TABLEAU.value.dense[q * TABLEAU.value.stages + stage]
+            if share != 0.0:
+                term = fma(share, _slope(job, stage, i), term)
+        rows.store((_CUBIC + 1 + q) * LANES, term * per_time * per_time * factor)
+        factor *= per_time
 
 
 @native(inline=True)
-def _judge_stiffness(s: Run, erk: Erk, is_at_bound: bool) -> int:
-    if is_at_bound:
+def _accept(s: Run, erk: Erk, size: float, degree: int) -> int:
+    """Finish a step whose error has the logarithm `size`, and choose the next by PI control."""
+    clock, h = s.clock, s.clock.taken
+    job = _Job(run=s, erk=erk, stage=0, column=0)
+    s.history.degree, s.history.nodes[2], s.history.nodes[3] = degree, h, h
+    for j in range(_CUBIC + 1, TABLEAU.value.degree):
+        s.history.nodes[j] = 0.5 * h
+    slopes, points = run_pass(s.passes, _fit_interpolant, address_of(job), width_of(s.sizes))
+    tick(clock)
+    growth = TABLEAU.value.damping * erk.last_error - TABLEAU.value.gain * size - 0.2
+    clock.h = abs(h) * rough_exp2(min(growth, 0.0 if s.attempt.failures else 3.0))
+    s.attempt.failures, erk.last_error = 0, max(size, -13.0)
+    erk.turn, erk.gap = h * h * slopes, points
+    return _judge_stiffness(s, erk) if NOTES_STIFFNESS.value else Status.GOING
+
+
+@native(inline=True)
+def is_beyond(erk: Erk, share: float) -> bool:
+    """Say whether the last step was longer than this share of the longest stable one."""
+    bound = share * TABLEAU.value.stable_up_to
+    return erk.turn > bound * bound * erk.gap
+
+
+@native(inline=True)
+def _judge_stiffness(s: Run, erk: Erk) -> int:
+    if is_beyond(erk, 1.0):
         erk.stiff_steps, erk.calm_steps = erk.stiff_steps + 1, 0
     else:
         erk.calm_steps += 1
@@ -272,15 +311,16 @@ def _reject(s: Run, setback: int, factor: float) -> int:
 def record(run: Address, began: float) -> None:
     s = Run.at(run)
     erk, h, stride = _memory(s), s.clock.taken, s.sizes.stride
-    for stage in range(1, TABLEAU.value.stages):
+    is_full = s.history.degree > _CUBIC
+    for stage in range(1, TABLEAU.value.stages if is_full else TABLEAU.value.last + 1):
         node = TABLEAU.value.nodes[stage]
         t = began + node * h if node < 1.0 else s.clock.t
         body, header = push_entry(s, Taped.STAGE, t, 2 * stride)
         header[FIRST], header[SECOND] = h, stage
         copy(body, erk.points[stage * s.sizes.width :], stride)
         copy(body[stride:], erk.slopes[stage * s.sizes.width :], stride)
-    _, header = push_entry(s, Taped.STEP, s.clock.t, 0)
-    header[FIRST] = h
+    _, header = push_entry(s, _INTERPOLANT, s.clock.t, 0)
+    header[FIRST], header[SECOND] = h, s.history.degree
 
 
 @native
@@ -288,22 +328,28 @@ def transpose(adjoint: Address, header: Floats, body: Floats) -> int:
     bar = Adjoint.at(adjoint)
     if header[KIND] == Taped.STAGE:
         return _undo_stage(bar.run, bar, header, body)
-    _undo_interpolant(bar, bar.run.sizes.stride, header[FIRST])
+    _undo_interpolant(bar, bar.run.sizes.stride, header[FIRST], int(header[SECOND]))
     return Status.GOING
 
 
 @native
-def _undo_interpolant(bar: Adjoint, stride: int, h: float) -> None:
+def _undo_interpolant(bar: Adjoint, stride: int, h: float, degree: int) -> None:
     last = TABLEAU.value.last
     for i in range(0, stride, LANES):
         rows = _rows(bar.history, i)
         second, third = rows.load(2 * LANES) / h, rows.load(3 * LANES) / (h * h)
-        fourth, mean = rows.load(4 * LANES) / (h * h * h), -second - 2.0 * third
-        for stage in range(last):
-            slope = fourth * TABLEAU.value.dense[stage] + mean * _a(last, stage)
+        mean = -second - 2.0 * third
+        for stage in range(TABLEAU.value.stages):
+            slope, power = splat(0.0), h * h
+            for q in range(degree - _CUBIC):
+                power *= h
+                share = TABLEAU.value.dense[q * TABLEAU.value.stages + stage]
+                slope += rows.load((_CUBIC + 1 + q) * LANES) / power * share
+            if stage < last:
+                slope += mean * _a(last, stage)
+            elif stage == last:
+                slope += rows.load(LANES) + second + third
             bar.stages.store(stage * stride + i, slope if stage else slope + third)
-        final = rows.load(LANES) + second + third + fourth * TABLEAU.value.dense[last]
-        bar.stages.store(last * stride + i, final)
         for j in range(1, TABLEAU.value.degree + 1):
             rows.store(j * LANES, splat(0.0))
 
@@ -313,7 +359,7 @@ def _undo_stage(s: Run, bar: Adjoint, header: Floats, x: Floats) -> int:
     t, h, stage, stride = header[TIME], header[FIRST], int(header[SECOND]), s.sizes.stride
     seed = bar.stages[stage * stride :]
     if MASS.value:
-        if s.mass.has_time or stage == TABLEAU.value.last:
+        if s.mass.has_time or stage >= TABLEAU.value.last:
             evaluate_mass(s, t)
             status = factorize(s, s.mass.rates, 1.0)
             if status:
@@ -326,11 +372,19 @@ def _undo_stage(s: Run, bar: Adjoint, header: Floats, x: Floats) -> int:
         if stage == TABLEAU.value.last:
             point = rows.load(0)  # That stage's point is the new state.
         for earlier in range(stage):
-            at = earlier * stride + i
-            bar.stages.store(at, fma(h * _a(stage, earlier), point, bar.stages.load(at)))
+            at, share = earlier * stride + i, _a(stage, earlier)
+            if earlier < TABLEAU.value.last < stage:  # Its point is taken as from the new state.
+                share -= _a(TABLEAU.value.last, earlier)
+            if share != 0.0:
+                bar.stages.store(at, fma(h * share, point, bar.stages.load(at)))
         if stage == 1:
             rows.store(LANES, bar.stages.load(i))
     return Status.GOING
+
+
+def _leading_zeros(tableau: Tableau) -> tuple[int, ...]:
+    rows = (tableau.a[i * (i - 1) // 2 :][:i] for i in range(tableau.stages))
+    return tuple(next((j for j in range(1, len(row)) if row[j]), 1) for row in rows)
 
 
 def explicit_method(name: str, tableau: Tableau) -> Method:
@@ -339,11 +393,15 @@ def explicit_method(name: str, tableau: Tableau) -> Method:
         Erk,
         start,
         step,
-        record,
-        transpose,
+        record=record,
+        transpose=transpose,
         degree=tableau.degree,
         stages=tableau.stages,
         is_implicit=False,
         reads=(MASS,),
-        bindings=((TABLEAU, tableau),),
+        bindings=(
+            (TABLEAU, tableau),
+            (DEPTH, tableau.degree + 1),
+            (_SKIPS, _leading_zeros(tableau)),
+        ),
     )

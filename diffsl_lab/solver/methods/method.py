@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from diffsl_lab.native import Address, Binding, Floats, Setting
 from diffsl_lab.solver.stepping.stepper import MethodMemory
 
 
+def _has_no_derivatives(*arguments: object) -> NoReturn:
+    raise NotImplementedError("`table.py` must choose another method for derivatives")
+
+
 class Method(NamedTuple):
-    """The functions are native. The first three take the address of the `Run`."""
+    """The functions are native. All but `transpose` take the address of the `Run`."""
 
     name: str
     memory: type[MethodMemory]
@@ -19,15 +23,15 @@ class Method(NamedTuple):
     step: Callable[[Address, float], int]
     """Attempts a step that ends no later than a limit, and sets the length of the next. If it is
     accepted, it leaves its interpolant in the history and its end in `x` and on the clock."""
-    record: Callable[[Address, float], None]
-    """Puts on the tape the step just accepted, which began at the given time."""
-    transpose: Callable[[Address, Floats, Floats], int]
-    """Given the `Adjoint`, and the header and body of one of those entries, undoes it."""
     degree: int
     """The highest that its interpolant has."""
     stages: int
     is_implicit: bool
     """Whether it needs the Jacobian and a Newton matrix, and so can solve constraints."""
+    record: Callable[[Address, float], None] = _has_no_derivatives
+    """Puts on the tape the step just accepted, which began at the given time."""
+    transpose: Callable[[Address, Floats, Floats], int] = _has_no_derivatives
+    """Given the `Adjoint`, and the header and body of one of those entries, undoes it."""
     needs_time_derivative: bool = False
     """Whether it takes dF/dt, by `jvp`, from a model whose `F` reads the time."""
     members: tuple[str, ...] = ()
@@ -39,3 +43,5 @@ class Method(NamedTuple):
 
 
 METHOD: Binding[Method] = Binding("method")
+DEPTH = Setting("depth")
+"""That of the history, which the members of a pair share. Each method binds it."""

@@ -14,7 +14,7 @@ from diffsl_lab.solver.stepping.history import History
 from diffsl_lab.solver.stepping.vectors import rough_exp2, rough_log2
 
 MAX_ORDER = 5
-DEPTH = MAX_ORDER + 2
+POINTS = MAX_ORDER + 2
 
 # The numerical differentiation formulas trade a little stability for accuracy. These are 0.4 of the
 # kappas of Shampine & Reichelt (1997), "The MATLAB ODE Suite", table 1.
@@ -40,7 +40,7 @@ class Formula(Record):
     """That of the step in hand."""
 
     h: float
-    psi: Annotated[Floats, f"{DEPTH}"]
+    psi: Annotated[Floats, f"{POINTS}"]
     """The distance from the new time back to each point of the history."""
     product: float
     """Of `psi[0]` to `psi[k]`."""
@@ -58,7 +58,7 @@ class OrderControl(Record):
 def set_formula(formula: Formula, history: History, h: float, k: int) -> tuple[float, float]:
     """Return the corrector's c, and the factor from the correction to the error."""
     psi, product, slope = formula.psi, 1.0, 0.0
-    for j in range(DEPTH):
+    for j in range(POINTS):
         psi[j] = h + history.nodes[j]
     for j in range(k):
         slope = fma(slope, psi[j], product)

@@ -49,11 +49,11 @@ def collect(scene: Scene, rows: FloatArray, status: int) -> Trajectory:
         state_sens,
         _events(scene) if scene.has_stops else (),
         put_notes_in_words(scene) if noteworthy else (),
-        Stats._make(counts),
+        _stats(scene, counts),
         stopped != 0,
         None if whole or status == Status.PAUSED else explain_failure(scene, status),
         not whole and status == Status.PAUSED,
-        _trace(rows_of(scene.run.tables.trace)) if tracing else None,
+        _trace(scene) if tracing else None,
         is_pending=is_pending != 0,
     )
 
@@ -67,6 +67,18 @@ def _events(scene: Scene) -> tuple[Event, ...]:
     return tuple(map(Event, rows[:, 0].tolist(), map(int, rows[:, 1].tolist()), moves))
 
 
-def _trace(rows: FloatArray) -> Trace:
-    t, step, order, accepted, _ = rows.T.copy()
-    return Trace(t, step, order.astype(np.int64), accepted != 0)
+def _stats(scene: Scene, counts: list[int]) -> Stats:
+    stats = Stats._make(counts)
+    if len(scene.members) == 1:
+        stats.methods = {scene.method: counts[0]}
+    else:
+        later = scene.pair.implicit_steps if counts[0] else 0
+        shares = zip(scene.members, (counts[0] - later, later), strict=True)
+        stats.methods = {name: steps for name, steps in shares if steps}
+    return stats
+
+
+def _trace(scene: Scene) -> Trace:
+    t, step, order, accepted, method = rows_of(scene.run.tables.trace).T.copy()
+    orders, methods = order.astype(np.int64), method.astype(np.int64)
+    return Trace(t, step, orders, accepted != 0, methods, scene.members)

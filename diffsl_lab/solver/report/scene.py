@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from diffsl_lab.solver.methods.method import Method
 from diffsl_lab.solver.report.tables import rows_of
 from diffsl_lab.solver.run import Run
@@ -14,6 +16,7 @@ class Scene:
     def __init__(self, system: System, run: Run, method: Method, has_tape: bool) -> None:
         self.system, self.run, self.method, self.has_tape = system, run, method.name, has_tape
         self.members = method.members or (method.name,)
+        self.pair: Any = run.stepper.own
         sizes = run.sizes
         self.params = run.model.params.numpy[: sizes.params]
         """The inputs in force."""
