@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike, NDArray
 from diffsl_lab import arguments, migrations
 from diffsl_lab.analysis import pybamm
 from diffsl_lab.analysis.support import FloatArray
-from diffsl_lab.core import Core
 from diffsl_lab.entries import entry_headers
 from diffsl_lab.errors import SolveError
 from diffsl_lab.progress import Progress
@@ -346,12 +345,7 @@ def gradient(problem: Problem, loss: Loss) -> tuple[float, FloatArray, list[str]
     finally:
         progress.close()
     whole(Solution(problem, result.trajectory))
-    return result.value, result.grad, [*result.trajectory.notes, *_cautions(core)]
-
-
-def derivative_doubts(core: Core, result: Trajectory) -> list[str]:
-    """Return the notes that matter to someone who sees derivatives, but no solution."""
-    return [note for note in result.notes if isinstance(note, Doubt)]
+    return result.value, result.grad, list(result.trajectory.notes)
 
 
 def whole(solution: Solution) -> Solution:
@@ -371,13 +365,7 @@ def _wrapped(problem: Problem, result: Trajectory) -> Solution:
         t0 = problem.options.t0
         events = tuple(e for e in result.events if not (e.t == t0 and e.index in pending))
         result = result._replace(events=events)
-    if problem.options.sensitivities and (cautions := _cautions(problem.core)):
-        result = result._replace(notes=result.notes + cautions)
     if result.events and pybamm.is_experiment(problem.core.checked.defined):
         restarts = [pybamm.repeat_note(event.t) for event in result.events if event.index == 0]
         result = result._replace(notes=(*result.notes, *restarts[:1]))
     return Solution(problem, result)
-
-
-def _cautions(core: Core) -> tuple[str, ...]:
-    return (Doubt(caution),) if (caution := core.compiled.unseen_jump) else ()

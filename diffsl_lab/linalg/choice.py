@@ -8,7 +8,6 @@ from functools import partial
 
 import numpy as np
 
-from diffsl_lab.linalg import Plan, Workspace
 from diffsl_lab.linalg.copies import copies_solver, find_copies, schedule_copies
 from diffsl_lab.linalg.factors import Factorizer
 from diffsl_lab.linalg.fixed import Scheme
@@ -19,6 +18,7 @@ from diffsl_lab.linalg.layout import lay_out
 from diffsl_lab.linalg.ordering import find_ordering
 from diffsl_lab.linalg.pattern import Indices, Pattern, narrow, ranges
 from diffsl_lab.linalg.pivoting import PivotingFactorizer
+from diffsl_lab.linalg.plans import Plan, Workspace
 from diffsl_lab.linalg.sparse import sparse_solver
 from diffsl_lab.linalg.tree import Tree, elimination_tree
 from diffsl_lab.linalg.tridiagonal import find_band, tridiagonal_solver

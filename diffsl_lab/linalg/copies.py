@@ -12,8 +12,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from diffsl_lab.linalg import OK
-from diffsl_lab.linalg.factors import DOUBTFUL, Factorizer, Factors, judge_pivots
+from diffsl_lab.linalg.factors import DOUBTFUL, OK, Factorizer, Factors, judge_pivots
 from diffsl_lab.linalg.layout import Layout
 from diffsl_lab.linalg.ordering import Ordering
 from diffsl_lab.linalg.pattern import Pattern, inverse, narrow, offsets, ranges

@@ -9,8 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Annotated
 
-from diffsl_lab.linalg import NEEDS_MEMORY, OK, SINGULAR
-from diffsl_lab.linalg.factors import DOUBTFUL, Factorizer, Factors
+from diffsl_lab.linalg.factors import DOUBTFUL, NEEDS_MEMORY, OK, SINGULAR, Factorizer, Factors
 from diffsl_lab.native import (
     Address,
     Block,

@@ -10,8 +10,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable
 
-from diffsl_lab.linalg import OK, SINGULAR
-from diffsl_lab.linalg.factors import Factorizer, Factors
+from diffsl_lab.linalg.factors import OK, SINGULAR, Factorizer, Factors
 from diffsl_lab.linalg.pattern import Pattern
 from diffsl_lab.native import Address, Floats, Int32s, Ints, isfinite, native
 

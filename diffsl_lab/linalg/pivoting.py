@@ -7,8 +7,14 @@ follow the stored pattern, as in KLU, and search again from the first pivot that
 
 from __future__ import annotations
 
-from diffsl_lab.linalg import NEEDS_MEMORY, OK, SINGULAR
-from diffsl_lab.linalg.factors import WORK_BETWEEN_PAUSES, Factorizer, Factors
+from diffsl_lab.linalg.factors import (
+    NEEDS_MEMORY,
+    OK,
+    SINGULAR,
+    WORK_BETWEEN_PAUSES,
+    Factorizer,
+    Factors,
+)
 from diffsl_lab.linalg.pattern import Indices, Pattern, narrow
 from diffsl_lab.native import Address, Floats, Int32s, Ints, fma, isfinite, native
 

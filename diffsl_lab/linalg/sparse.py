@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from diffsl_lab.linalg import NEEDS_MEMORY
 from diffsl_lab.linalg.factors import (
     CACHE_LINE,
+    NEEDS_MEMORY,
     WORK_BETWEEN_PAUSES,
     Factorizer,
     Factors,
