@@ -217,17 +217,18 @@ def sensitivity_chart(
 
 
 def step_chart(solution: Solution) -> Data:
-    """Return the end, size and order of each step taken, and the start and size of the rest."""
+    """Return each step's end, size, order and method, and each rejected one's start and size."""
     trace, omitted = solution._result.trace, list[str]()
     assert trace
     sizes, way = np.abs(trace.step), np.copysign(1, solution._problem.end - solution._options.t0)
     # A step that passes an event ends there, where the next begins.
     following = np.append(trace.t[1:], solution.t[-1] if solution._result.stopped else way * np.inf)
     ends = way * np.minimum(way * trace.t + sizes, way * following[: len(sizes)])
-    taken = np.array([ends, sizes, trace.order])[:, trace.accepted]
+    taken = np.array([ends, sizes, trace.order, trace.method])[:, trace.accepted]
     rejected = np.array([trace.t, sizes])[:, ~trace.accepted]
     return {
         "taken": taken[:, _thin(taken[1:], _MOST_POINTS, "steps", omitted)],
+        "methods": [(name, solution.stats.methods.get(name, 0)) for name in trace.methods],
         "rejected": rejected[:, _thin(rejected[1:], _MOST_POINTS, "rejected steps", omitted)],
         "omitted": omitted,
     }

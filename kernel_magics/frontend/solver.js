@@ -2,6 +2,7 @@
 
 import { Axes } from "./axes.js";
 import { figure, key, markEvents, sayUndrawn, tile, timeAxis } from "./charts.js";
+import { methodName } from "./controls.js";
 import { h, heading, keepingFocus, onResize, pager, put, svg } from "./dom.js";
 import { counted, duration, number, whole } from "./format.js";
 import { outcome } from "./outcome.js";
@@ -14,11 +15,12 @@ const COUNTERS = {
   jacobians: "Jacobians",
   factorizations: "factorisations",
 };
-const [STEP, ORDER, REJECTED] = ["var(--dsl-c0)", "var(--dsl-c2)", "var(--dsl-alarm)"];
+const [ORDER, REJECTED] = ["var(--dsl-c2)", "var(--dsl-alarm)"];
+const METHOD_COLOURS = [0, 1, 4, 5].map((place) => `var(--dsl-c${place})`);
 const MOST_NAMES = 6;
 
 function stepCharts(frame, width, say) {
-  const [[t, sizes, orders], [failedAt, failedSizes]] = [frame.taken, frame.rejected];
+  const [[t, sizes, orders, methods], [failedAt, failedSizes]] = [frame.taken, frame.rejected];
   const chart = (height, y, description) =>
     new Axes({ width, height, x: timeAxis(frame, say), y, description });
   const domain = extent([sizes, failedSizes], true);
@@ -27,7 +29,12 @@ function stepCharts(frame, width, say) {
   const highest = Math.max(5, ...orders);
   const ticks = [1, Math.ceil(highest / 2), highest].map((k) => [k, `${k}`]);
   const order = chart(82, { domain: [1, highest], margin: 0.1, ticks }, "orders");
-  steps.line(t, sizes, STEP);
+  const ran = frame.methods.flatMap(([name, count], at) => (count ? [{ name, count, at }] : []));
+  const colourOf = (method) => METHOD_COLOURS[ran.findIndex(({ at }) => at === method)];
+  for (const { at } of ran) {
+    const own = sizes.map((size, k) => (methods[k] === at || methods[k + 1] === at ? size : NaN));
+    steps.line(t, own, colourOf(at));
+  }
   const crosses = [...failedAt].map((at, k) => [steps.x(at), steps.y(failedSizes[k])]);
   const d = crosses
     .filter(([x, y]) => isFinite(x + y))
@@ -40,8 +47,8 @@ function stepCharts(frame, width, say) {
     ORDER,
   );
   for (const [axes, values, colour] of [
-    [steps, sizes, STEP],
-    [order, orders, ORDER],
+    [steps, sizes, (at) => colourOf(methods[at])],
+    [order, orders, () => ORDER],
   ]) {
     markEvents(axes, frame, say);
     if (!t.length) continue;
@@ -51,12 +58,19 @@ function stepCharts(frame, width, say) {
         ["t", number(t[at], 6)],
         ["step", number(sizes[at])],
         ["order", orders[at]],
+        ["method", methodName(frame.methods[methods[at]][0])],
       ];
-      return { marks: [axes.upright(t[at], "cursor"), axes.dot(t[at], values[at], colour)], rows };
+      return {
+        marks: [axes.upright(t[at], "cursor"), axes.dot(t[at], values[at], colour(at))],
+        rows,
+      };
     });
   }
+  const byMethod = ran.map(({ name, count, at }) =>
+    key(`${methodName(name)}, ${counted(count, "step")}`, colourOf(at)),
+  );
   return [
-    figure([key("step size", STEP), key("rejected", REJECTED)], steps.element),
+    figure([key("step size"), ...byMethod, key("rejected", REJECTED)], steps.element),
     figure(key("order", ORDER), order.element),
   ];
 }

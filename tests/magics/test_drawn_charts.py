@@ -123,6 +123,22 @@ def test_events_are_marked_and_listed_to_the_last(show):
     expect(shown.locator("div.dsl-events")).to_have_text(re.compile("300 events.*2 / 60.*t = 6"))
 
 
+def test_the_solver_tab_says_which_methods_ran(show):
+    stiffening = "u { x = 1 } F { -exp(3 * t) * (x - cos(t)) }"
+    ran = dl.compile(stiffening).solve(6, method="auto").stats.methods
+    assert len(ran) > 1
+    shown = show(stiffening, 6)
+    press(shown, "Solver", "tab")
+    legend = shown.locator(".dsl-legend", has_text="step size")
+    expect(legend).to_contain_text("BDF")
+    shown.get_by_label("Method").select_option("auto")
+    for name, steps in ran.items():
+        expect(legend).to_contain_text(re.compile(f"{name}, {steps:,} step", re.IGNORECASE))
+    expect(shown.get_by_role("img", name="step sizes").locator(".dsl-curve")).to_have_count(
+        len(ran)
+    )
+
+
 def test_a_dose_has_a_mark_that_can_be_read(show):
     doses = {"t": [0, 2.5], "to": "x", "amount": [3, 7]}
     shown = show(CIRCLE, 5, doses=doses)
