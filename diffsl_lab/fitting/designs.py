@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -12,10 +11,11 @@ from diffsl_lab.analysis.support import FloatArray, IntArray, Mask
 from diffsl_lab.core import Core
 from diffsl_lab.fitting.observations import find_series
 from diffsl_lab.fitting.sheets import Columns, Sheet, find_column
-from diffsl_lab.tables import FileColumn, is_missing, named_columns, numbers, read_table, row_name
+from diffsl_lab.request.rows import Rows
+from diffsl_lab.tables import FileColumn, is_missing, numbers, row_name
 
 _DOSE_HEADERS = {"to", "amount", "duration", "every", "count", "lag", "fraction"}
-_NONMEM_HEADERS = {"AMT", "CMT", "RATE", "II", "ADDL", "EVID", "SS", "MDV"}
+_NONMEM_HEADERS = {"AMT", "CMT", "RATE", "II", "ADDL", "EVID", "SS", "MDV", "DUR", "TINF"}
 
 
 class Arm(NamedTuple):
@@ -56,6 +56,7 @@ def read_design(
     groups = _groups(sheet.columns, by, length, "observed")
     dosing = _dose_columns(core, sheet.columns, by)
     is_dose, is_observation = _kinds_of_row(dosing, length)
+    _check_one_compartment(dosing, sheet, is_observation)
     settings = {
         header: _setting(core, header, cells, length)
         for header, cells in sheet.columns
@@ -73,7 +74,8 @@ def read_design(
         if changes:
             own["changes"] = _records(own.get("changes")) + changes
         if len(dosed := rows[is_dose[rows]]):
-            own["doses"] = _dose_table(dosing, sheet, dosed)
+            places = [row_name(sheet.cells, row) for row in dosed]
+            own["doses"] = _part({"t": sheet.times, **dosing}, dosed, places)
         arms.append(Arm(key, label, rows, own_params, own))
     taken = {*by, *dosing, *settings}
     measured = sheet._replace(columns=[each for each in sheet.columns if each[0] not in taken])
@@ -183,16 +185,25 @@ def _kinds_of_row(dosing: dict[str, Any], length: int) -> tuple[Mask, Mask]:
     return is_event | is_set("AMOUNT"), ~is_event & ~is_set("MDV")
 
 
-def _dose_table(dosing: dict[str, Any], sheet: Sheet, rows: IntArray) -> dict[str, Any]:
-    kept = [(header, cells) for header, cells in dosing.items() if header.upper() != "MDV"]
-    places = [row_name(sheet.cells, row) for row in rows]
-    columns = [("t" if "amount" in dosing else "TIME", sheet.times), *kept]
-    return {header: FileColumn(_cells(cells, rows), places) for header, cells in columns}
+def _check_one_compartment(dosing: dict[str, Any], sheet: Sheet, is_observation: Mask) -> None:
+    """In NONMEM, CMT also says what DV measures."""
+    if any(str(header).upper() == "DV" for header, _ in sheet.columns):
+        for cells in (cells for header, cells in dosing.items() if header.upper() == "CMT"):
+            own = np.broadcast_to(np.array(cells, object), len(is_observation))[is_observation]
+            if len({_label_in_text(str(cell)) for cell in own if not is_missing(cell)}) > 1:
+                raise ValueError(
+                    "DV is observed in several CMT: give each its own column, named for an output"
+                )
 
 
-def _cells(column: Any, rows: IntArray) -> list[Any]:
-    cells = np.array(column, object)
-    return list(cells[rows]) if cells.ndim else [column] * len(rows)
+def _part(columns: Mapping[str, Any], rows: IntArray, places: list[str]) -> dict[str, Any]:
+    """Return some rows of a table, which messages will still call by their old places."""
+
+    def cells(column: Any) -> list[Any]:
+        whole = np.array(column, object)
+        return list(whole[rows]) if whole.ndim else [column] * len(rows)
+
+    return {header: FileColumn(cells(column), places) for header, column in columns.items()}
 
 
 def _by_experiment(
@@ -205,30 +216,24 @@ def _by_experiment(
     if isinstance(table, Mapping) and any(_label(key) in keys for key in table):
         shares = {_label(key): share for key, share in table.items()}
     else:
-        is_path = isinstance(table, str | os.PathLike)
-        columns = list(read_table(table) if is_path else named_columns(table) or [])
-        if not (shared := [name for name in by if name in dict(columns)]):
+        is_indexed = hasattr(table, "iloc") and set(by) & set(table.index.names) - set(table.keys())
+        rows = Rows(table.reset_index() if is_indexed else table, argument)
+        if not (shared := [name for name in by if name in rows.columns]):
             return dict.fromkeys(keys, table)
         if len(shared) < len(by):
             raise ValueError(f"{argument} has the column {shared[0]!r}, so needs all of {by}")
-        length = max(len(c) if np.ndim(c) else 1 for _, c in columns)
+        rest = {header: cells for header, cells in rows.columns.items() if header not in by}
         shares = {
-            key: {
-                header: FileColumn(_cells(cells, rows), [row_name(cells, row) for row in rows])
-                for header, cells in columns
-                if header not in by
-            }
-            for key, rows in _groups(columns, by, length, argument).items()
+            key: _part(rest, own, [row_name(rows.columns[by[0]], row) for row in own])
+            for key, own in _groups(list(rows.columns.items()), by, rows.count, argument).items()
         }
     if strangers := [key for key in shares if key not in keys]:
         raise ValueError(f"{argument} has rows for {strangers[0]!r}, but observed has none")
     return keys | shares
 
 
-def _records(table: Any) -> list[dict[str, Any]]:
-    if table is None:
-        return []
-    columns = read_table(table) if isinstance(table, str | os.PathLike) else named_columns(table)
-    rows = np.arange(max((len(c) if np.ndim(c) else 1 for _, c in columns or []), default=0))
-    cells = {header: _cells(column, rows) for header, column in columns or []}
-    return [{header: column[row] for header, column in cells.items()} for row in rows]
+def _records(changes: Any) -> list[dict[str, Any]]:
+    rows = Rows([] if changes is None else changes, "changes")
+    headers = ["t" if str(header).lower() == "time" else header for header in rows.columns]
+    cells = zip(*map(rows.cells, rows.columns), strict=True)
+    return [dict(zip(headers, row, strict=True)) for row in cells]

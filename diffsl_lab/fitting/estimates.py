@@ -29,7 +29,12 @@ _VAGUE = 0.5
 """A relative standard error beyond which an estimate says little."""
 _CONVERGED = 0.1
 """The longest step that may remain, in standard errors."""
-_MOST_SOLVER_NOTES = 6
+
+
+def confidence_level(given: Any) -> float:
+    if not 0 < (level := arguments.number(given, "level")) < 1:
+        raise ValueError(f"level must lie between 0 and 1, as 0.95 does, not {level:g}")
+    return level
 
 
 class Estimates(Report, Stored):
@@ -221,21 +226,10 @@ class Estimates(Report, Stored):
                 f"The fit ended on a bound of {listed(names[at_bound].tolist())}, "
                 "so standard errors and intervals are only a rough guide."
             )
-        yield from self._solver_notes(optimum.trial)
+        solutions = optimum.trial.predictions.solutions
+        yield from self._likelihood.experiments.notes(each.notes for each in solutions)
         if np.isnan(self._variance):
             yield "There are too few observations to estimate the noise, and so any interval."
-
-    def _solver_notes(self, trial: Trial) -> Iterator[str]:
-        """Give each note once, with the experiments that it is about, unless that is all."""
-        experiments, labels = self._likelihood.experiments, dict[str, list[str]]()
-        for experiment, solved in zip(experiments, trial.predictions.solutions, strict=True):
-            for note in solved.notes:
-                labels.setdefault(note, []).append(experiment.label)
-        for note, (first, *rest) in list(labels.items())[:_MOST_SOLVER_NOTES]:
-            others = f" and {len(rest)} more" if rest else ""
-            yield note if len(rest) + 1 == len(experiments) else f"With {first}{others}: {note}"
-        if len(labels) > _MOST_SOLVER_NOTES:
-            yield f"The solver had {len(labels) - _MOST_SOLVER_NOTES} more notes."
 
     def _summary(self) -> str:
         return f"negative log-likelihood {self.nllh:.6g}"

@@ -2,56 +2,91 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from diffsl_lab import solution
-from diffsl_lab.analysis.support import FloatArray, IntArray
+from diffsl_lab.analysis.support import FloatArray, IntArray, Mask
+from diffsl_lab.dynamics.derivatives import derivatives
+from diffsl_lab.dynamics.rest import find_rest
 from diffsl_lab.errors import SolveError
 from diffsl_lab.fitting.parallel import Crew, poll
-from diffsl_lab.request import Problem
+from diffsl_lab.request import Problem, check_options
 from diffsl_lab.request.options import options_from_plain, plain_options
 from diffsl_lab.solution import Solution
+from diffsl_lab.solver import Pullback
 from diffsl_lab.threads import available_cores
 
-_FEW_INPUTS = 4
+_FEW_INPUTS = 12
 """Up to this many, forward sensitivities give a gradient sooner than the adjoint does."""
+_TAPES_AT_ONCE = 4
+"""For each thread. An experiment holds its tape from its forward pass to its backward one."""
+_MOST_NOTES = 6
+_NAN_OUTPUT = "An output is NaN"
+"""Where that is observed the likelihood has no value, and elsewhere it does not matter."""
+
+
+class Start(NamedTuple):
+    """The `carried` states start where one of `Experiments.rests` came to rest."""
+
+    rest: int
+    carried: Mask
+    stays: bool
+    """Whether it is that steady state itself which is observed."""
+
+
+class _Settled(NamedTuple):
+    u: FloatArray
+    slopes: FloatArray
+    """[state, unknown]"""
+    t: float
 
 
 class Experiment(NamedTuple):
     """One solve, and the predictions that are read from it."""
 
     label: str
-    """For messages, as "Subject = 3"; empty if there is only one."""
+    """For messages, as "Subject = 3"."""
     problem: Problem
     """The inputs among its `sensitivities` are set by unknowns."""
     sources: IntArray
-    """The unknown that sets each of those."""
+    """The unknown that sets each of those. They include all that its `start` depends on."""
     rows: IntArray
     """Of each prediction: an output, or past those an entry of `Experiments.tensors`."""
     columns: IntArray
     """Of each prediction, its position among the times."""
     places: IntArray
     """Of each prediction, its position among those of all experiments."""
+    start: Start | None = None
 
-    def posed(self, values: FloatArray) -> Problem:
-        params = self.problem.params.copy()
-        params[list(self.problem.options.sensitivities)] = values[self.sources]
-        return self.problem._replace(params=params)
+    def posed(self, values: FloatArray, settled: Sequence[_Settled]) -> Problem:
+        core, times, params, options = self.problem
+        params = params.copy()
+        params[list(options.sensitivities)] = values[self.sources]
+        if self.start:
+            rest, carried = settled[self.start.rest], self.start.carried
+            # Where an unknown sets two inputs, one of them carries its effect on the start.
+            unknowns, first = np.unique(self.sources, return_index=True)
+            slopes = np.zeros((len(self.sources), len(rest.u)))
+            slopes[first] = (rest.slopes[:, unknowns] * carried[:, None]).T
+            options = options._replace(u0=np.where(carried, rest.u, np.nan), u0_sens=slopes)
+            if self.start.stays:
+                times, options = np.array([rest.t]), options._replace(t0=rest.t)
+        return Problem(core, times, params, options)
 
     def plain(self) -> dict[str, Any]:
         core, times, params, options = self.problem
-        problem = core, times, params, plain_options(options), options.keep_states
-        return self._asdict() | {"problem": problem}
+        problem = core, times, params, plain_options(options)
+        return self._asdict() | {"problem": problem, "start": self.start and tuple(self.start)}
 
     @classmethod
     def from_plain(cls, data: dict[str, Any]) -> Experiment:
-        core, times, params, options, keep_states = data["problem"]
-        options = options_from_plain(core, options)._replace(keep_states=keep_states)
-        return cls(**data)._replace(problem=Problem(core, times, params, options))
+        core, times, params, options = data["problem"]
+        problem = Problem(core, times, params, options_from_plain(core, options))
+        return cls(**data)._replace(problem=problem, start=data["start"] and Start(*data["start"]))
 
 
 class Predictions(NamedTuple):
@@ -62,12 +97,22 @@ class Predictions(NamedTuple):
 
 
 class Experiments(Sequence[Experiment]):
-    """Predictions as a function of the unknowns. `tensors` are observed, but are no outputs."""
+    """Predictions as a function of the unknowns.
 
-    def __init__(self, experiments: list[Experiment], tensors: Sequence[str] = ()) -> None:
-        self._experiments, self.tensors = experiments, tuple(tensors)
-        self.size = sum(len(each.places) for each in experiments)
-        core, _, _, options = experiments[0].problem
+    `tensors` are observed, but are no outputs. `rests` are followed until they come to rest, each
+    after any that it starts from.
+    """
+
+    def __init__(
+        self,
+        experiments: Iterable[Experiment],
+        tensors: Iterable[str] = (),
+        rests: Iterable[Experiment] = (),
+    ) -> None:
+        self._experiments, self.tensors, self.rests = list(experiments), tuple(tensors), list(rests)
+        self.size = sum(len(each.places) for each in self._experiments)
+        self._most_inputs = max(len(each.sources) for each in self._experiments)
+        core, _, _, options = self._experiments[0].problem
         self.crew = Crew(min(available_cores(), core.recipe.threads or available_cores()))
         self.derivative_noise = min(max(10 * options.rtol, 1e-9), 1e-4)
         """The relative size below which a feature of the Jacobian may be the solver's error."""
@@ -78,53 +123,93 @@ class Experiments(Sequence[Experiment]):
     def __getitem__(self, at: Any) -> Any:
         return self._experiments[at]
 
-    def plain(self) -> dict[str, Any]:
-        return {"experiments": [each.plain() for each in self], "tensors": self.tensors}
+    def plain(self) -> tuple[Any, ...]:
+        return [each.plain() for each in self], self.tensors, [each.plain() for each in self.rests]
 
     @classmethod
-    def from_plain(cls, data: dict[str, Any]) -> Experiments:
-        return cls([Experiment.from_plain(each) for each in data["experiments"]], data["tensors"])
+    def from_plain(cls, data: tuple[Any, ...]) -> Experiments:
+        read, (experiments, tensors, rests) = Experiment.from_plain, data
+        return cls(map(read, experiments), tensors, map(read, rests))
+
+    def with_options(self, given: Mapping[str, Any]) -> Experiments:
+        checked = check_options(self[0].problem.core, given)
+        fields = {name: getattr(checked, name) for name in given}
+
+        def changed(each: Experiment) -> Experiment:
+            return each._replace(problem=each.problem.with_options(**fields))
+
+        return Experiments(map(changed, self), self.tensors, map(changed, self.rests))
 
     def suits_adjoint(self, many: int) -> bool:
-        return not self.tensors and max(len(each.sources) for each in self) > many
+        return not self.tensors and self._most_inputs > many
 
-    def predict(self, values: FloatArray) -> FloatArray:
-        def work(experiment: Experiment) -> FloatArray:
-            problem = experiment.posed(values).with_options(sensitivities=())
-            return self.quantities(_solve(experiment, problem))[experiment.rows, experiment.columns]
+    def predict(self, values: FloatArray) -> tuple[FloatArray, list[str]]:
+        """Return the predictions and the solver's notes."""
+        settled, predicted = self._settle(values, has_slopes=False), np.empty(self.size)
 
-        return self._gathered(self.crew.map(work, self))
+        def work(each: Experiment) -> tuple[str, ...]:
+            problem = each.posed(values, settled).with_options(sensitivities=(), u0_sens=None)
+            solved = _solve(each, problem)
+            predicted[each.places] = self.quantities(solved)[each.rows, each.columns]
+            return solved.notes
+
+        return predicted, self.notes(self.crew.map(work, self))
 
     def linearise(self, values: FloatArray) -> Predictions:
-        solutions = self.crew.map(lambda each: _solve(each, each.posed(values)), self)
+        settled = self._settle(values)
+        solutions = self.crew.map(lambda each: _solve(each, each.posed(values, settled)), self)
         return self.read(solutions, len(values))
 
     def read(self, solutions: list[Solution], unknowns: int) -> Predictions:
         predicted, jacobian = np.empty(self.size), np.zeros((self.size, unknowns))
-        for (_, _, sources, rows, columns, places), solved in zip(self, solutions, strict=True):
-            predicted[places] = self.quantities(solved)[rows, columns]
-            np.add.at(jacobian, (places, sources[:, None]), self.slopes(solved)[:, rows, columns])
+        for each, solved in zip(self._experiments, solutions, strict=True):
+            predicted[each.places] = self.quantities(solved)[each.rows, each.columns]
+            slopes = self.slopes(solved)[:, each.rows, each.columns]
+            np.add.at(jacobian, (each.places, each.sources[:, None]), slopes)
         return Predictions(predicted, jacobian, solutions)
 
-    def pullback(self, values: FloatArray) -> tuple[FloatArray, Callable[[FloatArray], FloatArray]]:
-        """Return the predictions, and what turns their cotangent into one of the unknowns."""
+    def gradient(
+        self, values: FloatArray, cotangent: Callable[[FloatArray], FloatArray]
+    ) -> tuple[FloatArray, list[str]]:
+        """Differentiate a sum over experiments by the unknowns, and give the solver's notes.
+
+        `cotangent` gives its derivative by the predictions. Only in the last call are all of those
+        there, and before that some are NaN.
+        """
         if not self.suits_adjoint(_FEW_INPUTS):
-            predicted, jacobian, _ = self.linearise(values)
-            return predicted, lambda cotangent: cotangent @ jacobian
+            predicted, jacobian, solutions = self.linearise(values)
+            return cotangent(predicted) @ jacobian, self.notes(each.notes for each in solutions)
+        settled, predicted = self._settle(values), np.full(self.size, np.nan)
+        gradient, notes = np.zeros(len(values)), []
 
-        def pull_back(cotangent: FloatArray) -> FloatArray:
-            def work(experiment: Experiment) -> FloatArray:
-                problem = experiment.posed(values)
-                by_output = np.zeros((problem.core.outputs.count, np.size(problem.times)))
-                np.add.at(by_output, experiment[3:5], cotangent[experiment.places])
-                with _naming(experiment):
-                    by_input = solution.gradient(problem, lambda y: (0.0, by_output))[1]
-                varied = by_input[list(problem.options.sensitivities)]
-                return np.bincount(experiment.sources, varied, len(values)).astype(float)
+        def forward(each: Experiment) -> tuple[Experiment, Pullback]:
+            core, times, params, options = problem = each.posed(values, settled)
+            tape = core.solver.pullback(np.asarray(times), params, options._replace(progress=poll))
+            with _naming(each):
+                solved = Solution(problem, tape.trajectory)
+                predicted[each.places] = _checked(solved).y[each.rows, each.columns]
+            return each, tape
 
-            return np.asarray(sum(self.crew.map(work, self)))
+        def backward(taped: tuple[Experiment, Pullback]) -> tuple[FloatArray, tuple[str, ...]]:
+            each, tape = taped
+            by_output = np.zeros(tape.trajectory.y.shape)
+            np.add.at(by_output, (each.rows, each.columns), by_prediction[each.places])
+            with _naming(each):
+                if (by := tape.pull(by_output)).failure:
+                    raise SolveError(by.failure.message, by.failure.t)
+            own = np.zeros(len(values))
+            np.add.at(own, each.sources, by.params[list(each.problem.options.sensitivities)])
+            if each.start:
+                own += (by.u0 * each.start.carried) @ settled[each.start.rest].slopes
+            return own, tape.trajectory.notes + by.notes
 
-        return self.predict(values), pull_back
+        for first in range(0, len(self), length := _TAPES_AT_ONCE * self.crew.size):
+            tapes = self.crew.map(forward, self[first : first + length])
+            by_prediction = cotangent(predicted)
+            for own, its_notes in self.crew.map(backward, tapes):
+                gradient += own
+                notes.append(its_notes)
+        return gradient, self.notes(notes)
 
     def quantities(self, solved: Solution) -> FloatArray:
         """Return `[row, time]`."""
@@ -140,13 +225,35 @@ class Experiments(Sequence[Experiment]):
             [solved.sensitivity(name, by).reshape(-1, len(solved.t)) for by in solved.sens_names]
             for name in self.tensors
         ]
-        return np.concatenate([solved.sens, *parts], axis=1)
+        return np.concatenate([solved.sens, *parts], axis=1) if parts else solved.sens
 
-    def _gathered(self, parts: Sequence[FloatArray]) -> FloatArray:
-        whole = np.empty(self.size)
-        for experiment, part in zip(self, parts, strict=True):
-            whole[experiment.places] = part
-        return whole
+    def notes(self, by_experiment: Iterable[Iterable[str]]) -> list[str]:
+        """Give each of the solver's notes once, with its experiments unless that is all."""
+        labels: dict[str, list[str]] = {}
+        for each, notes in zip(self._experiments, by_experiment, strict=True):
+            for note in notes:
+                if not note.startswith(_NAN_OUTPUT):
+                    labels.setdefault(note, []).append(each.label)
+        found = []
+        for note, (first, *rest) in list(labels.items())[:_MOST_NOTES]:
+            others = f" and {len(rest)} more" if rest else ""
+            found.append(note if len(rest) + 1 == len(self) else f"With {first}{others}: {note}")
+        if len(labels) > _MOST_NOTES:
+            found.append(f"The solver had {len(labels) - _MOST_NOTES} more notes.")
+        return found
+
+    def _settle(self, values: FloatArray, has_slopes: bool = True) -> list[_Settled]:
+        settled: list[_Settled] = []
+        for each in self.rests:
+            problem = each.posed(values, settled)
+            with _naming(each):
+                rest = find_rest(problem.with_options(u0_sens=None), poll)
+            slopes, options = np.zeros((len(values), len(rest.u))), problem.options
+            if has_slopes:
+                start = None if options.u0_sens is None else options.u0_sens.T
+                np.add.at(slopes, each.sources, derivatives(rest, options.sensitivities, start).T)
+            settled.append(_Settled(rest.u, slopes.T, rest.problem.end))
+        return settled
 
 
 def whole_curves(at_data: Solution) -> Solution:
@@ -157,11 +264,15 @@ def whole_curves(at_data: Solution) -> Solution:
 
 def _solve(experiment: Experiment, problem: Problem) -> Solution:
     with _naming(experiment):
-        solved = solution.whole(solution.attempt(problem, poll))
-        if len(solved.t) < np.size(problem.times) or solved.t[-1] != problem.end:
-            end = float(solved.t[-1])
-            message = f"An event ends the solve at t = {end:g}, before the last observation."
-            raise SolveError(message, end, solved)
+        return _checked(solution.attempt(problem, poll))
+
+
+def _checked(solved: Solution) -> Solution:
+    problem = solution.whole(solved)._problem
+    if len(solved.t) < np.size(problem.times) or solved.t[-1] != problem.end:
+        end = float(solved.t[-1])
+        message = f"An event ends the solve at t = {end:g}, before the last observation."
+        raise SolveError(message, end, solved)
     return solved
 
 

@@ -14,13 +14,14 @@ from diffsl_lab.core import Core
 from diffsl_lab.errors import SolveError
 from diffsl_lab.fitting import optimiser
 from diffsl_lab.fitting.designs import is_known_header, read_by, read_design
+from diffsl_lab.fitting.estimates import confidence_level
 from diffsl_lab.fitting.inputs import Choices, choose_unknowns
 from diffsl_lab.fitting.model_fit import Fit
 from diffsl_lab.fitting.observations import read_columns
 from diffsl_lab.fitting.optimiser import Optimum
 from diffsl_lab.fitting.sheets import read_sheet
 from diffsl_lab.fitting.studies import Study
-from diffsl_lab.fitting.unknowns import Unknowns
+from diffsl_lab.fitting.unknowns import Unknowns, generator
 
 
 def fit(
@@ -71,18 +72,6 @@ def fit(
     return result
 
 
-def confidence_level(given: Any) -> float:
-    if not 0 < (level := arguments.number(given, "level")) < 1:
-        raise ValueError(f"level must lie between 0 and 1, as 0.95 does, not {level:g}")
-    return level
-
-
-def generator(seed: Any) -> np.random.Generator:
-    if seed is None or isinstance(seed, np.random.Generator):
-        return np.random.default_rng(seed)
-    return np.random.default_rng(arguments.whole(seed, "seed", 0))
-
-
 def _refine(study: Study, inputs: Unknowns, rough: Optimum, level: float, executor: Any) -> Fit:
     """Go from least squares to the error models. From afar, noise would explain everything."""
     predicted: FloatArray = rough.trial.predictions.values
@@ -95,7 +84,7 @@ def _refine(study: Study, inputs: Unknowns, rough: Optimum, level: float, execut
         points = np.array([np.append(end, sizes.start) for end in rough.ends])
         try:
             optimum = optimiser.minimise(
-                likelihood, unknowns, points if len(points) else None, executor
+                likelihood, unknowns, points if len(points) else None, executor, is_near=True
             )
         except SolveError as error:
             advice = 'Predictions must be positive for "log" errors, and not 0 for "proportional".'

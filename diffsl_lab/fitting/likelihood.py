@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -73,27 +74,42 @@ class Likelihood(Stored):
             is_least_squares=data["is_least_squares"],
         )
 
-    def means(self, values: FloatArray) -> FloatArray:
-        with np.errstate(all="ignore"):
-            return self.observer.observe(np.append(self.experiments.predict(values), values)).mean
+    def with_priors(self, priors: Priors | None) -> Likelihood:
+        return Likelihood(self.experiments, self.observer, self.measurements, priors)
 
-    def gradient(self, values: FloatArray) -> tuple[float, FloatArray]:
-        """Return the cost and its gradient."""
-        predicted, pull_back = self.experiments.pullback(values)
+    def with_options(self, options: Mapping[str, Any]) -> Likelihood:
+        experiments = self.experiments.with_options(options)
+        return Likelihood(experiments, self.observer, self.measurements, self.priors)
+
+    def predict(self, values: FloatArray) -> tuple[Observed, list[str]]:
+        """Return the means and scales, and the solver's notes."""
+        predicted, notes = self.experiments.predict(values)
         with np.errstate(all="ignore"):
+            return self.observer.observe(np.append(predicted, values)), notes
+
+    def gradient(self, values: FloatArray) -> tuple[float, FloatArray, list[str]]:
+        """Return the cost, its gradient, and the solver's notes."""
+        cost, count = np.nan, self.experiments.size
+        by_operand = np.zeros(count + len(values))
+
+        def cotangent(predicted: FloatArray) -> FloatArray:
+            nonlocal cost
             observed, terms = self._observe(predicted, values, False)
-            cotangent = np.append(terms.by_mean, terms.by_scale)[observed.rows] * observed.slopes
-            by_operand = np.zeros(len(predicted) + len(values))
-            np.add.at(by_operand, observed.operands, cotangent)
-            cost, direct = self._cost(terms), by_operand[len(predicted) :]
+            by_row = np.append(terms.by_mean, terms.by_scale)
+            cost, by_operand[:] = self._cost(terms), 0
+            np.add.at(by_operand, observed.operands, by_row[observed.rows] * observed.slopes)
+            _check_finite(by_operand[:count].sum(where=~np.isnan(predicted)))
+            return by_operand[:count]
+
+        with np.errstate(all="ignore"):
+            gradient, notes = self.experiments.gradient(values, cotangent)
+            gradient += by_operand[count:]
             if self.priors:
                 belief, residuals, slopes = self.priors.terms(values, False)
                 cost += belief
-                direct[self.priors.unknowns] += residuals * slopes
-        _check_finite(cost + by_operand.sum())
-        gradient = direct + pull_back(by_operand[: len(predicted)])
-        _check_finite(gradient.sum())
-        return cost, gradient
+                gradient[self.priors.unknowns] += residuals * slopes
+            _check_finite(cost + gradient.sum())
+        return cost, gradient, notes
 
     def trial(self, values: FloatArray) -> Trial:
         return self.assess(values, self.experiments.linearise(values))

@@ -1,4 +1,4 @@
-"""Minimise the cost of a likelihood, by SciPy's trust-region method with exact derivatives."""
+"""Minimise the cost of a likelihood, by SciPy's optimisers with exact derivatives."""
 
 from __future__ import annotations
 
@@ -18,9 +18,10 @@ from diffsl_lab.fitting.parallel import poll, run_tasks
 from diffsl_lab.fitting.uncertainty import anchored, geometry
 from diffsl_lab.fitting.unknowns import Unknowns
 
-_MOST_SOLVES_PER_INPUT = 100
-_LEAST_SOLVE_LIMIT = 500
-_MOST_SOLVE_LIMIT = 2000
+_MOST_ROUNDS = 8
+_SOLVES_PER_INPUT, _LEAST_SOLVES, _MOST_SOLVES = 12, 60, 250
+"""Of Gauss-Newton, in one round."""
+_LEAST_GRADIENTS = 150
 _MANY_INPUTS = 100
 """With more in one experiment, a step by the adjoint is so much cheaper that many of them win."""
 _LEAST_NLLH = -1500.0
@@ -52,16 +53,20 @@ class Search:
     """Goes downhill from the start of `unknowns`, and remembers the best point.
 
     The unknowns that are `held` stay at their start. Raises `SolveError` if that has no value.
+    If the start `is_near` an optimum already, no step is taken that the data cannot see.
     """
 
     def __init__(
-        self, likelihood: Likelihood, unknowns: Unknowns, held: NDArray[np.bool_] | None = None
+        self,
+        likelihood: Likelihood,
+        unknowns: Unknowns,
+        is_near: bool = False,
+        held: NDArray[np.bool_] | None = None,
     ) -> None:
-        self._likelihood, self._unknowns = likelihood, unknowns
+        self._likelihood, self._unknowns, self._is_near = likelihood, unknowns, is_near
         self._free = np.ones(len(unknowns.names), bool) if held is None else ~held
         self._low = unknowns.variables(unknowns.low)[self._free]
         self._high = unknowns.variables(unknowns.high)[self._free]
-        self._start = np.ones(self._free.sum())
         self.solves, self.failures = 1, 0
         self.best = self._last = likelihood.trial(unknowns.start)
         self._size, self._floor = 1.0, _LEAST_NLLH * len(self.best.residuals)
@@ -69,15 +74,25 @@ class Search:
             self._size = self.best.size or (2 * self.best.cost) ** 0.5 or 1.0
 
     def run(self) -> Optimum:
+        """Gauss-Newton crawls where the curvature that it leaves out matters, as along a valley
+        with large residuals. So if a round of it does not end, quasi-Newton steps follow."""
         try:
             if self.best.jacobian[:, self._free].any():
-                if self._likelihood.experiments.suits_adjoint(_MANY_INPUTS):
-                    self._approach()
-                self._minimise(self._residuals, self._jacobian)
-                self._undo_drift()
+                has_many = self._likelihood.experiments.suits_adjoint(_MANY_INPUTS)
+                for round in range(_MOST_ROUNDS):
+                    if round or (has_many and not self._is_near):
+                        self._quasi_newton()
+                    if self._gauss_newton(self._best_z(), is_anchored=self._is_near).success:
+                        break
+                if not self._is_near:
+                    self._undo_drift()
         except KeyboardInterrupt:
             return Optimum(self.best, self.solves, self.failures, True)
         return Optimum(self.best, self.solves, self.failures, False)
+
+    def _best_z(self) -> FloatArray:
+        z = self._unknowns.variables(self.best.values)[self._free]
+        return np.asarray(z.clip(self._low, self._high))
 
     def _values(self, z: FloatArray) -> FloatArray:
         whole = np.ones(len(self._free))
@@ -111,48 +126,55 @@ class Search:
     def _jacobian(self, z: FloatArray) -> FloatArray:
         return np.vstack([self._by_variables(self._at(z)) / self._size, np.zeros(len(z))])
 
+    def _anchored_residuals(self, z: FloatArray) -> FloatArray:
+        return np.append(np.zeros(len(z)), self._residuals(z))
+
+    def _anchored_jacobian(self, z: FloatArray) -> FloatArray:
+        return anchored(self._jacobian(z), self._likelihood.experiments.derivative_noise)
+
     def _by_variables(self, trial: Trial) -> FloatArray:
         return (trial.jacobian * self._unknowns.slopes(trial.values))[:, self._free]
 
-    def _minimise(self, residuals: _Function, jacobian: _Function) -> FloatArray:
+    def _gauss_newton(self, start: FloatArray, *, is_anchored: bool) -> Any:
+        residuals: _Function = self._residuals
+        jacobian: _Function = self._jacobian
+        if is_anchored and len(self.best.residuals) >= len(start):
+            residuals, jacobian = self._anchored_residuals, self._anchored_jacobian
         is_sum = self._likelihood.is_least_squares
         loss: Any = "linear" if is_sum else _last_square
-        limit = max(_LEAST_SOLVE_LIMIT, _MOST_SOLVES_PER_INPUT * len(self._start))
         with np.errstate(all="ignore"):
-            result = least_squares(
+            return least_squares(
                 residuals,
-                self._start,
+                start,
                 jacobian,
                 bounds=(self._low, self._high),
                 ftol=1e-10 if is_sum else max(_NLLH_TOLERANCE / -self._floor, 1e-15),
                 xtol=1e-9,
                 gtol=1e-15,
                 loss=loss,
-                max_nfev=min(limit, _MOST_SOLVE_LIMIT),
+                max_nfev=min(max(_LEAST_SOLVES, _SOLVES_PER_INPUT * len(start)), _MOST_SOLVES),
             )
-        return np.asarray(result.x)
 
-    def _approach(self) -> None:
-        """Come near by L-BFGS-B, which needs only gradients, and go on from there."""
+    def _quasi_newton(self) -> None:
+        """Go on by L-BFGS-B, which needs only gradients."""
         worst = self.best.cost + abs(self.best.cost) + 1
+        unit = (self.best.cost or 1.0) if self._likelihood.is_least_squares else 1.0
 
         def cost(z: FloatArray) -> tuple[float, FloatArray]:
             poll()
             self.solves += 1
             try:
-                total, gradient = self._likelihood.gradient(values := self._values(z))
+                total, gradient, _ = self._likelihood.gradient(values := self._values(z))
             except SolveError:
                 self.failures += 1
-                return worst / self._size**2, np.zeros(len(z))
-            gradient = (gradient * self._unknowns.slopes(values))[self._free]
-            return total / self._size**2, gradient / self._size**2
+                return worst / unit, np.zeros(len(z))
+            return total / unit, (gradient * self._unknowns.slopes(values))[self._free] / unit
 
         bounds = list(zip(self._low, self._high, strict=True))
-        settings: Any = {"maxfun": 2 * len(bounds), "maxcor": 30, "ftol": 1e-13, "gtol": 0}
-        near = minimize(cost, self._start, jac=True, bounds=bounds, options=settings).x
+        limit = max(_LEAST_GRADIENTS, 2 * len(bounds))
+        settings: Any = {"maxfun": limit, "maxcor": 30, "ftol": 1e-10, "gtol": 0}
         with suppress(SolveError):
-            self._at(near)
-            self._start = near
+            self._at(minimize(cost, self._best_z(), jac=True, bounds=bounds, options=settings).x)
 
     def _undo_drift(self) -> None:
         """Of many equally good estimates, prefer one near the start.
@@ -162,13 +184,10 @@ class Search:
         since it is by those steps that a fit leaves a symmetric start.
         """
         drifted, noise = self.best, self._likelihood.experiments.derivative_noise
-        rows, count = len(drifted.residuals), len(self._start)
+        rows, count = len(drifted.residuals), len(self._low)
         if rows < count or not geometry(self._by_variables(drifted), drifted.size, noise).tangled:
             return
-        z = self._minimise(
-            lambda z: np.append(np.zeros(count), self._residuals(z)),
-            lambda z: anchored(self._jacobian(z), noise),
-        )
+        z = self._gauss_newton(np.ones(count), is_anchored=True).x
         # The drift may have gained from that error, but no significant share of a variance.
         slack = drifted.cost / (4 * rows) + (noise * self._size) ** 2 / 2
         if not self._likelihood.is_least_squares:
@@ -190,35 +209,29 @@ def comparable(likelihood: Likelihood, trial: Trial) -> float:
 
 
 def minimise(
-    likelihood: Likelihood, unknowns: Unknowns, starts: FloatArray | None, executor: Any
+    likelihood: Likelihood,
+    unknowns: Unknowns,
+    starts: FloatArray | None,
+    executor: Any,
+    *,
+    is_near: bool = False,
 ) -> Optimum:
-    """Descend from the start of `unknowns`, or else from each row of `starts`."""
+    """Descend from the start of `unknowns`, or else from each row of `starts` that has a value."""
     if starts is None:
-        return _descend(likelihood, unknowns)
-    return _best_of(likelihood, unknowns, starts, executor)
-
-
-def _descend(likelihood: Likelihood, unknowns: Unknowns) -> Optimum:
-    try:
-        search = Search(likelihood, unknowns)
-    except SolveError as error:
-        message = f"The fit cannot start from these inputs. {error}"
-        raise SolveError(message, error.t, error.solution) from None
-    return search.run()
-
-
-def _best_of(
-    likelihood: Likelihood, unknowns: Unknowns, starts: FloatArray, executor: Any
-) -> Optimum:
-    """A start that cannot be solved is passed over."""
-    work = partial(_descend_briefly, likelihood, unknowns)
+        try:
+            search = Search(likelihood, unknowns, is_near)
+        except SolveError as error:
+            message = f"The fit cannot start from these inputs. {error}"
+            raise SolveError(message, error.t, error.solution) from None
+        return search.run()
+    work = partial(_descend, likelihood, unknowns, is_near)
     crew = likelihood.experiments.crew
     ends, was_interrupted = run_tasks(work, list(starts), crew, executor, "fitting")
     costs = tuple(end.cost if end else np.inf for end in ends)
     if not (reached := [end for end in ends if end]):
         if was_interrupted:
             raise KeyboardInterrupt
-        return _descend(likelihood, unknowns.starting_at(starts[0]))  # To say why.
+        return minimise(likelihood, unknowns.starting_at(starts[0]), None, None)  # To say why.
     best = min(reached, key=lambda end: end.cost)
     trial = likelihood.trial(best.values)
     places = tuple(end.values if end else start for end, start in zip(ends, starts, strict=True))
@@ -232,10 +245,12 @@ class _End(NamedTuple):
     failures: int
 
 
-def _descend_briefly(likelihood: Likelihood, unknowns: Unknowns, start: FloatArray) -> _End | None:
+def _descend(
+    likelihood: Likelihood, unknowns: Unknowns, is_near: bool, start: FloatArray
+) -> _End | None:
     """Return no more than is worth sending back from another machine."""
     try:
-        trial, solves, failures, *_ = Search(likelihood, unknowns.starting_at(start)).run()
+        trial, solves, failures, *_ = Search(likelihood, unknowns.starting_at(start), is_near).run()
     except SolveError:
         return None
     return _End(trial.values, comparable(likelihood, trial), solves, failures)

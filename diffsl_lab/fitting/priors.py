@@ -23,6 +23,7 @@ class Priors(NamedTuple):
     is_per_value: NDArray[np.bool_]
     """Whether the law of a logarithm counts as a density of the value, as a log-normal does."""
 
+    @np.errstate(all="ignore")
     def terms(self, values: FloatArray, expected: bool) -> tuple[float, FloatArray, FloatArray]:
         """Return the negative log-density, the working residuals and their slopes."""
         own = values[self.unknowns]

@@ -198,7 +198,9 @@ def _walk(
         for guess in (second.z + share * (second.z - first.z), second.z)[: 1 + bool(share)]:
             start = unknowns.values(np.where(held, 1 + sign * distance, guess))
             try:
-                optimum = Search(likelihood, unknowns.starting_at(start), held).run()
+                optimum = Search(
+                    likelihood, unknowns.starting_at(start), is_near=True, held=held
+                ).run()
             except SolveError:
                 continue
             if optimum.was_interrupted:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from diffsl_lab import arguments
 from diffsl_lab.analysis.support import FloatArray
 
 _SCATTER = 10.0
@@ -98,3 +99,9 @@ class Unknowns(NamedTuple):
         with np.errstate(all="ignore"):
             drawn = np.where(by_ratio, low * (high / low) ** shares, low + (high - low) * shares)
         return np.asarray(drawn.clip(self.low, self.high))
+
+
+def generator(seed: Any) -> np.random.Generator:
+    if seed is None or isinstance(seed, np.random.Generator):
+        return np.random.default_rng(seed)
+    return np.random.default_rng(arguments.whole(seed, "seed", 0))

@@ -142,13 +142,8 @@ def _add_legend(figure: Figure, colours: dict[str, Any]) -> None:
             mark.set(color="0.3", alpha=mark.get_alpha())
     if 1 < len(colours) <= _MOST_NAMED:
         lines = [Line2D([], [], color=colour, linewidth=3) for colour in colours.values()]
-        names = [_plain(canvas.shortened(label, 32)) for label in colours]
+        names = [canvas.shortened(label, 32) for label in colours]
         figure.legend(lines, names, loc="outside right center", frameon=False, fontsize="small")
-
-
-def _plain(text: str) -> str:
-    """Keep matplotlib from reading a user's label as mathematics."""
-    return text.replace("$", r"\$")
 
 
 class ProfileCurve(NamedTuple):
@@ -176,7 +171,7 @@ def plot_profiles(curves: Sequence[ProfileCurve], threshold: float, level: float
         if one.is_log and one.values[-1] > 20 * one.values[0]:
             ax.set_xscale("log")
         ax.set_ylim(min(one.rises.min(), 0) - 0.05 * threshold, 1.4 * threshold)
-        ax.set_xlabel(_plain(canvas.shortened(one.caption, 32)))
+        ax.set_xlabel(canvas.shortened(one.caption, 32))
         ax.set_ylabel("" if place % columns else "rise in −2 log L")
         ax.set_title(one.verdict, loc="right", fontsize="small", color="C3")
     figure.legend(

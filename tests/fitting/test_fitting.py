@@ -200,6 +200,14 @@ def test_estimates_do_not_drift_where_the_data_are_blind(oral, seed):
     assert fit.rss == pytest.approx(oral.fit(SAMPLES, {"conc": noisy}, free=TRUTH).rss, rel=1e-3)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_estimates_do_not_drift_under_an_error_model(oral, seed):
+    noisy = concentrations(SAMPLES, **TRUTH) * np.random.default_rng(seed).normal(1, 0.05, 32)
+    with pytest.warns(dl.ModelWarning, match="cannot tell .* and `dose` apart"):
+        fit = oral.fit(SAMPLES, {"conc": noisy}, START, log=True, error="log")
+    assert fit.success and 30 < fit.params["dose"] < 300
+
+
 def test_inputs_that_are_barely_told_apart_are_named(line):
     with pytest.warns(dl.ModelWarning, match="hardly tell `a` and `b` apart"):
         line.fit([100, 100.1, 100.2, 100.3], {"y": [5.1, 4.8, 5.2, 4.95]})

@@ -6,10 +6,10 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-from tools.suites import sbml
+from tools.suites import petab, sbml
 
 # Each has `find(folder)`, which gives its cases by name, and `run(cases)`, which says if they pass.
-SUITES = [sbml]
+SUITES = [sbml, petab]
 
 
 def run(path, wanted):
