@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from diffsl_lab.dynamics.branch import Branch
     from diffsl_lab.dynamics.equilibrium import Equilibrium
     from diffsl_lab.fitting.model_fit import Fit
+    from diffsl_lab.fitting.petab.problem import PetabProblem
     from diffsl_lab.stages.layouts import TensorLayout
     from diffsl_lab.study.derivatives import DerivativeCheck
     from diffsl_lab.study.runs import Runs
@@ -80,6 +81,13 @@ def load(
 ) -> Model:
     """Compile the DiffSL or SBML file at `path`. The options are those of `compile`."""
     return _compile(Recipe(*read_model(path), data, threads, backend))
+
+
+def load_petab(path: str | os.PathLike[str]) -> PetabProblem:
+    """Compile the PEtab problem whose YAML file is at `path`: a model, its data and its noise."""
+    from diffsl_lab.fitting.petab.problem import load_petab
+
+    return load_petab(path)
 
 
 def _compile(recipe: Recipe) -> Model:

@@ -25,6 +25,8 @@ _MODULES = {
     "Branch": "dynamics.branch",
     "Bifurcation": "dynamics.branch",
     "Equilibrium": "dynamics.equilibrium",
+    "PetabProblem": "fitting.petab.problem",
+    "PetabFit": "fitting.petab.problem",
     "Runs": "study.runs",
     "DerivativeCheck": "study.derivatives",
 }
