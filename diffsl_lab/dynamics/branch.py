@@ -205,8 +205,12 @@ class Branch(Report, Stored):
         self._cycles = found
         return found
 
-    def _diagram(self, name: str, with_cycles: bool, report: tracing.Report) -> Diagram:
-        family = [self, *self._forks(report)]
+    def _diagram(
+        self, name: str, with_cycles: bool, report: tracing.Report, apart: Sequence[Branch] = ()
+    ) -> Diagram:
+        """Describe it and its forks, and likewise any branches that lie `apart` from them."""
+        mains = [self, *apart]
+        family = [each for main in mains for each in (main, *main._forks(report))]
         along = [each[name].reshape(-1, len(each)) for each in family]
         entry = int(np.nan_to_num(np.ptp(np.hstack(along), axis=1)).argmax())
         label = entries(self._field(self.values[0]), self.u[:, 0].copy(), name)[0][entry]
@@ -214,7 +218,7 @@ class Branch(Report, Stored):
         for branch, values in zip(family, along, strict=True):
             pieces += branch._pieces(values[entry])
             for at, point in zip(branch._special, branch.points, strict=True):
-                if branch is self or point.kind != "branch":
+                if branch in mains or point.kind != "branch":
                     marks.append(Landmark(point.kind, point.value, values[entry, at], point.period))
             for cycles in branch._simulated(report) if with_cycles else ():
                 bands += branch._band(sorted(cycles, key=lambda c: c.value), name, entry, marks)

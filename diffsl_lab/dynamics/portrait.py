@@ -18,6 +18,7 @@ from diffsl_lab.dynamics.equilibrium import Equilibrium, describe, pose_rest, sh
 from diffsl_lab.dynamics.field import Field
 from diffsl_lab.dynamics.search import Box, find_equilibria, read_range
 from diffsl_lab.entries import is_by_name
+from diffsl_lab.plots.choices import magnitude
 from diffsl_lab.plots.geometry import Portrait, Spot
 from diffsl_lab.request import Problem, check_options
 from diffsl_lab.solution import attempt
@@ -119,6 +120,14 @@ class Plane:
         chosen = np.column_stack([low, high + margins])
         return np.array([ends or own for ends, own in zip(given, chosen, strict=True)])
 
+    def widened(self, frame: FloatArray, u0: FloatArray) -> FloatArray:
+        """Return the `frame`, made larger if the trajectory from `u0` has outgrown it."""
+        path = self._bounded(u0)
+        if not ((path < frame[:, :1]) | (path > frame[:, 1:])).any():
+            return frame
+        fresh = self.frame([None, None], [u0])
+        return np.column_stack([np.minimum(frame, fresh)[:, 0], np.maximum(frame, fresh)[:, 1]])
+
     def portrait(self, frame: FloatArray, starts: Sequence[FloatArray]) -> Portrait:
         names = self.field.core.states.names
         cells = (np.arange(_ARROWS) + 0.5) / _ARROWS
@@ -135,21 +144,12 @@ class Plane:
             limits=frame,
             arrows=np.column_stack([places, rates / speeds[:, None] / _ARROWS])[is_drawn].T.copy(),
             nullclines=self._nullclines(frame),
-            equilibria=[
-                Spot(
-                    float(each.u[self.axes[0]]),
-                    float(each.u[self.axes[1]]),
-                    each.kind,
-                    each.stable,
-                    describe(each),
-                    show_spectrum(each.eigenvalues),
-                )
-                for each in found
-            ],
+            equilibria=[_spot(each, *each.u[self.axes]) for each in found],
             incoming=[path for paths in ways for path in paths[0]],
             outgoing=[path for paths in ways for path in paths[1]],
             trajectories=[self.trajectory(u0, duration, frame) for u0 in starts],
             caption=self._caption(),
+            duration=duration,
         )
 
     def equilibria(self, frame: FloatArray) -> list[Equilibrium]:
@@ -282,6 +282,42 @@ class Plane:
             else "t runs on in trajectories"
         )
         return f"Arrows and nullclines hold {', '.join(parts)}; {rest}."
+
+
+def phase_line(problem: Problem, ends: tuple[float, float] | None) -> Portrait:
+    """Return the portrait of a model with one state: its rate against its value."""
+    field = Field(problem.core, problem.params, problem.options.t0)
+    (name,), (start,) = field.core.states.names, field.start(problem.options.u0)
+    size = abs(start) or 1.0
+    box = Box.read(field.core, {name: ends or (-10 * size, 10 * size)})
+    found = find_equilibria(problem, box)
+    if ends is None:
+        near = [start, *sorted((each.u[0] for each in found), key=lambda x: abs(x - start))[:5]]
+        margin = 0.3 * np.ptp(near) or size
+        ends = min(near) - margin, max(near) + margin
+    found = [each for each in found if ends[0] <= each.u[0] <= ends[1]]
+    x = np.linspace(*ends, 20 * _ARROWS + 1)
+    rates = field.rate(x[:, None])[:, 0] / field.mass[0, 0]
+    # Scale the rate by how it swings between the equilibria, which is what there is to see.
+    inner = (x >= found[0].u[0]) & (x <= found[-1].u[0]) if len(found) > 1 else np.isfinite(x)
+    reach = (2 if len(found) > 1 else 1.1) * magnitude(rates[inner])
+    places, ways = x[10::20], np.nan_to_num(np.sign(rates[10::20])) * np.ptp(x) / _ARROWS
+    return Portrait(
+        names=(name, f"d{name}/dt"),
+        limits=np.array([ends, (-reach, reach)]),
+        arrows=np.array([places, 0 * places, ways, 0 * places])[:, ways != 0],
+        nullclines=(np.array([x, rates]), np.zeros((2, 0))),
+        equilibria=[_spot(each, each.u[0], 0.0) for each in found],
+        incoming=[],
+        outgoing=[],
+        trajectories=[],
+        caption=f"The rate is that at t = {field.t:g}." if field.reads_time else "",
+        duration=0.0,
+    )
+
+
+def _spot(at: Equilibrium, x: float, y: float) -> Spot:
+    return Spot(float(x), float(y), at.kind, at.stable, describe(at), show_spectrum(at.eigenvalues))
 
 
 def _one_state(core: Core, name: Any) -> int:

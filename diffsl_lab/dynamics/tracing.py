@@ -41,7 +41,7 @@ def trace(problem: Problem, position: int, span: tuple[float, float], progress: 
     with np.errstate(all="ignore"):
         for nudge in _NUDGES:
             value = span[0] + nudge * (span[1] - span[0])
-            if first := _first_station(problem, position, span, value):
+            if first := _first_station(problem, position, span, value, progress):
                 return _extend(Track([first]), [], progress)
     name = problem.core.inputs.names[position]
     raise ValueError(
@@ -119,13 +119,13 @@ def _extend(track: Track, ends: Sequence[Crossing], progress: Report) -> Track:
 
 
 def _first_station(
-    problem: Problem, position: int, span: tuple[float, float], value: float
+    problem: Problem, position: int, span: tuple[float, float], value: float, progress: Report
 ) -> Station | None:
     """Return None if the equilibrium at this `value` is not regular."""
     core, _, params, options = problem
     first = Field(core, params, options.t0).with_input(position, value)
     start = first.start(options.u0)
-    root = _first_root(problem._replace(params=first.params), first, start)
+    root = _first_root(problem._replace(params=first.params), first, start, progress)
     sizes = typical_sizes(np.maximum(abs(root.u), np.maximum(abs(start), 1e-3 * root.sizes)))
 
     # An input at zero may cut a reaction, so the laws are those that hold further on.
@@ -150,7 +150,7 @@ def _first_station(
     return replace(station, curve=replace(curve, sizes=sized))
 
 
-def _first_root(problem: Problem, first: Field, start: FloatArray) -> Root:
+def _first_root(problem: Problem, first: Field, start: FloatArray, progress: Report) -> Root:
     """Take a given start that is near an equilibrium, stable or not; otherwise let it settle."""
     sizes = typical_sizes(abs(start))
     laws = find_laws([first], start, sizes)
@@ -160,7 +160,7 @@ def _first_root(problem: Problem, first: Field, start: FloatArray) -> Root:
             return root
     try:
         patient = problem.with_options(max_steps=min(problem.options.max_steps, _PATIENCE))
-        return find_rest(patient).root
+        return find_rest(patient, lambda _: progress(0.0)).root
     except SolveError as error:
         states = error.solution._result.states
         for guess in [states.mean(axis=1), start] if states.size else [start]:

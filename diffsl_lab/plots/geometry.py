@@ -37,6 +37,8 @@ class Portrait(NamedTuple):
     outgoing: Sequence[FloatArray]
     trajectories: Sequence[FloatArray]
     caption: str
+    duration: float
+    """How long a trajectory is followed, at most."""
 
 
 class Piece(NamedTuple):
