@@ -19,7 +19,7 @@ from diffsl_lab.dynamics.field import Field
 from diffsl_lab.dynamics.search import Box, find_equilibria, read_range
 from diffsl_lab.entries import is_by_name
 from diffsl_lab.plots.choices import magnitude
-from diffsl_lab.plots.geometry import Portrait, Spot
+from diffsl_lab.plots.geometry import Portrait, Spot, rate_name
 from diffsl_lab.request import Problem, check_options
 from diffsl_lab.solution import attempt
 
@@ -172,23 +172,29 @@ class Plane:
 
     def trajectory(self, u0: FloatArray, duration: float, frame: FloatArray | None) -> FloatArray:
         """Return `[axis, point]`, broken at resets, until it is far outside the `frame`."""
-        atol = 1e-10 * (
-            abs(np.diff(frame)).min() if frame is not None else abs(self.start).max() or 1
-        )
-        posed = self.problem.with_options(
-            u0=u0, rtol=1e-8, atol=min(atol, 1e-9), max_steps=_STEPS * (4 if self.held.any() else 1)
-        )
-        result = attempt(posed._replace(times=self.field.t + duration))._result
+        size = abs(np.diff(frame)).min() if frame is not None else abs(self.start).max() or 1.0
+        steps = _STEPS * (4 if self.held.any() else 1)
+        posed = self.problem.with_options(u0=u0, rtol=1e-8, atol=min(1e-10 * size, 1e-9))
+        t, path = self._solve(posed.with_options(max_steps=steps), duration)
+        if frame is not None and len(t) > 1:
+            shares = (path - frame.mean(axis=1)[:, None]) / abs(np.diff(frame))
+            if (is_far := (abs(shares) > 20).any(axis=0)).any():
+                t, path, shares = (each[..., : is_far.argmax() + 1] for each in (t, path, shares))
+            # A polynomial, such as a ball's flight, takes too few steps to look like a curve.
+            chords, gaps = np.hypot(*np.diff(shares)), abs(np.diff(t))
+            is_coarse = (chords > 0.06) & (gaps > 0) & (abs(shares[:, :-1]) < 0.5).all(axis=0)
+            if is_coarse.any():
+                finer = max(0.02 * (gaps / chords)[is_coarse].min(), abs(t[-1] - t[0]) / steps)
+                refined = posed.with_options(max_steps=2 * steps, max_step=finer)
+                t, path = self._solve(refined, t[-1] - t[0])
+        return np.insert(path, np.flatnonzero(np.diff(t) == 0) + 1, np.nan, axis=1)
+
+    def _solve(self, posed: Problem, duration: float) -> tuple[FloatArray, FloatArray]:
+        result = attempt(posed._replace(times=self.field.t + float(duration)))._result
         if result.interrupted:
             raise KeyboardInterrupt
         assert result.states is not None
-        path = np.insert(
-            result.states[self.axes], np.flatnonzero(np.diff(result.t) == 0) + 1, np.nan, 1
-        )
-        if frame is None:
-            return path
-        is_far = (abs(path - frame.mean(axis=1)[:, None]) > 20 * abs(np.diff(frame))).any(axis=0)
-        return path[:, : is_far.argmax() + 1] if is_far.any() else path
+        return result.t, result.states[self.axes]
 
     def _constrained(self, u: FloatArray) -> FloatArray:
         """Solve for the algebraic states in each row; NaN where Newton's method cannot."""
@@ -303,7 +309,7 @@ def phase_line(problem: Problem, ends: tuple[float, float] | None) -> Portrait:
     reach = (2 if len(found) > 1 else 1.1) * magnitude(rates[inner])
     places, ways = x[10::20], np.nan_to_num(np.sign(rates[10::20])) * np.ptp(x) / _ARROWS
     return Portrait(
-        names=(name, f"d{name}/dt"),
+        names=(name, rate_name(name)),
         limits=np.array([ends, (-reach, reach)]),
         arrows=np.array([places, 0 * places, ways, 0 * places])[:, ways != 0],
         nullclines=(np.array([x, rates]), np.zeros((2, 0))),

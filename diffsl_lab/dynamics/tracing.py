@@ -46,7 +46,7 @@ def trace(problem: Problem, position: int, span: tuple[float, float], progress: 
     name = problem.core.inputs.names[position]
     raise ValueError(
         f"the equilibrium at {name} = {span[0]:g} is one of a curve of them, with an eigenvalue of "
-        "zero, so there is no one branch to follow. Does a state only accumulate? Leave it out."
+        "zero, so there is no one branch to follow. `sweep` shows where the motion ends."
     )
 
 

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from diffsl_lab.plots import canvas
-from diffsl_lab.plots.geometry import Diagram, Portrait, Spot
+from diffsl_lab.plots.geometry import Diagram, Portrait, Spot, rate_name
 
 _INK, _SEPARATRIX, _CYCLE = "0.12", "C4", "C2"
 _NULLCLINES = ("C1", "C2")
@@ -37,7 +37,7 @@ def plot_portrait(portrait: Portrait, given: Axes | Figure | None) -> Axes:
         headwidth=4,
     )
     for name, path, colour in zip(portrait.names, portrait.nullclines, _NULLCLINES, strict=True):
-        label = f"d{canvas.shortened(name, 10)}/dt = 0"
+        label = f"{rate_name(canvas.shortened(name, 16))} = 0"
         ax.plot(*path, color=colour, linewidth=1.8, label=label)
     for paths, label, dashes in (
         (portrait.incoming, "into a saddle", "-"),
@@ -60,14 +60,15 @@ def plot_portrait(portrait: Portrait, given: Axes | Figure | None) -> Axes:
 
 
 def _spot_style(spot: Spot) -> dict[str, Any]:
-    """Fill what is stable, half fill a saddle, and leave the rest open."""
+    """Fill what is stable, half fill a saddle, and grey what the eigenvalues leave undecided."""
+    fills = {"saddle": _INK, "centre": "0.75", "degenerate": "0.75"}
     return {
         "linestyle": "none",
         "marker": {"node": "s", "degenerate": "D"}.get(spot.kind, "o"),
         "markersize": 5 if spot.kind == "degenerate" else 8,
         "fillstyle": "left" if spot.kind == "saddle" else "full",
         "markeredgecolor": _INK,
-        "markerfacecolor": _INK if spot.stable or spot.kind == "saddle" else "white",
+        "markerfacecolor": fills.get(spot.kind, _INK if spot.stable else "white"),
         "markerfacecoloralt": "white",
         "zorder": 5,
         "clip_on": False,

@@ -13,6 +13,10 @@ import numpy as np
 from diffsl_lab.analysis.support import FloatArray
 
 
+def rate_name(name: str) -> str:
+    return f"d{name}/dt" if len(name) == 1 else f"d({name})/dt"
+
+
 class Spot(NamedTuple):
     """An equilibrium, with its description and eigenvalues as text."""
 
