@@ -17,6 +17,7 @@ from IPython.core.getipython import get_ipython
 from diffsl_lab import Model, Solution
 from kernel_magics import notebook
 from kernel_magics.code_views import CodeViews
+from kernel_magics.dynamics_views import DynamicsViews
 from kernel_magics.model_views import ModelViews
 from kernel_magics.session import Session
 from kernel_magics.solve_views import SolveViews
@@ -47,10 +48,13 @@ class Workbench(anywidget.AnyWidget):
     def __init__(self, session: Session, variable: str = "") -> None:
         self._session = session
         self._wire = self._asker = ipywidgets.Widget()
-        solving = SolveViews(session, lambda done: self._asker.send({"progress": done}))
+        solving = SolveViews(session, self._report_progress)
         self._change = solving.change
         self._views: dict[str, Callable[..., Any]] = (
-            solving.views | ModelViews(session).views | CodeViews(session).views
+            solving.views
+            | DynamicsViews(session, self._report_progress).views
+            | ModelViews(session).views
+            | CodeViews(session).views
         )
         opening = {
             "name": session.name,
@@ -108,6 +112,9 @@ class Workbench(anywidget.AnyWidget):
         bundle, metadata = super()._repr_mimebundle_(**options) or ({}, {})
         report = Report(self._session, pictures=notebook.shows_pictures(get_ipython()))
         return bundle | report._repr_mimebundle_(), metadata
+
+    def _report_progress(self, done: float) -> None:
+        self._asker.send({"progress": done})
 
     def _answer(self, asker: Any, request: dict[str, Any], _: object) -> None:
         """Every request gets a reply, or the front end would wait for ever."""

@@ -13,6 +13,7 @@ from diffsl_lab.inspection.charts import (
     step_chart,
     time_axis,
 )
+from diffsl_lab.inspection.dynamics import Dynamics
 from diffsl_lab.inspection.end_time import choose_end_time
 from diffsl_lab.inspection.equations import equations
 from diffsl_lab.inspection.excerpts import Excerpts
@@ -37,6 +38,7 @@ __all__ = [
     "DEFAULT_RTOL",
     "METHODS",
     "Arrangement",
+    "Dynamics",
     "Excerpts",
     "Listing",
     "Progress",

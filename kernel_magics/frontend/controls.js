@@ -1,4 +1,4 @@
-// The sliders and the solver's settings, which three tabs share.
+// The sliders and the solver's settings, which the live tabs share.
 
 import { button, h, heading, keepingFocus, mark, pager, put, select } from "./dom.js";
 import { plain, typed } from "./format.js";
@@ -11,7 +11,7 @@ const TOLERANCES = [2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12].map((digits) => Number(`
 export const methodName = (method) => METHODS[method] ?? method;
 
 /** Everyday numbers run from 0 to double; others a decade each way, which suits rates and times. */
-function rangeAround(centre, logarithmic) {
+export function rangeAround(centre, logarithmic) {
   const size = Math.abs(centre);
   if (size === 0) return { value: (x) => x, place: (value) => value };
   if (!logarithmic && size >= 0.1 && size <= 100) {

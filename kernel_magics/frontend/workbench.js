@@ -4,6 +4,7 @@ import { Channel, unpack } from "./channel.js";
 import { codeTab } from "./code.js";
 import { controls } from "./controls.js";
 import { h, mark, put } from "./dom.js";
+import { dynamicsTab } from "./dynamics.js";
 import { equationsTab } from "./equations.js";
 import { duration } from "./format.js";
 import { layoutsTab } from "./layouts.js";
@@ -16,6 +17,7 @@ import { treeTab } from "./tree.js";
 const TABS = [
   { title: "Solution", make: solutionTab, live: true },
   { title: "Sensitivities", make: sensitivitiesTab, live: true },
+  { title: "Dynamics", make: dynamicsTab, live: true },
   { title: "Equations", make: equationsTab },
   { title: "AST", make: treeTab },
   { title: "Layouts", make: layoutsTab },
