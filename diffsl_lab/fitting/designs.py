@@ -103,7 +103,7 @@ def _labels(cells: Any, name: str, length: int, table: str) -> list[Hashable]:
         # A word such as "none" may well be the name of a treatment.
         if not (isinstance(label, str) and label.isalpha()) and is_missing(label):
             raise ValueError(
-                f"{row_name(cells, row)} of {table} has no {name!r}: fill in every row's experiment"
+                f"in {table}, {row_name(cells, row)} has no {name!r}: give every row's experiment"
             )
     if isinstance(cells, FileColumn):
         spelt = {label: _label_in_text(str(label)) for label in labels}

@@ -19,6 +19,8 @@ _MOST_CHARACTERS = 500_000_000
 _MOST_TITLE_ROWS = 100
 _DELIMITERS = "\t;,| "
 _NUMBER = re.compile(r"[<>≤≥=\s]*[-+−]?(\d[\d.,]*|[.,]\d+)([eE][-+−]?\d+)?")
+_COMMENT = re.compile(r"#(?![A-Z/0]+[!?A]$)")
+"""Not a spreadsheet's error, such as #N/A."""
 _THOUSANDS = re.compile(r"\D*[1-9]\d{0,2}[.,]\d{3}")
 """Such as 1,234, where the mark may be a decimal point or may group the digits."""
 
@@ -27,6 +29,7 @@ class _Header(NamedTuple):
     """A row that might hold the headers. The greatest is the likeliest."""
 
     is_known: bool
+    is_no_comment: bool
     words: int
     earliness: int
 
@@ -43,7 +46,7 @@ def read_table(
 
     The headers are in the row with the most words, among those with a cell that passes
     `is_header` if there are any. What stands above them is left out, as are empty rows and
-    columns, and rows that start with `#`.
+    columns, and rows that start with `# `.
     """
     path = Path(path)
     with path.open("rb") as file:
@@ -59,27 +62,44 @@ def read_table(
     if not rows:
         raise ValueError(f"{path.name} is empty")
     header, *body = rows[-_find_header(rows, is_header).earliness :]
-    body = [row for row in body if row.cells != header.cells]
-    return _as_columns(header, _with_decimal_points(body))
+    body = _without_comments([row for row in body if row.cells != header.cells])
+    return _as_columns(_uncommented(header), _with_decimal_points(body))
 
 
 def _find_header(rows: list[_Row], is_header: Callable[[str], bool] | None) -> _Header:
-    candidates = [
-        _Header(
-            is_header is not None and any(map(is_header, row.cells)),
-            sum(not is_missing(cell) and not _NUMBER.fullmatch(cell) for cell in row.cells),
-            -at,
-        )
-        for at, row in enumerate(rows[:_MOST_TITLE_ROWS])
-    ]
-    return max(candidates, default=_Header(False, 0, 0))
+    def merit(at: int) -> _Header:
+        cells = _uncommented(rows[at]).cells
+        words = sum(not is_missing(cell) and not _NUMBER.fullmatch(cell) for cell in cells)
+        is_known = is_header is not None and any(map(is_header, cells))
+        return _Header(is_known, words > 0 and cells == rows[at].cells, words, -at)
+
+    candidates = map(merit, range(min(len(rows), _MOST_TITLE_ROWS)))
+    return max(candidates, default=_Header(False, False, 0, 0))
 
 
 def _kept(rows: Iterator[_Row]) -> Iterator[_Row]:
     for place, raw in rows:
         cells = [cell.strip(PADDING) for cell in raw]
-        if any(cells) and not re.match(r"#(?![A-Z/0]+[!?A]$)", cells[0]):  # #N/A is a value.
+        if any(cells) and not cells[0].startswith("```"):
             yield _Row(place, cells)
+
+
+def _uncommented(row: _Row) -> _Row:
+    """NumPy and NONMEM put `#` before the headers."""
+    first, *rest = row.cells
+    return _Row(row.place, rest if first == "#" else [first.removeprefix("#").strip(), *rest])
+
+
+def _without_comments(body: list[_Row]) -> list[_Row]:
+    """`#3` may be a label, or the start of a row that was struck out."""
+    marked = [row for row in body if _COMMENT.match(row.cells[0])]
+    doubtful = [row for row in marked if re.match(r"#\S", row.cells[0]) and any(row.cells[1:])]
+    if doubtful and len(marked) < len(body):
+        raise ValueError(
+            f"{doubtful[0].place} starts with {doubtful[0].cells[0][:40]!r}, which may be a label "
+            "or a comment: delete the `#`, or put a space after it to leave the row out"
+        )
+    return doubtful or [row for row in body if not _COMMENT.match(row.cells[0])]
 
 
 def _split_lines(path: Path, is_header: Callable[[str], bool] | None) -> list[_Row]:

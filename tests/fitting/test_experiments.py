@@ -136,7 +136,7 @@ def test_series_are_paired_by_their_index(oral):
         ("Time", TABLE, {}, "'Dose' is both 4.02 and 4.4 at t = 0.*by="),
         ("Time", TABLE.drop(columns="Dose"), {}, "'Subject' names no output.*by="),
         ("Time", TABLE, {"by": "subject"}, "did you mean 'Subject'"),
-        ("Time", TABLE.replace({"Subject": {2: np.nan}}), {"by": "Subject"}, "row 11 .* no 'Subj"),
+        ("Time", TABLE.replace({"Subject": {2: np.nan}}), {"by": "Subject"}, "row 11 has no 'Subj"),
         ("Time", TABLE, {"by": "Subject", "free": ["Dose"]}, "the column 'Dose' sets 'Dose'"),
         ("Time", FIRST, {"each": ["ka"]}, "each needs experiments"),
         ("Time", TABLE, {"by": "Subject", "params": {"V": {13: 1}}}, "13, but no such experiment"),

@@ -25,6 +25,8 @@ def check(table):
         "t,conc µg\n0,1.25\n0.5,\n2,1.125",
         "t;conc µg\r\n0;1,25\r\n0,5;NA\r\n2;1,125\r\n;\r\n",
         "sep=;\nt;conc µg;\n0;1.25;\n0.5;.;\n2;1.125;\n",
+        "# t, as sampled, by us\nt,conc µg\n0,1.25\n0.5,\n2,1.125\n```",
+        "# t,conc µg\n0,1.25\n0.5,nan\n2,1.125",
         "t\tconc µg\n0\t1.25\n0.5\n2\t1.125\n",
         't   "conc µg"\n  0  1.25\n0.5  NA\n  2  1.125 \n',
         '"t", "conc µg"\n"0", "1,25"\n"0,5", ""\n"2", "1,125"\n',
@@ -46,6 +48,7 @@ def test_text_in_any_dialect_gives_the_same_table(tmp_path, text, encoding):
         ("t,y\n0,1\n1,2,5", "line 3 of data.csv has '5' beyond the last header"),
         ("t,y\nh,mg\n1,2", "'h' in line 2 of data.csv"),
         ("t,y\n1,2\n\nmean,2", "'mean' in line 4 of data.csv"),
+        ("t,y\n0,1\n#1,2", "line 3 of data.csv starts with '#1', which may be a label"),
         ("\n\n", "data.csv is empty"),
         ("PK\x03\x04 cut short", "no Excel workbook"),
     ],
@@ -54,6 +57,11 @@ def test_what_is_ambiguous_is_refused_with_its_line(tmp_path, text, message):
     (path := tmp_path / "data.csv").write_text(text, encoding="utf-8")
     with pytest.raises(ValueError, match=message):
         read(path)
+
+
+def test_labels_may_start_as_comments_do(tmp_path):
+    (path := tmp_path / "data.csv").write_text("id,t\n#1,0\n# lost\n#2,1", encoding="utf-8")
+    assert read_table(path) == [("id", ["#1", "#2"]), ("t", ["0", "1"])]
 
 
 def workbook(path, **sheets):
