@@ -31,6 +31,7 @@ MODELS = {
     "has a delay": [event("time > 1", delay="2", A="1")],
     "function `delay` is not supported": [X, rule("x", "delay(A, 1)")],
     "random order": [event("A < 1", priority="1", B="1"), event("A < 1", priority="1", B="2")],
+    "changes continuously for equality": [event("2 * A == 1", B="1")],
     "reaction `r` has no kinetic law": [reaction("r", {"A": 1}, {}, None)],
     "parameter `p` has no value": [X, parameter("p"), rule("x", "p")],
     "species `C` has no value": [species("C")],

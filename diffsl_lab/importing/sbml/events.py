@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from diffsl_lab.importing.sbml.equations import Equations, State
 from diffsl_lab.importing.sbml.formulas import (
+    COMPARISONS,
     MODE,
     TIME,
     Apply,
@@ -22,6 +23,7 @@ from diffsl_lab.importing.sbml.formulas import (
     choice,
     derived,
     joined,
+    parts,
     product,
     substitute,
 )
@@ -29,6 +31,10 @@ from diffsl_lab.importing.sbml.network import Event, Network, Species
 from diffsl_lab.importing.sbml.refusals import Refusal
 
 _NEXT, _TURN, _START, _HIGHEST = "events.next", "events.turn", "events.start", "events.highest"
+
+_STEPS = {*COMPARISONS, "and", "or", "not", "floor", "ceil", "sign"}
+# Finite, so that it is not taken for the cause when a `reset` fails.
+_LOWEST = -1e300
 
 
 class _Footprint(NamedTuple):
@@ -44,6 +50,8 @@ class _Footprint(NamedTuple):
 def add_events(equations: Equations, network: Network) -> None:
     if not network.events:
         return
+    for event in network.events:
+        _refuse_fleeting(event, equations)
     prints = [_footprint(event, equations, network) for event in network.events]
     rivals = [(a, b) for a, b in combinations(prints, 2) if _order_matters(a, b, prints)]
     if rivals:
@@ -51,6 +59,31 @@ def add_events(equations: Equations, network: Network) -> None:
     else:
         _add_directly(equations, network)
     _keep_amounts(equations, network)
+
+
+def _refuse_fleeting(event: Event, equations: Equations) -> None:
+    """Refuse a trigger that can be true, or false, only between two floats."""
+
+    def moves(formula: Formula) -> bool:
+        if isinstance(formula, Apply):
+            is_piecewise = formula.op == "piecewise"
+            values = (*formula.args[1::2], formula.args[-1]) if is_piecewise else formula.args
+            return formula.op not in _STEPS and any(map(moves, values))
+        if not isinstance(formula, str):
+            return False
+        if formula in equations.states:
+            return equations.states[formula].rate != 0.0
+        return formula == TIME or moves(equations.definitions.get(formula, 0.0))
+
+    for part in parts(event.trigger):
+        if not isinstance(part, Apply) or part.op not in ("==", "!="):
+            continue
+        if [side for side in part.args if moves(side)] not in ([], [TIME]):
+            message = (
+                f"the trigger of `{event.name}` tests a value that changes continuously for "
+                "equality, which is not supported"
+            )
+            raise Refusal(event.line, message, "compare it with `>=` or `<=`")
 
 
 def _footprint(event: Event, equations: Equations, network: Network) -> _Footprint:
@@ -115,10 +148,12 @@ def _possible_ties(
 def _add_directly(equations: Equations, network: Network) -> None:
     for event in network.events:
         test = event.trigger
+        # An equation alone would mean that its sides cross.
+        is_equation = isinstance(test, Apply) and test.op == "=="
         # The solver first judges an entry just before the start.
         if not event.true_before_start:
             test = apply("and", test, apply(">=", TIME, 0.0))
-        elif TIME in equations.sources(test) and _set_time(event) is None:
+        elif is_equation or (TIME in equations.sources(test) and _set_time(event) is None):
             test = apply("or", test, apply("<", TIME, 0.0))
         equations.stops.append((test, event.name))
     values = [event.assignments for event in network.events]
@@ -156,17 +191,13 @@ def _add_queue(
 ) -> None:
     events, states, resets = network.events, equations.states, equations.resets
     states[_START], states[_TURN] = State(TIME), State(0.0)
-    started = apply(">=", TIME, _START)
-    rises, falls = [], []
+    reasons: list[Formula] = []
     for number, event in enumerate(events):
-        was, waiting = derived("triggered", event.name), derived("waiting", event.name)
+        was, waiting = _was(event), derived("waiting", event.name)
         states[was], states[waiting] = State(float(event.true_before_start)), State(0.0)
-        rise = apply("and", event.trigger, _off(was))
-        fall = apply("and", apply("not", event.trigger), _on(was))
-        rises.append((apply("and", rise, started), f"{event.name} is triggered"))
-        falls.append((apply("and", fall, started), f"{event.name} may be triggered again"))
+        reasons += _rise(event), apply("and", apply("not", event.trigger), _on(was)), _on(waiting)
         kept = waiting if event.persistent else choice([(event.trigger, waiting)], 0.0)
-        equations.definitions[_due(event)] = apply("+", kept, rise)
+        equations.definitions[_due(event)] = apply("+", kept, _rise(event))
         resets[was] = event.trigger
         resets[waiting] = apply("+", _due(event), apply("neg", apply("==", _NEXT, float(number))))
     everything_set = set().union(*(each.sets for each in prints))
@@ -174,10 +205,10 @@ def _add_queue(
     _choose_next(equations, events)
     _assign(equations, network, values, _NEXT)
 
-    # An entry fires when it becomes true, so two take turns for as long as events are waiting.
-    waits = joined("or", (_on(derived("waiting", event.name)) for event in events), 0.0)
-    turns = [(apply("and", waits, test(_TURN)), "more are waiting") for test in (_on, _off)]
-    equations.stops += *rises, *falls, *turns
+    # An entry fires when it becomes true, so two take turns for as long as there is work.
+    has_work = apply("and", apply("or", *reasons), apply(">=", TIME, _START))
+    for turn, remark in (_off, "a trigger has changed, or an event waits"), (_on, "the same"):
+        equations.stops.append((apply("and", turn(_TURN), has_work), remark))
     resets[_TURN] = joined("+", [_off(_TURN), *(_tie(equations, *pair) for pair in ties)], 0.0)
 
 
@@ -186,13 +217,11 @@ def _values(footprint: _Footprint, equations: Equations, changed: set[str]) -> d
     event = footprint.event
     if not (event.uses_trigger_time and footprint.in_values & changed):
         return event.assignments
-    rise = apply("and", event.trigger, _off(derived("triggered", event.name)))
+    fault = _failure(equations, "triggered.twice", event.name, apply(">", _due(event), 1.5))
     values: dict[str, Formula] = {}
     for name, formula in event.assignments.items():
         saved, value = (derived(role, f"{event.name}.{name}") for role in ("saved", "value"))
-        fault = derived("triggered.twice.at.once", event.name)
-        equations.definitions[fault] = choice([(apply(">", _due(event), 1.5), math.nan)], 0.0)
-        equations.definitions[value] = choice([(rise, apply("+", formula, fault))], saved)
+        equations.definitions[value] = choice([(_rise(event), apply("+", formula, fault))], saved)
         equations.states[saved] = State(0.0)
         equations.resets[saved] = values[name] = value
     return values
@@ -203,8 +232,10 @@ def _choose_next(equations: Equations, events: list[Event]) -> None:
     tests: list[Formula] = [_on(_due(event)) for event in events]
     if any(event.priority is not None for event in events):
         for event, is_due in zip(events, tests, strict=True):
-            priority = -math.inf if event.priority is None else event.priority
-            equations.definitions[_rank(event)] = choice([(is_due, priority)], -math.inf)
+            priority = _LOWEST if event.priority is None else event.priority
+            if not (isinstance(priority, float) and priority >= _LOWEST):
+                priority = apply("max", priority, _LOWEST)
+            equations.definitions[_rank(event)] = choice([(is_due, priority)], _LOWEST)
         ranks: list[Formula] = [_rank(event) for event in events]
         equations.definitions[_HIGHEST] = reduce(partial(apply, "max"), ranks)
         tests = [
@@ -214,12 +245,15 @@ def _choose_next(equations: Equations, events: list[Event]) -> None:
     equations.definitions[_NEXT] = choice(((t, float(at)) for at, t in enumerate(tests)), -1.0)
 
 
-def _tie(equations: Equations, a: Event, b: Event) -> str:
-    """Define what is NaN, and so ends the solve under its name, if `a` and `b` tie."""
-    name = derived("random.order", f"{a.name},{b.name}")
+def _tie(equations: Equations, a: Event, b: Event) -> Formula:
     tests = [part for e in (a, b) for part in (_on(_due(e)), apply(">=", _rank(e), _HIGHEST))]
-    equations.definitions[name] = choice([(apply("and", *tests), math.nan)], 0.0)
-    return name
+    return _failure(equations, "random.order", f"{a.name},{b.name}", apply("and", *tests))
+
+
+def _failure(equations: Equations, cause: str, culprits: str, test: Formula) -> Formula:
+    """Return what is 0, or else NaN. That ends the solve, with a message that quotes `cause`."""
+    equations.definitions[name := derived(cause, culprits)] = math.nan
+    return choice([(test, name)], 0.0)
 
 
 def _concentrations(network: Network) -> dict[str, str]:
@@ -245,6 +279,14 @@ def _keep_amounts(equations: Equations, network: Network) -> None:
         if read & resets.keys():
             ratio = apply("/", size, after(size))
             equations.resets[name] = product(resets.get(name, name), ratio)
+
+
+def _was(event: Event) -> str:
+    return derived("triggered", event.name)
+
+
+def _rise(event: Event) -> Formula:
+    return apply("and", event.trigger, _off(_was(event)))
 
 
 def _due(event: Event) -> str:

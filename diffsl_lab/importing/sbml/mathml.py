@@ -25,7 +25,7 @@ from diffsl_lab.importing.sbml.library import libsbml
 from diffsl_lab.importing.sbml.refusals import Refusal
 
 # Functions that call functions can double a formula at each level.
-_MOST_PARTS_FROM_CALLS = 2_000_000
+_MOST_PARTS_FROM_CALLS = 1_000_000
 
 _LARGEST_FACTORIAL = 170
 TABLES = {
