@@ -33,6 +33,7 @@ _DEPENDS = {
 }
 
 _FAST_GROWING = ("exp", "expm1", "sinh", "cosh", "pow")
+_MANY = 32
 _MOST_NODES_BOUNDED = 400
 
 
@@ -67,8 +68,6 @@ class CompiledModel:
         """The functions that the model defines."""
         return [function for function in ("init", *TENSOR_NAMES) if self.programs.tensor(function)]
 
-    unseen_jump = None
-
     @property
     def has_kinks(self) -> bool:
         return any(tensor.has_kink for tensor in self.programs.dynamics)
@@ -102,6 +101,7 @@ class CompiledModel:
             flags = [
                 _curvature(each.values.buffer.depends)
                 | (Flag.WHOLE if each.role == "whole" else 0)
+                | (Flag.MANY if each.role == "whole" or each.values.count >= _MANY else 0)
                 | (Flag.ACTIVE if each.owner in self.programs.dynamics else 0)
                 for each in parts
             ]

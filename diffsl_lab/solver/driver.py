@@ -16,6 +16,7 @@ from diffsl_lab.solver.derivatives.directions import reset_directions
 from diffsl_lab.solver.events import stops, surfaces, switches
 from diffsl_lab.solver.events.agenda import REFUSED
 from diffsl_lab.solver.events.crossing import go_to
+from diffsl_lab.solver.events.crowds import has_thinned
 from diffsl_lab.solver.events.pulses import finds_pulse, may_hide_pulse, reset_pulses
 from diffsl_lab.solver.events.roots import search
 from diffsl_lab.solver.events.watch import reset_firings, reset_watch
@@ -84,6 +85,9 @@ def _step(s: Run) -> int:
     if TAPE.value and tape.is_full(s):
         return Status.TAPE_FULL
     request.budget -= STEP_COST
+    if SURFACES.value and s.sliding.crowd.is_loose and has_thinned(s):
+        surfaces.hold_crowd(s)
+        return _start_afresh(s, clock.t, is_strayed=False)
     began, limit = clock.t, _next_limit(s)
     if abs(limit - began) <= 16.0 * EPS * abs(began - clock.origin) + _SLIVER * clock.h:
         return _reach(s, limit, limit)
@@ -140,7 +144,7 @@ def _reach(s: Run, t: float, limit: float) -> int:
     if WATCH.value and course.at_limit and s.switches.found:
         course.reached = s.switches.root
     until = course.reached
-    if SURFACES.value:
+    if SURFACES.value and not s.sliding.crowd.is_all:
         search(s, s.surfaces, until, until)
         if s.surfaces.found:  # An event within rounding of it still happens.
             course.reached, course.at_limit = s.surfaces.root, True
@@ -223,7 +227,8 @@ def _start_or_cross(s: Run) -> int:
         return _cross(s)
     if WATCH.value and phase == Phase.RESET:
         status = stops.apply_reset(s)
-        return _restart(s, Start.AFTER_RESET) if status == Status.DONE else status
+        goes_on = status == Status.DONE and not s.course.is_pending
+        return _restart(s, Start.AFTER_RESET) if goes_on else status
     return _launch(s)
 
 
@@ -409,8 +414,7 @@ def _cross(s: Run) -> int:
         and (s.request.t_end - (clock.t + slack(clock, clock.t))) * clock.direction <= 0
     ):
         last_row(s.tables.output)[0], s.course.is_pending = s.request.t_end, True
-        return Status.DONE
-    if MASS.value and s.mass.singular:
+    elif MASS.value and s.mass.singular:
         # Only then does an entry of `stop` that the reset leaves alone keep its residual.
         return _restart(s, Start.BEFORE_RESET)
     s.course.phase = Phase.RESET

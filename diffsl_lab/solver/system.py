@@ -65,6 +65,8 @@ class Flag(IntEnum):
     """`rhs` reads its hold."""
     DIRECTED = 8
     """It is the margin of a comparison, which is true where that is not negative."""
+    MANY = 16
+    """It is one of a long vector of conditions, or a whole part, and so may change very often."""
 
 
 class Sparsity(NamedTuple):

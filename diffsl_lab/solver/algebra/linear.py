@@ -4,12 +4,19 @@ from diffsl_lab import linalg
 from diffsl_lab.linalg import dense
 from diffsl_lab.native import Address, Floats, Record, address_of, fma, isfinite, native
 from diffsl_lab.solver.algebra.mass import Shape
-from diffsl_lab.solver.algebra.matrix import CONSTANTS, Matrix, add_update
+from diffsl_lab.solver.algebra.matrix import (
+    CONSTANTS,
+    Matrix,
+    add_update,
+    constrain,
+    solve_for_states,
+)
 from diffsl_lab.solver.model import JACOBIAN, MASS_TIMES, RHS, call
 from diffsl_lab.solver.run import Run
-from diffsl_lab.solver.settings import SURFACES, WIDTH
+from diffsl_lab.solver.settings import MASS, SURFACES, WIDTH
 from diffsl_lab.solver.status import Status
 from diffsl_lab.solver.stepping.passes import run_pass
+from diffsl_lab.solver.stepping.vectors import copy, norm
 
 
 @native(inline=True)
@@ -105,3 +112,18 @@ def factor_constraints(s: Run, t: float, x: Floats) -> int:
     else:
         s.counts.jacobians += mass.singular
     return status
+
+
+@native(inline=False)
+def measure_effect(s: Run, change: Floats, weights: Floats) -> tuple[float, float]:
+    """Return how fast a change of F would move the state, in tolerances, and for about how long
+    that holds. Stiff parts move less. `change` may be overwritten.
+    """
+    if s.stepper.is_implicit and s.algebra.has_factors:
+        matrix = s.algebra.newton
+        copy(matrix.b, change, s.sizes.stride)
+        solve_for_states(matrix, s.sizes.stride)
+        return norm(s.sizes, matrix.x, weights), abs(matrix.c)
+    if MASS.value:
+        constrain(s.mass.rates, s.work.zeros, change, change)
+    return norm(s.sizes, change, weights), abs(s.clock.taken)

@@ -1,4 +1,4 @@
-"""The memory of `surfaces`, `sliding` and `pulses`."""
+"""The memory of `surfaces`, `sliding`, `crowds` and `pulses`."""
 
 from typing import Annotated
 
@@ -28,6 +28,20 @@ class Throws(Record):
     """When the present run of throws that `count` counts began."""
 
 
+class Crowd(Record):
+    is_loose: bool
+    """Whether the conditions that are `MANY` are neither held nor watched."""
+    is_all: bool
+    """Whether that leaves none to watch."""
+    # Since the present run of throws began, or since they were let go.
+    since: float
+    steps: int
+    rejected: int
+    throws: int
+    jump: float
+    """The largest, in tolerances per unit of time."""
+
+
 class Sliding(Record):
     """The surfaces that the solution slides along. Several conditions may describe each one."""
 
@@ -45,6 +59,7 @@ class Sliding(Record):
     needs_mass: bool
     """Whether the factors of the mass matrix may be those of another mode."""
     throws: Embedded[Throws]
+    crowd: Embedded[Crowd]
 
 
 class SlidingPoint(Geometry):

@@ -8,8 +8,8 @@ back, and a later one must end at that time.
 
 import math
 
-from diffsl_lab.native import Floats, isnan, native
-from diffsl_lab.solver.algebra.matrix import constrain, solve_for_states
+from diffsl_lab.native import isnan, native
+from diffsl_lab.solver.algebra.linear import measure_effect
 from diffsl_lab.solver.derivatives.columns import column_rates
 from diffsl_lab.solver.events.bounds import bound
 from diffsl_lab.solver.events.contact import Pulses
@@ -19,7 +19,7 @@ from diffsl_lab.solver.run import Run, evaluate_rhs, read_history
 from diffsl_lab.solver.settings import EPS, MASS, SENS, SURFACES
 from diffsl_lab.solver.sizes import columns_of, width_of
 from diffsl_lab.solver.stepping.history import differentiate
-from diffsl_lab.solver.stepping.vectors import combine, copy, norm
+from diffsl_lab.solver.stepping.vectors import combine
 
 _SPLIT = 0.47
 """Not a half, so as not to fall in with a period."""
@@ -161,7 +161,8 @@ def _matters(s: Run, t: float) -> bool:
             change = work.change
             call(s.model, MASS_TIMES, t, work.v[at:], change)
         combine(work.change, work.f[at:], -1.0, change, stride)
-        if _effect(s, work.change, s.tolerances.weights[at:]) > _GLARING:
+        rate, time = measure_effect(s, work.change, s.tolerances.weights[at:])
+        if rate * time > _GLARING:
             return True
     return False
 
@@ -175,16 +176,3 @@ def _strains_a_surface(s: Run, t: float) -> bool:
         i = s.sliding.first[k]
         strains |= w.trial[i] < _STRAIN * w.value[i]
     return strains
-
-
-@native
-def _effect(s: Run, defect: Floats, weights: Floats) -> float:
-    """Return how many tolerances a defect would move the state in a step. Stiff parts move less."""
-    if s.stepper.is_implicit and s.algebra.has_factors:
-        matrix = s.algebra.newton
-        copy(matrix.b, defect, s.sizes.stride)
-        solve_for_states(matrix, s.sizes.stride)
-        return abs(matrix.c) * norm(s.sizes, matrix.x, weights)
-    if MASS.value:
-        constrain(s.mass.rates, s.work.zeros, defect, defect)
-    return abs(s.clock.taken) * norm(s.sizes, defect, weights)

@@ -8,7 +8,7 @@ bounds leave the band. A root is then bracketed by the Illinois method, down to 
 
 import math
 
-from diffsl_lab.native import Floats, isnan, native
+from diffsl_lab.native import LANES, Floats, isnan, native, smaller, splat, total
 from diffsl_lab.solver.events.bounds import bound
 from diffsl_lab.solver.events.sliding import write_exits
 from diffsl_lab.solver.events.watch import (
@@ -27,6 +27,7 @@ from diffsl_lab.solver.system import Flag
 
 _ROUGH = 0.25
 """The miss of the forecast, relative to the function's size, at which samples are too far apart."""
+_MANY = 32
 _MOST_BOUNDS = 200
 """For one gap between samples. Finding a window a trillionth as long takes about half as many."""
 _UNBOUNDED_PROBES = 50
@@ -87,12 +88,15 @@ def _probe(s: Run, w: Watch, t: float, may_refine: bool) -> None:
         if w.function == STOP:
             _pass_over(s, w)
         return
+    for i in range(0, w.count, LANES):
+        ahead = w.ahead.load(i)
+        slope = (ahead - w.value.load(i)) / gap
+        w.curve.store(i, (slope - w.slope.load(i)) / (gap + w.gap))
+        w.slope.store(i, slope)
+        w.value.store(i, ahead)
     for i in range(w.count):
-        g = w.ahead[i]
-        slope = (g - w.value[i]) / gap
-        w.curve[i] = (slope - w.slope[i]) / (gap + w.gap)
-        w.slope[i], w.value[i] = slope, g
-        if w.dead[i] != 0.0 or w.side[i] == 0.0:
+        g = w.value[i]
+        if w.dead[i] != 0.0 or (w.function == STOP and w.side[i] == 0.0):
             _leave_edge(s, w, i, g)
         if isnan(g) and w.function == STOP and isnan(s.notes.nan_stop_at):
             s.notes.nan_stop_at, s.notes.noteworthy = t, True
@@ -130,7 +134,12 @@ def _judge(w: Watch, gap: float) -> tuple[float, float, bool]:
     the changes were foretold: the flat foot of a pulse misses by little, but changes by less.
     """
     worst, dip, is_plain = 0.0, math.inf, True
-    for i in range(w.count):
+    i = -1
+    while i + 1 < w.count:
+        i += 1
+        if w.count >= _MANY and i % LANES == 0 and _are_far(w, i, gap):
+            i += LANES - 1
+            continue
         before, after = w.value[i], w.ahead[i]
         if isnan(after) and not isnan(before):
             worst = math.inf  # A root may lie before the edge of the function's domain.
@@ -153,6 +162,17 @@ def _judge(w: Watch, gap: float) -> tuple[float, float, bool]:
                 if (before + 0.5 * b * x) * inward <= miss:
                     dip = min(dip, x * gap)
     return worst, dip, is_plain
+
+
+@native(inline=True)
+def _are_far(w: Watch, i: int, gap: float) -> bool:
+    """Say whether a vector of entries is further from its edges than it could move in a gap."""
+    after = w.ahead.load(i)
+    move = abs(after - w.value.load(i)) + (
+        abs(w.slope.load(i)) * gap if w.known > 1 else splat(0.0)
+    )
+    room = smaller(after - w.low.load(i), w.high.load(i) - after)
+    return total(move - smaller(move, 0.25 * room)) == 0.0
 
 
 @native(inline=False)

@@ -146,8 +146,8 @@ def _mark_coincident(s: Run) -> None:
 @native(rolled=True)
 def _next_below(s: Run, index: int) -> int:
     """Return the highest entry below `index` that fires, or -1."""
-    index -= 1
-    while index >= 0 and not s.stops.crossed[index]:
+    w, index = s.stops, index - 1
+    while index >= 0 and not (w.crossed[index] or (s.course.is_pending and w.due[index])):
         index -= 1
     return index
 
@@ -190,10 +190,12 @@ def apply_reset(s: Run) -> int:
     t, x, new, model = s.clock.t, s.work.x, s.work.point, s.model
     mode = last_row(s.tables.events)[1]
     following = _next_below(s, int(mode)) if model.reset_reads_mode else -1
-    if not model.valid_modes[int(mode)]:
+    if not (model.valid_modes[int(mode)] or s.course.is_pending):
         return Status.NEEDS_MODE_CHECK
     if following >= 0 and is_full(s.tables.events):
         return Status.TABLE_FULL
+    if s.course.is_pending:  # The solve ends here, and only tells of the events.
+        return _record(s, following) if following >= 0 else Status.DONE
     if not s.firings.applied:
         _note_residuals(s)
     s.firings.applied += 1

@@ -9,6 +9,7 @@ from diffsl_lab.native import Floats, native
 from diffsl_lab.solver.derivatives import tape
 from diffsl_lab.solver.derivatives.columns import push
 from diffsl_lab.solver.events.crossing import arrive, go_to
+from diffsl_lab.solver.events.crowds import becomes_crowd, may_crowd, restart_count
 from diffsl_lab.solver.events.roots import restart, sample
 from diffsl_lab.solver.events.sliding import call_rhs, inward_rates, regroup, write_exits
 from diffsl_lab.solver.events.watch import (
@@ -19,7 +20,7 @@ from diffsl_lab.solver.events.watch import (
     side_of,
 )
 from diffsl_lab.solver.model import LINEARIZE, SURFACE, VJP, call
-from diffsl_lab.solver.run import Run, read_history
+from diffsl_lab.solver.run import Run, evaluate_rhs, read_history
 from diffsl_lab.solver.settings import EPS, MASS, TAPE
 from diffsl_lab.solver.status import Status
 from diffsl_lab.solver.stepping.clock import slack
@@ -49,6 +50,7 @@ def reset_surfaces(s: Run) -> None:
         throws.is_fresh[i], throws.quivers[i], throws.count[i] = 0, 0, 0
         throws.last[i], throws.since[i], s.sliding.group[i] = math.inf, s.clock.t, 0.0
     regroup(s)
+    hold_crowd(s)
     _set_holds(s, True)
 
 
@@ -100,12 +102,38 @@ def cross_surface(s: Run) -> int:
     if leaving >= 0:
         write_exits(s, t, s.work.x, w.trial)
         _let_go(s, leaving)
+    is_one_of_many = index < w.count and may_crowd(s, index)
+    if is_one_of_many:
+        evaluate_rhs(s, t, s.work.x, s.work.f)
     for i in range(w.count):
         if w.crossed[i] and not w.due[i]:
             w.dead[i], s.sliding.throws.is_fresh[i] = 0.0, 1
             put(w, i, side_of(w, i, w.ahead[i]))
     _set_holds(s, False)
+    if is_one_of_many and becomes_crowd(s):
+        _free_crowd(s)
+        return Status.GOING
     return _count_throw(s, index, excursion) if index < w.count else Status.GOING
+
+
+@native(rolled=True)
+def _free_crowd(s: Run) -> None:
+    w, crowd = s.surfaces, s.sliding.crowd
+    crowd.is_loose = crowd.is_all = True
+    for i in range(w.count):
+        if w.flags[i] & Flag.MANY and s.sliding.group[i] == 0.0:
+            w.dead[i], w.due[i], s.sliding.throws.is_fresh[i] = 0.0, 0, 0
+            put(w, i, 0.0)
+        else:
+            crowd.is_all = False
+    _set_holds(s, False)
+
+
+@native
+def hold_crowd(s: Run) -> None:
+    """Have the next restart hold every condition again."""
+    s.sliding.crowd.is_loose = s.sliding.crowd.is_all = False
+    restart_count(s)
 
 
 @native(rolled=True)
@@ -166,7 +194,7 @@ def _count_throw(s: Run, index: int, excursion: float) -> int:
             throws.quivers[i] = 0
             _slide_along(s, i)
     throws.count[index] += 1
-    if throws.count[index] < _RUN_OF_THROWS:
+    if throws.count[index] < _RUN_OF_THROWS or s.surfaces.flags[index] & Flag.WHOLE:
         return Status.GOING
     needed = (
         _STEPS_PER_THROW * _RUN_OF_THROWS * abs(s.request.t_end - t) / abs(t - throws.since[index])
@@ -203,6 +231,8 @@ def follow_values(s: Run) -> bool:
     for i in range(w.count):
         g = w.value[i]
         if sliding.group[i] != 0.0 or w.due[i] or not (has_crossed(w, i, g) or w.side[i] == 0.0):
+            continue
+        if sliding.crowd.is_loose and w.side[i] == 0.0:
             continue
         distance = max(w.low[i] - g, g - w.high[i])
         if throws.is_fresh[i] and distance <= _ADRIFT * _tolerance(s, i, x):
@@ -257,6 +287,8 @@ def _slide_along(s: Run, index: int) -> int:
     s.sliding.throws.is_fresh[index], s.sliding.throws.culprit = 0, index
     if sliding.count == s.sizes.most_sliding:
         return Status.CROWDED
+    if not sliding.crowd.is_loose:
+        restart_count(s)
     call(s.model, SURFACE + LINEARIZE, s.clock.t, x, w.value)
     edge, inward = nearest_edge(w, index, w.value[index])
     reach = 0.01 * _tolerance(s, index, x) + 2.0 * (abs(w.value[index] - edge) + w.dead[index])

@@ -11,7 +11,7 @@ from diffsl_lab.solver.model import STOP
 from diffsl_lab.solver.settings import EPS
 from diffsl_lab.solver.system import Flag
 
-_Each = Annotated[Floats, "count"]
+_Each = Annotated[Floats, f"(count + {LANES - 1}) // {LANES} * {LANES}"]
 _TINY = math.ulp(0.0)
 _LARGEST_WHOLE = 2.0**51
 
