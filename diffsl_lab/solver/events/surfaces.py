@@ -110,7 +110,7 @@ def cross_surface(s: Run) -> int:
             w.dead[i], s.sliding.throws.is_fresh[i] = 0.0, 1
             put(w, i, side_of(w, i, w.ahead[i]))
     _set_holds(s, False)
-    if is_one_of_many and becomes_crowd(s):
+    if is_one_of_many and becomes_crowd(s, index):
         _free_crowd(s)
         return Status.GOING
     return _count_throw(s, index, excursion) if index < w.count else Status.GOING
