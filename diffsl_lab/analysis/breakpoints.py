@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Protocol
 
-from diffsl_lab.analysis.checked import Kink, Node, Table
+from diffsl_lab.analysis.checked import Kink, Node, Table, Tensor, View
 from diffsl_lab.analysis.dependencies import Depends, combine, condition_places, is_switch
 from diffsl_lab.errors import Span
 
@@ -59,6 +59,13 @@ def is_kink(op: str, args: Sequence[Node]) -> bool:
     """Tell whether the derivative of a call by a state may jump."""
     is_rough = op in (*_BENDS, "sign", "ceil") or bool(condition_places(op, len(args)))
     return is_rough and any(arg.depends & Depends.STATE for arg in args)
+
+
+def is_time_less_fixed(nodes: Sequence[Node], time: Tensor) -> bool:
+    """Tell `t - T` and `T - t`, where T depends on inputs at most."""
+    args = [nodes[arg] for arg in nodes[-1].args]
+    changing = [arg.data for arg in args if arg.depends & ~Depends.PARAMS]
+    return nodes[-1].op == "-" and changing == [View(time, (), ())]
 
 
 def may_pulse(nodes: Sequence[Node], node: Node) -> bool:

@@ -32,6 +32,7 @@ from diffsl_lab.syntax.frostt import read_frostt
 
 # Stands for the node of a subexpression that has a fault.
 _FAULTY = -1
+_LONG_TABLE = 256
 
 
 def literal_value(value: ast.Expr | ast.Read) -> float | None:
@@ -338,6 +339,8 @@ class Expression:
         It is a sum over a sparse tensor that lists each mode's window. So no address is computed
         at run time, the pattern holds for every mode, and the code is the same for any number.
         """
+        if axis is None and (node := self._look_up(symbol, starts, span)):
+            return node
         shape = len(starts), 1 if axis is None else self.lengths[axis], symbol.shape[along]
         check_entries(shape[0] * shape[1])
         if prod(shape) > MAX_POSITIONS:
@@ -356,6 +359,17 @@ class Expression:
         )
         chosen = self.add("choose", tuple(self.view(view, span) for view in views), span)
         return self._sum(chosen, () if axis is None else (axis,), span)
+
+    def _look_up(self, symbol: Symbol, starts: dict[int, int], span: Span) -> int | None:
+        """Read `dose[N]` as a table if it is long and constant, so no event visits all of it."""
+        tensor, shifts = symbol.tensor, {start - mode for mode, start in starts.items()}
+        is_table = not tensor.depends and not symbol.is_label and len(tensor.shape) == 1
+        if not is_table or len(starts) < _LONG_TABLE or len(shifts) > 1:
+            return None
+        modes = self._data(tensor.shape, None, np.arange(float(tensor.size)) - shifts.pop(), span)
+        self._owner.uses.setdefault(tensor, span)
+        mode = self.view(View(self._scope.model.mode, (), ()), span)
+        return self.add("interp1d", (mode,), span, Table(modes, tensor))
 
     def _sum(self, term: int, kept: Axes, span: Span) -> int:
         if kept == self.nodes[term].axes:

@@ -69,7 +69,9 @@ found:
   %gradient = fdiv double %rise, %run
   %along = fsub double %q, %x0
   %climb = fmul double %gradient, %along
-  %value = fadd double %y0, %climb
+  %between = fadd double %y0, %climb
+  %on.knot = fcmp oeq double %q, %x0
+  %value = select i1 %on.knot, double %y0, double %between
   %result = select i1 %slope, double %gradient, double %value
   ret double %result
 }"""

@@ -124,5 +124,5 @@ def _interpolate(table: FloatArray, q: Array, slope: bool) -> Array:
     gradient = (values[left + 1] - values[left]) / (knots[left + 1] - knots[left])
     if slope:
         return np.where((q > knots[0]) & (q < knots[-1]), gradient, 0.0)
-    inside = values[left] + gradient * (q - knots[left])
+    inside = np.where(q == knots[left], values[left], values[left] + gradient * (q - knots[left]))
     return np.where(q <= knots[0], values[0], np.where(q >= knots[-1], values[-1], inside))

@@ -13,9 +13,10 @@ from functools import cached_property
 
 import numpy as np
 
+from diffsl_lab.analysis.breakpoints import is_time_less_fixed
 from diffsl_lab.analysis.checked import Tensor
 from diffsl_lab.analysis.dependencies import Depends
-from diffsl_lab.analysis.support import TooLargeError
+from diffsl_lab.analysis.support import Mask, TooLargeError
 from diffsl_lab.kernels.blocks import Watched
 from diffsl_lab.kernels.bounds import bound
 from diffsl_lab.kernels.ir import LANES, Access, Buffer, Loop, T, X, Y
@@ -28,6 +29,8 @@ from diffsl_lab.kernels.sweeps import Tape, forward_sweep, reverse_sweep
 TENSOR_NAMES = {"rhs": "F", "mass": "M", "out": "out", "stop": "stop", "reset": "reset"}
 # Outputs and events see each switch as it is at their own time.
 _HOLDING_SWITCHES = ("rhs", "mass", "switch", "surface", "pulse")
+
+_FEWEST_TIMED = 32
 
 
 class Programs:
@@ -50,7 +53,7 @@ class Programs:
             return checked.symbols[function.removeprefix("tensor ")].tensor
         if function == "init":
             return states.initial if (states := checked.special("u")) else None
-        if function == "stop":
+        if function in ("stop", "untimed"):
             return checked.triggers
         return checked.special(TENSOR_NAMES[function]) if function in TENSOR_NAMES else None
 
@@ -73,6 +76,16 @@ class Programs:
             if each.owner in self.dynamics or (counts_in_stop and each.owner in events):
                 parts[function].append(each)
         return parts
+
+    @cached_property
+    def timed(self) -> Mask:
+        """Which entries of `stop` are the time less a fixed one, or the reverse; if many are."""
+        checked = self.model.checked
+        timed = np.zeros(len(checked.directed), bool)
+        for block in checked.triggers.blocks if checked.triggers else ():
+            first = block.start[0] if block.start else 0
+            timed[first : first + block.size] = is_time_less_fixed(block.nodes, checked.time)
+        return timed if timed.sum() >= _FEWEST_TIMED else np.zeros_like(timed)
 
     @cached_property
     def dynamics(self) -> set[Tensor]:
@@ -151,6 +164,12 @@ class Programs:
         return self.model.rate if function == "mass" else self.model.state
 
     def _result(self, function: str) -> tuple[Buffer, list[Loop]]:
+        if function == "untimed":
+            result, loops = self._result("stop")
+            places = (loop.stores[0].access.positions(loop.nest.without_sum()) for loop in loops)
+            return result, [
+                loop for loop, at in zip(loops, places, strict=True) if not self.timed[at].all()
+            ]
         if function in self.watched:
             name, parts = function, [each.values for each in self.watched[function]]
         else:
@@ -194,7 +213,7 @@ class Programs:
             if _varies(buffer) and buffer is not result
             for loop in own
         ]
-        loops += accumulate(result, schedule[result], complete=True)
+        loops += accumulate(result, schedule[result], complete=function != "untimed")
         return loops, {self.argument(function): X, self.model.time: T, result: Y}
 
     def _bounds(self, function: str) -> tuple[list[Loop], dict[Buffer, Buffer]]:

@@ -107,6 +107,7 @@ class CompiledModel:
             ]
             return np.repeat(np.array(flags, np.int64), [each.values.count for each in parts])
         found = np.where(self.checked.directed, Flag.DIRECTED, 0).astype(np.int64)
+        found[self.programs.timed] |= Flag.TIMED
         stop = self.checked.triggers
         for block in stop.blocks if stop and not _is_too_long_to_bound(stop) else ():
             first = block.start[0] if block.start else 0

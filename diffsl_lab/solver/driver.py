@@ -274,6 +274,7 @@ def _reset(s: Run) -> None:
             work.f[i] = work.v[i] = work.change[i] = work.point[i] = 0.0
     if WATCH.value:
         gap = longest_gap(request, max_step)
+        s.stops.count, s.stops.flags = sizes.stops, model.stop_flags
         reset_watch(s.stops, gap if model.stops_read_time else math.inf)
         reset_watch(s.switches, gap if s.switches.is_bounded else math.inf)
         reset_firings(s.firings, sizes.stops)

@@ -8,8 +8,8 @@ from diffsl_lab.solver.settings import SURFACES
 
 # A function plus an operation is a position in `Model.entries`.
 VALUE, JACOBIAN, LINEARIZE, JVP, VJP, BOUND = range(0, 12, 2)
-SETUP, INIT, RHS, MASS_TIMES, OUT, STOP, RESET, SWITCH, SURFACE, PULSE = range(0, 120, 12)
-ENTRY_WORDS = 120
+SETUP, INIT, RHS, MASS_TIMES, OUT, STOP, RESET, SWITCH, SURFACE, PULSE, UNTIMED = range(0, 132, 12)
+ENTRY_WORDS = 132
 
 Kernel = Callable[[Address, Floats, float, Floats, Floats], None]
 
@@ -26,6 +26,7 @@ class Traits(Record):
     is_forced: bool
     """Whether `F` reads the time."""
     stops_read_time: bool
+    stops_move: bool
     surfaces_read_time: bool
     pulses_read_states: bool
     switches_move: bool

@@ -15,6 +15,8 @@ SURFACES = Setting("surfaces")
 """Whether there are conditions on states."""
 BOUNDS = Setting("bounds")
 """Whether any condition, entry of `stop` or pulse is to be bounded."""
+TIMETABLE = Setting("timetable")
+"""Whether many entries of `stop` are plain times."""
 SENS = Setting("sensitivities")
 TAPE = Setting("tape")
 SPARSE = Setting("sparse")

@@ -20,6 +20,7 @@ class Sizes(Record):
     block: int
     """The length of one column's part of an output row."""
     stops: int
+    has_timetable: bool
     switches: int
     surfaces: int
     has_surfaces: bool

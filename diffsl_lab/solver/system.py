@@ -17,6 +17,7 @@ The functions, and what `x` holds:
     switch  gives the conditions in `rhs`, `mass` and `stop` that depend on time but on no state.
     surface gives those that depend on states.
     pulse   gives the terms of `rhs` and `mass` that could hide a pulse between two steps.
+    untimed is `stop`, but may leave unwritten the entries that are `TIMED`.
 
 The operations on each:
 
@@ -43,7 +44,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Function = Literal[
-    "setup", "init", "rhs", "mass", "out", "stop", "reset", "switch", "surface", "pulse"
+    "setup", "init", "rhs", "mass", "out", "stop", "reset", "switch", "surface", "pulse", "untimed"
 ]
 Operation = Literal["value", "jacobian", "linearize", "jvp", "vjp", "bounds"]
 Watchable = Literal["stop", "switch", "surface"]
@@ -67,6 +68,8 @@ class Flag(IntEnum):
     """It is the margin of a comparison, which is true where that is not negative."""
     MANY = 16
     """It is one of a long vector of conditions, or a whole part, and so may change very often."""
+    TIMED = 32
+    """It is one of many entries of `stop` that are the time less a fixed one, or the reverse."""
 
 
 class Sparsity(NamedTuple):

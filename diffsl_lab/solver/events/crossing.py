@@ -7,6 +7,7 @@ from diffsl_lab.solver.algebra.linear import factor_constraints
 from diffsl_lab.solver.algebra.matrix import constrain
 from diffsl_lab.solver.derivatives import tape
 from diffsl_lab.solver.derivatives.columns import push
+from diffsl_lab.solver.events.timetable import entry_of, gather, is_timed
 from diffsl_lab.solver.events.watch import Watch, first_crossed
 from diffsl_lab.solver.model import LINEARIZE, STOP, SURFACE, SWITCH, call
 from diffsl_lab.solver.run import Run, evaluate_rhs, read_history
@@ -83,6 +84,9 @@ def _differentiate_root(s: Run, w: Watch, index: int, t: float, sorts: bool) -> 
     x, speeds, shifts = s.work.x, w.slope, s.directions.shift
     call(s.model, w.function + LINEARIZE, t, x, w.trial)
     push(s, w.function, 0, 1.0, s.work.v, speeds)
+    is_gathered = w.function == STOP and is_timed(s)
+    if is_gathered:
+        gather(s, speeds)
     speed = speeds[index]
     if not 0.0 < abs(speed) < math.inf:
         # A surface that is met at no speed at all is one that the solution lay on already.
@@ -91,12 +95,14 @@ def _differentiate_root(s: Run, w: Watch, index: int, t: float, sorts: bool) -> 
         return
     for column in range(1, s.sizes.columns):
         push(s, w.function, column, 0.0, x[column * s.sizes.stride :], w.trial)
+        if is_gathered:
+            gather(s, w.trial)
         shift = shifts[column] = -w.trial[index] / speed
         for i in range(w.count if sorts else 0):
             if w.crossed[i] and abs(w.trial[i] / speeds[i] + shift) > _SAME_SHIFT * abs(shift):
                 w.due[i] = 1
     if TAPE.value:
-        tape.record_crossing(s, t, w.function, index, speed)
+        tape.record_crossing(s, t, w.function, entry_of(s, index) if is_gathered else index, speed)
 
 
 @native

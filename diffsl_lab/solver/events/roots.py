@@ -11,6 +11,7 @@ import math
 from diffsl_lab.native import LANES, Floats, isnan, native, smaller, splat, total
 from diffsl_lab.solver.events.bounds import bound
 from diffsl_lab.solver.events.sliding import write_exits
+from diffsl_lab.solver.events.timetable import evaluate_timed, gather, is_timed
 from diffsl_lab.solver.events.watch import (
     Watch,
     first_crossed,
@@ -41,7 +42,15 @@ def sample(s: Run, w: Watch, t: float, g: Floats) -> None:
     if w.function != SWITCH and t != s.clock.t:
         x = s.work.point
         read_history(s, t, 1, x)
-    call(s.model, w.function, t, x, g)
+    evaluate(s, w, t, x, g)
+
+
+@native(inline=True)
+def evaluate(s: Run, w: Watch, t: float, x: Floats, g: Floats) -> None:
+    if w.function == STOP and is_timed(s):
+        evaluate_timed(s, t, x, g)
+    else:
+        call(s.model, w.function, t, x, g)
     if SURFACES.value and w.function == SURFACE and s.sliding.count:
         write_exits(s, t, x, g)
 
@@ -211,6 +220,10 @@ def _bisect_by_bounds(s: Run, w: Watch, end: float) -> float:
 def _may_leave(s: Run, w: Watch, a: float, b: float) -> bool:
     low, high = s.work.box.first, s.work.box.first[w.count :]
     bound(s, w.function, w.function != SWITCH, a, b, low)
+    if w.function == STOP and is_timed(s):
+        high = low[s.sizes.stops :]
+        gather(s, low)
+        gather(s, high)
     for i in range(w.count):
         is_exit = SURFACES.value != 0 and w.function == SURFACE and s.sliding.group[i] != 0.0
         if w.flags[i] & Flag.CURVED and not is_exit and (low[i] < w.low[i] or high[i] > w.high[i]):

@@ -8,15 +8,16 @@ from diffsl_lab.native import isnan, native
 from diffsl_lab.solver.derivatives import tape
 from diffsl_lab.solver.derivatives.columns import push
 from diffsl_lab.solver.events.crossing import arrive
-from diffsl_lab.solver.events.roots import restart, sample
+from diffsl_lab.solver.events.roots import evaluate, restart, sample
 from diffsl_lab.solver.events.switches import follow_jump
+from diffsl_lab.solver.events.timetable import draw_up, entry_of, is_timed, move_on
 from diffsl_lab.solver.events.watch import first_crossed, has_crossed, put
-from diffsl_lab.solver.model import LINEARIZE, RESET, STOP, call, set_mode
+from diffsl_lab.solver.model import LINEARIZE, RESET, call, set_mode
 from diffsl_lab.solver.report.notes import fail
 from diffsl_lab.solver.report.output import write_output
 from diffsl_lab.solver.report.tables import EVENT_FIELDS, is_full, last_row, new_row
 from diffsl_lab.solver.run import Run, read_history
-from diffsl_lab.solver.settings import EPS, MASS, SENS, TAPE
+from diffsl_lab.solver.settings import EPS, MASS, SENS, TAPE, TIMETABLE
 from diffsl_lab.solver.sizes import width_of
 from diffsl_lab.solver.status import Start, Status
 from diffsl_lab.solver.stepping.clock import slack
@@ -30,7 +31,12 @@ _LONGEST_CASCADE = 10_000
 def arm(s: Run) -> None:
     """Start watching at the current time."""
     w, start = s.stops, s.course.start
+    if TIMETABLE.value and start == Start.FIRST:
+        draw_up(s)
+    elif is_timed(s) and start == Start.AFTER_RESET:
+        move_on(s)
     if not w.count:
+        w.found = False
         return
     sample(s, w, s.clock.t, w.value)
     if s.firings.is_exact:
@@ -48,7 +54,7 @@ def _take_up_pending(s: Run) -> None:
     """Fire again the entries on which the earlier solve ended, so that their reset comes."""
     w = s.stops
     for i in range(w.count):
-        if s.request.pending[i]:
+        if s.request.pending[entry_of(s, i)]:
             # Which side it came from is not known, but that it is at a true root is.
             w.found, w.crossed[i], w.scale[i] = True, 1, abs(w.value[i]) + 1e-300
             put(w, i, 0.0)
@@ -60,7 +66,7 @@ def _judge_comparisons(s: Run) -> None:
     w, t = s.stops, s.clock.t
     is_first = s.course.start == Start.FIRST and not s.request.goes_on
     if is_first:
-        call(s.model, STOP, t - s.clock.direction * max(EPS * abs(t), 1e-300), s.work.x, w.trial)
+        evaluate(s, w, t - s.clock.direction * max(EPS * abs(t), 1e-300), s.work.x, w.trial)
     for i in range(w.count):
         if not w.flags[i] & Flag.DIRECTED or w.due[i]:
             continue
@@ -69,7 +75,7 @@ def _judge_comparisons(s: Run) -> None:
             put(w, i, -1.0)
         elif w.side[i] >= 0.0:
             put(w, i, 1.0)
-            s.notes.zero_at_start[i] |= is_first
+            s.notes.zero_at_start[entry_of(s, i)] |= is_first
             s.notes.noteworthy |= is_first
 
 
@@ -84,9 +90,9 @@ def _take_signs(s: Run) -> None:
         w.dead[i], s.firings.rebound[i] = 2.0 * abs(g) if sign == 0.0 and g == g else 0.0, 0.0
         put(w, i, sign)
         if s.course.start == Start.FIRST and g == 0.0 and not s.request.goes_on:
-            notes.zero_at_start[i], notes.noteworthy = 1, True
+            notes.zero_at_start[entry_of(s, i)], notes.noteworthy = 1, True
         if sign * before < 0.0 and not w.crossed[i] and isnan(notes.carried_at):
-            notes.carried, notes.carried_at, notes.noteworthy = i, s.clock.t, True
+            notes.carried, notes.carried_at, notes.noteworthy = entry_of(s, i), s.clock.t, True
         if sign == 0.0 and before != 0.0 and w.crossed[i]:
             longest = min(longest, s.firings.gap[i])  # It may be back sooner than last time.
             if _heading(s, i) * before > 0.0:
@@ -137,7 +143,7 @@ def _mark_coincident(s: Run) -> None:
     w = s.stops
     beyond = w.root + slack(s.clock, w.root)
     read_history(s, beyond if abs(beyond - w.root) < s.clock.h else w.root, 1, s.work.point)
-    call(s.model, STOP, beyond, s.work.point, w.trial)
+    evaluate(s, w, beyond, s.work.point, w.trial)
     for i in range(w.count):
         if has_crossed(w, i, w.trial[i]) and not w.flags[i] & Flag.DIRECTED:
             w.crossed[i] = 1
@@ -166,14 +172,14 @@ def _defer(s: Run, one_by_one: bool) -> None:
 def _note_others(s: Run, index: int) -> None:
     for i in reversed(range(index + 1, s.stops.count)):
         if s.stops.crossed[i]:
-            last_row(s.tables.events)[2], s.notes.noteworthy = i, True
+            last_row(s.tables.events)[2], s.notes.noteworthy = entry_of(s, i), True
 
 
 @native(inline=False)
 def _record(s: Run, index: int) -> int:
     """Add a row to the events, and say whether they pile up."""
     t, row, firings = s.clock.t, new_row(s.tables.events), s.firings
-    row[0], row[1], row[2] = t, index, -1.0
+    row[0], row[1], row[2], firings.place = t, entry_of(s, index), -1.0, index
     for column in range(1, s.sizes.columns):
         row[EVENT_FIELDS + column - 1] = s.directions.shift[column]
     gap = abs(t - firings.time[index])
@@ -189,7 +195,7 @@ def apply_reset(s: Run) -> int:
     """Change the mode and then the state. Gives DONE, or GOING if another entry has its turn."""
     t, x, new, model = s.clock.t, s.work.x, s.work.point, s.model
     mode = last_row(s.tables.events)[1]
-    following = _next_below(s, int(mode)) if model.reset_reads_mode else -1
+    following = _next_below(s, s.firings.place) if model.reset_reads_mode else -1
     if not (model.valid_modes[int(mode)] or s.course.is_pending):
         return Status.NEEDS_MODE_CHECK
     if following >= 0 and is_full(s.tables.events):

@@ -6,7 +6,7 @@ Each entry has a *band* of values within which nothing happens, and a root is wh
 import math
 from typing import Annotated
 
-from diffsl_lab.native import LANES, Floats, Ints, Record, floor, native
+from diffsl_lab.native import LANES, Embedded, Floats, Ints, Record, floor, native
 from diffsl_lab.solver.model import STOP
 from diffsl_lab.solver.settings import EPS
 from diffsl_lab.solver.system import Flag
@@ -67,6 +67,25 @@ class Box(Record):
     second: Annotated[Floats, "2 * longest_result"]
 
 
+class Timetable(Record):
+    """The memory of `timetable`."""
+
+    is_on: bool
+    time: Annotated[Floats, "stops * has_timetable"]
+    sign: Annotated[Floats, "stops * has_timetable"]
+    order: Annotated[Ints, "stops * has_timetable"]
+    count: int
+    first: int
+    """The first of `order` that is still to come."""
+    width: int
+    """The most that fire together."""
+    other: Annotated[Ints, "stops * has_timetable"]
+    others: int
+    # For each place of the watch.
+    entry: Annotated[Ints, "stops * has_timetable"]
+    flags: Annotated[Ints, "stops * has_timetable"]
+
+
 class Firings(Record):
     """When each entry of `stop` last fired, and how long after the time before."""
 
@@ -82,6 +101,9 @@ class Firings(Record):
     """How many events in a row were set off by the one before."""
     applied: int
     """How many resets the present event has had."""
+    place: int
+    """That in the watch of the entry whose turn it is."""
+    timetable: Embedded[Timetable]
 
 
 @native

@@ -8,6 +8,7 @@ from diffsl_lab.solver.algebra.recipes import Matrices
 from diffsl_lab.solver.blueprint import Blueprint
 from diffsl_lab.solver.host.program import Program
 from diffsl_lab.solver.model import FrameSlots, Traits
+from diffsl_lab.solver.settings import TIMETABLE
 from diffsl_lab.solver.sizes import Sizes, padded
 from diffsl_lab.solver.system import System
 
@@ -28,6 +29,7 @@ def draw_up(
         outputs=outputs,
         block=outputs + (n if keep_states or not outputs else 0),
         stops=stops,
+        has_timetable=program.settings[TIMETABLE],
         switches=switches,
         surfaces=surfaces,
         has_surfaces=surfaces > 0,
@@ -64,6 +66,7 @@ def _traits(system: System) -> Traits:
         is_forced=system.depends_on("rhs", "time"),
         reset_reads_mode=system.depends_on("reset", "mode"),
         stops_read_time=system.depends_on("stop", "time"),
+        stops_move=system.depends_on("stop", "params"),
         surfaces_read_time=system.depends_on("surface", "time"),
         pulses_read_states=system.depends_on("pulse", "state"),
         switches_move=system.depends_on("switch", "params"),

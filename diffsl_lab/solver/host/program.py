@@ -13,7 +13,17 @@ from diffsl_lab.solver.algebra.recipes import Matrices
 from diffsl_lab.solver.derivatives import adjoint
 from diffsl_lab.solver.methods.method import Method
 from diffsl_lab.solver.model import ENTRY_WORDS
-from diffsl_lab.solver.settings import BOUNDS, LARGE, MASS, SENS, SURFACES, TAPE, WATCH, WIDTH
+from diffsl_lab.solver.settings import (
+    BOUNDS,
+    LARGE,
+    MASS,
+    SENS,
+    SURFACES,
+    TAPE,
+    TIMETABLE,
+    WATCH,
+    WIDTH,
+)
 from diffsl_lab.solver.sizes import padded
 from diffsl_lab.solver.system import (
     FEWEST_STATES_SHARED,
@@ -147,6 +157,8 @@ def _needed_entries(system: System, method: Method, derivatives: Derivatives) ->
         entries += [("rhs", "linearize"), ("rhs", "jvp")]
     if "mass" in functions:
         entries.append(("mass", "jacobian"))
+    if _has_timetable(system):
+        entries.append(("untimed", "value"))
     differentiated = functions if derivatives != "none" else []
     pulled = functions if derivatives == "adjoint" else []
     if "surface" in functions:  # Sliding takes gradients, and those of what turns F into rates.
@@ -163,6 +175,10 @@ def _needed_entries(system: System, method: Method, derivatives: Derivatives) ->
         if name in pulled:
             entries.append((name, "vjp"))
     return [*entries, *((name, "bounds") for name in _bounded(system))]
+
+
+def _has_timetable(system: System) -> bool:
+    return bool((system.flags("stop") & Flag.TIMED).any())
 
 
 def _bounded(system: System) -> list[Function]:
@@ -183,6 +199,7 @@ def _choose_settings(
         SENS: int(derivatives != "none"),
         WATCH: int(any(map(system.size, get_args(Watchable)))),
         SURFACES: int(system.size("surface") > 0),
+        TIMETABLE: int(_has_timetable(system)),
         BOUNDS: int(bool(_bounded(system))),
         TAPE: int(derivatives == "adjoint"),
         WIDTH: padded(n) if unrolled else 0,
@@ -199,7 +216,7 @@ def _choose_parts(method: Method, settings: Choices, safeguards: Choices) -> lis
         return _Part(functions, (*chosen, *own, *safeguards.items()))
 
     parts = [
-        part(driver.advance, reads=(MASS, SENS, WATCH, SURFACES, BOUNDS, TAPE)),
+        part(driver.advance, reads=(MASS, SENS, WATCH, SURFACES, BOUNDS, TIMETABLE, TAPE)),
         part(method.step, method.start, reads=(WIDTH, LARGE, SENS, SURFACES, *method.reads)),
     ]
     if settings[TAPE]:
