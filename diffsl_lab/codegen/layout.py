@@ -6,6 +6,7 @@ What changes lies in the *frame*, which belongs to one solve. Constants and tabl
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable
 from typing import Literal
 
@@ -43,6 +44,11 @@ class Layout:
             self.offsets[buffer] = self.frame_size
             self.frame_size += buffer.size
         self.place(loops)
+
+    def copy(self) -> Layout:
+        twin = copy.copy(self)
+        twin.offsets, twin._tables = dict(self.offsets), dict(self._tables)
+        return twin
 
     def place(self, loops: Iterable[Loop]) -> None:
         """Add what `loops` use. Nothing that has a place moves."""

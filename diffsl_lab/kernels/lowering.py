@@ -26,6 +26,8 @@ class LoweredModel:
         self.storage: dict[Tensor, Storage] = {}
         self.producers: dict[Buffer, list[Loop]] = {}
         """The loops that fill each buffer. They read only buffers listed earlier, or none here."""
+        self.merged: list[list[Loop]] = []
+        """The groups of small loops that became one each."""
         self.watched: list[Watched] = []
         self.nonfinite: list[tuple[Tensor, Loop]] = []
         """The loops that gave a constant a NaN or an infinity, in the order in which they ran."""
@@ -101,7 +103,7 @@ class LoweredModel:
                     self.producers[target] = [loop]
             self.watched += lowering.watched
         if tensor.depends:
-            self.producers[storage.buffer] = merge_small(own)
+            self.producers[storage.buffer] = merge_small(own, self.merged)
 
     @staticmethod
     def _literals(tensor: Tensor, storage: Storage) -> list[Loop]:

@@ -158,14 +158,19 @@ def _compress(buffer: Buffer, positions: IntArray, is_store: bool = False) -> Ac
     return Access(buffer, 0, steps, flat)
 
 
-def merge_small(loops: Iterable[Loop]) -> list[Loop]:
-    """Make one loop of small ones that differ only in their positions and numbers."""
+def merge_small(loops: Iterable[Loop], log: list[list[Loop]] | None = None) -> list[Loop]:
+    """Make one loop of small ones that differ only in their positions and numbers.
+
+    It has the spans of the first. Each group that is merged is added to `log`.
+    """
     groups: defaultdict[Hashable, list[Loop]] = defaultdict(list)
     for loop in loops:
         groups[_form(loop) if loop.nest.points <= _SMALL else loop].append(loop)
     merged = []
     for group in groups.values():
         merged += [pack(_concatenate(group))] if len(group) >= _FEWEST_TO_MERGE else group
+        if log is not None and len(group) >= _FEWEST_TO_MERGE:
+            log.append(group)
     return merged
 
 

@@ -21,5 +21,7 @@ SENS = Setting("sensitivities")
 TAPE = Setting("tape")
 SPARSE = Setting("sparse")
 """Whether a solve with no host has any matrix that is not dense."""
+OBSERVED = Setting("observed")
+"""Whether the linear algebra says when it is at work, for a profile."""
 
 EPS = sys.float_info.epsilon

@@ -9,6 +9,7 @@ from diffsl_lab.solver.algebra.matrix import (
     Matrix,
     add_update,
     constrain,
+    note_work,
     solve_for_states,
 )
 from diffsl_lab.solver.model import JACOBIAN, MASS_TIMES, RHS, call
@@ -74,6 +75,14 @@ def _assemble(arguments: Address, lo: int, hi: int, sums: Floats) -> None:
 @native(inline=False)
 def factorize(s: Run, matrix: Matrix, c: float) -> int:
     """Factorise `M - c J` as last evaluated. Gives GOING, SINGULAR or NEEDS_MEMORY."""
+    note_work(matrix, 1)
+    status = _factorize(s, matrix, c)
+    note_work(matrix, 0)
+    return status
+
+
+@native(inline=True)
+def _factorize(s: Run, matrix: Matrix, c: float) -> int:
     matrix.c, pitch = c, WIDTH.value or matrix.pitch
     job = _Assembly(matrix=matrix, mass=s.mass.sources, jacobian=s.algebra.jacobian)
     run_pass(s.passes, _assemble, address_of(job), WIDTH.value * WIDTH.value or matrix.count)

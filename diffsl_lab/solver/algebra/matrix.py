@@ -1,5 +1,6 @@
 """A linear system, small or sparse: its memory, and solving with its factors."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 from diffsl_lab.linalg import dense
@@ -17,7 +18,7 @@ from diffsl_lab.native import (
     place,
 )
 from diffsl_lab.solver.algebra.low_rank import LowRank, add_dots, add_rows, invert, multiply
-from diffsl_lab.solver.settings import SURFACES, WIDTH
+from diffsl_lab.solver.settings import OBSERVED, SURFACES, WIDTH
 from diffsl_lab.solver.stepping.vectors import combine, copy, fill
 
 # Two constants precede the values of M and of J, for a recipe to read like any other entry.
@@ -58,6 +59,8 @@ class Matrix(Recipe):
     is_updated: bool
     """Whether the matrix also has the part `update`, which the factors lack."""
     update: LowRank
+    observe: Callable[[Address, int], None]
+    observer: Address
 
 
 class Algebra(Record):
@@ -90,12 +93,20 @@ def place_matrix(recipe: Recipe, memory: Address) -> Matrix:
 
 
 @native(inline=True)
+def note_work(matrix: Matrix, is_working: int) -> None:
+    if OBSERVED.value:
+        matrix.observe(matrix.observer, is_working)
+
+
+@native(inline=True)
 def solve(matrix: Matrix) -> None:
     """Set `matrix.x` from `matrix.b`."""
+    note_work(matrix, 1)
     if SURFACES.value and matrix.is_updated:
         _solve_updated(matrix)
     else:
         _solve_factored(matrix)
+    note_work(matrix, 0)
 
 
 @native(inline=False, rolled=True)
