@@ -135,6 +135,7 @@ def _leave_edge(s: Run, w: Watch, i: int, g: float) -> None:
     elif w.low[i] + 2.0 * dead < g < w.high[i] - 2.0 * dead:
         w.dead[i] = 0.0
         put(w, i, side)
+        s.firings.is_lost |= w.function == STOP and s.firings.rebound[i] == -side
 
 
 @native(inline=True)
@@ -294,7 +295,7 @@ def _pass_over(s: Run, w: Watch) -> None:
             else:
                 is_event = w.scale[i] != 0.0 or not _is_pole(s, w, i)
             if not is_event:
-                w.crossed[i], w.dead[i] = 0, 0.0
+                w.crossed[i], w.dead[i], s.firings.rebound[i] = 0, 0.0, 0.0
                 put(w, i, -w.side[i])
     if first_crossed(w) == w.count:
         copy(w.value, w.ahead, w.count)

@@ -25,6 +25,8 @@ from diffsl_lab.solver.stepping.vectors import all_finite, copy
 from diffsl_lab.solver.system import Flag
 
 _LONGEST_CASCADE = 10_000
+# Resets that undo their trigger by less and less soon fail to, and then the pile-up is over.
+_MOST_CROWDED = 1000
 
 
 @native(inline=False, rolled=True)
@@ -70,13 +72,27 @@ def _judge_comparisons(s: Run) -> None:
     for i in range(w.count):
         if not w.flags[i] & Flag.DIRECTED or w.due[i]:
             continue
+        if w.crossed[i]:
+            s.firings.is_undone[i] = w.value[i] < -w.dead[i]
         if not w.value[i] >= -w.dead[i] or (is_first and not w.trial[i] >= 0.0):
             w.dead[i], w.scale[i], w.due[i] = 0.0, 1.0, is_first and w.value[i] >= 0.0
             put(w, i, -1.0)
         elif w.side[i] >= 0.0:
+            if w.crossed[i]:
+                _expect_rebound(s, i)
             put(w, i, 1.0)
             s.notes.zero_at_start[entry_of(s, i)] |= is_first
             s.notes.noteworthy |= is_first
+
+
+@native
+def _expect_rebound(s: Run, i: int) -> None:
+    """Note a comparison that its reset left only just true, and heading for false."""
+    w, residual = s.stops, s.firings.rebound[i]
+    s.firings.rebound[i] = 0.0
+    if w.value[i] <= residual and _heading(s, i) < 0.0:
+        w.dead[i], s.firings.rebound[i] = max(w.dead[i], residual), -1.0
+        s.clock.h = min(s.clock.h, s.firings.gap[i] or s.clock.h)
 
 
 @native(rolled=True)
@@ -187,7 +203,11 @@ def _record(s: Run, index: int) -> int:
         return Status.CASCADE if firings.cascade > _LONGEST_CASCADE else Status.GOING
     dwindling = gap < firings.gap[index] and gap < 1e-10 * abs(t - s.request.t0)
     firings.time[index], firings.gap[index] = t, gap
-    return Status.PILE_UP if dwindling or gap < 1.95 * abs(slack(s.clock, t)) else Status.GOING
+    if not dwindling and gap >= 1.95 * abs(slack(s.clock, t)):
+        return Status.GOING
+    firings.crowded += 1
+    may_end = firings.is_undone[index] != 0 and firings.crowded < _MOST_CROWDED
+    return Status.GOING if may_end else Status.PILE_UP
 
 
 @native(inline=False)
@@ -232,6 +252,7 @@ def _note_residuals(s: Run) -> None:
     is_noisy = MASS.value != 0 and s.mass.singular
     for i in range(w.count):
         if w.crossed[i] and w.flags[i] & Flag.DIRECTED:
+            s.firings.rebound[i] = max(2.0 * abs(w.trial[i]), 1e-300)
             w.dead[i], w.side[i] = 2.0 * max(-w.trial[i], 0.0) + is_noisy * 1e-9 * w.scale[i], 1.0
         elif w.crossed[i] and w.scale[i] != 0.0:
             w.dead[i] = 2.0 * abs(w.trial[i]) + (1e-9 if is_noisy else 1e-14) * w.scale[i]

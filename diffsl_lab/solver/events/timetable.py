@@ -122,6 +122,9 @@ def _swap(s: Run, i: int, j: int) -> None:
     _swap_floats(w.last_root, i, j)
     _swap_floats(s.firings.time, i, j)
     _swap_floats(s.firings.gap, i, j)
+    _swap_floats(s.firings.rebound, i, j)
+    undone = s.firings.is_undone
+    undone[i], undone[j] = undone[j], undone[i]
 
 
 @native(inline=True)

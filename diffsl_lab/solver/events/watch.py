@@ -92,7 +92,12 @@ class Firings(Record):
     time: Annotated[Floats, "stops"]
     gap: Annotated[Floats, "stops"]
     rebound: Annotated[Floats, "stops"]
-    """The sign that an entry without one must get, if it has bounced off zero; else 0."""
+    """The sign that an entry without one must get, if it has bounced off zero; else 0. For a
+    comparison, -1 if it has; and during its reset, how far it is from its root."""
+    is_undone: Annotated[Ints, "stops"]
+    """Whether a comparison was made false again by its own reset."""
+    crowded: int
+    """How many events of such comparisons have come in next to no time."""
     is_lost: bool
     """Whether one got the other sign: its bounce was too small to see."""
     is_exact: bool
@@ -130,9 +135,10 @@ def reset_watch(w: Watch, longest: float) -> None:
 
 @native(rolled=True)
 def reset_firings(firings: Firings, count: int) -> None:
-    firings.is_lost, firings.cascade = False, 0
+    firings.is_lost, firings.cascade, firings.crowded = False, 0, 0
     for i in range(count):
         firings.time[i] = firings.gap[i] = math.inf
+        firings.is_undone[i], firings.rebound[i] = 0, 0.0
 
 
 @native(inline=False)
