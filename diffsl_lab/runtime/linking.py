@@ -36,7 +36,7 @@ _SECONDS_PER_BUILD = 0.01
 _SECONDS_PER_INSTRUCTION = 2e-4
 _SECONDS_PER_BANDED_POINT = 1e-7
 _PATIENCE = 0.25
-_MOST_INSTRUCTIONS_TO_OPTIMISE = 30_000
+MOST_INSTRUCTIONS_TO_OPTIMISE = 30_000
 
 
 class LinkedPrograms(ABC):
@@ -99,7 +99,7 @@ class NativePrograms(LinkedPrograms):
             + _SECONDS_PER_INSTRUCTION * size
             + _SECONDS_PER_BANDED_POINT * points
         )
-        self._may_optimise = size <= _MOST_INSTRUCTIONS_TO_OPTIMISE
+        self._may_optimise = size <= MOST_INSTRUCTIONS_TO_OPTIMISE
         self._lock = threading.Lock()
 
     def pointers(self, entry: Entry) -> tuple[int, int]:
