@@ -16,7 +16,7 @@ from diffsl_lab.solver.system import System
 
 _TSIT5 = explicit_method("tsit5", TSIT5)
 _VERN9 = explicit_method("vern9", VERN9)
-_pair = functools.cache(switching_method)
+_pair: Callable[[Method, Method], Method] = functools.cache(switching_method)
 
 TIGHT_RTOL = 5e-7
 """Below this, Vern9 overtakes Tsit5, and BDF overtakes Rodas5P even on the smallest models."""
