@@ -33,6 +33,30 @@ PEER_ERROR = {
     "neural_ode(16)": 2e-6,
     "neural_ode(64)": 5e-7,
 }
+# BDF's attempts, calls of F and factorisations at rtol 1e-6, rounded up to two digits.
+WORK = {
+    "robertson": (870, 1600, 160),
+    "robertson_dae": (830, 1500, 150),
+    "lotka_volterra": (360, 420, 68),
+    "van_der_pol": (1300, 1700, 480),
+    "hires": (340, 460, 59),
+    "pollution": (360, 670, 43),
+    "transistor_amplifier": (4200, 5900, 1200),
+    "bouncing_ball": (85, 120, 84),
+    "pk_dosing": (650, 710, 110),
+    "battery_spm": (87, 97, 25),
+    "battery_spme": (120, 190, 25),
+    "battery_dfn": (210, 360, 38),
+    "robertson_groups(1000)": (810, 1500, 120),
+    "heat1d(1000)": (320, 470, 40),
+    "heat2d(30)": (96, 120, 17),
+    "heat2d(100)": (130, 180, 20),
+    "brusselator2d(32)": (410, 560, 47),
+    "foodweb(20)": (200, 390, 37),
+    "neural_ode(16)": (21, 26, 9),
+    "neural_ode(64)": (24, 29, 10),
+}
+NON_STIFF = ("lotka_volterra", "bouncing_ball", "pk_dosing", "neural_ode(16)", "neural_ode(64)")
 WITHOUT_INPUTS = ("hires", "pollution", "transistor_amplifier")
 # heat2d(100) adds only time to heat2d(30), and 4,482 forward sensitivities are the adjoint's job.
 WITH_ADJOINT = [name for name in problems.ALL if name not in (*WITHOUT_INPUTS, "heat2d(100)")]
@@ -60,17 +84,43 @@ def derivative_bound(name):
     return 1e-3 if name == "van_der_pol" or name in problems.BATTERIES else 1e-4
 
 
-@pytest.mark.parametrize("name", problems.ALL)
-def test_the_error_falls_with_the_tolerance(name):
+@cache
+def solved(name, method, rtol):
+    """Return the error and the statistics."""
     problem, model = compiled(name)
-    loose, middle, tight = (
-        problem.error(model.solve(problem.t_eval, problem.params, **problem.tolerances(rtol)).y)
-        for rtol in (1e-4, 1e-6, 1e-9)
-    )
+    sol = model.solve(problem.t_eval, problem.params, method=method, **problem.tolerances(rtol))
+    return problem.error(sol.y), sol.stats
+
+
+def cases(method, names):
+    is_quick = {*names} if method == "bdf" else {"robertson", "robertson_dae", "lotka_volterra"}
+    return [pytest.param(n, method, marks=[] if n in is_quick else pytest.mark.slow) for n in names]
+
+
+@pytest.mark.parametrize("name", problems.ALL)
+def test_the_work_stays_within_a_fifth_of_what_it_is_known_to_take(name):
+    _, stats = solved(name, "bdf", 1e-6)
+    work = (stats.steps + stats.rejected, stats.rhs_calls, stats.factorizations)
+    assert (np.array(work) <= 1.2 * np.array(WORK[name])).all(), work
+
+
+@pytest.mark.parametrize(
+    ("name", "method"),
+    [
+        *(case for method in ("bdf", "rodas5p", "auto") for case in cases(method, problems.ALL)),
+        *(case for method in ("tsit5", "vern9") for case in cases(method, NON_STIFF)),
+    ],
+)
+def test_the_error_falls_with_the_tolerance(name, method):
+    problem, _ = compiled(name)
+    loose, middle, tight = (solved(name, method, rtol)[0] for rtol in (1e-4, 1e-6, 1e-9))
+    if method != "bdf":  # Their steps have more stages, so they must not need more of them.
+        stats = solved(name, method, 1e-6)[1]
+        assert stats.steps + stats.rejected <= 1.2 * WORK[name][0]
     assert middle <= max(5 * PEER_ERROR[name], 1e-5)
     # Nothing can be said of errors below the answer's trusted digits, or of rounding (the ball's
-    # parabolas are integrated exactly).
-    floor = max(10.0**-problem.digits, 1e-12)
+    # parabolas are integrated exactly), which the large coefficients of stages magnify.
+    floor = max(10.0**-problem.digits, 1e-12 if method == "bdf" else 1e-11)
     assert middle < max(loose, floor)
     assert tight < max(middle, floor)
 

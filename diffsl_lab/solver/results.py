@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from diffsl_lab.solver.actions import Schedule
 
 FloatArray = NDArray[np.float64]
-Method = Literal["bdf", "tsit5", "vern9", "rodas5p", "auto"]
 Loss = Callable[[FloatArray], tuple[float, FloatArray]]
 """Maps `y[output, time]` to a value and its derivative by `y`, a float64 array of that shape."""
 

@@ -129,6 +129,13 @@ def test_models_of_awkward_sizes(monkeypatch, seed):
     check(monkeypatch, source, data, ["bdf", "tsit5"] if is_explicit else ["bdf"])
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_other_methods_on_those_models(monkeypatch, seed):
+    source, data, is_explicit = chain_model(seed)
+    check(monkeypatch, source, data, ["rodas5p", "auto", *(["vern9"] if is_explicit else [])])
+
+
 @pytest.mark.parametrize("seed", SEEDS[::4])
 def test_random_models(monkeypatch, seed):
     random = event_model(seed)

@@ -170,3 +170,48 @@ def test_a_cancelled_sweep_keeps_the_finished_runs():
     assert runs.ok.sum() == runs.finished
     assert np.isfinite(runs.y[: runs.finished]).all()
     assert np.isnan(runs.y[runs.finished :]).all()
+
+
+def test_a_sweep_carries_sensitivities_initial_states_notes_and_events():
+    source = "in_i { k = 1, a = 1 } u_i { x = a, y = 1 } F_i { -k * x, -y } stop { x - 0.5 }"
+    solver = Solver(compile_system(source + "reset_i { 2 * x, y }"))
+    table, options = np.array([[1.0, 1], [2, 1], [1, 3]]), Options(sensitivities=(1, 0))
+    u0 = np.array([[np.nan, 2], [0.5, np.nan], [np.nan, np.nan]])
+    runs = solver.sweep(TIMES, table, options, u0=u0)
+    for run, row in enumerate(table):
+        single = solver.solve(TIMES, row, options._replace(u0=u0[run]))
+        assert_array_equal(runs.y[run], single.y)
+        assert_array_equal(runs.sens[run], single.sens)
+        assert runs.notes.get(run, ()) == single.notes
+    assert list(runs.notes) == [1]
+    assert runs.events.tolist() == [2, 0, 1]
+
+
+DECAY = "in_i { k = 1, a = 1 } u_i { x = a * a, y = 1 } F_i { -k * x, x }"
+
+
+def test_given_initial_values_may_have_sensitivities():
+    options = Options(u0=np.array([2, np.nan]), sensitivities=(0, 1), u0_sens=np.full((2, 2), 3.0))
+    result = Solver(compile_system(DECAY)).solve(TIMES, np.ones(2), options)
+    assert_allclose(result.sens[:, 0], [3 - 2 * TIMES, 3 + 0 * TIMES] * np.exp(-TIMES), atol=1e-4)
+    assert result.sens[:, 1, 0].tolist() == [0, 0]
+
+
+@pytest.mark.parametrize(("given", "by_a"), [(np.nan, 4.0), (4.0, 0.0)])
+def test_a_pullback_gives_gradients_by_inputs_and_initial_state_again_and_again(given, by_a):
+    options = Options(rtol=1e-8, u0=np.array([given, np.nan]))
+    forward = Solver(compile_system(DECAY)).pullback(np.ones(1), np.array([1.0, 2]), options)
+    left = np.exp(-1)
+    assert_allclose(forward.trajectory.y[:, 0], [4 * left, 5 - 4 * left], rtol=1e-6)
+    of_x, of_y = (forward.pull(seed[:, None]) for seed in np.eye(2))
+    assert_allclose([*of_x.params, *of_x.u0], np.array([-4, by_a, 1, 0]) * left, atol=1e-6)
+    expected = [4 * (2 * left - 1), by_a * (1 - left), 1 - left, 1]
+    assert_allclose([*of_y.params, *of_y.u0], expected, atol=1e-6)
+
+
+def test_the_pullback_of_a_failed_solve_is_nan_with_the_reason():
+    solver = Solver(compile_system("in { k = 1 } u { x = 1 } F { k * x * x }"))
+    forward = solver.pullback(np.array([0.5, 2]), np.ones(1), Options())
+    by = forward.pull(np.ones_like(forward.trajectory.y))
+    assert np.isnan([*by.params, *by.u0]).all()
+    assert "blows up" in by.failure.message

@@ -12,7 +12,10 @@ DAE = "dudt_i { dx = 0, dz = 0 } M_i { dx, 0 }"
 TIGHT = {"rtol": 1e-9, "atol": 1e-11}
 
 
-@pytest.fixture(params=["bdf", "tsit5"])
+LATER = ("vern9", "rodas5p", "auto")
+
+
+@pytest.fixture(params=["bdf", "tsit5", *(pytest.param(m, marks=pytest.mark.slow) for m in LATER)])
 def method(request):
     return request.param
 
@@ -77,13 +80,12 @@ def test_a_singularity_fails_promptly_with_the_solution_so_far(method):
     assert_allclose(caught.value.solution.y, [[math.log(2)]], rtol=1e-4)
 
 
-def test_a_state_that_dips_below_zero_is_solved_or_explained(method):
-    model = dl.compile("u_i { c = 1, y = 0 } F_i { -c, pow(c, 1.5) }")
-    try:
-        assert model.solve([100], method=method).y[1, 0] == pytest.approx(2 / 3, rel=1e-4)
-    except dl.SolveError as error:
-        assert "pow(c, 1.5)" in str(error)
-        assert "max(c, 0)" in str(error)
+def test_a_state_that_dips_below_zero_is_explained_and_the_advice_works(method):
+    source = "u_i { c = 1, y = 0 } F_i { -c - 1e-12, pow(%s, 1.5) }"
+    with pytest.raises(dl.SolveError, match=r"(?s)pow\(c, 1.5\).*pow\(max\(c, 0\), 1.5\)"):
+        dl.compile(source % "c").solve([100], method=method)
+    guarded = dl.compile(source % "max(c, 0)").solve([100], method=method)
+    assert guarded.y[1, 0] == pytest.approx(2 / 3, rel=1e-4)
 
 
 def test_an_inconsistent_start_is_mended():

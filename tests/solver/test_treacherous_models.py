@@ -119,14 +119,13 @@ MOVING_SWITCHES = {
 
 
 @pytest.mark.parametrize("case", MOVING_SWITCHES)
-def test_a_derivative_through_a_switch_is_right_or_comes_with_a_caution(case, recwarn):
+def test_a_derivative_through_a_switch_is_right(case):
     source, expected = MOVING_SWITCHES[case]
     model = dl.compile(source)
     solution = model.solve([5.5], sensitivities=True)
-    assert abs(solution.sens.item() - expected) < 1e-4 or "erivative" in " ".join(solution.notes)
-    recwarn.clear()
+    assert abs(solution.sens.item() - expected) < 1e-4
     gradient = model.gradient([5.5], total)[1]
-    assert abs(gradient.item() - expected) < 1e-4 or recwarn.pop(dl.ModelWarning)
+    assert abs(gradient.item() - expected) < 1e-4
 
 
 def test_a_switch_across_a_floating_capacitor():

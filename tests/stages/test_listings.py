@@ -1,5 +1,7 @@
+import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -69,7 +71,20 @@ def test_the_assembly_on_show_is_that_of_the_kernel_that_runs(model):
 @pytest.mark.parametrize("name", ["F", "lap", "c", "A", "D", "in"])
 def test_every_name_has_a_listing_of_each_derivative(model, name, derivative):
     text = model.ir(name, "llvm", derivative=derivative)
-    assert ("define void" in text) if name in ("F", "lap") else text.strip()
+    if name in ("A", "in") or (name in ("c", "D") and derivative == "jacobian"):
+        assert text == f"; no code: {name} plays no part\n"
+    else:
+        assert f"define void @{'u' if name == 'c' else name}_" in text
+
+
+@pytest.mark.parametrize("derivative", ["jvp", "vjp", "jacobian"])
+def test_the_loops_of_each_derivative_are_the_golden_ones(model, derivative):
+    """After a change that is meant, read the new listing and run with DIFFSL_LAB_GOLDEN=1."""
+    text = "\n".join(model.ir(name, "loops", derivative=derivative) for name in ("lap", "F"))
+    path = Path(__file__).with_name("golden") / f"{derivative}.txt"
+    if os.environ.get("DIFFSL_LAB_GOLDEN"):
+        path.write_text(text, encoding="utf-8")
+    assert text == path.read_text(encoding="utf-8")
 
 
 def test_other_targets_and_the_solver_can_be_shown(model, tmp_path):
