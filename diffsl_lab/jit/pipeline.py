@@ -73,7 +73,7 @@ def target_machine(target: Target, *, optimising: bool) -> llvm.TargetMachine:
         features=target.features,
         abiname=target.abi,
         opt=2 if optimising else 0,
-        reloc="static" if target.scattered else "pic",
+        reloc="static" if target.scattered or target.triple.startswith("wasm") else "pic",
         codemodel="large" if target.scattered else "small",
     )
 

@@ -1,0 +1,118 @@
+"""A model and its solver as WebAssembly modules, which a browser runs with no linker.
+
+The solver's module knows no model, so it is cached. It calls the model's through its table of
+functions, and reads what is `Prepared` from the constants, which have their addresses filled in.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from diffsl_lab import jit
+from diffsl_lab.codegen import functions, maths
+from diffsl_lab.codegen.maths import builder
+from diffsl_lab.codegen.maths.catalogue import arity
+from diffsl_lab.core import Core
+from diffsl_lab.exporting import solves
+from diffsl_lab.exporting.preparing import Solves
+from diffsl_lab.jit import disk
+from diffsl_lab.native import Record
+from diffsl_lab.native.definitions import Settings
+from diffsl_lab.native.libraries import Constants, Library
+from diffsl_lab.native.memory import EmbeddedField
+from diffsl_lab.solver import Options
+from diffsl_lab.solver.run import Run
+
+_STACK_TOP = 2**20
+"""The stack grows down from here, towards the solver's own few constants. Ours lie above it."""
+_FIRST_PROGRAM = 1024
+"""In the table of functions. The solver's own come before."""
+_EXPORTS = {each.__name__: each for each in (solves.solve_bytes, solves.begin, solves.proceed)}
+
+
+def webassembly(core: Core, params: Any, kinds: Sequence[Options]) -> dict[str, Any]:
+    """Return plain data and bytes for `engine.js`, or raise ValueError if the model needs Python."""
+    prepared, constants = Solves(core, params, kinds), Constants()
+    offsets = [constants.add(solve.prepared) for solve in prepared.kinds]
+    solvers = [_solver_ir(solve.settings) for solve in prepared.kinds]
+    level = min(function.level for function in prepared.programs.values())
+    with ThreadPoolExecutor() as pool:  # Each waits for a subprocess.
+        model = pool.submit(_assemble, _model_ir(list(prepared.programs.values())), level)
+        modules = list(pool.map(_assemble, solvers))
+    places = {key: _FIRST_PROGRAM + at for at, key in enumerate(prepared.programs)}
+    return {
+        "model": model.result(),
+        "programs": places,
+        "constants": constants.located(_STACK_TOP, places),
+        "stackTop": _STACK_TOP,
+        "solvers": [
+            {"code": code, "prepared": _STACK_TOP + offset}
+            for code, offset in zip(modules, offsets, strict=True)
+        ],
+        "records": _describe(Run, {}),
+    }
+
+
+def _solver_ir(settings: Settings) -> str:
+    """WebAssembly has no fused multiply-add, and the solver needs none but for its last bits."""
+    library = Library()
+    library.add(_EXPORTS, settings, "wasm")
+    return library.text().replace("@llvm.fma.", "@llvm.fmuladd.")
+
+
+def _model_ir(programs: list[functions.Function]) -> str:
+    """Our own `exp` and the rest do need it, so the browser's stand in for them."""
+    calls = sorted({call for function in programs for call in function.calls})
+    parts = sorted({text for function in programs for text in function.declarations})
+    for name in sorted({name for name, _ in calls}):
+        parameters = ", ".join(["double"] * arity(name))
+        parts.append(f"declare double @browser_{name}({parameters}) {builder.ATTRIBUTES}")
+    for name, lanes in calls:
+        f = builder.Function(lanes, arity(name))
+        result = f.call_on_lanes(f"browser_{name}")
+        header = maths.declaration(name, lanes).replace("declare", "define internal", 1)
+        parts += [f"{header} {{", *f.lines, f"ret {f.real} {result.name}", "}"]
+    for function in programs:
+        exported = f'nounwind "wasm-export-name"="{function.key}" {{'
+        parts.append(re.sub("nounwind {", exported, function.text(function.key), count=1))
+    return "\n".join(parts)
+
+
+def _assemble(ir: str, level: int = 2) -> bytes:
+    key = f"wasm_{jit.digest(ir)}"
+    if batch := disk.read(key, level):
+        return batch.code
+    code = jit.render(ir, "object", level, "wasm32")
+    code = _without_notes(code)
+    disk.write(disk.Batch(code, level, [key], {}))
+    return code
+
+
+def _without_notes(module: bytes) -> bytes:
+    """Drop the custom sections, which are for a linker. A section is its kind, size and content."""
+    kept, at = [module[:8]], 8
+    while at < len(module):
+        size, digits = 0, 0
+        while not digits or module[at + digits] & 0x80:
+            digits += 1
+            size |= (module[at + digits] & 0x7F) << 7 * (digits - 1)
+        end = at + 1 + digits + size
+        if module[at]:
+            kept.append(module[at:end])
+        at = end
+    return b"".join(kept)
+
+
+def _describe(record: type[Record], found: dict[str, Any]) -> dict[str, Any]:
+    """Add each field's position and type, for this class of record and those that it leads to."""
+    fields = found[record.__name__] = {}
+    for name, field in record._fields.items():
+        kind = field.kind
+        form = "embedded" if isinstance(field, EmbeddedField) else kind.name
+        fields[name] = [field.position, form, kind.owner.__name__ if kind.owner else None]
+        if kind.name == "record" and kind.owner.__name__ not in found:
+            _describe(kind.owner, found)
+    return found
