@@ -153,7 +153,9 @@ def _insert(s: Run, kind: int, target: int, t: Floats, value: Floats) -> None:
     when, at = t0 if t[0] <= t0 + ROUNDING * abs(t0) else t[0], agenda.count
     while at:
         before = agenda.rows[(at - 1) * agenda.width :]
-        if before[TIME] < when or (before[TIME] == when and _TURN[int(before[KIND])] <= _TURN[kind]):
+        if before[TIME] < when or (
+            before[TIME] == when and _TURN[int(before[KIND])] <= _TURN[kind]
+        ):
             break
         copy(before[agenda.width :], before, agenda.width)
         at -= 1

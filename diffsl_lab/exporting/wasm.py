@@ -34,7 +34,7 @@ _EXPORTS = {each.__name__: each for each in (solves.solve_bytes, solves.begin, s
 
 
 def webassembly(core: Core, params: Any, kinds: Sequence[Options]) -> dict[str, Any]:
-    """Return plain data and bytes for `engine.js`, or raise ValueError if the model needs Python."""
+    """Return what `engine.js` runs, or raise ValueError if the model needs Python."""
     prepared, constants = Solves(core, params, kinds), Constants()
     offsets = [constants.add(solve.prepared) for solve in prepared.kinds]
     solvers = [_solver_ir(solve.settings) for solve in prepared.kinds]

@@ -84,7 +84,9 @@ def _pointers_in(item: Record | Array[Any]) -> Iterator[tuple[int, Any]]:
         assert isinstance(item, Record)
         kept = item._kept.get(field.position)
         if isinstance(field, EmbeddedField):
-            yield from ((8 * field.position + at, to) for at, to in _pointers_in(field.__get__(item)))
+            yield from (
+                (8 * field.position + at, to) for at, to in _pointers_in(field.__get__(item))
+            )
         elif field.kind.ir == "ptr" and (address := item._ints[field.position]):
             if field.kind.name == "function" or kept is None or kept.address != address:
                 raise TypeError(f"{field.label} points at something that cannot be copied")

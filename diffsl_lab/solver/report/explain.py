@@ -8,36 +8,27 @@ import numpy as np
 
 from diffsl_lab.native import LANES
 from diffsl_lab.solver.report.scene import Scene
+from diffsl_lab.solver.report.sentences import say
 from diffsl_lab.solver.results import Failure, FloatArray
 from diffsl_lab.solver.settings import EPS
 from diffsl_lab.solver.status import Setback, Status
 from diffsl_lab.solver.system import Function
 
 _MOST_NAMED = 3
-_DOMAIN_HINT = (
-    "If a state has dipped just below zero, guard its use, as in `pow(max(c, 0), 1.5)`; "
-    "or end the solve before it gets there, with `stop`."
-)
-_INDEX_HINT = (
-    "Each constraint must determine an algebraic state (index 1). If one involves only "
-    "differential states, differentiate it until an algebraic state appears. The solution then "
-    "drifts from the original constraint g = 0, unless you ask for g' + k g = 0, or for "
-    "g'' + 2 k g' + k² g = 0, where k is a little faster than the model (Baumgarte)."
-)
 
 
 def explain_failure(scene: Scene, status: int) -> Failure:
     t = float(scene.run.clock.t)
     with np.errstate(all="ignore"):
         cause = _CAUSES[Status(status)](scene)
-    return Failure(t, f"The solve failed at t = {t:.9g}: {cause}")
+    return Failure(t, say("failure", t=t, cause=cause))
 
 
 def _names(scene: Scene, positions: list[int]) -> str:
     names = scene.system.state_names
     listed = ", ".join(f"`{names[position]}`" for position in positions[:_MOST_NAMED])
     extra = len(positions) - _MOST_NAMED
-    return f"{listed} and {extra} more" if extra > 0 else listed
+    return say("and_more", names=listed, count=extra) if extra > 0 else listed
 
 
 def _blamed(scene: Scene) -> FloatArray:
@@ -58,57 +49,34 @@ def _source(scene: Scene, function: Function, t: float, x: FloatArray) -> str:
 
 
 def _nonfinite_state(scene: Scene) -> str:
-    s = scene.run
-    where = _source(scene, "init", s.clock.t, s.work.zeros.numpy)
-    return f"the initial value of {_nonfinite_names(scene)} is not finite.{where}"
+    where = _source(scene, "init", scene.run.clock.t, scene.run.work.zeros.numpy)
+    return say("nonfinite_state", names=_nonfinite_names(scene), where=where)
 
 
 def _nonfinite_rate(scene: Scene) -> str:
-    s = scene.run
-    where = _source(scene, "rhs", s.clock.t, s.work.x.numpy)
-    return (
-        f"the derivative of {_nonfinite_names(scene)} is not finite.{where}\n"
-        "Check the inputs, and the values that the states start from."
-    )
+    where = _source(scene, "rhs", scene.run.clock.t, scene.run.work.x.numpy)
+    return say("nonfinite_rate", names=_nonfinite_names(scene), where=where)
 
 
 def _nonfinite_reset(scene: Scene) -> str:
-    s = scene.run
-    where = _source(scene, "reset", s.clock.t, s.work.x.numpy)
-    return f"`reset` gives {_nonfinite_names(scene)} a value that is not finite.{where}"
+    where = _source(scene, "reset", scene.run.clock.t, scene.run.work.x.numpy)
+    return say("nonfinite_reset", names=_nonfinite_names(scene), where=where)
 
 
 def _nonfinite_mass(scene: Scene) -> str:
-    where = _source(scene, "mass", scene.run.clock.t, np.ones(scene.n))
-    return f"the mass matrix is not finite.{where}"
-
-
-def _mass_offset(scene: Scene) -> str:
-    row = np.flatnonzero(_blamed(scene))[0]
-    return (
-        f"`M[{row}]` is not zero when `dudt` is. `M` must be linear in `dudt`: "
-        "move its other terms into `F`."
-    )
+    return say("nonfinite_mass", where=_source(scene, "mass", scene.run.clock.t, np.ones(scene.n)))
 
 
 def _singular(scene: Scene) -> str:
-    if where := _source(scene, "rhs", scene.run.clock.t, scene.run.consistency.guess.numpy):
-        return (
-            f"the constraints are not finite at the guess for the algebraic states.{where}\n"
-            "Give a better guess in `u`."
-        )
-    return f"the system is singular, or its index is higher than 1. {_INDEX_HINT}"
+    where = _source(scene, "rhs", scene.run.clock.t, scene.run.consistency.guess.numpy)
+    return say("bad_guess" if where else "singular", where=where)
 
 
 def _inconsistent(scene: Scene) -> str:
     is_differential = scene.run.mass.mover.b_row.numpy >= 0
     residuals = np.where(is_differential, -1.0, np.nan_to_num(abs(_blamed(scene)), nan=np.inf))
     row = int(residuals.argmax())
-    return (
-        f"no consistent state was found. Equation {row + 1} (`F[{row}]`, in the place of "
-        f"{_names(scene, [row])}) is the constraint that is furthest from being met. Check that it "
-        "has a solution, and give the algebraic states a closer guess in `u`."
-    )
+    return say("inconsistent", number=row + 1, row=row, names=_names(scene, [row]))
 
 
 def _last_accepted(scene: Scene) -> tuple[FloatArray, FloatArray]:
@@ -142,43 +110,34 @@ def _collapsed(scene: Scene) -> str:
     if s.attempt.setback == Setback.NONFINITE and s.fault.column and not where:
         return _nonfinite_sensitivity(scene)
     if s.attempt.setback == Setback.NONFINITE or where:
-        return f"`F` is not finite, however short the step.{where}\n{_DOMAIN_HINT}"
+        return say("out_of_domain", where=where)
     if s.attempt.setback == Setback.SINGULAR:
-        return (
-            "the Newton matrix is singular or not finite, however short the step. Look for a mass "
-            f"matrix that loses rank here, or an infinite derivative of `F`. {_INDEX_HINT}"
-        )
+        return say("singular_newton")
     if s.request.rtol < 1e-13:
-        return _too_tight(scene)
-    constraints = " a constraint that loses its solution," if s.mass.singular else ""
-    return (
-        f"the step shrank to nothing, mostly because of {_worst_states(scene)}. Look for a term in "
-        f"`F` whose slope is infinite,{constraints} "
-        f"or an `atol` far below the rounding errors.{_coarse_time(scene)}"
+        return say("too_tight", rtol=s.request.rtol)
+    return say(
+        "collapsed",
+        names=_worst_states(scene),
+        constraints=say("lost_constraint") if s.mass.singular else "",
+        coarse_time=_coarse_time(scene),
     )
 
 
 def _singularity(scene: Scene, position: int, value: float, rate: float, where: str) -> str:
-    name, hint = (
-        _names(scene, [position]),
-        "Look in `F` for a denominator that vanishes, or runaway growth",
-    )
+    names, mass = _names(scene, [position]), scene.run.mass
     if not abs(value) < 1e8:
-        size = f"it has reached {value:.3g}" if abs(value) < 1e300 else "it overflows"
-        return f"{name} blows up: {size}.{where}\nCheck the signs in `F`, or end the solve earlier."
-    if scene.run.mass.singular and scene.run.mass.rank.movable[position]:
-        hint = "Its constraint may be singular here: it loses its solution, or has infinite slope"
-    return (
-        f"{name} meets a singularity: it is {value:.6g} and changes at a rate of {rate:.3g}."
-        f"{where}\n{hint}; `stop` can end the solve before that.{_coarse_time(scene)}"
-    )
+        size = say("has_reached" if abs(value) < 1e300 else "overflows", value=value)
+        return say("blow_up", names=names, size=size, where=where)
+    hint = "singular_constraint" if mass.singular and mass.rank.movable[position] else "vanishing"
+    advice = {"hint": say(hint), "coarse_time": _coarse_time(scene)}
+    return say("singularity", names=names, value=value, rate=rate, where=where, **advice)
 
 
 def _coarse_time(scene: Scene) -> str:
     t = scene.run.clock.t
     if abs(t) <= 1e3 * abs(t - scene.run.request.t0):
         return ""
-    return f" Time itself is only good to {EPS * abs(t):.1g} here: count it from the start instead."
+    return say("coarse_time", gap=EPS * abs(t))
 
 
 def _nonfinite_sensitivity(scene: Scene) -> str:
@@ -186,10 +145,7 @@ def _nonfinite_sensitivity(scene: Scene) -> str:
     which = "an input"
     if not scene.has_tape:
         which = f"`{scene.system.param_names[s.request.varied[s.fault.column - 1]]}`"
-    return (
-        f"the derivative by {which} is not finite, although the model is. Look for an input in "
-        "the exponent of a negative number, or at the very edge of a function's domain."
-    )
+    return say("nonfinite_sensitivity", input=which)
 
 
 def _runaway(scene: Scene, x: FloatArray, slope: FloatArray) -> int | None:
@@ -204,18 +160,15 @@ def _runaway(scene: Scene, x: FloatArray, slope: FloatArray) -> int | None:
 
 
 def _too_many_steps(scene: Scene) -> str:
-    s = scene.run
-    events = (
-        f" There were {scene.run.tables.events.count} events."
-        if scene.run.tables.events.count
-        else ""
-    )
-    method = ' use method="bdf" if the model is stiff,' if not s.stepper.is_implicit else ""
-    return (
-        f"too many steps (max_steps = {s.request.max_steps}). The step is now {s.clock.h:.3g}, set "
-        f"mostly by {_worst_states(scene)}.{events} Raise `max_steps`, loosen the "
-        f"tolerances,{method} or look for a switch in `F` that flips back and forth."
-        f"{_last_thrown(scene)}"
+    s, events = scene.run, scene.run.tables.events.count
+    return say(
+        "too_many_steps",
+        max_steps=s.request.max_steps,
+        h=s.clock.h,
+        names=_worst_states(scene),
+        events=say("events", count=events) if events else "",
+        use_bdf="" if s.stepper.is_implicit else say("use_bdf"),
+        last_flip=_last_thrown(scene),
     )
 
 
@@ -224,70 +177,11 @@ def _last_thrown(scene: Scene) -> str:
     is_busy = (
         s.sizes.surfaces and s.sliding.throws.culprit >= 0 and 100 * counts.restarts > counts.steps
     )
-    return f" The last one to flip was {_culprit(scene)}." if is_busy else ""
+    return say("last_flip", culprit=_culprit(scene)) if is_busy else ""
 
 
 def _culprit(scene: Scene) -> str:
     return scene.system.describe("surface", max(scene.run.sliding.throws.culprit, 0))
-
-
-def _chatter(scene: Scene) -> str:
-    return (
-        f"{_culprit(scene)} flips back and forth too fast to follow, yet the solution cannot slide "
-        "along it: the jump does not act on its own condition's rate. Give it a dead zone or "
-        "hysteresis, smooth it with `tanh`, or end the solve before then."
-    )
-
-
-def _undecided(scene: Scene) -> str:
-    return (
-        f"neither side of {_culprit(scene)} holds: each moves the algebraic states to the other. "
-        "Smooth it with `tanh`, or write the constraint with `min` or `max`."
-    )
-
-
-def _crowded(scene: Scene) -> str:
-    return (
-        f"the solution would slide along {_culprit(scene)} and {scene.run.sliding.count} other "
-        "surfaces at once, which is too many. Smooth the jump with `tanh`."
-    )
-
-
-def _cascade(scene: Scene) -> str:
-    return (
-        f"events set each other off without end: each reset makes another comparison true, the "
-        f"last being stop[{scene.last_event()}]."
-    )
-
-
-def _too_tight(scene: Scene) -> str:
-    return (
-        f"the tolerances are too tight for double precision (rtol = {scene.run.request.rtol:.3g}). "
-        "Use an `rtol` of 1e-13 or more."
-    )
-
-
-def _pile_up(scene: Scene) -> str:
-    index = scene.last_event()
-    return (
-        f"events pile up: stop[{index}] fires again and again in next to no time, as "
-        "when a bouncing ball comes to rest. End the solve before then, or switch to a mode for "
-        "being at rest, with another entry of `stop` and `N`."
-    )
-
-
-def _stiff(scene: Scene) -> str:
-    return (
-        f"the model is stiff, which holds the steps of {scene.method} to about "
-        f'{scene.run.clock.h:.3g}. Use method="bdf".'
-    )
-
-
-def _not_explicit(scene: Scene) -> str:
-    return (
-        f"the mass matrix is singular, and {scene.method} cannot solve constraints. "
-        'Use method="bdf".'
-    )
 
 
 def _bad_mode(scene: Scene) -> str:
@@ -301,19 +195,21 @@ _CAUSES: dict[Status, Callable[[Scene], str]] = {
     Status.NONFINITE_RATE: _nonfinite_rate,
     Status.NONFINITE_RESET: _nonfinite_reset,
     Status.NONFINITE_MASS: _nonfinite_mass,
-    Status.MASS_OFFSET: _mass_offset,
+    Status.MASS_OFFSET: lambda scene: say("mass_offset", row=np.flatnonzero(_blamed(scene))[0]),
     Status.SINGULAR: _singular,
     Status.INCONSISTENT: _inconsistent,
     Status.COLLAPSED: _collapsed,
     Status.TOO_MANY_STEPS: _too_many_steps,
-    Status.TOO_TIGHT: _too_tight,
-    Status.PILE_UP: _pile_up,
-    Status.CASCADE: _cascade,
-    Status.CHATTER: _chatter,
-    Status.UNDECIDED: _undecided,
-    Status.CROWDED: _crowded,
-    Status.STIFF: _stiff,
-    Status.NOT_EXPLICIT: _not_explicit,
+    Status.TOO_TIGHT: lambda scene: say("too_tight", rtol=scene.run.request.rtol),
+    Status.PILE_UP: lambda scene: say("pile_up", index=scene.last_event()),
+    Status.CASCADE: lambda scene: say("cascade", index=scene.last_event()),
+    Status.CHATTER: lambda scene: say("chatter", culprit=_culprit(scene)),
+    Status.UNDECIDED: lambda scene: say("undecided", culprit=_culprit(scene)),
+    Status.CROWDED: lambda scene: say(
+        "crowded", culprit=_culprit(scene), count=scene.run.sliding.count
+    ),
+    Status.STIFF: lambda scene: say("stiff", method=scene.method, h=scene.run.clock.h),
+    Status.NOT_EXPLICIT: lambda scene: say("not_explicit", method=scene.method),
     Status.BAD_MODE: _bad_mode,
     Status.BAD_ACTION: lambda scene: scene.refusal,
     Status.NONFINITE_SENSITIVITY: _nonfinite_sensitivity,
