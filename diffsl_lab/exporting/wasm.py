@@ -7,9 +7,13 @@ functions, and reads what is `Prepared` from the constants, which have their add
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from enum import IntEnum
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from diffsl_lab import jit
 from diffsl_lab.codegen import functions, maths
@@ -24,12 +28,20 @@ from diffsl_lab.native.definitions import Settings
 from diffsl_lab.native.libraries import Constants, Library
 from diffsl_lab.native.memory import EmbeddedField
 from diffsl_lab.solver import Options
+from diffsl_lab.solver.actions import Action
+from diffsl_lab.solver.events import agenda
+from diffsl_lab.solver.host.program import entry_position
+from diffsl_lab.solver.report import notes, tables
+from diffsl_lab.solver.report.sentences import SENTENCES
 from diffsl_lab.solver.run import Run
+from diffsl_lab.solver.status import Setback, Status
+from diffsl_lab.solver.system import Flag, Function
 
 _STACK_TOP = 2**20
 """The stack grows down from here, towards the solver's own few constants. Ours lie above it."""
 _FIRST_PROGRAM = 1024
 """In the table of functions. The solver's own come before."""
+_FIELD: tuple[Function, ...] = ("setup", "init", "rhs")
 _EXPORTS = {each.__name__: each for each in (solves.solve_bytes, solves.begin, solves.proceed)}
 
 
@@ -44,15 +56,61 @@ def webassembly(core: Core, params: Any, kinds: Sequence[Options]) -> dict[str, 
         modules = list(pool.map(_assemble, solvers))
     places = {key: _FIRST_PROGRAM + at for at, key in enumerate(prepared.programs)}
     return {
-        "model": model.result(),
+        "model": _array(model.result()),
         "programs": places,
-        "constants": constants.located(_STACK_TOP, places),
+        "constants": _array(constants.located(_STACK_TOP, places)),
         "stackTop": _STACK_TOP,
         "solvers": [
-            {"code": code, "prepared": _STACK_TOP + offset}
-            for code, offset in zip(modules, offsets, strict=True)
+            {
+                "code": _array(code),
+                "prepared": _STACK_TOP + offset,
+                "method": options.method,
+                "varied": len(options.sensitivities),
+            }
+            for code, offset, options in zip(modules, offsets, kinds, strict=True)
         ],
+        **_solver_facts(),
+        **_model_facts(core),
+    }
+
+
+def _array(code: bytes) -> NDArray[np.uint8]:
+    return np.frombuffer(code, np.uint8)
+
+
+def _solver_facts() -> dict[str, Any]:
+    """Return what it takes to read the solver's memory."""
+
+    def names(members: Iterable[IntEnum]) -> dict[int, str]:
+        return {int(member): member.name.lower() for member in members}
+
+    return {
         "records": _describe(Run, {}),
+        "statuses": names(Status),
+        "setbacks": names(Setback),
+        "actions": names(Action),
+        "actionTime": agenda.TIME,
+        "rowFields": tables.ROW_FIELDS,
+        "smoothRows": tables.SMOOTH_ROWS,
+        "unresolved": notes.UNRESOLVED,
+        "fieldEntries": [entry_position((name, "value")) for name in _FIELD],
+        "sentences": SENTENCES,
+    }
+
+
+def _model_facts(core: Core) -> dict[str, Any]:
+    """Return what the page must know of the model."""
+    system = core.compiled
+    resets = (system.mode_error(mode, resetting=True) for mode in range(system.size("stop")))
+    return {
+        "firstState": system.size("out"),
+        "hasMass": system.size("mass") > 0,
+        "readsTime": system.depends_on("rhs", "time"),
+        "stateNames": system.state_names,
+        "inputNames": system.param_names,
+        "modeErrors": [system.mode_error(0, resetting=False), *resets],
+        "surfaces": [system.describe("surface", at) for at in range(system.size("surface"))],
+        "directed": (system.flags("stop") & Flag.DIRECTED).tolist(),
     }
 
 
@@ -85,8 +143,7 @@ def _assemble(ir: str, level: int = 2) -> bytes:
     key = f"wasm_{jit.digest(ir)}"
     if batch := disk.read(key, level):
         return batch.code
-    code = jit.render(ir, "object", level, "wasm32")
-    code = _without_notes(code)
+    code = _without_notes(jit.render(ir, "object", level, "wasm32"))
     disk.write(disk.Batch(code, level, [key], {}))
     return code
 

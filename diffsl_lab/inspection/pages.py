@@ -1,0 +1,75 @@
+"""What a page needs in order to solve a model with no Python."""
+
+from __future__ import annotations
+
+import csv
+import io
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.model import Model
+from diffsl_lab.plots.series import Series
+from diffsl_lab.request import check_options
+from diffsl_lab.solution import Solution
+
+Data = dict[str, Any]
+
+
+def browser_code(
+    model: Model,
+    values: FloatArray,
+    options: Mapping[str, Any],
+    methods: Sequence[str],
+    varied: int,
+) -> Data:
+    """Return a solver for each method, and another for derivatives by `varied` inputs, if any.
+
+    Raises ValueError if the model needs Python.
+    """
+    from diffsl_lab.exporting.wasm import webassembly
+
+    core, kinds = model._core, []
+    for method in methods:
+        checked = check_options(core, {**options, "method": method, "sensitivities": None})
+        kinds.append(checked)
+        if varied:
+            kinds.append(checked._replace(sensitivities=tuple(range(varied)), keep_states=False))
+    schedule = kinds[0].schedule
+    notes = schedule.actions(values, ()).notes if schedule and schedule.is_fixed else ()
+    return webassembly(core, values, kinds) | {"hasSchedule": bool(schedule), "notes": notes}
+
+
+def stored_series(model: Model, series: Series) -> Data | None:
+    """Say where a series lies among the outputs and the states, if it is in either."""
+    core, rows = model._core, series.rows
+    if rows is None:
+        if (rows := core.states.find(series.caption)) is None:
+            return None
+        rows = np.ravel(rows) + (0 if core.outputs is core.states else core.outputs.count)
+    is_named = series.labels or series.size == 1
+    return {
+        "caption": series.caption,
+        "size": series.size,
+        "output": series.rows is not None,
+        "rows": rows.tolist(),
+        "labels": [series.label(entry) for entry in range(series.size)] if is_named else None,
+        "stem": series.label(0).removesuffix("[0]"),
+    }
+
+
+def csv_header(model: Model) -> str:
+    return _lines([["t", *model.output_names]])
+
+
+def csv_text(solution: Solution) -> str:
+    """Return the times and outputs, as the command line prints them."""
+    rows = np.vstack([solution.t, solution.y]).T
+    return _lines([["t", *solution.output_names], *rows.tolist()])
+
+
+def _lines(rows: Iterable[Iterable[object]]) -> str:
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(rows)
+    return text.getvalue()
