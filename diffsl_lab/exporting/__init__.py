@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from diffsl_lab import jit
 from diffsl_lab.core import Core
-from diffsl_lab.exporting.header import c_header
+from diffsl_lab.exporting.header import OPENING, c_header
 from diffsl_lab.exporting.library import Library
+from diffsl_lab.exporting.preparing import Solves
+from diffsl_lab.request import check_options
+from diffsl_lab.solver import Options
 
 _STAGES = {
     ".ll": "optimized",
@@ -20,7 +25,7 @@ _STAGES = {
 }
 
 
-def export(core: Core, path: Path, target: str | None) -> None:
+def export(core: Core, path: Path, target: str | None, solver: bool = True, **options: Any) -> None:
     ending = path.suffix.lower()
     if ending not in _STAGES:
         raise ValueError(
@@ -29,11 +34,34 @@ def export(core: Core, path: Path, target: str | None) -> None:
     core.check_whole("exported")
     if ending == ".ptx":
         target = target or "nvptx64"
-    jit.find_target(target)
+    triple, header = jit.find_target(target).triple, path.with_suffix(".h")
+    if header.exists() and not header.read_bytes().startswith(OPENING.encode()):
+        raise FileExistsError(
+            f"{header} is not a header that `export` wrote, so nothing was written: "
+            "move it, or export under another name"
+        )
     prefix = re.sub(r"[^A-Za-z0-9]+", "_", path.stem).strip("_")
     if not prefix[:1].isalpha():
         prefix = f"model_{prefix}".rstrip("_")
-    with core.compiled.lock:
-        library = Library(core, prefix)
+    kinds = _kinds(core, options)
+    solves: Solves | None = None
+    solved: Options | str = kinds[-1]
+    try:
+        if not solver or triple.startswith("nvptx"):
+            raise ValueError("PTX cannot hold it" if solver else "it was exported without")
+        solves = Solves(core, core.defaults, kinds)
+    except ValueError as error:
+        if options:  # They would have no effect.
+            raise ValueError(f"the solver cannot be exported: {error}") from None
+        solved = str(error)
+    library = Library(core, prefix, solves, 4 if triple.startswith("wasm32") else 8)
     path.write_bytes(jit.render_standalone(library.ir, _STAGES[ending], library.level, target))
-    path.with_suffix(".h").write_text(c_header(core, library), encoding="ascii")
+    header.write_text(c_header(core, library, solved), encoding="ascii")
+
+
+def _kinds(core: Core, options: Mapping[str, Any]) -> list[Options]:
+    """Return the options of a plain solve, and of one with sensitivities, if there are any."""
+    checked = check_options(core, options)._replace(keep_states=False)
+    if "sensitivities" not in options:
+        checked = checked._replace(sensitivities=tuple(range(core.inputs.count)))
+    return [checked._replace(sensitivities=()), *[checked] * bool(checked.sensitivities)]

@@ -8,10 +8,15 @@ import textwrap
 
 from diffsl_lab.core import Core
 from diffsl_lab.entries import Entries
-from diffsl_lab.exporting.library import Library
+from diffsl_lab.exporting.c_solves import FAILURES
+from diffsl_lab.exporting.library import Export, Library
+from diffsl_lab.solver import Options
 
+_MOST_LISTED = 200
+OPENING = "/* The model M du/dt = F(u, p, t), exported by diffsl-lab."
+"""By which we know a header of ours."""
 _HEADER = """\
-/* The model M du/dt = F(u, p, t), exported by diffsl-lab. Link it with the C maths library.
+{opening} Link it with the C maths library.
  *
  * `work` is {macro}_WORK doubles that hold the inputs, the mode N and scratch values. Each thread
  * needs its own. No two arrays in a call may overlap.
@@ -29,6 +34,8 @@ _HEADER = """\
 
 {sizes}
 
+{solver}
+
 #ifdef __cplusplus
 extern "C" {{
 #endif
@@ -41,9 +48,28 @@ extern "C" {{
 
 #endif
 """
+_SOLVER = """\
+/* What a solve returns. After a failure, the rows before it are still written. */
+enum {{
+{statuses}
+}};
+
+/* The method is {method}. `default_options` fills these in. */
+typedef struct {{
+  double t0, rtol, atol, max_step;
+  int64_t max_steps;
+}} {prefix}_options;
+
+typedef struct {{
+  int64_t rows;  /* How many rows of y were written. */
+  double t;      /* How far the solve came. */
+  int64_t stop;  /* The entry of `stop` that ended it, or -1. The last row is then at t. */
+  int64_t steps;
+}} {prefix}_result;"""
 
 
-def c_header(core: Core, library: Library) -> str:
+def c_header(core: Core, library: Library, solved: Options | str) -> str:
+    """`solved` has the options of the solve with sensitivities, or says why there is no solver."""
     macro = library.prefix.upper()
     sizes = {
         "STATES": core.states.count,
@@ -54,18 +80,37 @@ def c_header(core: Core, library: Library) -> str:
         "HAS_RESET": int(bool(core.compiled.size("reset"))),
         "WORK": library.work_size,
     }
-    declarations = [
-        f"\n/* {export.comment} */\n" * bool(export.comment)
-        + f"{export.result} {export.name}({', '.join(export.parameters)});"
-        for export in library.exports
-    ]
+    declarations = [_declaration(export, library.prefix) for export in library.exports]
     titled = {"Inputs": core.inputs, "States": core.states, "Outputs": core.outputs}
+    names = [_order(title, entries) for title, entries in titled.items()]
+    if isinstance(solved, str):
+        reason = re.sub(r"[^\w ,.:;=`'()-]", " ", solved, flags=re.ASCII)
+        solver = _comment(f"There is no solver: {reason.rstrip('.')}.")
+    else:
+        sizes["SENSITIVITIES"] = len(solved.sensitivities)
+        varied = [_in_comment(core.inputs.names[at]) for at in solved.sensitivities[:_MOST_LISTED]]
+        names.append(_listed("Sensitivities", varied, len(solved.sensitivities)))
+        statuses = ",\n".join(f"  {macro}_{name} = {number}" for name, number in FAILURES.items())
+        solver = _SOLVER.format(statuses=statuses, method=solved.method, prefix=library.prefix)
     return _HEADER.format(
+        opening=OPENING,
         macro=macro,
-        names="\n".join(_order(title, entries) for title, entries in titled.items()),
+        solver=solver,
+        names="\n".join(names),
         sizes="\n".join(f"#define {macro}_{name} {size}" for name, size in sizes.items()),
         functions="\n".join(declarations).strip(),
     )
+
+
+def _declaration(export: Export, prefix: str) -> str:
+    result = export.result if export.result.endswith("*") else f"{export.result} "
+    text = f"{result}{prefix}_{export.name}({export.parameters.replace('@', f'{prefix}_')});"
+    lines = textwrap.fill(text, 100, subsequent_indent="    ", break_long_words=False)
+    return f"\n{_comment(export.comment)}\n{lines}" if export.comment else lines
+
+
+def _comment(text: str) -> str:
+    return textwrap.fill(text, 97, initial_indent="/* ", subsequent_indent=" * ") + " */"
 
 
 def _order(title: str, entries: Entries) -> str:
@@ -73,7 +118,11 @@ def _order(title: str, entries: Entries) -> str:
     places = [
         f"{_in_comment(name)} at {at.min()}" for name, at in entries.groups.items() if at.size
     ]
-    text = f"{title}: {', '.join(places[:200]) or 'none'}{', ...' * (len(places) > 200)}"
+    return _listed(title, places[:_MOST_LISTED], len(places))
+
+
+def _listed(title: str, first: list[str], count: int) -> str:
+    text = f"{title}: {', '.join(first) or 'none'}{', ...' * (count > len(first))}"
     return textwrap.fill(text, 100, initial_indent=" * ", subsequent_indent=" *   ")
 
 

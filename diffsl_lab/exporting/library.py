@@ -2,170 +2,24 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from diffsl_lab.codegen import functions
 from diffsl_lab.codegen.layout import Layout
 from diffsl_lab.core import Core
+from diffsl_lab.exporting import c_solves, wrappers
+from diffsl_lab.exporting.preparing import Solves
 from diffsl_lab.exporting.programs import exported_functions, exported_programs, exported_symbols
+from diffsl_lab.native import Ints, c_function, libraries
+from diffsl_lab.native.definitions import Settings
+from diffsl_lab.native.libraries import Code, Constants
+from diffsl_lab.solver.model import Kernel
 
-_C_TYPES = {"double": "double", "int": "i32", "void": "void", "int64_t": "i64"}
-
-
-class Export(NamedTuple):
-    """A C function. Its `parameters` are written as in C."""
-
-    name: str
-    result: str
-    parameters: list[str]
-    comment: str
-
-
-class Library:
-    def __init__(self, core: Core, prefix: str) -> None:
-        self.prefix = prefix
-        self.exports: list[Export] = []
-        self._core = core
-        steps = exported_programs(core)
-        layout = Layout([], (loop for loops in steps.values() for loop in loops))
-        written = {name: functions.program(loops, layout) for name, loops in steps.items()}
-        self._keys = {name: function.key for name, function in written.items()}
-        distinct = {function.key: function for function in written.values()}
-        self.work_size = layout.frame_size
-        self._scratch = self.work_size
-        self.work_size += max(core.compiled.size(f) for f in ("init", "out", "stop"))
-        self.level = min(function.level for function in distinct.values())
-        self._parts = [
-            functions.preamble(distinct.values(), standalone=True),
-            f"@image = private constant {_bytes(layout.image().astype('<f8').tobytes())}, align 32",
-            "declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)",
-            "declare i32 @strcmp(ptr, ptr)",
-            *(function.text(key, "internal") for key, function in distinct.items()),
-        ]
-        self._add_state_functions()
-        for function in exported_functions(core):
-            self._add_function(function)
-        self._add_tensor_functions()
-        self.ir = "\n\n".join(self._parts) + "\n"
-
-    def _run(self, step: str, t: str = "0.0", x: str = "null", y: str = "null") -> str:
-        return f"call void @{self._keys[step]}(ptr @image, ptr %work, double {t}, ptr {x}, ptr {y})"
-
-    def _export(
-        self, name: str, parameters: str, comment: str, body: list[str], result: str = "void"
-    ) -> None:
-        export = Export(f"{self.prefix}_{name}", result, parameters.split(", "), comment)
-        self.exports.append(export)
-        typed = (
-            f"ptr %{each.split('*')[1]}"
-            if "*" in each
-            else f"{_C_TYPES[each.split()[0]]} %{each.split()[1]}"
-            for each in export.parameters
-        )
-        header = f"define {_C_TYPES[result]} @{export.name}({', '.join(typed)}) nounwind {{"
-        self._parts.append("\n  ".join([header, *body, *["ret void"] * (result == "void")]) + "\n}")
-
-    def _add_state_functions(self) -> None:
-        run, setup = self._run, self._run("setup")
-        clear = (
-            f"call void @llvm.memset.p0.i64(ptr %work, i8 0, i64 {8 * self.work_size}, i1 false)"
-        )
-        comment = "Call this first. It sets the inputs to their defaults, and N to 0."
-        self._export("init", "double *work", comment, [clear, run("defaults"), setup])
-        self._export(
-            "set_inputs", "double *work, const double *p", "", [run("set_inputs", x="%p"), setup]
-        )
-        self._export("get_inputs", "double *work, double *p", "", [run("get_inputs", y="%p")])
-        compiled, check = self._core.compiled, "br label %valid"
-        if compiled.checked.indexes_by_mode:
-            valid = (
-                mode
-                for mode in compiled.checked.modes
-                if not compiled.mode_error(mode, resetting=mode != 0)
-            )
-            cases = " ".join(f"i32 {mode}, label %valid" for mode in valid)
-            check = f"switch i32 %N, label %invalid [{cases}]"
-        self._export(
-            "set_mode",
-            "double *work, int N",
-            "Returns 0, or -1 without a change if the model's indices do not allow this N.",
-            [
-                check,
-                "invalid: ret i32 -1",
-                "valid: %mode = sitofp i32 %N to double",
-                run("set_mode", "%mode"),
-                setup,
-                "ret i32 0",
-            ],
-            "int",
-        )
-        comment = (
-            "1 for each algebraic state and 0 for the others, at the default inputs and t = 0."
-        )
-        self._export(
-            "algebraic", "double *work, double *flags", comment, [run("algebraic", y="%flags")]
-        )
-
-    def _add_function(self, function: str) -> None:
-        name, comment = _FUNCTIONS[function]
-        point, x, dx, x_bar = "double *work, double t", "null", "null", "null"
-        tangent = cotangent = ""
-        if function != "init":
-            argument = "dudt" if function == "mass" else "u"
-            x, dx, x_bar = f"%{argument}", f"%d{argument}", f"%{argument}_bar"
-            point += f", const double *{argument}"
-            tangent, cotangent = f"const double *d{argument}, ", f"double *{argument}_bar, "
-        run = self._run
-        linearize = [
-            f"%value = getelementptr double, ptr %work, i64 {self._scratch}",
-            run(f"{function}_linearize", "%t", x, "%value"),
-        ]
-        self._export(
-            name, f"{point}, double *y", comment, [run(f"{function}_value", "%t", x, "%y")]
-        )
-        self._export(
-            f"{name}_jvp",
-            f"{point}, {tangent}const double *dp, double *dy",
-            "",
-            [*linearize, run("set_tangent", x="%dp"), run(f"{function}_jvp", "0.0", dx, "%dy")],
-        )
-        self._export(
-            f"{name}_vjp",
-            f"{point}, const double *w, {cotangent}double *p_bar",
-            "",
-            [
-                *linearize,
-                run(f"{function}_vjp", "0.0", "%w", x_bar),
-                run("get_cotangent", y="%p_bar"),
-            ],
-        )
-
-    def _add_tensor_functions(self) -> None:
-        sizes, values = [], [self._run("tensors", "%t", "%u")]
-        for number, (name, symbol) in enumerate(exported_symbols(self._core).items()):
-            self._parts.append(
-                f"@name.{number} = private constant {_bytes(name.encode() + bytes(1))}"
-            )
-            test = [
-                f"%order.{number} = call i32 @strcmp(ptr %name, ptr @name.{number})",
-                f"%same.{number} = icmp eq i32 %order.{number}, 0",
-                f"br i1 %same.{number}, label %found.{number}, label %next.{number}",
-                f"found.{number}:",
-            ]
-            end = [f"ret i64 {symbol.size}", f"next.{number}:"]
-            sizes += [*test, *end]
-            values += [*test, self._run(f"tensor_{name}", y="%y"), *end]
-        comment = "The number of entries of a tensor or label, or -1 if there is none of that name."
-        self._export("tensor_size", "const char *name", comment, [*sizes, "ret i64 -1"], "int64_t")
-        self._export(
-            "tensor",
-            "double *work, const char *name, double t, const double *u, double *y",
-            "Writes it densely, in row-major order, with dudt taken as 0. Returns the same number.",
-            [*values, "ret i64 -1"],
-            "int64_t",
-        )
-
-
+_SPARED = {0: "noinline optnone", 1: "noinline noimplicitfloat"}
+"""What keeps LLVM from spending long on a large program. The latter stops its vectorisers."""
 _FUNCTIONS = {
     "init": ("u0", "The initial values as written, before algebraic states are made consistent."),
     "rhs": ("rhs", "F."),
@@ -180,6 +34,179 @@ _FUNCTIONS = {
 }
 
 
-def _bytes(data: bytes) -> str:
-    escaped = "\\" + data.hex("\\") if data else ""
-    return f'[{len(data)} x i8] c"{escaped}"'
+class Export(NamedTuple):
+    """A C function, without the library's prefix. In `parameters`, `@` stands for that."""
+
+    name: str
+    function: Callable[..., Any]
+    parameters: str
+    comment: str = ""
+    result: str = "void"
+
+
+_OF_THE_MODEL = [
+    Export(
+        "init",
+        wrappers.init,
+        "double *work",
+        "Call this first. It sets the inputs to their defaults, and N to 0.",
+    ),
+    Export("set_inputs", wrappers.set_inputs, "double *work, const double *p"),
+    Export("get_inputs", wrappers.get_inputs, "double *work, double *p"),
+    Export(
+        "set_mode",
+        wrappers.set_mode,
+        "double *work, int N",
+        "Returns 0, or -1 without a change if the model's indices do not allow this N.",
+        "int",
+    ),
+    Export(
+        "algebraic",
+        wrappers.algebraic,
+        "double *work, double *flags",
+        "1 for each algebraic state and 0 for the others, at the default inputs and t = 0.",
+    ),
+    Export(
+        "tensor_size",
+        wrappers.tensor_size,
+        "const char *name",
+        "The number of entries of a tensor or label, or -1 if there is none of that name.",
+        "int64_t",
+    ),
+    Export(
+        "tensor",
+        wrappers.tensor,
+        "double *work, const char *name, double t, const double *u, double *y",
+        "Writes it densely, in row-major order, with dudt taken as 0. Returns the same number.",
+        "int64_t",
+    ),
+]
+_SOLVE = (
+    "void *memory, const @options *options, const double *p, const double *u0, "
+    "const double *times, int64_t count, double *y"
+)
+_OF_A_SOLVE = [
+    Export("default_options", c_solves.default_options, "@options *options"),
+    Export("status_name", c_solves.status_name, "int status", "", "const char *"),
+    Export(
+        "solve_bytes",
+        c_solves.solve_bytes,
+        "int64_t count",
+        "The size of `memory` for so many times. It need be neither aligned nor cleared.",
+        "int64_t",
+    ),
+    Export(
+        "solve",
+        c_solves.solve,
+        f"{_SOLVE}, @result *result",
+        "Writes y[time][output] at `times`, which are in order, and returns a status. `options`, "
+        "`p`, `u0` and `result` may be NULL. A NaN in `u0` keeps the model's own value.",
+        "int",
+    ),
+]
+_OF_SENSITIVITIES = [
+    Export("solve_sens_bytes", c_solves.solve_bytes, "int64_t count", "", "int64_t"),
+    Export(
+        "solve_sens",
+        c_solves.solve_sens,
+        f"{_SOLVE}, double *sens, @result *result",
+        "Also writes the outputs' derivatives, as sens[time][sensitivity][output].",
+        "int",
+    ),
+]
+
+
+class Library:
+    """`solves` has a plain solve, and then one with sensitivities, if any."""
+
+    def __init__(self, core: Core, prefix: str, solves: Solves | None, pointer_bytes: int) -> None:
+        self.prefix = prefix
+        self.exports: list[Export] = []
+        self._module, self._constants = libraries.Module(), Constants()
+        with core.compiled.lock:
+            steps = exported_programs(core)
+            layout = Layout([], (loop for loops in steps.values() for loop in loops))
+            self._written = {name: functions.program(each, layout) for name, each in steps.items()}
+        self.work_size = layout.frame_size + max(map(core.compiled.size, ("init", "out", "stop")))
+        bound = {
+            wrappers.EXPORTED: self._constants.symbol(self._exported(core, layout)),
+            wrappers.STEPS: self._bound(wrappers.Steps, ""),
+        }
+        self._add(_OF_THE_MODEL, bound)
+        for function in exported_functions(core):
+            operations = self._bound(wrappers.Operations, f"{function}_")
+            self._add(_of_a_function(function), {**bound, wrappers.FUNCTION: operations})
+        programs = {function.key: function for function in self._written.values()}
+        if solves:
+            programs |= solves.programs
+            self._add_solves(solves)
+        self.level = 2 if solves else min(function.level for function in programs.values())
+        parts = [
+            functions.preamble(programs.values(), standalone=True),
+            self._constants.definitions(pointer_bytes),
+            *(self._program(function) for function in programs.values()),
+        ]
+        self.ir = self._module.text("\n\n".join(parts))
+
+    def _exported(self, core: Core, layout: Layout) -> wrappers.Exported:
+        compiled, symbols = core.compiled, exported_symbols(core)
+        modes = compiled.checked.modes if compiled.checked.indexes_by_mode else ()
+        valid = [mode for mode in modes if not compiled.mode_error(mode, resetting=mode != 0)]
+        return wrappers.Exported(
+            image=layout.image(),
+            work=self.work_size,
+            scratch=layout.frame_size,
+            checks_mode=compiled.checked.indexes_by_mode,
+            modes=len(valid),
+            valid_modes=np.array(valid, np.int64),
+            tensors=len(symbols),
+            tensor_names=Code.of([_string(name) for name in symbols]),
+            tensor_sizes=np.array([symbol.size for symbol in symbols.values()], np.int64),
+            tensor_code=Code.of([self._written[f"tensor_{name}"].key for name in symbols]),
+        )
+
+    def _bound(self, names: Any, start: str) -> Any:
+        return names(*(c_function(self._written[start + x].key, Kernel) for x in names._fields))
+
+    def _add(self, exports: list[Export], settings: Settings) -> None:
+        self.exports += exports
+        self._module.add({f"{self.prefix}_{x.name}": x.function for x in exports}, settings)
+
+    def _add_solves(self, solves: Solves) -> None:
+        known = {number: _string(name) for name, number in c_solves.FAILURES.items()}
+        unknown = _string("UNKNOWN")
+        names = Code.of([known.get(number, unknown) for number in range(c_solves.STATUSES + 1)])
+        for solve, exports in zip(solves.kinds, (_OF_A_SOLVE, _OF_SENSITIVITIES), strict=False):
+            places = {
+                c_solves.PREPARED: self._constants.symbol(solve.prepared),
+                c_solves.STATUS_NAMES: self._constants.symbol(names),
+            }
+            self._add(exports, {**solve.settings, **places})
+
+    def _program(self, function: functions.Function) -> str:
+        spared = _SPARED[function.level] if function.level < self.level else ""
+        text = function.text(function.key, "internal")
+        return text.replace("nounwind {", f"{spared} nounwind {{", 1)
+
+
+def _of_a_function(function: str) -> list[Export]:
+    name, comment = _FUNCTIONS[function]
+    point, tangent, cotangent = "double *work, double t", "", ""
+    value: Callable[..., None] = wrappers.initial_value
+    jvp: Callable[..., None] = wrappers.initial_jvp
+    vjp: Callable[..., None] = wrappers.initial_vjp
+    if function != "init":
+        argument = "dudt" if function == "mass" else "u"
+        point += f", const double *{argument}"
+        tangent, cotangent = f"const double *d{argument}, ", f"double *{argument}_bar, "
+        value, jvp, vjp = wrappers.value, wrappers.jvp, wrappers.vjp
+    return [
+        Export(name, value, f"{point}, double *y", comment),
+        Export(f"{name}_jvp", jvp, f"{point}, {tangent}const double *dp, double *dy"),
+        Export(f"{name}_vjp", vjp, f"{point}, const double *w, {cotangent}double *p_bar"),
+    ]
+
+
+def _string(text: str) -> Ints:
+    encoded = text.encode()
+    return Ints(np.frombuffer(encoded + bytes(8 - len(encoded) % 8), np.int64))

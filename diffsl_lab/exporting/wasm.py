@@ -25,7 +25,7 @@ from diffsl_lab.exporting.preparing import Solves
 from diffsl_lab.jit import disk
 from diffsl_lab.native import Record
 from diffsl_lab.native.definitions import Settings
-from diffsl_lab.native.libraries import Constants, Library
+from diffsl_lab.native.libraries import Constants, Module
 from diffsl_lab.native.memory import EmbeddedField
 from diffsl_lab.solver import Options
 from diffsl_lab.solver.actions import Action
@@ -116,8 +116,8 @@ def _model_facts(core: Core) -> dict[str, Any]:
 
 def _solver_ir(settings: Settings) -> str:
     """WebAssembly has no fused multiply-add, and the solver needs none but for its last bits."""
-    library = Library()
-    library.add(_EXPORTS, settings, "wasm")
+    library = Module()
+    library.add(_EXPORTS, settings, wasm=True)
     return library.text().replace("@llvm.fma.", "@llvm.fmuladd.")
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 import struct
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-from diffsl_lab.native.blocks import ALIGNMENT
+from diffsl_lab.native.blocks import ALIGNMENT, aligned
 from diffsl_lab.native.definitions import CFunction, Settings, c_function
 from diffsl_lab.native.memory import Array, EmbeddedField, Ints, Record
 from diffsl_lab.native.statements import _Function
@@ -33,48 +33,61 @@ class Constants:
     """A copy of some records and all that they point at, for another address space."""
 
     def __init__(self) -> None:
-        self._bytes = bytearray()
-        self._placed: dict[tuple[int, int], int] = {}
-        self._alive: list[object] = []
-        self._pointers: dict[int, int | str] = {}
-        """For the offset of each pointer, that of its target, or the name of a function."""
+        self._copies: list[_Copy] = []
+        self._offsets: dict[tuple[int, int], int] = {}
+        self._size = 0
 
     def add(self, item: Record | Array[Any]) -> int:
         """Return the offset of the copy."""
         content = item.memory if isinstance(item, Record) else memoryview(item.numpy)
         key = item.address, content.nbytes
-        if key not in self._placed:
-            self._placed[key] = start = len(self._bytes)
-            self._bytes += content.tobytes() + bytes(-content.nbytes % ALIGNMENT)
-            self._alive.append(item)
-            for offset, target in _pointers_in(item):
-                is_code = isinstance(target, str)
-                self._pointers[start + offset] = target if is_code else self.add(target)
-        return self._placed[key]
+        if key not in self._offsets:
+            padded = content.tobytes().ljust(aligned(content.nbytes or 1), b"\0")
+            self._copies.append(copy := _Copy(item, self._size, padded, {}))
+            self._offsets[key], self._size = self._size, self._size + len(padded)
+            for at, target in _pointers_in(item):
+                copy.pointers[at] = target if isinstance(target, str) else self.add(target)
+        return self._offsets[key]
+
+    def symbol(self, item: Record | Array[Any]) -> CFunction:
+        """Return what to bind a `Binding` to, so that `address_of` its value is the copy."""
+        found: CFunction = c_function(f"constant.{self.add(item)}", Callable[[], None])
+        return found
 
     def located(self, address: int, functions: Mapping[str, int]) -> bytes:
         """Return the bytes to put at `address`, given where the functions are."""
-        located = bytearray(self._bytes)
-        for offset, target in self._pointers.items():
-            value = functions[target] if isinstance(target, str) else address + target
-            struct.pack_into("<q", located, offset, value)
+        located = bytearray().join(copy.content for copy in self._copies)
+        for copy in self._copies:
+            for at, target in copy.pointers.items():
+                value = functions[target] if isinstance(target, str) else address + target
+                struct.pack_into("<q", located, copy.offset + at, value)
         return bytes(located)
 
-    def definition(self, name: str, pointer_bytes: int) -> str:
-        """Return the IR that defines the constant `name`, for a linker to locate."""
+    def definitions(self, pointer_bytes: int) -> str:
+        """Return them as IR, for a linker to locate."""
+        return "\n".join(copy.definition(pointer_bytes) for copy in self._copies)
+
+
+class _Copy(NamedTuple):
+    original: object
+    """Kept, so that no other takes its address."""
+    offset: int
+    content: bytes
+    pointers: dict[int, int | str]
+    """For each pointer's place in it, the offset of another copy, or the name of a function."""
+
+    def definition(self, pointer_bytes: int) -> str:
         parts, done = list[tuple[str, str]](), 0
-        for offset, target in [*sorted(self._pointers.items()), (len(self._bytes), None)]:
-            if plain := self._bytes[done:offset]:
+        for at, target in [*self.pointers.items(), (len(self.content), None)]:
+            if plain := self.content[done:at]:
                 parts.append((f"[{len(plain)} x i8]", 'c"\\' + plain.hex("\\") + '"'))
-            if isinstance(target, str):
-                parts.append(("ptr", f"@{target}"))
-            elif target is not None:
-                parts.append(("ptr", f"getelementptr (i8, ptr @{name}, i64 {target})"))
-            if target is not None and pointer_bytes == 4:
-                parts.append(("i32", "0"))
-            done = offset + 8
+            if target is not None:
+                name = target if isinstance(target, str) else f"constant.{target}"
+                parts += [("ptr", f"@{name}"), ("i32", "0")][: 8 // pointer_bytes]
+            done = at + 8
         kinds, values = ", ".join(kind for kind, _ in parts), ", ".join(map(" ".join, parts))
-        return f"@{name} = internal constant <{{{kinds}}}> <{{{values}}}>, align {ALIGNMENT}"
+        value = f"{{{kinds}}} {{{values}}}"
+        return f"@constant.{self.offset} = private constant {value}, align {ALIGNMENT}"
 
 
 def _pointers_in(item: Record | Array[Any]) -> Iterator[tuple[int, Any]]:
@@ -93,13 +106,7 @@ def _pointers_in(item: Record | Array[Any]) -> Iterator[tuple[int, Any]]:
             yield 8 * field.position, kept
 
 
-def symbol(name: str) -> CFunction:
-    """Return what to bind a `Binding` to, so that `address_of` its value is the constant `name`."""
-    found: CFunction = c_function(name, Callable[[], None])
-    return found
-
-
-class Library(ModuleWriter):
+class Module(ModuleWriter):
     """One module with several builds, each with settings of its own."""
 
     def __init__(self) -> None:
@@ -116,17 +123,17 @@ class Library(ModuleWriter):
         return self._names[function]
 
     def add(
-        self, entries: Mapping[str, Callable[..., Any]], settings: Settings, linkage: str = ""
+        self, entries: Mapping[str, Callable[..., Any]], settings: Settings, *, wasm: bool = False
     ) -> None:
-        """Define each function under the name given. On WebAssembly, that name is exported."""
+        """Define each function under the name given, which `wasm` exports with no linker."""
         self.settings, self._builds = settings, self._builds + 1
         self._names = {function: f"@{name}" for name, function in entries.items()}
         self.pending = list(self._names)
         names = {function: name for name, function in entries.items()}
         while self.pending:
             text = _Function(self, function := self.pending.pop(0)).text()
-            if function in names and linkage != "internal":
-                exported = f' "wasm-export-name"="{names[function]}"' * (linkage == "wasm")
+            if function in names:
+                exported = f' "wasm-export-name"="{names[function]}"' * wasm
                 text = text.replace("define internal", "define", 1)
                 text = text.replace("nounwind {", f"nounwind{exported} {{", 1)
             self._definitions.append(text)
