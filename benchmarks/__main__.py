@@ -14,12 +14,12 @@ from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
-from benchmarks import plots, problems, races, report, scaling, startup
+from benchmarks import methods, plots, problems, races, report, scaling, startup
 from benchmarks.contestants import OURS, PACKAGES
 from benchmarks.workers import Worker
 
 ROOT = Path(__file__).resolve().parents[1]
-ROWS = (*report.TASKS, "startup", "threads", "scaling")
+ROWS = (*report.TASKS, "methods", "startup", "threads", "scaling")
 QUICK_PROBLEMS = ("robertson", "lotka_volterra", "hires", "pk_dosing", "heat1d(1000)")
 START, END = "<!-- measured: start -->", "<!-- measured: end -->"
 
@@ -144,8 +144,11 @@ def measure(arguments, results):
     effort = races.QUICK if arguments.quick else races.FULL
     results |= {"machine": machine(arguments.peers), "effort": asdict(effort)}
     peer_compile = run_races(arguments, effort, results)
+    for name in arguments.problems if "methods" in arguments.rows else ():
+        progress(f"methods {name}")
+        results.setdefault("methods", {})[name] = methods.measure(problems.load(name), effort)
     with tempfile.TemporaryDirectory() as primed:
-        if set(arguments.rows) - set(report.TASKS):
+        if set(arguments.rows) - {*report.TASKS, "methods"}:
             startup.prime(primed)
         if "startup" in arguments.rows:
             run_startup(arguments, primed, peer_compile, results)

@@ -4,7 +4,7 @@ import math
 from itertools import pairwise
 from statistics import geometric_mean
 
-from benchmarks import curves
+from benchmarks import curves, methods
 from benchmarks.contestants import OURS, SWEEP_RUNS
 
 TASKS = {
@@ -17,7 +17,7 @@ TASKS = {
 
 def markdown(results):
     goals, sections = [], []
-    for part in (_races, _startup, _threads, _scaling):
+    for part in (_races, _methods, _startup, _threads, _scaling):
         sections += part(results, goals)
     summary = _table("Goals", ["Measure", "Goal", "Measured", "Met"], goals)
     return "\n\n".join([_method(results), summary, *sections]) + "\n"
@@ -135,6 +135,19 @@ def _adjoint_cost(results, name):
     races = [results.get(task, {}).get(name) for task in ("adjoint", "solve")]
     points = [race and _at_reference(race) for race in races]
     return points[0]["seconds"] / points[1]["seconds"] if all(points) else None
+
+
+def _methods(results, goals):
+    compared = {name: methods.compare(found) for name, found in results.get("methods", {}).items()}
+    if not compared:
+        return
+    rows = [
+        [name, f"{error:.0e}", *(_time(seconds.get(m)) for m in methods.METHODS), _times(ratio)]
+        for name, (error, seconds, ratio) in compared.items()
+    ]
+    worst = max(compared, key=lambda name: compared[name][2])
+    _goal(goals, f'"auto" over the best method, most ({worst})', compared[worst][2], at_most=1.3)
+    yield _table("Methods", ["Problem", "At error", *methods.METHODS, "auto / best"], rows)
 
 
 def _startup(results, goals):

@@ -331,7 +331,8 @@ class Model(Stored):
             Each step's error in a state x is kept under about `atol + rtol * |x|`. `atol` is a
             number, a vector, or a mapping of some states' names.
         method
-            "bdf" solves anything. "tsit5" is faster on models that are not stiff.
+            "bdf" solves anything. "tsit5", and at tight tolerances "vern9", are faster on models
+            that are not stiff; "rodas5p" on small stiff ones. "auto" chooses, as it goes.
         sensitivities
             True for derivatives by every input, or a list of names.
         max_step, max_steps

@@ -73,6 +73,7 @@ class Solution(Stored):
             "events": [(event.t, event.index, event.dt_dp) for event in result.events],
             "notes": [(str(note), isinstance(note, Doubt)) for note in result.notes],
             "stats": result.stats._asdict(),
+            "methods": dict(result.stats.methods),
             "failure": result.failure and tuple(result.failure),
         }
 
@@ -87,6 +88,7 @@ class Solution(Stored):
             failure=data["failure"] and Failure(*data["failure"]),
             trace=None,
         )
+        result.stats.methods = data.get("methods", {})
         return cls(Problem(data["model"], data["times"], data["params"], options), result)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
