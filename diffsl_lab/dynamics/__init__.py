@@ -3,10 +3,12 @@
 This is plain Python over the model's Jacobians, the solver and SciPy.
 
     field algebra laws       the model as functions of the state; its conserved totals
+    jumps                    the same, held on a jump of F
     newton spectrum          an equilibrium near a point; its eigenvalues
     rest unrest derivatives  where the motion ends, why it does not, and how the end moves
     search                   all equilibria in a box
     continuation crossings   an equilibrium followed along an input; its bifurcations
+    tracing                  whole branches, and their forks
     cycles                   the oscillation past a Hopf point
     portrait                 what a phase portrait shows
     equilibrium branch       the results that users hold

@@ -17,6 +17,7 @@ from diffsl_lab.dynamics.crossings import Crossing
 from diffsl_lab.dynamics.cycles import Cycle, find_cycles
 from diffsl_lab.dynamics.equilibrium import Equilibrium, entries, found_by_search, pose_rest
 from diffsl_lab.dynamics.field import Field
+from diffsl_lab.dynamics.jumps import field_from_plain, plain_field
 from diffsl_lab.dynamics.laws import Laws
 from diffsl_lab.dynamics.search import read_range
 from diffsl_lab.dynamics.tracing import Track
@@ -276,7 +277,7 @@ class Branch(Report, Stored):
             "model": self._problem.core,
             "params": self._problem.params,
             "options": plain_options(self._problem.options),
-            "at": (curve.field.t, curve.field.mode),
+            "field": plain_field(curve.field),
             "curve": {
                 **{name: getattr(curve, name) for name in _CURVE_FIELDS},
                 "laws": tuple(curve.laws),
@@ -293,7 +294,7 @@ class Branch(Report, Stored):
     def _from_plain(cls, data: dict[str, Any]) -> Self:
         core, params = data["model"], data["params"]
         options = options_from_plain(core, data["options"])
-        curve = Curve(Field(core, params, *data["at"]), **data["curve"])
+        curve = Curve(field_from_plain(core, data["field"]), **data["curve"])
         curve = replace(curve, laws=Laws(*curve.laws))
         stations = []
         for x, tangent, eigenvalues in data["stations"]:

@@ -38,7 +38,7 @@ def find_cycles(problem: Problem, stretch: Sequence[Station], frequency: float) 
     # A cycle grows as the root of its distance from the Hopf point, so crowd the ends.
     values = first + (last - first) * (1 - np.cos(np.linspace(0, np.pi, _VALUES + 2)[1:-1])) / 2
     gap = min((high - low) / 100, (last - first) / 20)
-    past = gap * np.arange(1, 4 * _VALUES) ** 1.3
+    past = gap * np.arange(1, 4 * _VALUES) ** 1.7 / 6
     outwards = (
         np.append(values[_VALUES // 2 :], np.unique(np.minimum(last + past, high))),
         np.append(values[: _VALUES // 2][::-1], np.unique(np.maximum(first - past, low))[::-1]),

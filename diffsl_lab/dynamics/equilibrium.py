@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -14,6 +13,7 @@ from diffsl_lab.core import Core
 from diffsl_lab.dynamics import spectrum
 from diffsl_lab.dynamics.derivatives import derivatives
 from diffsl_lab.dynamics.field import Field
+from diffsl_lab.dynamics.jumps import field_from_plain, plain_field
 from diffsl_lab.dynamics.laws import Laws
 from diffsl_lab.dynamics.rest import ATOL, RTOL, Rest, Root, find_rest
 from diffsl_lab.entries import entry_headers
@@ -28,6 +28,11 @@ if TYPE_CHECKING:
 
 OPTIONS = ("t0", "u0", "rtol", "atol", "method", "max_step", "max_steps")
 _MOST_SHOWN = 6
+_HELD = "it is held on a jump of `F`, whose two sides balance; `F` as written may not be 0 there"
+_UNSTABLE = (
+    "the least disturbance would lead away. The motion stays only because what would grow is "
+    "exactly zero, by symmetry or by having fallen below `atol`"
+)
 _ROUGH = (
     "the approach is too slow to follow to its end. If this is one of a curve of equilibria, its "
     "place on that curve may be out by about 1e-4"
@@ -109,7 +114,7 @@ class Equilibrium(Report, Stored):
         rest, root = self._rest, self._rest.root
         return {
             "model": root.field.core,
-            "params": root.field.params,
+            "field": plain_field(root.field),
             "options": plain_options(rest.problem.options),
             "end": rest.problem.end,
             "path": [(field.t, field.mode, u) for field, u in rest.path],
@@ -117,7 +122,6 @@ class Equilibrium(Report, Stored):
             "is_reached": rest.is_reached,
             "notes": self.notes,
             "is_multiple": root.is_multiple,
-            "at": (root.field.t, root.field.mode),
             "u": root.u,
             "sizes": root.sizes,
             "laws": tuple(root.laws),
@@ -126,12 +130,12 @@ class Equilibrium(Report, Stored):
 
     @classmethod
     def _from_plain(cls, data: dict[str, Any]) -> Self:
-        core, params = data["model"], data["params"]
-        field = Field(core, params, *data["at"])
+        field = field_from_plain(data["model"], data["field"])
+        core, params = field.core, field.params
         root = Root(field, Laws(*data["laws"]), data["u"], data["sizes"], data["is_multiple"])
         vars(root)["eigenvalues"] = data["eigenvalues"]
         options = options_from_plain(core, data["options"])
-        path = tuple((replace(field, t=t, mode=mode), u) for t, mode, u in data["path"])
+        path = tuple((Field(core, params, t, mode), u) for t, mode, u in data["path"])
         problem = Problem(core, np.array([data["end"]]), params, options)
         return cls(Rest(root, problem, path, data["is_smooth"], data["is_reached"]), data["notes"])
 
@@ -151,12 +155,14 @@ def steady_state(core: Core, params: Any, options: Mapping[str, Any]) -> Equilib
         rest = find_rest(problem, progress)
     finally:
         progress.close()
-    return Equilibrium(rest, (_ROUGH,) if rest.is_rough else ())
+    is_unstable = bool(rest.root.eigenvalues.real.max(initial=0) > 0)
+    notes = {_ROUGH: rest.is_rough, _HELD: bool(rest.root.field.pulls), _UNSTABLE: is_unstable}
+    return Equilibrium(rest, tuple(note for note, applies in notes.items() if applies))
 
 
 def found_by_search(root: Root, problem: Problem, notes: tuple[str, ...] = ()) -> Equilibrium:
     """Wrap a root that has the totals of the start of `problem`."""
-    first = replace(root.field, t=problem.options.t0, mode=0)
+    first = Field(problem.core, root.field.params, problem.options.t0)
     path = ((first, first.start(problem.options.u0)),)
     posed = problem._replace(params=root.field.params)
     return Equilibrium(Rest(root, posed, path, is_smooth=True, is_reached=False), notes)

@@ -39,6 +39,11 @@ class Field:
     def reads_time(self) -> bool:
         return self.core.compiled.depends_on("rhs", "time")
 
+    @property
+    def pulls(self) -> tuple[float, ...]:
+        """The eigenvalues of its Jacobian that are not the model's own."""
+        return ()
+
     def with_input(self, position: int, value: float) -> Field:
         params = self.params.copy()
         params[position] = value

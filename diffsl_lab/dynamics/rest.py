@@ -13,6 +13,7 @@ from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.dynamics import algebra, spectrum, unrest
 from diffsl_lab.dynamics.algebra import Matrix
 from diffsl_lab.dynamics.field import Field
+from diffsl_lab.dynamics.jumps import held_on_jumps
 from diffsl_lab.dynamics.laws import Laws, find_laws
 from diffsl_lab.dynamics.newton import polish, rounding_level, with_exact_zeros
 from diffsl_lab.errors import SolveError
@@ -49,7 +50,7 @@ class Root:
     def jacobian(self) -> Matrix:
         """The slope of sqrt(x) at 0 is taken as 0, which would hide that it rules all else."""
         jacobian = self.field.jacobian(self.u)
-        if not self.u.all():
+        if not self.u.all() and not self.field.pulls:
             beside = self.field.jacobian(np.where(self.u == 0, 1e-100 * self.sizes, self.u))
             if 1e10 * max(abs(jacobian).max(), 1) < abs(beside).max() < np.inf:
                 return beside
@@ -89,7 +90,7 @@ class Rest:
     path: tuple[tuple[Field, FloatArray], ...]
     """Some points on the way, of which the first is the start."""
     is_smooth: bool
-    """Whether nothing but F moved the totals: no event, and no change in M."""
+    """Whether nothing but F moved the totals: no event, no jump, and no change in M."""
     is_reached: bool = True
     """If not, it was found by a search, and `path` holds only the start that gives its totals."""
     is_rough: bool = False
@@ -134,7 +135,8 @@ class _Approach:
         self.reads_time = any(compiled.depends_on(f, "time") for f in ("rhs", "mass", "stop"))
         self.field = Field(core, params, options.t0)
         self.u = self.field.start(options.u0)
-        self.peaks = abs(self.u)
+        self.extremes = self.u
+        """The value of each state that has been furthest from zero."""
         # A seed far below `atol` may yet grow, so it must not be lost or change its sign.
         is_seed = self.u != with_exact_zeros(self.field, self.u, np.asarray(1e3 * options.atol))
         self.seeds = np.where(is_seed, np.maximum(1e-3 * self.peaks, 1e-200), np.inf)
@@ -143,6 +145,10 @@ class _Approach:
         self.first_span = self._first_span()
         self.path: list[tuple[Field, FloatArray]] = []
         self.elapsed, self.steps, self.events = 0.0, 0, 0
+
+    @property
+    def peaks(self) -> FloatArray:
+        return abs(self.extremes)
 
     @property
     def atol(self) -> FloatArray:
@@ -243,7 +249,9 @@ class _Approach:
             self.field = replace(self.field, t=float(times[at]), mode=int(result.modes[at]))
             self.u = states[:, at].copy()
             self.path.append((self.field, self.u))
-        self.peaks = np.maximum(self.peaks, abs(states).max(axis=1))
+        highest, lowest = states.max(axis=1), states.min(axis=1)
+        furthest = np.where(highest >= -lowest, highest, lowest)
+        self.extremes = np.where(abs(furthest) > self.peaks, furthest, self.extremes)
         self.elapsed = float(times[-1]) - self.options.t0
         self.events += len(result.events)
         self.pending = stretch._ending().pending
@@ -254,7 +262,8 @@ class _Approach:
 
     @property
     def is_smooth(self) -> bool:
-        return not self.events and not self.field.core.compiled.depends_on("mass", "time")
+        compiled = self.field.core.compiled
+        return not (self.events or compiled.size("surface") or compiled.depends_on("mass", "time"))
 
     def _nearby_root(self, leeway: float = _LEEWAY) -> Root | None:
         """Return the equilibrium that the motion has all but reached, if there is one."""
@@ -263,10 +272,12 @@ class _Approach:
             return None
         tolerance = atol + rtol * abs(u)
         reach = leeway * (100 * abs(u) + self.peaks) + 100 * tolerance
+        sizes, plain = typical_sizes(self.peaks), field
+        field = held_on_jumps(plain, u, reach, sizes) or plain
         if not (abs(field.rate(u)) <= 10 * (abs(field.jacobian(u)) @ reach)).all():
             return None
-        sizes = typical_sizes(self.peaks)
-        laws = find_laws([field], u, sizes)
+        signs = np.sign(self.extremes)
+        laws = find_laws([plain, field], np.copysign(u, signs), sizes)
         # Long steps let the totals wander a little, so take those of the start where they agree.
         start, totals = self.path[0][1], laws.totals(field)
         is_kept = (abs(totals @ (u - start)) <= abs(totals) @ (1e-6 * self.peaks)).all()
@@ -276,7 +287,9 @@ class _Approach:
                 break
         else:
             return None
-        found = with_exact_zeros(field, found, 1e-3 * np.minimum(atol, rtol * sizes))
+        has_strayed = found * signs < 0  # Past zero, within the tolerance.
+        negligible = np.where(has_strayed, 10, 1e-3) * np.minimum(atol, rtol * sizes)
+        found = with_exact_zeros(field, found, negligible)
         root = Root(field, laws, found, sizes)
         # Along a curve of equilibria, only the motion can say where it ends.
         is_there = (abs(found - u) <= 10 * (atol + rtol * self.peaks)).all()

@@ -35,6 +35,8 @@ def eigenvalues(field: Field, laws: Laws, jacobian: Matrix, zeros: int = 0) -> S
         if field.size > _LARGEST_WHOLE:
             return np.full(1, np.nan, complex)
         found = _all(reduced_matrix(field, laws, algebra.dense(jacobian))[0])
+    for pull in field.pulls:
+        found = np.delete(found, abs(found - pull).argmin())
     found[np.argsort(abs(found))[: max(zeros, 0)]] = 0
     found.real[abs(found.real) < _ON_THE_AXIS * abs(found.imag)] = 0
     found = found[np.lexsort((-found.imag, -abs(found.imag), -found.real))]
@@ -135,6 +137,7 @@ def _arnoldi(field: Field, laws: Laws, jacobian: Matrix, pole: float, is_cayley:
     operator = LinearOperator((size, size), apply, dtype=float)
     first = invert(invert(np.random.default_rng(0).standard_normal(size)))
     count, restarts = (FEW, _RESTARTS_PER_POLE) if is_cayley else (_NEAREST, 50)
+    images: Spectrum
     try:
         images = eigs(
             operator,
@@ -146,7 +149,7 @@ def _arnoldi(field: Field, laws: Laws, jacobian: Matrix, pole: float, is_cayley:
             return_eigenvectors=False,
         )
     except ArpackNoConvergence as partial:
-        images = partial.eigenvalues
+        images = np.asarray(partial.eigenvalues, complex)
     except ArpackError:
         return np.zeros(0, complex)
     images = np.asarray((images - 1) / (2 * pole) if is_cayley else images, complex)

@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -87,10 +88,10 @@ def plot_diagrams(diagrams: Sequence[Diagram], given: Axes | Figure | None) -> A
 
 def _draw_diagram(ax: Axes, diagram: Diagram, is_numbered: bool) -> None:
     for x, y, stable in diagram.pieces:
-        label = _once(ax, "stable" if stable else "unstable")
-        ax.plot(
-            x, y, "-" if stable else "--", color="C0", linewidth=2 if stable else 1.4, label=label
-        )
+        # Opaque gaps keep two mirrored branches from filling in each other's dashes.
+        dashed = {"linestyle": "--", "linewidth": 1.4, "gapcolor": ax.get_facecolor()}
+        style: dict[str, Any] = {"linewidth": 2} if stable else dashed
+        ax.plot(x, y, color="C0", label=_once(ax, "stable" if stable else "unstable"), **style)
     for x, lows, highs in diagram.bands:
         label = _once(ax, "oscillation")
         ax.fill_between(x, lows, highs, color=_CYCLE, alpha=0.15, linewidth=0, label=label)
@@ -108,13 +109,33 @@ def _draw_diagram(ax: Axes, diagram: Diagram, is_numbered: bool) -> None:
         if is_numbered and not is_repeat and len(diagram.landmarks) <= _MOST_NUMBERED:
             numbered.append((at, height))
             text = f"{at:.5g}".replace("-", "−")
-            ax.annotate(text, (at, height), (6, 6), textcoords="offset points", fontsize="small")
+            right, up = _free_corner(diagram, at, height, high - low)
+            aligned: dict[str, Any] = {
+                "ha": "left" if right > 0 else "right",
+                "va": "bottom" if up > 0 else "top",
+            }
+            offset = (5 * right, 4 * up)
+            ax.annotate(
+                text, (at, height), offset, textcoords="offset points", size="small", **aligned
+            )
     canvas.name_axes(ax, diagram.name)
     if diagram.is_logarithmic:
         ax.set_xscale("log")
     ax.set_xlim(diagram.span)
     margin = 0.08 * (high - low if high - low > 1e-9 * abs(high) else abs(high) or 1.0)
     ax.set_ylim(low - margin, high + margin)
+
+
+def _free_corner(diagram: Diagram, x: float, y: float, height: float) -> tuple[int, int]:
+    """Return the signs of the direction from a point in which the branches leave most room."""
+    width = diagram.span[1] - diagram.span[0]
+    across = (np.concatenate([piece.x for piece in diagram.pieces]) - x) / width
+    above = (np.concatenate([piece.y for piece in diagram.pieces]) - y) / (height or 1.0)
+    sides = [side for side in (1, -1) if diagram.span[0] < x + 0.1 * side * width < diagram.span[1]]
+    return max(
+        ((right, up) for right in sides for up in (1, -1)),
+        key=lambda way: np.hypot(across - 0.05 * way[0], above - 0.05 * way[1]).min(),
+    )
 
 
 def _once(ax: Axes, label: str) -> str | None:

@@ -144,6 +144,7 @@ def test_a_tiny_seed_grows_but_none_at_all_stays():
     assert outbreak["S"] == pytest.approx(-lambertw(-2 * np.exp(-2)).real / 2, rel=1e-5)
     healthy = model.steady_state(u0=[1, 0, 0])
     assert (list(healthy.u), healthy.stable) == ([1, 0, 0], False)
+    assert "least disturbance" in healthy.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -196,6 +197,24 @@ def test_stiff_kinetics_with_an_algebraic_tail():
 def test_the_last_mode_holds():
     rest = compiled(THERMOSTAT).steady_state({"heat": 1})
     assert (rest["T"], rest.sensitivity("T", "heat")) == pytest.approx((20, 10))
+
+
+def test_a_relay_holds_its_set_point_while_the_rest_settles():
+    rest = compiled("""
+        in { wanted = 20 } u_i { T = 10, wall = 0 }
+        F_i { 5 * (T < wanted) - 0.1 * (T - 10), 1e-6 * (T / 2 - wall) }
+    """).steady_state()
+    rest = pickle.loads(pickle.dumps(rest))
+    assert rest.u == pytest.approx([20, 10], rel=1e-12)
+    assert rest.sensitivity("u", "wanted") == pytest.approx([1, 0.5])
+    assert rest.eigenvalues == pytest.approx([-1e-6]) and "held on a jump" in rest.notes[0]
+
+
+def test_dry_friction_stops_a_spring_short_of_the_middle():
+    text = "in { f = 0.3 } u_i { x = 2, v = 0 } F_i { v, -x - f * sign(v) }"
+    rest = compiled(text).steady_state()
+    assert rest.u == pytest.approx([-(2 - 6 * 0.3), 0], abs=1e-6)  # Each swing loses 2 f.
+    assert rest.sensitivity("x", "f") == pytest.approx(6, rel=1e-5)
 
 
 def test_a_weakly_damped_focus_is_no_oscillation():
