@@ -26,6 +26,7 @@ FINDINGS = {
     "08": "min(history[-20:]) < 2 * 0.03**2 and np.allclose(adjoint, forward, atol=1e-4)",
     "09": "error(tubes.jvp(0, c, ones)) < 1e-14 < 1e-8 < min(differences) and not build.compiled",
     "10": "np.allclose(ours.y[0], theirs['Voltage [V]'](t), atol=1e-6) and rest.y[0, -1] > 3.6",
+    "11": "np.allclose([point.value for point in branch.points], by_hand) and only.stable",
 }
 
 
