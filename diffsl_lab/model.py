@@ -198,15 +198,23 @@ class Model(Stored):
         text = unparse(self.ast)
         Path(path).write_text(text, encoding="utf-8")
 
-    def export(self, path: str | os.PathLike[str], target: str | None = None) -> None:
-        """Write the model as code that stands alone, with a C header beside it.
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        target: str | None = None,
+        *,
+        solver: bool = True,
+        **options: Any,
+    ) -> None:
+        """Write the model and its solver as code that stands alone, with a C header beside it.
 
         The path's ending chooses LLVM IR (.ll), bitcode (.bc), assembly (.s, .ptx) or an object
         file (.o), and its stem starts the name of every function. `target` is as for `ir`.
+        The `options` are those of `solve`. Without the `solver`, exporting is far quicker.
         """
         from diffsl_lab.exporting import export
 
-        export(self._core, Path(path), target)
+        export(self._core, Path(path), target, solver, **options)
 
     def y0(self, params: Named | None = None, t0: float = 0.0, *, N: int = 0) -> FloatArray:
         """Return `u` as written, before algebraic states are made consistent."""

@@ -90,7 +90,7 @@ def model():
 @pytest.fixture(scope="module")
 def from_c(model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("export")
-    model.export(folder / "my-model.o")
+    model.export(folder / "my-model.o", solver=False)
     main = MAIN
     for mark, values in {"@U": U, "@P": P, "@V": V, "@D": DP}.items():
         main = main.replace(mark, ", ".join(map(repr, values.tolist())))
@@ -131,7 +131,7 @@ def test_c_gets_any_tensor_by_name(model, from_c, name):
 
 
 def test_a_model_without_inputs_mass_or_out_exports_as_assembly(tmp_path):
-    dl.compile("u_i { 1, 2 } F_i { -u_i }").export(tmp_path / "2.s")
+    dl.compile("u_i { 1, 2 } F_i { -u_i }").export(tmp_path / "2.s", solver=False)
     main = r"""
     #include <stdio.h>
     #include "2.h"
@@ -158,7 +158,8 @@ def test_a_model_without_inputs_mass_or_out_exports_as_assembly(tmp_path):
     ],
 )
 def test_the_ending_and_the_target_choose_the_format(tmp_path, name, target, mark):
-    dl.compile("in { k = 1 } u { 1 } F { -k * exp(u) }").export(tmp_path / name, target)
+    model = dl.compile("in { k = 1 } u { 1 } F { -k * exp(u) }")
+    model.export(tmp_path / name, target, solver=name.endswith(".ptx"))
     assert mark in (tmp_path / name).read_bytes()
     assert "void m_rhs(" in (tmp_path / "m.h").read_text()
     if name.endswith(".ptx") and shutil.which("ptxas"):
@@ -170,6 +171,21 @@ def test_an_unknown_ending_or_target_writes_nothing(model, tmp_path, name, targe
     with pytest.raises(ValueError, match=r"m\.exe|z80"):
         model.export(tmp_path / name, target)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_header_that_we_did_not_write_is_left_alone(model, tmp_path):
+    (tmp_path / "pk.h").write_text("#define MINE 1\n")
+    with pytest.raises(FileExistsError, match=r"pk\.h is not a header that `export` wrote"):
+        model.export(tmp_path / "pk.o")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["#define MINE 1\n"]
+    for _ in range(2):
+        model.export(tmp_path / "ours.ll", solver=False)
+    assert "There is no solver" in (tmp_path / "ours.h").read_text()
+
+
+def test_options_for_a_solver_that_is_left_out_are_refused(model, tmp_path):
+    with pytest.raises(ValueError, match="the solver cannot be exported: PTX cannot hold it"):
+        model.export(tmp_path / "m.ptx", rtol=1e-3)
 
 
 def test_pydiffsol_reads_a_saved_model_and_agrees(tmp_path):
