@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import warnings
 from argparse import Namespace
 from pathlib import Path
@@ -37,9 +38,9 @@ class DiffSL(Magics):
         config=True
     )
     threads = traitlets.Int(None, allow_none=True, help="The most threads.").tag(config=True)
-    show = traitlets.Enum(("widget", "static", "quiet"), "widget", help="What a cell shows.").tag(
-        config=True
-    )
+    show = traitlets.Enum(
+        ("widget", "static", "standalone", "quiet"), "widget", help="What a cell shows."
+    ).tag(config=True)
 
     @no_var_expand
     @cell_magic
@@ -124,9 +125,22 @@ class DiffSL(Magics):
 
             shown = self.shell.user_ns[variable] = Workbench(session, variable)
             notebook.keep(self.shell, shown, likeness)
-        display(shown)  # type: ignore[no-untyped-call]
+        is_raw = given.show == "standalone" and not session.missing
+        if is_raw:
+            shown = shown._repr_mimebundle_() | _standalone(session)
+        display(shown, raw=is_raw)  # type: ignore[no-untyped-call]
         if session.is_cut_short:
             raise KeyboardInterrupt
+
+
+def _standalone(session: Session) -> dict[str, str]:
+    from kernel_magics.page import framed
+
+    try:
+        return {"text/html": framed(session)}
+    except ValueError as error:
+        print(f"Only a picture is shown, as {error}.", file=sys.stderr)
+        return {}
 
 
 for _magic, _takes_file in ((DiffSL.diffsl, False), (DiffSL.diffsl_load, True)):

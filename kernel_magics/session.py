@@ -9,6 +9,7 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from diffsl_lab import Model, Solution, inspection
 
@@ -99,8 +100,8 @@ class Session:
         The `failure` of a run that was cut short says who cut it.
         """
         t, deadline, gave_up = self.t, perf_counter() + patience, False
-        if self._keeps_a_grid(len(options.get("sensitivities", ()))):
-            t = np.append(self.t0 + (self.end - self.t0) * _GRID[:-1], self.end)
+        if (grid := self.grid(len(options.get("sensitivities", ())))) is not None:
+            t = np.append(self.t0 + (self.end - self.t0) * grid[:-1], self.end)
 
         def watch(done: float) -> None:
             nonlocal gave_up
@@ -122,15 +123,16 @@ class Session:
 
     def gaps(self, sensitivities: int = 0) -> list[str]:
         """Say if the solution is known at only some times, between which a chart draws lines."""
-        if self._keeps_a_grid(sensitivities):
+        if self.grid(sensitivities) is not None:
             return [f"To save memory, the solution is kept at only {len(_GRID)} times."]
         if np.ndim(self.t):
             return [f"The solution is shown at only the times given, {np.size(self.t):,} in all."]
         return []
 
-    def _keeps_a_grid(self, sensitivities: int) -> bool:
+    def grid(self, sensitivities: int) -> NDArray[np.float64] | None:
+        """Return the shares of the span at which a solve is kept, unless each step is."""
         values = (1 + sensitivities) * self.sizes["states"]
-        return not np.ndim(self.t) and values > _MOST_VALUES_A_STEP
+        return _GRID if not np.ndim(self.t) and values > _MOST_VALUES_A_STEP else None
 
     def _solve_in_a_cell(self) -> inspection.Run:
         with closing(inspection.Progress("solving")) as progress:

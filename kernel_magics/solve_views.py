@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from diffsl_lab import inspection
+from diffsl_lab.inspection import pages
 from kernel_magics.session import Progress, Session
 
 Data = dict[str, Any]
@@ -40,6 +41,7 @@ class SolveViews:
         self.views: dict[str, Callable[..., Any]] = {
             "controls": self.controls,
             "solution": self.solution,
+            "csv": self.csv,
             "sensitivities": self.sensitivities,
             "solver": self.solver,
             "events": self.events,
@@ -126,14 +128,20 @@ class SolveViews:
             chart = self._arranged[1].phase(run.solution, phase)
         return _joined(frame, chart, {"chosen": chosen, "maps": maps, "omitted": session.gaps()})
 
+    def csv(self) -> Data:
+        return {"text": pages.csv_text(self._solved().solution)}
+
+    def most_varied(self) -> int:
+        """Return by how many inputs the Sensitivities tab differentiates."""
+        count, states = len(self._names), self._session.sizes["states"]
+        affordable = max(_MOST_SENSITIVITIES // states, 4)
+        return count if count <= min(_MOST_RANKED, affordable) else min(affordable, _INPUTS_A_PAGE)
+
     def sensitivities(
         self, output: int | None, on_page: list[int], scaled: bool, log_time: bool | None
     ) -> Data:
-        count, states = len(self._names), self._session.sizes["states"]
-        affordable = max(1, _MOST_SENSITIVITIES // states)
-        varied: Sequence[int] = range(count)
-        if count > min(_MOST_RANKED, max(affordable, 4)):
-            varied = on_page[: max(affordable, 4)]
+        count, most = len(self._names), self.most_varied()
+        varied: Sequence[int] = range(count) if most == count else on_page[:most]
         if not varied:
             raise ValueError(
                 "No input is on show."

@@ -11,7 +11,7 @@ const ARRAYS = { float64: Float64Array, float32: Float32Array, uint8: Uint8Array
 /** Put the arrays back. A matrix becomes a list of its rows. */
 export function unpack(value, buffers) {
   if (Array.isArray(value)) return value.map((each) => unpack(each, buffers));
-  if (value === null || typeof value !== "object") return value;
+  if (value === null || typeof value !== "object" || ArrayBuffer.isView(value)) return value;
   if (!("$buffer" in value)) {
     return Object.fromEntries(Object.entries(value).map(([k, each]) => [k, unpack(each, buffers)]));
   }

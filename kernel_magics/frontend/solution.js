@@ -1,6 +1,7 @@
 // The Solution tab.
 
 import { palette, phaseChart, tile, timeChart } from "./charts.js";
+import { downloader } from "./download.js";
 import { empty, h, heading, onResize, put, segments, select, toggle } from "./dom.js";
 import { shortened, whole } from "./format.js";
 import { heatMap } from "./heatmap.js";
@@ -91,13 +92,14 @@ export function solutionTab({ channel, opening, shared, habits }) {
   const phaseAxes = h("span.group", null, up, "against", across);
   const outputs = chooser(opening, chosen, (now) => ((chosen = now), refresh()));
   const [plots, told] = [h("div.plots"), outcome(opening.variable)];
+  const csv = downloader(channel, "csv", "CSV", `${opening.name}.csv`, "Download the solution");
   const toolbar = h(
     "div.toolbar",
     null,
     view,
     outputs,
     phaseAxes,
-    h("span.aside", null, logTime, logAcross, logValues),
+    h("span.aside", null, logTime, logAcross, logValues, csv),
   );
 
   function take(next) {
