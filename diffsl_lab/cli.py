@@ -103,6 +103,13 @@ def _parser() -> argparse.ArgumentParser:
     export = _add_model(command("export", _export, "write code that stands alone, and a C header"))
     export.add_argument("file", help="its ending chooses the form: .o, .s, .ptx, .ll or .bc")
     export.add_argument("--target", help=_TARGET_HELP)
+    export.add_argument("--no-solver", action="store_true", help="only the model's functions")
+    flags.add_flags(export, float)
+    page = _add_model(command("page", _page, "write an HTML file with sliders, which works alone"))
+    page.add_argument("file", type=Path, help="such as model.html")
+    page.add_argument("--time", type=_numbers, metavar="T", help="the end time (default: chosen)")
+    _add_set(page)
+    flags.add_flags(page, float)
     lessons = command("lessons", _lessons, "copy the lessons to a folder, overwriting nothing")
     lessons.add_argument("folder", type=Path, metavar="DIR", help="made if it does not exist")
     return parser
@@ -121,11 +128,8 @@ def _add_model(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
     return parser
 
 
-def _add_solve_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--time", type=_numbers, required=True, metavar="T", help="the final time, or times: 1,2,5")
-    add("--points", type=int, metavar="N", help="print N even times, not the solver's own steps")
-    add(
+def _add_set(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
         "--set",
         type=_assignment,
         action="append",
@@ -133,6 +137,13 @@ def _add_solve_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=VALUE",
         help="set an input; a vector takes one number, or all with commas between",
     )
+
+
+def _add_solve_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--time", type=_numbers, required=True, metavar="T", help="the final time, or times: 1,2,5")
+    add("--points", type=int, metavar="N", help="print N even times, not the solver's own steps")
+    _add_set(parser)
     add("--sens", action="store_true", help="add the derivative of each output by each input")
     add("--plot", metavar="FILE", help="save a picture, such as out.png, out.svg or out.pdf")
     add(
@@ -187,7 +198,18 @@ def _ir(options: argparse.Namespace) -> None:
 
 
 def _export(options: argparse.Namespace) -> None:
-    _load(options).export(options.file, options.target)
+    given = flags.given_options(options)
+    _load(options).export(options.file, options.target, solver=not options.no_solver, **given)
+
+
+def _page(options: argparse.Namespace) -> None:
+    from kernel_magics.page import page
+    from kernel_magics.session import Session
+
+    name = "model" if options.model == "-" else Path(options.model).stem
+    given = flags.given_options(options)
+    session = Session(_load(options), options.time, dict(options.set), given, name)
+    options.file.write_text(page(session), encoding="utf-8")
 
 
 def _lessons(options: argparse.Namespace) -> None:

@@ -20,7 +20,7 @@ _NUMBERS = {
     "--time": "the end time; by default one is chosen from a rough solve",
     "--threads": "the most threads",
 }
-FLAGS = (*_NUMBERS, *flags.FLAGS, "--set", "--extend", "--static", "--quiet")
+FLAGS = (*_NUMBERS, *flags.FLAGS, "--set", "--extend", "--static", "--standalone", "--quiet")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -42,6 +42,7 @@ def parser(takes_file: bool) -> argparse.ArgumentParser:
     shown = made.add_mutually_exclusive_group().add_argument
     show = {"dest": "show", "action": "store_const"}
     shown("--static", const="static", help="show a picture, and no widget", **show)  # type: ignore[arg-type]
+    shown("--standalone", const="standalone", help="show a page that needs no kernel", **show)  # type: ignore[arg-type]
     shown("--quiet", const="quiet", help="only compile and bind", **show)  # type: ignore[arg-type]
     return made
 

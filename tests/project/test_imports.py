@@ -111,10 +111,10 @@ def test_the_magics_use_only_the_public_api_and_inspection():
     assert not [path for path in paths if "._core" in path.read_text(encoding="utf-8")]
 
 
-def test_only_the_two_doors_to_the_notebook_import_the_magics():
+def test_only_the_doors_to_the_notebook_import_the_magics():
     paths = SOURCE.glob("**/*.py")
     users = {path.name for path in paths if any("kernel_magics" in name for name in imports(path))}
-    assert users == {"__init__.py", "model.py"}
+    assert users == {"__init__.py", "model.py", "cli.py"}
 
 
 def test_solving_a_small_model_imports_no_heavy_library():
