@@ -56,6 +56,9 @@ class Estimates(Report, Stored):
         Whether the fit converged, and all reasons for doubt. Each is also a `ModelWarning`.
     """
 
+    _TO_CONVERGE = "another start, `starts=`, bounds, `log=True`"
+    _TO_FIX = "Leave that out of `free`"
+
     def __init__(
         self,
         likelihood: Likelihood,
@@ -196,12 +199,12 @@ class Estimates(Report, Stored):
             failures = f", of which {optimum.failures} failed" if optimum.failures else ""
             yield (
                 f"The fit did not converge in {optimum.solves} solves{failures}. "
-                "Try another start, `starts=`, bounds, `log=True` or a smaller `rtol`."
+                f"Try {self._TO_CONVERGE} or a smaller `rtol`."
             )
         if (is_idle := shape.is_idle[: len(names)]).any():
             yield (
                 f"Near these estimates, nothing observed depends on "
-                f"{listed(names[is_idle].tolist())}. Leave that out of `free`, "
+                f"{listed(names[is_idle].tolist())}. {self._TO_FIX}, "
                 "or try another start."
             )
         for group in shape.tangled:

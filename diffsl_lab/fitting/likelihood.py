@@ -153,9 +153,10 @@ class Likelihood(Stored):
 
 def _chained(observed: Observed, jacobian: FloatArray) -> tuple[FloatArray, FloatArray | None]:
     """Return the derivatives of the means by the unknowns, and of the scales if they vary."""
-    count, operands = len(observed.mean), np.vstack([jacobian, np.eye(jacobian.shape[1])])
-    if np.array_equal(observed.rows, np.arange(count)):
-        return observed.slopes[:, None] * operands[observed.operands], None
+    count = len(observed.mean)
+    if np.array_equal(observed.rows, np.arange(count)) and observed.operands.max() < len(jacobian):
+        return observed.slopes[:, None] * jacobian[observed.operands], None
+    operands = np.vstack([jacobian, np.eye(jacobian.shape[1])])
     entries = observed.slopes, (observed.rows, observed.operands)
     both = csr_array(entries, shape=(2 * count, len(operands))) @ operands
     return both[:count], both[count:]

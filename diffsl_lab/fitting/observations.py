@@ -58,6 +58,8 @@ def read_columns(core: Core, sheet: Sheet, error: Any, is_observation: Mask) -> 
     ]
     if not (columns := [column for column in columns if len(column.values)]):
         raise ValueError("there is nothing to fit: no observation has a value and a weight")
+    if all(column.sides.all() for column in columns):
+        raise ValueError("there is nothing to fit: every observation is only a limit")
     for column in columns:
         if len(faults := column.rows[~np.isfinite(sheet.times[column.rows])]):
             row, time = row_name(sheet.cells, faults[0]), sheet.times[faults[0]]

@@ -226,6 +226,9 @@ def minimise(
         return search.run()
     work = partial(_descend, likelihood, unknowns, is_near)
     crew = likelihood.experiments.crew
+    with suppress(SolveError):  # One round compiles, and the next shows whether threads repay.
+        for _ in range(2 if executor is None else 0):
+            likelihood.trial(starts[0])
     ends, was_interrupted = run_tasks(work, list(starts), crew, executor, "fitting")
     costs = tuple(end.cost if end else np.inf for end in ends)
     if not (reached := [end for end in ends if end]):

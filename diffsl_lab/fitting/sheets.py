@@ -54,6 +54,7 @@ def read_sheet(t: Any, observed: Any, weights: Any, is_known: Callable[[str], bo
     times = np.atleast_1d(numbers(t, name))
     if times.ndim != 1:
         raise ValueError(f"{name} must hold one time for each row, but has shape {times.shape}")
+    pair.check_times(times, is_plain=not hasattr(t, "iloc"))
     for other, column in columns:
         if other in ("t", header) and not np.array_equal(numbers(column, repr(other)), times, True):
             raise ValueError(f"the column {other!r} of observed differs from the times given")
@@ -124,4 +125,16 @@ class _Pairing:
             raise ValueError(
                 f"{self._moved} and {self._first[0]} are in different orders, and {self._plain} "
                 "has no index to say which of them it follows: put them in one DataFrame"
+            )
+
+    def check_times(self, times: FloatArray, is_plain: bool) -> None:
+        """Times without an index of their own must not be those of the index, in another order."""
+        if not is_plain or not self._first or hasattr(index := self._first[1], "step"):
+            return  # A range only counts rows.
+        own = index.to_numpy()
+        holds_times = own.dtype.kind in "if" and np.array_equal(np.sort(own), np.sort(times))
+        if holds_times and (own != times).any():
+            raise ValueError(
+                f"{self._first[0]} is indexed by the times, but in another order than t: "
+                "pass its `.index` as t"
             )

@@ -89,7 +89,8 @@ def _draw_fitted(
                 style = {"color": colours.get(one.label, "0.2"), "markersize": 5 if side else 3.5}
                 style |= {"fillstyle": "none" if side else "full", "label": label, "zorder": 3}
                 ax.plot(one.t[own], one.observed[own], marker, **style)
-        colour, width = colours.get(one.label, "C0"), 1.5 if len(fitted) < 5 else 1.0
+        colour = colours.get(one.label, canvas.GREY if colours else "C0")
+        width = 1.5 if len(fitted) < 5 else 1.0
         line = {"color": colour, "linewidth": width, "label": "fit", "marker": ""}
         if len(np.unique(one.curve_t)) == 1:
             line |= {"marker": "_", "markersize": 10}

@@ -132,6 +132,8 @@ def test_series_are_paired_by_their_index(oral):
     [
         (FIRST.Time, {"conc": TABLE.conc[11:22]}, {}, "different indexes"),
         (np.arange(11), {"conc": FIRST.conc, "gut": FIRST.conc[::-1]}, {}, "different orders"),
+        (FIRST.Time.to_numpy(), FIRST.set_index("Time").conc[::-1], {}, "indexed by the times"),
+        ("Time", FIRST.assign(conc="<20"), {"error": "log"}, "only a limit"),
         ("Time", TABLE.reset_index(names="Unnamed: 0"), {}, "had no header.*index_col=0"),
         ("Time", TABLE, {}, "'Dose' is both 4.02 and 4.4 at t = 0.*by="),
         ("Time", TABLE.drop(columns="Dose"), {}, "'Subject' names no output.*by="),

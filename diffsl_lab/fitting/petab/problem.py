@@ -220,6 +220,9 @@ class PetabFit(Estimates):
         The estimates on their own scales, as a vector and by name.
     """
 
+    _TO_CONVERGE = "`starts=`"
+    _TO_FIX = "Set its `estimate` to 0"
+
     def __init__(
         self,
         problem: PetabProblem,
