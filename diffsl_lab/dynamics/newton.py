@@ -12,6 +12,7 @@ from diffsl_lab.dynamics.field import Field
 from diffsl_lab.dynamics.laws import Laws
 
 _MOST_ITERATIONS = 100  # At a multiple root each gains only a constant factor.
+_MOST_STALLS = 4
 _LONGEST_CHAIN = 200
 _ROUNDING = 8 * EPSILON
 
@@ -36,7 +37,7 @@ def polish(
     turns each iteration into a step of the implicit Euler method, of length 1 / `shift`, which
     still works where the Jacobian is singular.
     """
-    origin, last = u, math.inf
+    origin, last, stalls = u, math.inf, 0
     for _ in range(_MOST_ITERATIONS):
         residual, jacobian = laws.residual(field, u, start), field.jacobian(u)
         matrix = laws.matrix(field, jacobian)
@@ -54,7 +55,7 @@ def polish(
         # A short shifted step proves nothing: a slow mode has those, however far it has to go.
         if not shift and (length < 1e-9 or (has_stalled and length < 1)):
             return u
-        if has_stalled:
+        if has_stalled and (stalls := stalls + 1) > _MOST_STALLS:
             return None
         last = length
     return None if shift or last > 1 else u
