@@ -20,6 +20,7 @@ from sbml_pieces import (
 import diffsl_lab as dl
 
 XYZ = variable("x", 1), variable("y", 0), variable("z", 0)
+RAMPS = rate("x", "1"), rate("y", "-1")
 
 
 def values(model, times, *names, params=None):
@@ -129,6 +130,12 @@ def test_the_queue_misses_no_short_trigger(tmp_path, window):
     events = event("x > 1.001", x="5", y="y + 2"), event(window, y="y + x")
     model = load(tmp_path, *XYZ, rate("z", "1000"), *events)
     assert values(model, [100], "y").item() == 1
+
+
+def test_events_may_pile_up_until_their_trigger_stays_true(tmp_path):
+    """`x` is set back to 0 ever sooner, until `y` has fallen below that."""
+    model = load(tmp_path, variable("x", 0), variable("y", 1), *RAMPS, event("x > y", x="0"))
+    assert_allclose(values(model, [3], "x", "y"), [[2, -2]], rtol=1e-9)
 
 
 def test_priorities_that_turn_out_equal_end_the_solve_by_name(tmp_path):

@@ -33,6 +33,7 @@ from diffsl_lab.importing.sbml.refusals import Refusal
 _NEXT, _TURN, _START, _HIGHEST = "events.next", "events.turn", "events.start", "events.highest"
 
 _STEPS = {*COMPARISONS, "and", "or", "not", "floor", "ceil", "sign"}
+_LONGEST_CHAIN = 9
 # Finite, so that it is not taken for the cause when a `reset` fails.
 _LOWEST = -1e300
 
@@ -206,10 +207,18 @@ def _add_queue(
     _assign(equations, network, values, _NEXT)
 
     # An entry fires when it becomes true, so two take turns for as long as there is work.
-    has_work = apply("and", apply("or", *reasons), apply(">=", TIME, _START))
+    has_work = apply("and", _any(reasons), apply(">=", TIME, _START))
     for turn, remark in (_off, "a trigger has changed, or an event waits"), (_on, "the same"):
         equations.stops.append((apply("and", turn(_TURN), has_work), remark))
     resets[_TURN] = joined("+", [_off(_TURN), *(_tie(equations, *pair) for pair in ties)], 0.0)
+
+
+def _any(tests: list[Formula]) -> Formula:
+    """Join by halves: the cost of compiling one long chain grows with its length squared."""
+    if len(tests) <= _LONGEST_CHAIN:
+        return apply("or", *tests)
+    half = len(tests) // 2
+    return apply("or", _any(tests[:half]), _any(tests[half:]))
 
 
 def _values(footprint: _Footprint, equations: Equations, changed: set[str]) -> dict[str, Formula]:
