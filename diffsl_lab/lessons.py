@@ -21,7 +21,6 @@ def copy_lessons(folder: Path) -> Iterator[tuple[Path, bool]]:
 
 
 def _find_lessons() -> list[Path]:
-    # An editable install keeps copies too, but they are only as new as the install.
     checkout = Path(__file__).parents[1]
     if (checkout / "pyproject.toml").is_file() and (checkout / "notebooks").is_dir():
         return sorted(checkout.glob("notebooks/*.ipynb"))
