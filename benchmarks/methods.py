@@ -6,12 +6,14 @@ python -m benchmarks.methods [PROBLEM...]
 import math
 import sys
 import time
+from functools import partial
 
 import diffsl_lab as dl
 from benchmarks import curves, problems
 from benchmarks.races import FULL, OUR_RTOLS
 from diffsl_lab.solver import METHODS
 
+_TIGHT = 1e-7
 _ROUNDING = 1e-11
 _HOPELESS = 8
 """A method that needs this many times the calls of F that BDF does gets no curve."""
@@ -42,14 +44,17 @@ def measure(problem, effort):
             solve(method, curves.REFERENCE_RTOL, max_steps=_HOPELESS * calls // 6)
         except dl.SolveError:
             continue
-        _seconds(lambda method=method: solve(method, curves.REFERENCE_RTOL), effort.warm_up)
+        for rtol in (curves.REFERENCE_RTOL, _TIGHT):  # "auto" runs other code for each.
+            for _ in range(3):
+                solve(method, rtol)
+            _seconds(partial(solve, method, rtol), effort.warm_up / 2)
         for rtol in OUR_RTOLS:
             error = problem.error(solve(method, rtol).y)
             points[method, rtol] = {"rtol": rtol, "seconds": math.inf, "error": error}
     start = time.perf_counter()
     for _ in range(effort.rounds):
         for (method, rtol), point in sorted(points.items(), key=lambda item: -item[0][1]):
-            taken = _seconds(lambda method=method, rtol=rtol: solve(method, rtol), effort.sample)
+            taken = _seconds(partial(solve, method, rtol), effort.sample)
             point["seconds"] = min(point["seconds"], taken)
         if time.perf_counter() - start > 2 * effort.budget:
             break

@@ -1,5 +1,7 @@
 """What the methods beyond BDF are for, and what `"auto"` makes of them."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -77,8 +79,8 @@ def test_auto_changes_method_when_stiffness_comes_and_goes(rtol, members, direct
     # y adds up the error of x, some ten tolerances, over sixty units of time.
     assert_allclose(result.y, [np.cos(times), np.sin(times)], atol=600 * rtol)
     trace, stats = result.trace, result.stats
-    assert trace.methods == members == tuple(stats.methods)
-    assert np.bincount(trace.method[trace.accepted]).tolist() == list(stats.methods.values())
+    assert tuple(stats.methods) == members
+    assert Counter(trace.methods[k] for k in trace.method[trace.accepted]) == stats.methods
     changes = abs(trace.t[1:][np.diff(trace.method) != 0])
     assert len(changes) == 2
     assert 9 < changes[0] < 10
@@ -105,6 +107,13 @@ def test_auto_notices_a_stiff_kink(rtol):
         sol = model.solve([5 + 4 * np.pi], [tau], method="auto", rtol=rtol, atol=1e-3 * rtol)
         assert_allclose(sol.y, np.sin(release) * np.exp((release - 5) / tau), atol=30 * rtol)
         assert sol.stats.steps < 20_000
+
+
+def test_auto_opens_with_rodas5p_and_hands_a_long_stretch_to_bdf():
+    model = dl.compile("u_i { (0:9): x = 1 } F_i { -1e6 * (x_i - cos(t)) - sin(t) }")
+    sol = model.solve([300], method="auto", rtol=1e-4)
+    assert_allclose(sol.y, np.cos(300), atol=1e-4)
+    assert 30 <= sol.stats.methods["rodas5p"] <= 60 < sol.stats.methods["bdf"]
 
 
 def test_auto_keeps_to_an_implicit_method_under_constraints():

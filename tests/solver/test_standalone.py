@@ -53,6 +53,7 @@ CASES = {
     "events, a switch and a constraint": (BUSY, TIMES, [0.9, 1.3], Options(sensitivities=(1, 0))),
     "explicit": (BUSY.replace("dx, 0", "dx, dz").replace("z * z * z + z - x", "x - z"),
                  TIMES, [0.9, 1.3], Options(method="tsit5")),
+    "automatic": (BUSY, TIMES, [0.9, 1.3], Options(method="auto")),
     "dependent rows": (AMPLIFIER.source, AMPLIFIER.t_eval, [], Options()),
     "tridiagonal": (problems.load("heat1d(50)").source, TIMES, problems.load("heat1d(50)").params,
                     Options()),

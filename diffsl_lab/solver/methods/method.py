@@ -44,4 +44,4 @@ class Method(NamedTuple):
 
 METHOD: Binding[Method] = Binding("method")
 DEPTH = Setting("depth")
-"""That of the history, which the members of a pair share. Each method binds it."""
+"""That of the history, which the members of a method share. Each method binds it."""

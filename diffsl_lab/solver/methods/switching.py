@@ -1,22 +1,35 @@
-"""An explicit and an implicit method as one, which changes over when stiffness comes or goes.
+"""Several methods as one, which changes over when stiffness comes or goes.
 
 A power iteration on differences of F gives the longest step that the explicit one could take. It
-begins unless that is tiny beside the span, and is left once its steps are held by stability. The
+begins unless that is tiny beside the span, and is left once its steps are held by stability. An
 implicit one is left if its steps are well within that limit. Each change is a restart, and each
-return makes the next change harder.
-The idea is that of Petzold (1983), "Automatic selection of methods for solving stiff and nonstiff
-systems of ordinary differential equations", SIAM J. Sci. Stat. Comput. 4(1), 136-148.
+return makes the next change harder. The idea is that of Petzold (1983), "Automatic selection of
+methods for solving stiff and nonstiff systems of ordinary differential equations", SIAM J. Sci.
+Stat. Comput. 4(1), 136-148.
+
+BDF has the cheaper steps, but takes dozens to get going. So on a tiny model, or an ODE whose
+factorisation is cheap, Rodas5P goes first, and hands over for good once a stretch between restarts
+has proved long.
 """
 
 import math
 from typing import Annotated
 
-from diffsl_lab.native import Address, Binding, Embedded, Floats, address_of, floor, native, sqrt
+from diffsl_lab.native import (
+    Address,
+    Embedded,
+    Floats,
+    Ints,
+    Setting,
+    address_of,
+    floor,
+    native,
+    sqrt,
+)
 from diffsl_lab.solver.algebra.matrix import constrain
 from diffsl_lab.solver.derivatives.tape import KIND, Taped
-from diffsl_lab.solver.methods import bdf, erk
+from diffsl_lab.solver.methods import bdf, erk, rosenbrock
 from diffsl_lab.solver.methods.method import DEPTH, Method
-from diffsl_lab.solver.methods.rosenbrock import Rosenbrock
 from diffsl_lab.solver.request import span_of
 from diffsl_lab.solver.run import Run, evaluate_rhs
 from diffsl_lab.solver.settings import MASS
@@ -24,7 +37,7 @@ from diffsl_lab.solver.status import Start, Status
 from diffsl_lab.solver.stepping.stepper import MethodMemory
 from diffsl_lab.solver.stepping.vectors import combine, norm
 
-EXPLICIT, IMPLICIT = 0, 1
+EXPLICIT, BDF, ROSENBROCK = range(3)
 _NEAR_BOUND = 0.5
 """The share of its longest stable step at which an explicit method is taken to be held back."""
 _WELL_WITHIN = 0.1
@@ -36,114 +49,148 @@ as signs too, and every so many steps, times the patience, the implicit method g
 _FIRST_PATIENCE, _MOST_PATIENCE = 5, 1000
 _SHORTEST_WAIT, _LONGEST_WAIT = 10, 80
 _MOST_EXPLICIT_STEPS = 1000
+_CHEAP_MATRIX = 6.0
+_LONG_STRETCH = 30
+_TINY = 4
+"""With so few states and no kinks, Rodas5P is the faster however long the stretch."""
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
-class Pair(MethodMemory):
+class Members(MethodMemory):
     active: int
+    implicit: int
+    """The member that is to deal with stiffness."""
     evidence: int
-    """How many signs in a row there have been that the other method would do better."""
+    """How many signs there have been of late that stiffness has come or gone."""
     patience: int
     """How many of them it takes to leave the explicit method."""
     wait: int
     """How many more implicit steps to take before looking for one."""
+    stretch: int
+    """How many steps have been taken since the last restart."""
     steps_in_a_row: int
-    """Of the explicit method."""
-    implicit_steps: int
+    """Of the explicit method, over any restarts."""
+    steps: Annotated[Ints, "3"]
     slope: Annotated[Floats, "stride"]
-    explicit: Embedded[erk.Erk]
+    erk: Embedded[erk.Erk]
+    bdf: Embedded[bdf.Bdf]
 
 
-class WithBdf(Pair):
-    implicit: Embedded[bdf.Bdf]
+class _WithRosenbrock(Members):
+    rosenbrock: Embedded[rosenbrock.Rosenbrock]
 
 
-class WithRosenbrock(Pair):
-    implicit: Embedded[Rosenbrock]
-
-
-_PAIR: Binding[type[WithBdf]] = Binding("pair")
-_IMPLICIT: Binding[Method] = Binding("implicit")
-_PAIRS: dict[type, type[Pair]] = {bdf.Bdf: WithBdf, Rosenbrock: WithRosenbrock}
+_HAS_ROSENBROCK = Setting("has_rosenbrock")
 
 
 @native(inline=True)
-def _lend(s: Run, pair: Pair, member: int) -> None:
+def _lend(s: Run, members: Members, member: int) -> None:
     """Let a member find its own memory where it looks for it."""
-    if member == IMPLICIT:
-        s.stepper.own = _PAIR.value.at(address_of(pair)).implicit
+    if member == EXPLICIT:
+        s.stepper.own = members.erk
+    elif member == BDF:
+        s.stepper.own = members.bdf
     else:
-        s.stepper.own = pair.explicit
+        s.stepper.own = _WithRosenbrock.at(address_of(members)).rosenbrock
 
 
 @native(inline=True)
-def _memory(s: Run) -> Pair:
-    return _PAIR.value.at(address_of(s.stepper.own))
+def _memory(s: Run) -> Members:
+    if _HAS_ROSENBROCK.value:
+        return _WithRosenbrock.at(address_of(s.stepper.own))
+    return Members.at(address_of(s.stepper.own))
 
 
 @native
 def start(run: Address) -> float:
     s = Run.at(run)
-    pair = _memory(s)
-    is_first = s.course.start == Start.FIRST
-    if is_first:
-        pair.evidence = pair.implicit_steps = pair.steps_in_a_row = 0
-        pair.patience, pair.wait = _FIRST_PATIENCE, _SHORTEST_WAIT
+    members = _memory(s)
+    if s.course.start == Start.FIRST:
+        _begin(s, members)
     if MASS.value and s.mass.singular:
-        pair.active, pair.evidence = IMPLICIT, 0
-    elif is_first:
-        steps = span_of(s.request) / _stable_step(s, s.work.v, 2)
-        pair.active = IMPLICIT if steps > _MOST_EXPLICIT_STEPS else EXPLICIT
-    _lend(s, pair, IMPLICIT)
-    stretch = _IMPLICIT.value.start(run)
-    if pair.active == EXPLICIT:
-        _lend(s, pair, EXPLICIT)
+        members.active, members.evidence = members.implicit, 0
+    _lend(s, members, BDF)
+    stretch = bdf.start(run)  # Whichever is active, so that it sees the first start.
+    _lend(s, members, members.active)
+    if members.active == EXPLICIT:
         stretch = erk.start(run)
-    s.stepper.own, s.attempt.method = pair, pair.active
+    elif _HAS_ROSENBROCK.value and members.active == ROSENBROCK:
+        stretch = rosenbrock.start(run)
+    s.stepper.own, s.attempt.method, members.stretch = members, members.active, 0
     return stretch
+
+
+@native
+def _begin(s: Run, members: Members) -> None:
+    members.steps[EXPLICIT] = members.steps[BDF] = members.steps[ROSENBROCK] = 0
+    members.evidence = members.steps_in_a_row = 0
+    members.patience, members.wait = _FIRST_PATIENCE, _SHORTEST_WAIT
+    members.active = members.implicit = BDF
+    if _HAS_ROSENBROCK.value and (
+        s.sizes.n <= _TINY or (s.algebra.newton.cost <= _CHEAP_MATRIX and not s.mass.singular)
+    ):
+        members.active = members.implicit = ROSENBROCK
+    if not (MASS.value and s.mass.singular):
+        steps = span_of(s.request) / _stable_step(s, s.work.v, 2)
+        members.active = members.implicit if steps > _MOST_EXPLICIT_STEPS else EXPLICIT
 
 
 @native
 def step(run: Address, limit: float) -> int:
     s = Run.at(run)
-    pair = _memory(s)
-    if _is_change_due(s, pair) and s.clock.lag == 0.0 and s.history.degree > 1:
-        if pair.active == IMPLICIT:
-            pair.patience = min(2 * pair.patience, _MOST_PATIENCE)
-        pair.active, pair.evidence, pair.wait = 1 - pair.active, 0, _SHORTEST_WAIT
-        pair.steps_in_a_row = 0
+    members = _memory(s)
+    if s.clock.lag == 0.0 and members.stretch and _changes_member(s, members):
+        members.evidence, members.wait, members.steps_in_a_row = 0, _SHORTEST_WAIT, 0
         return Status.WANTS_RESTART
-    _lend(s, pair, pair.active)
-    status = _IMPLICIT.value.step(run, limit) if pair.active else erk.step(run, limit)
-    s.stepper.own = pair
-    if status == Status.GOING and pair.active == EXPLICIT:
-        is_held = erk.is_beyond(pair.explicit, _NEAR_BOUND)
-        pair.evidence = pair.evidence + 1 if is_held else max(pair.evidence - 1, 0)
-        pair.steps_in_a_row += 1
-    elif status == Status.REJECTED and pair.active == EXPLICIT and s.model.has_kinks:
-        pair.evidence += _WEIGHT_OF_A_REJECTION
-    elif status == Status.GOING:
-        pair.implicit_steps += 1
-        pair.wait -= 1
-        if pair.wait <= 0 and not (MASS.value and s.mass.singular):
-            _look_for_calm(s, pair)
+    _lend(s, members, members.active)
+    if members.active == EXPLICIT:
+        status = erk.step(run, limit)
+    elif _HAS_ROSENBROCK.value and members.active == ROSENBROCK:
+        status = rosenbrock.step(run, limit)
+    else:
+        status = bdf.step(run, limit)
+    s.stepper.own = members
+    if status == Status.GOING:
+        _count_step(s, members)
+    elif status == Status.REJECTED and members.active == EXPLICIT and s.model.has_kinks:
+        members.evidence += _WEIGHT_OF_A_REJECTION
     return status
 
 
 @native(inline=True)
-def _is_change_due(s: Run, pair: Pair) -> bool:
-    if s.model.has_kinks and pair.steps_in_a_row >= _STEPS_BETWEEN_TRIALS * pair.patience:
-        return True
-    is_trusted = pair.active == IMPLICIT and not s.model.has_kinks
-    return pair.evidence >= (2 if is_trusted else pair.patience)
+def _count_step(s: Run, members: Members) -> None:
+    members.steps[members.active] += 1
+    members.stretch += 1
+    if members.active == EXPLICIT:
+        is_held = erk.is_beyond(members.erk, _NEAR_BOUND)
+        members.evidence = members.evidence + 1 if is_held else max(members.evidence - 1, 0)
+        members.steps_in_a_row += 1
+        return
+    members.wait -= 1
+    if members.wait <= 0 and not (MASS.value and s.mass.singular):
+        _look_for_calm(s, members)
+
+
+@native(inline=True)
+def _changes_member(s: Run, members: Members) -> bool:
+    has_kinks, before = s.model.has_kinks, members.active
+    if members.active == EXPLICIT:
+        is_trial = has_kinks and members.steps_in_a_row >= _STEPS_BETWEEN_TRIALS * members.patience
+        if is_trial or members.evidence >= members.patience:
+            members.active = members.implicit
+    elif members.evidence >= (members.patience if has_kinks else 2):
+        members.active, members.patience = EXPLICIT, min(2 * members.patience, _MOST_PATIENCE)
+    elif members.stretch >= _LONG_STRETCH and (has_kinks or s.sizes.n > _TINY):
+        members.active = members.implicit = BDF
+    return members.active != before
 
 
 @native(inline=False)
-def _look_for_calm(s: Run, pair: Pair) -> None:
-    _slope(s, s.work.x, pair.slope)
-    share = abs(s.clock.taken) / _stable_step(s, pair.slope, 4)
-    pair.evidence = pair.evidence + 1 if share < _WELL_WITHIN else 0
-    pair.wait = _SHORTEST_WAIT if share < 10.0 else _LONGEST_WAIT
+def _look_for_calm(s: Run, members: Members) -> None:
+    _slope(s, s.work.x, members.slope)
+    share = abs(s.clock.taken) / _stable_step(s, members.slope, 4)
+    members.evidence = members.evidence + 1 if share < _WELL_WITHIN else 0
+    members.wait = _SHORTEST_WAIT if share < 10.0 else _LONGEST_WAIT
 
 
 @native(inline=False, rolled=True)
@@ -173,13 +220,13 @@ def _slope(s: Run, x: Floats, slope: Floats) -> None:
 @native
 def record(run: Address, began: float) -> None:
     s = Run.at(run)
-    pair = _memory(s)
-    _lend(s, pair, pair.active)
-    if pair.active == IMPLICIT:
+    members = _memory(s)
+    _lend(s, members, members.active)
+    if members.active == BDF:
         bdf.record(run, began)
     else:
         erk.record(run, began)
-    s.stepper.own = pair
+    s.stepper.own = members
 
 
 @native
@@ -189,14 +236,14 @@ def transpose(adjoint: Address, header: Floats, body: Floats) -> int:
     return erk.transpose(adjoint, header, body)
 
 
-def switching_method(explicit: Method, implicit: Method) -> Method:
-    degree = max(explicit.degree, implicit.degree)
-    bindings = dict(explicit.bindings + implicit.bindings)
-    bindings |= {DEPTH: degree + 1, _PAIR: _PAIRS[implicit.memory], _IMPLICIT: implicit}
-    bindings[erk.NOTES_STIFFNESS] = 0
+def switching_method(explicit: Method, *, with_rosenbrock: bool) -> Method:
+    """Only without Rodas5P does it have derivatives."""
+    members = (explicit, bdf.BDF, rosenbrock.ROSENBROCK)[: 2 + with_rosenbrock]
+    degree = max(member.degree for member in members)
+    own = {DEPTH: degree + 1, _HAS_ROSENBROCK: int(with_rosenbrock), erk.NOTES_STIFFNESS: 0}
     return Method(
         "auto",
-        _PAIRS[implicit.memory],
+        _WithRosenbrock if with_rosenbrock else Members,
         start,
         step,
         record=record,
@@ -204,8 +251,8 @@ def switching_method(explicit: Method, implicit: Method) -> Method:
         degree=degree,
         stages=explicit.stages,
         is_implicit=True,
-        needs_time_derivative=implicit.needs_time_derivative,
-        members=(explicit.name, implicit.name),
+        needs_time_derivative=with_rosenbrock,
+        members=tuple(member.name for member in members),
         reads=(MASS,),
-        bindings=tuple(bindings.items()),
+        bindings=tuple((dict(explicit.bindings) | own).items()),
     )

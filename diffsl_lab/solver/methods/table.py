@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -16,11 +15,12 @@ from diffsl_lab.solver.system import System
 
 _TSIT5 = explicit_method("tsit5", TSIT5)
 _VERN9 = explicit_method("vern9", VERN9)
-_pair: Callable[[Method, Method], Method] = functools.cache(switching_method)
+_TIGHT_AUTO = switching_method(_VERN9, with_rosenbrock=False)
+_AUTO = switching_method(_TSIT5, with_rosenbrock=False)
+_FULL_AUTO = switching_method(_TSIT5, with_rosenbrock=True)
 
 TIGHT_RTOL = 5e-7
 """Below this, Vern9 overtakes Tsit5, and BDF overtakes Rodas5P even on the smallest models."""
-_LARGEST_FOR_ROSENBROCK = 4
 
 
 class Demands(NamedTuple):
@@ -38,9 +38,8 @@ def _rosenbrock(system: System, demands: Demands) -> Method:
 
 def _automatic(system: System, demands: Demands) -> Method:
     if demands.is_tight:
-        return _pair(_VERN9, BDF)
-    is_simple = system.n_states <= _LARGEST_FOR_ROSENBROCK and not system.has_kinks
-    return _pair(_TSIT5, _rosenbrock(system, demands) if is_simple else BDF)
+        return _TIGHT_AUTO
+    return _FULL_AUTO if _rosenbrock(system, demands) is ROSENBROCK else _AUTO
 
 
 METHODS: dict[str, Callable[[System, Demands], Method]] = {

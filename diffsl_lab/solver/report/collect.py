@@ -71,9 +71,8 @@ def _stats(scene: Scene, counts: list[int]) -> Stats:
     stats = Stats._make(counts)
     if len(scene.members) == 1:
         stats.methods = {scene.method: counts[0]}
-    else:
-        later = scene.pair.implicit_steps if counts[0] else 0
-        shares = zip(scene.members, (counts[0] - later, later), strict=True)
+    elif counts[0]:
+        shares = zip(scene.members, scene.own.steps.numpy.tolist(), strict=False)
         stats.methods = {name: steps for name, steps in shares if steps}
     return stats
 

@@ -16,7 +16,8 @@ class Scene:
     def __init__(self, system: System, run: Run, method: Method, has_tape: bool) -> None:
         self.system, self.run, self.method, self.has_tape = system, run, method.name, has_tape
         self.members = method.members or (method.name,)
-        self.pair: Any = run.stepper.own
+        self.own: Any = run.stepper.own
+        """The method's memory."""
         sizes = run.sizes
         self.params = run.model.params.numpy[: sizes.params]
         """The inputs in force."""

@@ -25,7 +25,7 @@ class Attempt(Record):
     """How the last attempt at a step went."""
 
     method: int
-    """Which of a pair of methods made it; otherwise 0."""
+    """Which of the method's `members` made it, if it has any."""
     order: int
     setback: int
     """Why the last one to be rejected was."""
