@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
-.PHONY: lab test slow suites platforms emulated bench lint fuzz package notebooks
+.PHONY: lab test slow suites platforms emulated bench lint fuzz package notebooks site
 
 # Works on copies, which git ignores and which are never overwritten. An editable install leaves
 # out our JupyterLab extension, so Jupyter is told where it is.
@@ -38,6 +38,10 @@ fuzz: $(VENV)/.has-dev
 
 notebooks: $(VENV)/.has-dev $(VENV)/.has-bench
 	$(BIN)/python tools/refresh_notebooks.py $(ARGS)
+
+# The course as HTML in site/, with live workbenches.
+site: $(VENV)/.has-dev $(VENV)/.has-bench
+	$(BIN)/python -m tools.build_site site $(ARGS)
 
 package: $(VENV)/pyvenv.cfg
 	$(BIN)/python tests/check_package.py

@@ -129,7 +129,9 @@ class SolveViews:
         return _joined(frame, chart, {"chosen": chosen, "maps": maps, "omitted": session.gaps()})
 
     def csv(self) -> Data:
-        return {"text": pages.csv_text(self._solved().solution)}
+        return {
+            "text": pages.csv_header(self._session.model) + pages.csv_rows(self._solved().solution)
+        }
 
     def most_varied(self) -> int:
         """Return by how many inputs the Sensitivities tab differentiates."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.model import Model
-from diffsl_lab.plots.series import Series
+from diffsl_lab.plots.series import Series, output_captions
 from diffsl_lab.request import check_options
 from diffsl_lab.solution import Solution
 
@@ -61,13 +61,13 @@ def stored_series(model: Model, series: Series) -> Data | None:
 
 
 def csv_header(model: Model) -> str:
-    return _lines([["t", *model.output_names]])
+    """Name the columns as the charts do, but so that no spreadsheet takes one for a formula."""
+    names = (f"'{x}" if x.startswith(tuple("=+-@")) else x for x in output_captions(model._core))
+    return _lines([["t", *names]])
 
 
-def csv_text(solution: Solution) -> str:
-    """Return the times and outputs, as the command line prints them."""
-    rows = np.vstack([solution.t, solution.y]).T
-    return _lines([["t", *solution.output_names], *rows.tolist()])
+def csv_rows(solution: Solution) -> str:
+    return _lines(np.vstack([solution.t, solution.y]).T.tolist())
 
 
 def _lines(rows: Iterable[Iterable[object]]) -> str:

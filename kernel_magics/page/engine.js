@@ -184,8 +184,9 @@ export class Engine {
       for (let row = 0; row < count; row++) values[row] = flat[row * width + at];
       return values;
     };
+    const rhs = this.#functions(run).at(-1);
     const { rows, count: actions, width: actionWidth } = run.agenda;
-    const scene = { ...this.#code, method: this.#kind.method, run };
+    const scene = { ...this.#code, method: this.#kind.method, run, rhs };
     scene.events = rowsOf(run.tables.events);
     return {
       t: over(0),
@@ -206,22 +207,25 @@ export class Engine {
     };
   }
 
-  /** Return a function that gives `F` at the start's time, until the next solve. */
-  field(params) {
-    const run = this.#begin({ params });
-    const { model, sizes, request } = run;
+  /** Return the model's `setup`, `init` and `rhs` over a run's frame, as functions of t and u. */
+  #functions({ model, sizes }) {
     const [x, y] = [0, 1].map(() => this.#allocate(8 * sizes.longest_result));
     const floats = (at) => new Float64Array(this.#memory.buffer, at, sizes.n);
-    const [frame, t0, state, rates] = [model.frame.byteOffset, request.t0, floats(x), floats(y)];
-    const [setup, init, rhs] = this.#code.fieldEntries.map((entry) => {
+    const frame = model.frame.byteOffset;
+    return this.#code.fieldEntries.map((entry) => {
       const [place, constants] = [0, 1].map((k) => Number(model.entries[entry + k]));
       const program = this.#programs.get(place);
-      return () => program(constants, frame, t0, x, y);
+      return (t, u = []) => (floats(x).set(u), program(constants, frame, t, x, y), floats(y));
     });
-    model.params.set(params);
-    setup();
-    init();
-    const start = rates.map((own, at) => (isNaN(request.u0[at]) ? own : request.u0[at]));
-    return { start, rates: (u) => (state.set(u), rhs(), rates.slice()) };
+  }
+
+  /** Return the first state, and a function that gives `F` at its time, until the next solve. */
+  field(params) {
+    const run = this.#begin({ params });
+    const [[setup, init, rhs], { t0, u0 }] = [this.#functions(run), run.request];
+    run.model.params.set(params);
+    setup(t0);
+    const start = init(t0).map((own, at) => (isNaN(u0[at]) ? own : u0[at]));
+    return { start, rates: (u) => rhs(t0, u) };
   }
 }

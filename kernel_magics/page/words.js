@@ -46,12 +46,16 @@ function coarseTime(scene) {
   return Math.abs(t) <= 1e3 * Math.abs(t - t0) ? "" : say(scene, "coarse_time", { gap });
 }
 
-function runaway(scene) {
-  const { history, sizes, clock, request, tolerances, mass } = scene.run;
-  const [rows, atol] = [history.rows, tolerances.atol];
-  const [x, slope] = [0, 1].map((order) =>
-    each(sizes.n, (i) => rows[4 * ((i >> 2) * history.depth + order) + (i & 3)]),
+/** Return the state and its derivative. The history keeps four states side by side. */
+function lastAccepted({ history: { rows, depth }, sizes }) {
+  return [0, 1].map((order) =>
+    each(sizes.n, (i) => rows[4 * ((i >> 2) * depth + order) + (i & 3)]),
   );
+}
+
+function runaway(scene, x, slope) {
+  const { clock, request, tolerances, mass } = scene.run;
+  const atol = tolerances.atol;
   const scale = (i) => Math.abs(x[i]) + atol[i] / Math.max(request.rtol, 1e-16);
   const growth = slope.map((rate, i) => Math.abs(rate * (clock.t - request.t0)) / scale(i) || 0);
   let at = argmax(x.map(size));
@@ -69,9 +73,15 @@ function runaway(scene) {
 function collapsed(scene) {
   const { attempt, fault, request, mass } = scene.run;
   const setback = scene.setbacks[attempt.setback];
-  const found = runaway(scene);
+  const [x, slope] = lastAccepted(scene.run);
+  const found = runaway(scene, x, slope);
   if (found) return found;
-  if (setback === "nonfinite") return [fault.column ? "nonfinite_sensitivity" : "out_of_domain"];
+  const { t, h, direction } = scene.run.clock;
+  const ahead = direction * Math.max(4 * h, 16 * Number.EPSILON * Math.abs(t));
+  const further = x.map((value, i) => value + ahead * slope[i]);
+  const isSound = scene.rhs(t, x).every(isFinite) && scene.rhs(t + ahead, further).every(isFinite);
+  if (setback === "nonfinite" && fault.column && isSound) return ["nonfinite_sensitivity"];
+  if (setback === "nonfinite" || (setback === "singular" && !isSound)) return ["out_of_domain"];
   if (setback === "singular") return ["singular_newton"];
   if (request.rtol < 1e-13) return ["too_tight"];
   const constraints = mass.singular ? say(scene, "lost_constraint") : "";
@@ -83,6 +93,10 @@ function cause(scene, status, culprit) {
   const { fault, sizes, mass, counts, stepper, sliding } = scene.run;
   const blamed = () => [...fault.values.subarray(0, sizes.n)];
   if (status === "collapsed") return collapsed(scene);
+  if (status === "singular") {
+    const rates = scene.rhs(scene.run.clock.t, scene.run.consistency.guess.subarray(0, sizes.n));
+    return [rates.every(isFinite) ? status : "bad_guess"];
+  }
   if (/^nonfinite_(state|rate|reset)$/.test(status)) {
     const positions = where(blamed(), (value) => !isFinite(value));
     return [status, { names: names(scene, positions) }];
