@@ -27,6 +27,7 @@ _MODULES = {
     "Equilibrium": "dynamics.equilibrium",
     "PetabProblem": "fitting.petab.problem",
     "PetabFit": "fitting.petab.problem",
+    "TimeProfile": "profiling.time_profile",
     "Runs": "study.runs",
     "DerivativeCheck": "study.derivatives",
 }

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
 from diffsl_lab.codegen.functions import Function, preamble
 from diffsl_lab.errors import Span
+from diffsl_lab.kernels.lowering import LoweredModel
 from diffsl_lab.stages.loop_text import Line
 
 _HEADER = """\
@@ -23,9 +25,26 @@ _NO_SOURCE = 1
 _LOCATION = re.compile(r"^!(\d+) = (?:distinct )?!DILocation\(line: (\d+)", re.MULTILINE)
 _ATTACHMENT = re.compile(r",? !dbg !(\d+)")
 _LOC_DIRECTIVE = re.compile(r"\s*\.loc\s+\d+\s+(\d+)")
+_MACHINE_LOCATION = re.compile(r"; model:(\d+)")
+_MACHINE_NOISE = re.compile(
+    r"^(\d+B)?\t|,? debug-location !\S+?(?=[ ;]|$)|; model:.*|; <unknown>.*"
+)
 _ASSEMBLY_NOISE = re.compile(
     r"\s*(\.file\s+\d|\.cfi_|\$?\.?L_*(tmp|func_begin|func_end)\d+:|#DEBUG)"
 )
+
+
+def merged_sources(model: LoweredModel) -> dict[Span, Counter[Span]]:
+    """Return, for each span in a merged loop, those that it stands for, with their points."""
+    found: defaultdict[Span, Counter[Span]] = defaultdict(Counter)
+    for group in model.merged:
+        for loop in group:
+            for first, own in {
+                (a.span, b.span) for a, b in zip(group[0].body, loop.body, strict=True)
+            }:
+                if first and own:
+                    found[first][own] += loop.nest.points
+    return dict(found)
 
 
 class Located:
@@ -46,6 +65,14 @@ class Located:
             if not line.startswith(("!", "; ModuleID", "source_filename")):
                 attached = _ATTACHMENT.search(line)
                 yield _ATTACHMENT.sub("", line), found.get(attached[1]) if attached else None
+
+    def machine_lines(self, text: str) -> Iterator[Line]:
+        """Yield the lines of a function as LLVM's back end prints it."""
+        spans = list(self._spans)
+        for line in text.splitlines():
+            if "CFI_INSTRUCTION" not in line and not line.startswith("#"):
+                number = int(found[1]) if (found := _MACHINE_LOCATION.search(line)) else 0
+                yield _MACHINE_NOISE.sub("", line), spans[number - 1] if number else None
 
     def assembly_lines(self, text: str) -> Iterator[Line]:
         spans, span = list(self._spans), None
