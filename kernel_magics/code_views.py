@@ -1,92 +1,225 @@
-"""The data behind the IR tab: a listing, coloured, a page at a time, or its changes."""
+"""The data behind the IR and Profile tabs. A listing goes out coloured, a page at a time."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterator
-from difflib import SequenceMatcher
+from functools import cached_property
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from diffsl_lab import inspection
 from kernel_magics.colouring import colour
-from kernel_magics.session import Session
+from kernel_magics.session import Progress, Session
 
 Data = dict[str, Any]
+Span = tuple[int, int]
 
 _LINES_A_PAGE = 800
 _MOST_KERNELS_LISTED = 1000
+_MOST_LINES_PROFILED = 2000
 _CONTEXT = 3
-# One new instruction renumbers all the values and labels after it, which is no change to read.
-_SERIAL_NUMBER = re.compile(r"(%[A-Za-z_.]*| #|\bL?BB\d*_|^[A-Za-z_.]+(?=\d+:))\d+")
+_PROFILE_PATIENCE = 8
 
 
 class _Line(NamedTuple):
     text: str
-    span: tuple[int, int] | None = None
+    span: Span | None = None
     change: str = ""
+    is_remark: bool = False
+    folded: frozenset[Span | None] = frozenset()
 
 
 class CodeViews:
-    def __init__(self, session: Session) -> None:
+    """A `choice` holds the arguments of `inspection.code_listing`, or has the stage "passes"."""
+
+    def __init__(self, session: Session, report_progress: Progress) -> None:
+        self._session, self._report_progress = session, report_progress
         self._model, self._previous = session.model, session.previous
         self._latest: tuple[object, list[_Line], Data] | None = None
-        self.views: dict[str, Callable[..., Any]] = {"kernels": self.kernels, "code": self.code}
+        self._passes: tuple[object, list[inspection.Pass]] | None = None
+        self._profiled: tuple[object, Data] | None = None
+        self.views: dict[str, Callable[..., Any]] = {
+            "kernels": self.kernels,
+            "code": self.code,
+            "locate": self.locate,
+            "profile": self.profile,
+        }
 
     def kernels(self) -> Data:
         build, layouts = self._model.build, self._model.layouts
         with_code = {*build.compiled, *build.reused}
         names = [name for name in layouts if name in with_code] or list(layouts)
-        names = sorted(names, key=lambda name: name != "F")[:_MOST_KERNELS_LISTED]
-        spans = {each.name: each.span for each in self._model.ast.definitions}
+        names.sort(key=lambda name: name != "F")
+        listed = names[:_MOST_KERNELS_LISTED]
         return {
-            "kernels": [{"name": name, "span": spans[name]} for name in names],
+            "kernels": [{"name": name, "span": self._spans[name]} for name in listed],
+            "unlisted": len(names) - len(listed),
             "solver": not inspection.missing_tensors(self._model) and "solver" not in layouts,
             "comparable": self._previous is not None,
         }
 
-    def code(self, choice: dict[str, Any], diff: bool, page: int) -> Data:
-        """`choice` holds the arguments of `inspection.code_listing`."""
-        if self._latest is None or self._latest[0] != (choice, diff):
-            self._latest = (choice, diff), *self._listing(choice, diff)
-        _, lines, facts = self._latest
+    def code(self, choice: Data, diff: bool, page: int, step: int = 0) -> Data:
+        lines, facts = self._shown(choice, diff, step)
         shown = lines[page * _LINES_A_PAGE :][:_LINES_A_PAGE]
-        tokens = colour([line.text for line in shown], choice["stage"])
+        coloured = colour([line.text for line in shown], facts["language"])
         return facts | {
-            "lines": [(each, *line[1:]) for each, line in zip(tokens, shown, strict=True)],
+            "lines": [
+                ([("comment", line.text)] if line.is_remark else tokens, line.span, line.change)
+                for tokens, line in zip(coloured, shown, strict=True)
+            ],
             "first": page * _LINES_A_PAGE,
             "page": page,
             "pages": -(-len(lines) // _LINES_A_PAGE),
         }
 
-    def _listing(self, choice: dict[str, Any], diff: bool) -> tuple[list[_Line], Data]:
+    def locate(self, choice: Data, diff: bool, step: int, line: Span, offset: int | None) -> Data:
+        """Find the code of a line of source, or best of the token at `offset`.
+
+        The reply has its `page` and the `span` that it bears; or else the `tensor` that it is in.
+        """
+        lines, _ = self._shown(choice, diff, step)
+        first = {each.span: at for at, each in reversed(list(enumerate(lines))) if each.span}
+        own = {span: span for span in first} | self._stand_ins
+        found = [span for span in own if span[0] < line[1] and line[0] < span[1]]
+        found = [span for span in found if own[span] in first]
+        if not found:
+            folded = (span for each in lines for span in each.folded if span)
+            if any(a < line[1] and line[0] < b for a, b in folded):
+                return {"isFolded": True}
+            names = (name for name, (a, b) in self._spans.items() if a < line[1] and line[0] < b)
+            return {"tensor": next(names, None)}
+
+        def remoteness(span: Span) -> tuple[bool, bool, int]:
+            is_around = offset is not None and span[0] <= offset < span[1]
+            is_within = line[0] <= span[0] < line[1]
+            return (
+                not is_around,
+                not is_within,
+                span[1] - span[0] if is_around else first[own[span]],
+            )
+
+        best = min(found, key=remoteness)
+        page = first[own[best]] // _LINES_A_PAGE
+        return {"page": page, "span": own[best], "isShared": own[best] != best}
+
+    def profile(self, again: bool = False) -> Data:
+        settings = self._session.options  # Any change of the settings makes new ones.
+        if again or self._profiled is None or self._profiled[0] is not settings:
+            self._profiled = settings, self._measure()
+        return self._profiled[1]
+
+    def _measure(self) -> Data:
+        session = self._session
+        found = inspection.time_profile(
+            self._model,
+            session.t,
+            session.values,
+            self._report_progress,
+            _PROFILE_PATIENCE,
+            **session.options,
+        )
+        starts = [0]
+        for text in found.source.split("\n"):
+            starts.append(starts[-1] + len(text) + 1)
+        ranked = sorted(found.lines.items(), key=lambda pair: -pair[1])
+        notes = list(found.notes)
+        if len(ranked) > _MOST_LINES_PROFILED:
+            notes.append(f"Only the {_MOST_LINES_PROFILED:,} slowest lines have a share shown.")
+        return {
+            "lines": [
+                (at, share, *starts[at - 1 : at + 1]) for at, share in ranked[:_MOST_LINES_PROFILED]
+            ],
+            "parts": found.parts,
+            "seconds": found.seconds,
+            "span": (session.t0, session.end),
+            "method": found.method,
+            "notes": notes,
+        }
+
+    @cached_property
+    def _spans(self) -> dict[str, Span]:
+        return {name: layout.span for name, layout in self._model.layouts.items()} | {
+            each.name: each.span for each in self._model.ast.definitions
+        }
+
+    @cached_property
+    def _stand_ins(self) -> dict[Span, Span]:
+        return dict(inspection.stand_ins(self._model).items())
+
+    def _shown(self, choice: Data, diff: bool, step: int) -> tuple[list[_Line], Data]:
+        if self._latest is None or self._latest[0] != (choice, diff, step):
+            is_pass = choice["stage"] == "passes"
+            made = self._pass(choice, step) if is_pass else self._listing(choice, diff)
+            self._latest = (choice, diff, step), *made
+        return self._latest[1:]
+
+    def _listing(self, choice: Data, diff: bool) -> tuple[list[_Line], Data]:
         listing = inspection.code_listing(self._model, **choice)
-        lines = list(map(_Line, listing.lines, listing.spans))
-        facts = {"loops": [loop._asdict() for loop in listing.loops], "length": len(lines)}
         if not diff or self._previous is None:
-            return lines, facts
+            return _compared(None, listing)
         try:
-            before = inspection.code_listing(self._previous, **choice).lines
+            before = inspection.code_listing(self._previous, **choice)
         except (KeyError, ValueError):  # The earlier model had no such tensor, or no solver.
-            before = []
-        lines = list(_changes(before, lines))
-        counts = {sign: sum(line.change == sign for line in lines) for sign in "+-"}
-        return lines, facts | {"changes": counts}
+            before = inspection.Listing([], [], listing.language)
+        return _compared(before, listing)
+
+    def _pass(self, choice: Data, step: int) -> tuple[list[_Line], Data]:
+        wanted = choice["name"], choice["target"], choice["derivative"]
+        if self._passes is None or self._passes[0] != wanted:
+            self._passes = wanted, inspection.code_passes(self._model, *wanted)
+        passes = self._passes[1]
+        step = min(step, len(passes) - 1)
+        lines, facts = _compared(passes[step].before, passes[step].listing, with_data=False)
+        steps = [(each.title, each.is_ours) for each in passes]
+        return lines, facts | {"steps": steps, "step": step, "note": passes[step].sentence}
 
 
-def _changes(before: list[str], after: list[_Line]) -> Iterator[_Line]:
-    old = [_SERIAL_NUMBER.sub(r"\1", text) for text in before]
-    new = [_SERIAL_NUMBER.sub(r"\1", line.text) for line in after]
-    if old == new:
-        yield from after
-        return
-    matcher = SequenceMatcher(None, old, new, autojunk=len(new) > _LINES_A_PAGE)
-    for tag, first, last, start, stop in matcher.get_opcodes():
-        if tag != "equal":
-            yield from (_Line(text, None, "-") for text in before[first:last])
-            yield from (line._replace(change="+") for line in after[start:stop])
-        elif (folded := stop - start - 2 * _CONTEXT) > 2 * _CONTEXT:
-            yield from after[start : start + _CONTEXT]
-            yield _Line(f"; {folded:,} lines are the same", None, "…")
-            yield from after[stop - _CONTEXT : stop]
+def _compared(
+    before: inspection.Listing | None, after: inspection.Listing, with_data: bool = True
+) -> tuple[list[_Line], Data]:
+    facts = {
+        "language": after.language,
+        "loops": [loop._asdict() for loop in after.loops],
+        "length": len(after.lines),
+        "note": after.note,
+    }
+    lines = _lines(after, with_data)
+    if before is None:
+        return lines, facts
+    old = _lines(before, with_data)
+    marked = []
+    for is_remark in (False, True):
+        was, now = ([line for line in each if line.is_remark == is_remark] for each in (old, lines))
+        texts = [line.text for line in was], [line.text for line in now]
+        marked += [
+            was[at]._replace(span=None, change=sign)
+            if sign == "-"
+            else now[at]._replace(change=sign)
+            for sign, at in inspection.changes(*texts, "text" if is_remark else after.language)
+        ]
+    counts = {sign: sum(line.change == sign for line in marked) for sign in "+-"}
+    in_code = any(line.change and not line.is_remark for line in marked)
+    facts |= {"changes": counts | {"inCode": in_code}}
+    return list(_folded(marked)) if any(counts.values()) else marked, facts
+
+
+def _lines(listing: inspection.Listing, with_data: bool) -> list[_Line]:
+    lines = list(map(_Line, listing.lines, listing.spans))
+    if with_data and listing.data:
+        data = [("", None), ("Data", None), *((f"  {text}", span) for text, span in listing.data)]
+        lines += [_Line(text, span, is_remark=True) for text, span in data]
+    return lines
+
+
+def _folded(lines: list[_Line]) -> Iterator[_Line]:
+    for is_changed, group in groupby(lines, lambda line: bool(line.change)):
+        run = list(group)
+        if is_changed:
+            yield from sorted(run, key=lambda line: (line.is_remark, line.change == "+"))
+        elif (folded := len(run) - 2 * _CONTEXT) > 2 * _CONTEXT:
+            yield from run[:_CONTEXT]
+            spans = frozenset(line.span for line in run)
+            yield _Line(f"{folded:,} lines are the same", None, "…", True, spans)
+            yield from run[-_CONTEXT:]
         else:
-            yield from after[start:stop]
+            yield from run

@@ -27,7 +27,13 @@ _RULES = {
         "name": r"\b[A-Za-z]\w*(?:\.\w+)*",
     },
     "llvm": _LLVM,
-    "optimized": _LLVM,
+    "machine": {
+        "comment": r";.*|::.*|^\s*(?:liveins|successors|Function|Frame|Constant|cp#|fi#).*",
+        "function": r"@[\w.$]+|^bb\.[\w.]+|%bb\.\d+",
+        "temporary": r"%\d+|\b(?:implicit(?:-def)?|renamable|killed|dead|undef|nofpexcept)\b",
+        "type": r"\$\w+",
+        "keyword": r"\b[A-Z]\w+",
+    },
     "asm": {
         "comment": r"(?:#\s|//|;\s).*|^\s*\.[a-z].*",
         "function": r"^[\w.$]+:|[.$]L\w+",
@@ -36,14 +42,16 @@ _RULES = {
     },
 }
 _PATTERNS = {
-    stage: re.compile("|".join(f"(?P<{kind}>{rule})" for kind, rule in (rules | _COMMON).items()))
-    for stage, rules in _RULES.items()
+    language: re.compile(
+        "|".join(f"(?P<{kind}>{rule})" for kind, rule in (rules | _COMMON).items())
+    )
+    for language, rules in _RULES.items()
 }
 
 
-def colour(lines: list[str], stage: str) -> list[list[tuple[str, str]]]:
+def colour(lines: list[str], language: str) -> list[list[tuple[str, str]]]:
     """Return the kind and text of each token of each line."""
-    return [list(_tokens(line, _PATTERNS[stage])) for line in lines]
+    return [list(_tokens(line, _PATTERNS[language])) for line in lines]
 
 
 def _tokens(line: str, pattern: re.Pattern[str]) -> Iterator[tuple[str, str]]:

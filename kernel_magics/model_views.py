@@ -9,7 +9,6 @@ from typing import Any
 
 from diffsl_lab import inspection
 from kernel_magics.session import Session
-from kernel_magics.static import tensor_values
 
 Data = dict[str, Any]
 
@@ -17,7 +16,6 @@ _EQUATIONS_A_PAGE = 60
 _MOST_TENSORS_LISTED = 300
 _MOST_IN_WHOLE_GRAPH = 16
 _MOST_NEIGHBOURS = 9
-_MOST_VALUES_ACROSS = 12
 
 
 class ModelViews:
@@ -44,6 +42,10 @@ class ModelViews:
     def _layouts(self) -> dict[str, Any]:
         return self._model.layouts
 
+    @cached_property
+    def _labels(self) -> dict[str, Any]:
+        return inspection.label_layouts(self._model)
+
     def source(self, offset: int) -> Data:
         return self._excerpts.around(offset)
 
@@ -61,7 +63,10 @@ class ModelViews:
         return {"rows": self._tree.unfold(node, start), "count": self._tree.count(node)}
 
     def layouts(self, search: str) -> Data:
-        found = [each for name, each in self._layouts.items() if search.lower() in name.lower()]
+        """Labels are listed only when they are searched for."""
+        listed = self._layouts | self._labels if search else self._layouts
+        found = [each for name, each in listed.items() if search.lower() in name.lower()]
+        found.sort(key=lambda layout: layout.name != search)
         rows = [
             {
                 "name": layout.name,
@@ -73,28 +78,24 @@ class ModelViews:
             }
             for layout in found[:_MOST_TENSORS_LISTED]
         ]
-        return {"rows": rows, "found": len(found), "total": len(self._layouts)}
+        return {"rows": rows, "found": len(found)}
 
-    def tensor(self, name: str) -> Data:
-        layout = self._layouts[name]
-        values = tensor_values(self._session, name, layout.shape)
-        if values is not None:
-            values = values.reshape(values.shape[0] if values.ndim > 1 else 1, -1)
-            if len(values) > 1 and max(values.shape) > _MOST_VALUES_ACROSS:
-                values = None
+    def tensor(self, name: str, page: int = 0) -> Data:
+        session, is_label = self._session, name in self._labels
+        layout = (self._labels if is_label else self._layouts)[name]
         return {
             "name": name,
-            "shape": inspection.shape_text(layout.shape),
             "memory": layout.memory,
-            "stored": layout.stored,
-            "varies": layout.dependency not in ("constant", "input-dependent"),
+            "stored": None if is_label else layout.stored,
             "spy": inspection.tensor_spy(layout),
-            "values": values,
-            "graph": self._graph(name),
+            "values": inspection.tensor_values(
+                self._model, name, session.values, session.options, page
+            ),
+            "graph": self._graph(layout.uses[0] if is_label else name),
         }
 
     def matrices(self) -> Data:
-        return {name: inspection.jacobian_spy(self._model, name) for name in ("rhs", "mass")}
+        return inspection.matrix_spies(self._model)
 
     def _graph(self, name: str) -> Data:
         """Return all of a small model's graph, and otherwise what is next to `name`."""
@@ -117,4 +118,4 @@ class ModelViews:
             }
             for each in names
         ]
-        return {"nodes": nodes, "whole": is_whole, "hidden": hidden}
+        return {"nodes": nodes, "centre": name, "whole": is_whole, "hidden": hidden}

@@ -11,7 +11,7 @@ from kernel_magics.session import Session
 
 _MOST_ROWS = 12
 _MOST_TENSORS = 40
-_MOST_VALUES = 400
+_MOST_VALUES_LISTED = 4
 _BARS = "▁▂▃▄▅▆▇█"
 _SPARK_LENGTH = 32
 
@@ -58,16 +58,6 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def tensor_values(session: Session, name: str, shape: tuple[int, ...]) -> Any:
-    """Return a small tensor at the start of the solve, and None for a large one."""
-    if np.prod(shape, dtype=float) > _MOST_VALUES:
-        return None
-    try:
-        return session.model.tensor(name, session.t0, params=session.values)
-    except ValueError:  # An index that is out of range until an event changes `N`.
-        return None
-
-
 def _failure(session: Session) -> str:
     return (session.run and session.run.failure) or ""
 
@@ -96,6 +86,8 @@ def _output_table(session: Session) -> tuple[list[str], list[list[str]]]:
             curve = values[entry]
             ends = (f"{value:.6g}" for value in (curve[0], curve[-1]))
             rows.append([series.label(entry), *ends, _sparkline(axis, curve)])
+        if len(entries) < series.size:
+            rows.append([f"and {series.size - len(entries):,} more entries", "", "", ""])
     if rows and len(outputs) > _MOST_ROWS:
         rows.append([f"and {len(outputs) - _MOST_ROWS} more", "", "", ""])
     return ["", "first", "last", "over t" if log_start is None else "over log t"], rows
@@ -112,8 +104,7 @@ def _sparkline(t: Any, curve: Any) -> str:
 def _tensor_table(session: Session) -> tuple[list[str], list[list[str]]]:
     layouts, rows = list(session.model.layouts.values()), []
     for layout in layouts[:_MOST_TENSORS]:
-        values = tensor_values(session, layout.name, layout.shape)
-        shown = "" if values is None else _values_text(values)
+        shown = _values_text(session, layout.name, layout.shape)
         shape = inspection.shape_text(layout.shape)
         rows.append(
             [layout.name, shape, layout.kind, f"{layout.entries:,}", layout.dependency, shown]
@@ -123,7 +114,16 @@ def _tensor_table(session: Session) -> tuple[list[str], list[list[str]]]:
     return ["tensor", "shape", "layout", "entries", "class", "values"], rows
 
 
-def _values_text(values: Any) -> str:
-    style: Any = {"float_kind": "{:.6g}".format}
-    text = np.array2string(values, threshold=25, edgeitems=2, formatter=style, separator=", ")
-    return " ".join(text.split())
+def _values_text(session: Session, name: str, shape: tuple[int, ...]) -> str:
+    found = inspection.tensor_values(session.model, name, session.values, session.options)
+    if "grid" in found:
+        style: Any = {"float_kind": "{:.6g}".format}
+        values = found["grid"].reshape(shape)
+        text = np.array2string(values, threshold=25, edgeitems=2, formatter=style, separator=", ")
+    elif "entries" in found:
+        pairs = list(zip(found["places"], found["entries"], strict=True))[:_MOST_VALUES_LISTED]
+        text = ", ".join(f"({place}): {value:.6g}" for place, value in pairs)
+        text += ", ..." * (found["count"] > len(pairs))
+    else:
+        text = ""
+    return " ".join([*text.split(), *found["remarks"]])

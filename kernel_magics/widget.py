@@ -54,7 +54,7 @@ class Workbench(anywidget.AnyWidget):
             solving.views
             | DynamicsViews(session, self._report_progress).views
             | ModelViews(session).views
-            | CodeViews(session).views
+            | CodeViews(session, self._report_progress).views
         )
         opening = {
             "name": session.name,

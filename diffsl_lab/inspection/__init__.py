@@ -13,6 +13,7 @@ from diffsl_lab.inspection.charts import (
     step_chart,
     time_axis,
 )
+from diffsl_lab.inspection.code import code_listing, code_passes, stand_ins, time_profile
 from diffsl_lab.inspection.dynamics import Dynamics
 from diffsl_lab.inspection.end_time import choose_end_time
 from diffsl_lab.inspection.equations import equations
@@ -24,13 +25,15 @@ from diffsl_lab.inspection.outcomes import (
     run,
     sizes,
 )
-from diffsl_lab.inspection.spy import jacobian_spy, tensor_spy
+from diffsl_lab.inspection.spy import matrix_spies, tensor_spy
 from diffsl_lab.inspection.tree import Tree, shape_text
-from diffsl_lab.model import Model
+from diffsl_lab.inspection.values import label_layouts, tensor_values
 from diffsl_lab.progress import Progress
 from diffsl_lab.request import flags
 from diffsl_lab.request.options import DEFAULTS, METHODS
-from diffsl_lab.stages.listings import Listing, listing
+from diffsl_lab.stages.changes import changes
+from diffsl_lab.stages.listings import Listing
+from diffsl_lab.stages.passes import Pass
 
 DEFAULT_RTOL = DEFAULTS.rtol
 
@@ -41,19 +44,23 @@ __all__ = [
     "Dynamics",
     "Excerpts",
     "Listing",
+    "Pass",
     "Progress",
     "Run",
     "Tree",
+    "changes",
     "check_arguments",
     "choose_end_time",
     "code_listing",
+    "code_passes",
     "compile_cell",
     "equations",
     "event_marks",
     "flags",
-    "jacobian_spy",
     "known_inputs",
     "known_names",
+    "label_layouts",
+    "matrix_spies",
     "missing_tensors",
     "named_inputs",
     "offered_series",
@@ -62,14 +69,10 @@ __all__ = [
     "sensitivity_chart",
     "shape_text",
     "sizes",
+    "stand_ins",
     "step_chart",
     "tensor_spy",
+    "tensor_values",
     "time_axis",
+    "time_profile",
 ]
-
-
-def code_listing(
-    model: Model, name: str, stage: str, target: str | None, derivative: str | None, fused: bool
-) -> Listing:
-    """Return what `Model.ir` does, with the source of each line and a summary of each loop."""
-    return listing(model._core, name, stage, target, derivative, fused)

@@ -5,7 +5,7 @@ from diffsl_lab.jit.disk import digest
 from diffsl_lab.jit.library import Library
 from diffsl_lab.jit.loader import Symbol, is_cached, load
 from diffsl_lab.jit.pipeline import SPIN_HINT
-from diffsl_lab.jit.rendering import render, render_standalone
+from diffsl_lab.jit.rendering import render, render_standalone, trace
 from diffsl_lab.jit.targets import FOREIGN_TARGETS, find_target
 
 __all__ = [
@@ -20,4 +20,5 @@ __all__ = [
     "load",
     "render",
     "render_standalone",
+    "trace",
 ]

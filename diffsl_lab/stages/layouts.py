@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from math import prod
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from diffsl_lab.analysis.support import IntArray, unravel
 from diffsl_lab.core import Core
 from diffsl_lab.errors import Span
 from diffsl_lab.kernels.blocks import frequency
+from diffsl_lab.kernels.ir import Buffer
+from diffsl_lab.kernels.storage import Storage
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,39 @@ class TensorLayout:
 
 
 def describe_layouts(core: Core) -> dict[str, TensorLayout]:
+    owners = _owners(core)
+    return {
+        name: _describe(core, name, symbol.tensor, owners)
+        for name, symbol in core.checked.symbols.items()
+        if not symbol.is_label
+    }
+
+
+def describe_labels(core: Core) -> dict[str, TensorLayout]:
+    owners, found = _owners(core), {}
+    for name, (tensor, start, shape, span, is_label) in core.checked.symbols.items():
+        if is_label:
+            keys = None if tensor.keys is None else _keys_within(tensor, start, shape)
+            entries = prod(shape) if keys is None else len(keys)
+            place = f"a label in {owners[tensor]}"
+            if tensor.initial and tensor in core.checked.inputs:
+                first = core.compiled.lowered.storage[tensor].offset
+                place += f": parameter vector, {first}:{first + entries}"
+            elif start:
+                place += f", from entry {', '.join(map(str, start))}"
+            kind, uses = dependency_class(tensor.depends), (owners[tensor],)
+            found[name] = TensorLayout(
+                name, shape, "label", entries, kind, place, 0, uses, span, keys
+            )
+    return found
+
+
+def _keys_within(tensor: Tensor, start: tuple[int, ...], shape: tuple[int, ...]) -> IntArray:
+    return Storage(Buffer("", 0), tensor.shape, tensor.keys).box(start, shape)[1]
+
+
+def _owners(core: Core) -> dict[Tensor, str]:
+    """Return the name that each tensor is listed under."""
     symbols, defined = core.checked.symbols, core.checked.defined
     owners = {symbol.tensor: name for name, symbol in symbols.items() if not symbol.is_label}
     for definition in core.checked.module.definitions:
@@ -46,11 +82,7 @@ def describe_layouts(core: Core) -> dict[str, TensorLayout]:
         for block in definition.blocks:
             if block.label:
                 owners.setdefault(defined[block.label.key].tensor, owner)
-    return {
-        name: _describe(core, name, symbol.tensor, owners)
-        for name, symbol in symbols.items()
-        if not symbol.is_label
-    }
+    return owners
 
 
 def _describe(core: Core, name: str, tensor: Tensor, owners: dict[Tensor, str]) -> TensorLayout:

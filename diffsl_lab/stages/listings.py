@@ -5,8 +5,8 @@ It comes from the same loops, the same writer and the same LLVM pipeline as the 
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from diffsl_lab import arguments, jit
@@ -15,9 +15,11 @@ from diffsl_lab.codegen.layout import Layout
 from diffsl_lab.codegen.loops import vector_dimension
 from diffsl_lab.core import Core
 from diffsl_lab.errors import Span
-from diffsl_lab.kernels.fusion import fuse
-from diffsl_lab.kernels.ir import Loop
+from diffsl_lab.kernels.fusion import fuse, fused_length
+from diffsl_lab.kernels.ir import Buffer, Loop
+from diffsl_lab.runtime.linking import MOST_INSTRUCTIONS_TO_OPTIMISE
 from diffsl_lab.solver.results import Options
+from diffsl_lab.stages import given
 from diffsl_lab.stages.locations import Located
 from diffsl_lab.stages.loop_text import Line, Names, identifier, loop_lines
 from diffsl_lab.syntax.names import from_key
@@ -25,6 +27,11 @@ from diffsl_lab.syntax.names import from_key
 STAGES = ("loops", "llvm", "optimized", "asm")
 DERIVATIVES = ("jvp", "vjp", "jacobian")
 _SOLVER_LEVEL = 2
+_NOT_OPTIMISED = (
+    "This is the same as LLVM: kernels are written in vectors already, and go straight to the back"
+    " end, so that compiling is quick. Only the fused build, which takes over later, is optimised."
+)
+_TOO_LONG = "This is the same as LLVM: a function this long would take too long to optimise."
 
 
 class LoopSummary(NamedTuple):
@@ -39,11 +46,35 @@ class Listing:
     lines: list[str]
     spans: list[Span | None]
     """The source of each line, if it has one."""
-    loops: list[LoopSummary]
+    language: str
+    """ "loops", "llvm", "machine" (that of LLVM's back end) or "asm"."""
+    loops: Sequence[LoopSummary] = ()
+    data: Sequence[Line] = ()
+    """What the code is given."""
+    note: str = ""
+    """What a reader might not expect."""
+
+    @staticmethod
+    def of(lines: Iterable[Line], language: str) -> Listing:
+        kept = list(lines)
+        while kept and not kept[-1][0].strip():
+            kept.pop()
+        return Listing([text for text, _ in kept], [span for _, span in kept], language)
 
     @property
     def text(self) -> str:
         return "\n".join(self.lines) + "\n"
+
+
+class Part(NamedTuple):
+    """What becomes one LLVM function."""
+
+    title: str
+    loops: list[Loop]
+    names: Names
+    results: set[Buffer]
+    setup: list[Loop]
+    """The loops that run before it, and that no part shows."""
 
 
 def listing(
@@ -67,52 +98,60 @@ def listing(
         return _solver_listing(core, stage, target)
     if name not in core.checked.symbols:
         raise KeyError(arguments.unknown_name(name, "tensor", [*core.checked.symbols, "solver"]))
-    with core.compiled.lock:
-        parts = _select(core, name, derivative, fused)
+    parts = select(core, name, derivative, whole=fused)
     if not parts:
         why = "is computed when the model is compiled" if derivative is None else "plays no part"
-        return _listing([(f"; no code: {name} {why}", None)], [])
-    summaries = [
-        LoopSummary(
-            title,
-            loop.nest.points,
-            vector_dimension(loop.nest) is not None,
-            core.compiled.sharing.splits(loop),
+        tensor = core.checked.symbols[name].tensor
+        return replace(
+            Listing.of([(f"; no code: {name} {why}", None)], "loops"),
+            data=list(given.constant_lines(core, tensor.initial or tensor)),
         )
-        for title, loops, _ in parts
-        for loop in loops
-    ]
+    note = _fused_note(core, parts) if fused else ""
+    parts = fused_parts(parts) if fused else parts
+    made = loop_listing(core, parts)
+    data = list(_data(core, parts, has_arguments=not fused and stage != "loops"))
     if stage == "loops":
-        return _listing(_loop_listing(parts, summaries), summaries)
+        return replace(made, data=data, note=note)
+    module, level = located(parts, fused)
+    text = jit.render(module.ir, stage, level, target and machine.triple)
+    assert isinstance(text, str)
+    if stage == "asm":
+        rendered = Listing.of(module.assembly_lines(text), "asm")
+    else:
+        rendered = Listing.of(module.ir_lines(text), "llvm")
+    if stage == "optimized" and level < 2:
+        note = f"{_TOO_LONG if fused else _NOT_OPTIMISED} {note}".strip()
+    return replace(rendered, loops=made.loops, data=data, note=note)
+
+
+def fused_parts(parts: list[Part]) -> list[Part]:
+    return [part._replace(loops=fuse(part.loops, part.results)) for part in parts]
+
+
+def located(parts: list[Part], fused: bool) -> tuple[Located, int]:
+    """Return the LLVM module, and how hard LLVM works on it."""
     written = {
         title: functions.program(loops, Layout([], loops), names)
         if fused
         else functions.kernel(loops[0], names)
-        for title, loops, names in parts
+        for title, loops, names, *_ in parts
     }
-    located = Located(written)
-    level = min(function.level for function in written.values())
-    text = jit.render(located.ir, stage, level, target and machine.triple)
-    assert isinstance(text, str)
-    lines = located.assembly_lines(text) if stage == "asm" else located.ir_lines(text)
-    return _listing(lines, summaries)
+    return Located(written), min(function.level for function in written.values())
 
 
-class _Part(NamedTuple):
-    """What becomes one LLVM function."""
-
-    title: str
-    loops: list[Loop]
-    names: Names
+def select(core: Core, name: str, derivative: str | None, *, whole: bool) -> list[Part]:
+    """Return the tensor's own loops, one a part; or else the `whole` programs that give it."""
+    with core.compiled.lock:
+        return _select(core, name, derivative, whole)
 
 
-def _select(core: Core, name: str, derivative: str | None, fused: bool) -> list[_Part]:
+def _select(core: Core, name: str, derivative: str | None, whole: bool) -> list[Part]:
     compiled, programs = core.compiled, core.compiled.programs
     tensor = core.checked.symbols[name].tensor
     tensor = tensor.initial or tensor
     roots = {function: programs.tensor(function) for function in compiled.defined}
     own = [function for function, root in roots.items() if root is tensor]
-    users = [f for f, root in roots.items() if root and not fused and tensor in root.upstream()]
+    users = [f for f, root in roots.items() if root and not whole and tensor in root.upstream()]
     if (
         not own
         and not users
@@ -122,40 +161,64 @@ def _select(core: Core, name: str, derivative: str | None, fused: bool) -> list[
     function = min(own or users or [f"tensor {name}"], key=lambda each: each == "init")
     result = programs.tensor(function)
     assert result is not None
-    given, made = programs.argument(function).name, result.name
+    taken, made = programs.argument(function).name, result.name
     arguments_of = {
-        "jvp": (f"{given}.tangent", f"{made}.tangent"),
-        "vjp": (f"{made}.cotangent", f"{given}.cotangent"),
-        "jacobian": (given, f"{made}.jacobian"),
+        "jvp": (f"{taken}.tangent", f"{made}.tangent"),
+        "vjp": (f"{made}.cotangent", f"{taken}.cotangent"),
+        "jacobian": (taken, f"{made}.jacobian"),
     }
     operations = {None: ["value"], "jacobian": ["jacobian"]}.get(derivative)
-    parts = []
+    setup, parts = programs.setup([function]), list[Part]()
     for operation in operations or ["linearize", str(derivative)]:
-        names = Names(compiled.lowered, *arguments_of.get(operation, (given, made)))
+        names = Names(compiled.lowered, *arguments_of.get(operation, (taken, made)))
         loops = programs.program(function, operation)
         stem = identifier(from_key(tensor.name))
         title = stem if operation == "value" else f"{stem}_{operation}"
-        if fused:
-            parts.append(_Part(title, fuse(loops, programs.results(function, operation)), names))
+        results = programs.results(function, operation)
+        if whole:
+            parts.append(Part(title, loops, names, results, [] if parts else setup))
             continue
-        if operation == "value":
-            loops = programs.setup([function]) + loops
         mine = [loop for loop in loops if loop.owner == tensor.name]
-        parts += [_Part(f"{title}_{number}", [loop], names) for number, loop in enumerate(mine)]
+        unshown = [loop for loop in setup if loop.owner == tensor.name and not parts]
+        if operation == "value":
+            mine, unshown = unshown + mine, []
+        parts += [
+            Part(f"{title}_{number}", [loop], names, results, [] if number else unshown)
+            for number, loop in enumerate(mine)
+        ]
     return parts
 
 
-def _loop_listing(parts: list[_Part], summaries: list[LoopSummary]) -> list[Line]:
+def loop_listing(core: Core, parts: list[Part]) -> Listing:
     lines: list[Line] = []
-    facts = iter(summaries)
-    for title, loops, names in parts:
+    summaries = []
+    for title, loops, names, *_ in parts:
         lines.append((f"kernel {title}:", None))
         for loop in loops:
-            if next(facts).threaded:
+            is_vector = vector_dimension(loop.nest) is not None
+            is_shared = core.compiled.sharing.splits(loop)
+            summaries.append(LoopSummary(title, loop.nest.points, is_vector, is_shared))
+            if is_shared:
                 lines.append(("  ; shared between threads", None))
             lines += [(f"  {text}", span) for text, span in loop_lines(loop, names)]
         lines.append(("", None))
-    return lines
+    return replace(Listing.of(lines, "loops"), loops=summaries)
+
+
+def _data(core: Core, parts: list[Part], has_arguments: bool) -> Iterator[Line]:
+    for title, loops, names, _, setup in parts:
+        yield from given.setup_lines(setup, names)
+        if has_arguments:
+            yield from given.argument_lines(title, loops[0], core.compiled.kernel(loops[0]), names)
+    yield from given.memory_lines(core, (x for part in parts for x in (*part.setup, *part.loops)))
+
+
+def _fused_note(core: Core, parts: list[Part]) -> str:
+    if sum(fused_length(part.loops) for part in parts) > MOST_INSTRUCTIONS_TO_OPTIMISE:
+        return "A model this large is never fused: it keeps running its kernels."
+    if any(core.compiled.sharing.splits(loop) for part in parts for loop in part.loops):
+        return "Threads share some of these loops, so each fused loop runs as a kernel of its own."
+    return ""
 
 
 def _solver_listing(core: Core, stage: str, target: str | None) -> Listing:
@@ -163,11 +226,6 @@ def _solver_listing(core: Core, stage: str, target: str | None) -> Listing:
         raise ValueError('the solver has no loop IR: ask for "llvm", "optimized" or "asm"')
     text = jit.render(core.solver.ir(Options()), stage, _SOLVER_LEVEL, target)
     assert isinstance(text, str)
-    return _listing(((line, None) for line in text.splitlines()), [])
-
-
-def _listing(lines: Iterable[Line], loops: list[LoopSummary]) -> Listing:
-    kept = list(lines)
-    while kept and not kept[-1][0].strip():
-        kept.pop()
-    return Listing([text for text, _ in kept], [span for _, span in kept], loops)
+    lines = ((line, None) for line in text.splitlines())
+    note = "This is a step of the BDF method. It has no lines of the model's to link to."
+    return replace(Listing.of(lines, "asm" if stage == "asm" else "llvm"), note=note)

@@ -1,10 +1,27 @@
 // The IR tab: the source beside the code that it became.
 
-import { h, keepingFocus, mark, pager, put, reveal, segments, select, toggle } from "./dom.js";
-import { counted } from "./format.js";
+import {
+  button,
+  h,
+  keepingFocus,
+  mark,
+  pager,
+  put,
+  reveal,
+  segments,
+  select,
+  toggle,
+} from "./dom.js";
+import { counted, whole } from "./format.js";
 import { contains, overlap, sourcePane } from "./source.js";
 
-const STAGES = { loops: "Loops", llvm: "LLVM", optimized: "Optimised", asm: "Assembly" };
+const STAGES = {
+  loops: "Loops",
+  llvm: "LLVM",
+  optimized: "Optimised",
+  asm: "Assembly",
+  passes: "Passes",
+};
 const DERIVATIVES = [
   ["", "value"],
   ["jvp", "J·v"],
@@ -20,8 +37,9 @@ const TARGETS = [
   ["nvptx64", "PTX"],
 ];
 const BANDS = 6;
+const DWELL = 200; // Milliseconds of pointing at a line before we go looking for its code.
 
-function facts({ loops, length, changes }) {
+function facts({ loops, length, changes, steps }) {
   const share = (name) => loops.filter((loop) => loop[name]).length;
   const parts = [counted(length, "line")];
   if (loops.length) {
@@ -29,12 +47,17 @@ function facts({ loops, length, changes }) {
       `${counted(loops.length, "loop")}: ${share("vectorised")} vectorised, ${share("threaded")} threaded`,
     );
   }
-  if (changes) {
-    const isSame = !changes["+"] && !changes["-"];
+  const counts = changes && `+${whole(changes["+"])} −${whole(changes["-"])}`;
+  const isSame = changes && !changes["+"] && !changes["-"];
+  if (steps) {
+    if (!changes) parts.push("in a new form, so shown whole");
+    else parts.push(isSame ? "no change, other than of numbering" : `${counts} by this pass`);
+  } else if (changes) {
+    const where = changes.inCode ? "" : ", all in its data";
     parts.push(
       isSame
-        ? "the same as the previous run"
-        : `+${changes["+"]} −${changes["-"]} since the previous run`,
+        ? "the same code and data as in the previous run"
+        : `${counts} since the previous run${where}`,
     );
   }
   return parts.join(" · ");
@@ -49,15 +72,33 @@ function badges(tokens, loops) {
   );
 }
 
-export function codeTab({ channel, habits }) {
-  let [kernels, rows, lit] = [[], [], []];
-  const listing = h("div.scroll.code.listing", { tabindex: 0, "aria-label": "Code" });
-  const [summary, pages] = [h("span"), h("span")];
+/** The list of passes, with a button to go each way. */
+function stepper({ steps, step }, go) {
+  const options = steps.map(([title, isOurs], at) => [
+    at,
+    `${at + 1}. ${isOurs ? "" : "LLVM: "}${title}`,
+  ]);
+  const list = select("Pass", options, (value) => go(Number(value)));
+  list.value = step;
+  const move = (text, label, to) =>
+    button(text, () => steps[to] && go(to), { "aria-label": label, "aria-disabled": !steps[to] });
+  return [move("‹", "Previous pass", step - 1), move("›", "Next pass", step + 1), list];
+}
 
-  const load = channel.latest(async (page = 0) => {
+export function codeTab({ channel, habits }) {
+  let [kernels, rows, lit, shown, pointed, timer] = [[], [], [], null, null, null];
+  const listing = h("div.scroll.code.listing", { tabindex: 0, "aria-label": "Code" });
+  const [summary, pages, hint] = [h("span"), h("span"), h("span.hint", { role: "status" })];
+  const [passes, note, unlisted] = [h("span.group.passes"), h("span"), h("small")];
+  const explanation = h("div.explanation", { hidden: "" }, passes, note);
+
+  const load = channel.latest(async (step = 0) => {
     const isSolver = !kernels.some(({ name }) => name === kernel.value);
-    if (isSolver && stage.value === "loops") stage.set("llvm");
-    stage.firstChild.disabled = derivative.disabled = fused.disabled = isSolver;
+    if (isSolver && ["loops", "passes"].includes(stage.value)) stage.set("llvm");
+    const isPasses = stage.value === "passes";
+    stage.firstChild.disabled = stage.lastChild.disabled = derivative.disabled = isSolver;
+    fused.disabled = isSolver;
+    fused.hidden = diff.hidden = isPasses;
     target.disabled = stage.value === "loops";
     const choice = {
       name: kernel.value,
@@ -67,27 +108,39 @@ export function codeTab({ channel, habits }) {
       fused: fused.on,
     };
     habits.code = { ...choice, diff: diff.on };
-    draw(await channel.ask("code", { choice, diff: diff.on, page }));
+    const isNew = choice.name !== shown?.request.choice.name;
+    await show({ choice, diff: diff.on, step }, 0);
+    if (isNew) revealKernel();
   });
+  const turn = channel.latest((page) => show(shown.request, page));
 
-  function draw(code) {
+  async function show(request, page) {
+    const code = await channel.ask("code", { ...request, page });
+    shown = { request, page, pages: code.pages };
+    const isDiff = Boolean(code.changes?.["+"] || code.changes?.["-"]);
     rows = code.lines.map(([tokens, span, change], at) => {
       const text = tokens.map(([kind, part]) => (kind ? h(`span.t-${kind}`, null, part) : part));
-      const attributes = {
-        "data-line": diff.on ? change : code.first + at + 1,
-        "data-change": change || null,
-      };
+      const number = code.first + at < code.length ? code.first + at + 1 : "";
+      const attributes = { "data-line": isDiff ? change : number, "data-change": change || null };
       const row = h("div.line", attributes, h("span.text", null, text, badges(tokens, code.loops)));
       return Object.assign(row, { span });
     });
     put(listing, rows);
-    mark(listing, "diff", code.changes?.["+"] || code.changes?.["-"]);
+    mark(listing, "diff", isDiff);
     listing.scrollTop = 0;
+    const changed = listing.querySelector('[data-change="+"], [data-change="-"]');
+    if (changed) reveal(listing, changed);
     put(summary, facts(code));
-    keepingFocus(pages, () => put(pages, pager(code.page, code.pages, load)));
+    put(note, code.note);
+    explanation.hidden = !code.note;
+    keepingFocus(passes, () => put(passes, code.steps && stepper(code, load)));
+    keepingFocus(pages, () => put(pages, pager(code.page, code.pages, turn)));
+    paintBands();
+  }
+
+  function revealKernel() {
     const span = kernels.find(({ name }) => name === kernel.value)?.span;
     source.load(span?.[0] ?? 0, () => {
-      paintBands();
       const first = span && source.rows().find((row) => overlap(row.span, span));
       if (first) reveal(source.element, first);
     });
@@ -121,6 +174,41 @@ export function codeTab({ channel, habits }) {
     light(own, exact);
     source.light(exact[0]?.span ?? (own.length ? place.line : null));
     if (own.length) reveal(listing, exact[0] ?? own[0]);
+    put(hint);
+    return own.length > 0;
+  }
+
+  function pointAndSeek(place) {
+    clearTimeout(timer);
+    pointed = place;
+    const isHere = point(place);
+    if (place?.line[1] && shown && (!isHere || shown.pages > 1)) {
+      timer = setTimeout(() => seek(place), DWELL);
+    }
+  }
+
+  /** Turn to the page that has a line's code, or say why there is none. */
+  const seek = channel.latest(async (place) => {
+    const { request } = shown;
+    const { line, offset = null } = place;
+    const found = await channel.ask("locate", { ...request, line, offset });
+    const isStale = () => place !== pointed || request !== shown.request;
+    if (isStale()) return;
+    if (!found.span) return put(hint, whyNoCode(found));
+    if (found.page !== shown.page) await show(request, found.page);
+    if (isStale()) return;
+    if (!found.isShared) return point(place);
+    point({ line: found.span, offset: found.span[0] });
+    source.light(line);
+    put(hint, "This line shares the loop of an earlier one that has the same form.");
+  });
+
+  function whyNoCode({ tensor, isFolded }) {
+    if (isFolded) return "Its code is among the lines that are the same.";
+    if (tensor !== kernel.value && kernels.some(({ name }) => name === tensor)) {
+      return `Its code is not in this listing: click it to see that of ${tensor}.`;
+    }
+    return tensor && "No code shown here comes from this line alone.";
   }
 
   function pointAtCode(row) {
@@ -156,7 +244,7 @@ export function codeTab({ channel, habits }) {
   };
 
   const again = () => load();
-  const source = sourcePane(channel, { onpoint: point, onpick: pick });
+  const source = sourcePane(channel, { onpoint: pointAndSeek, onpick: pick, ondraw: paintBands });
   const kernel = select("Kernel", [], again);
   const derivative = select("Derivative", DERIVATIVES, again);
   const stage = segments("Stage", STAGES, again);
@@ -174,6 +262,7 @@ export function codeTab({ channel, habits }) {
       ...kernels.map(({ name }) => [name, name]),
       ...(offer.solver ? [["solver", "the solver"]] : []),
     ]);
+    put(unlisted, offer.unlisted > 0 && `${whole(offer.unlisted)} more: see model.ir`);
     diff.disabled = !offer.comparable;
     if (habits.code) recall(habits.code);
     if (kernel.value) load();
@@ -183,11 +272,13 @@ export function codeTab({ channel, habits }) {
     "div.toolbar",
     null,
     kernel,
+    unlisted,
     derivative,
     stage,
     target,
     h("span.aside", null, fused, diff),
   );
-  const body = h("div.split", null, source.element, listing);
-  return { element: h("div", null, toolbar, body, h("div.status", null, summary, pages)) };
+  const body = h("div.split.framed", null, source.element, listing);
+  const status = h("div.status", null, summary, hint, pages);
+  return { element: h("div", null, toolbar, explanation, body, status) };
 }

@@ -1,17 +1,18 @@
 // The Layouts tab.
 
-import { h, heading, keepingFocus, put, reveal, svg } from "./dom.js";
+import { h, heading, keepingFocus, pager, put, reveal, svg } from "./dom.js";
 import { counted, number, whole } from "./format.js";
 import { graph } from "./graph.js";
 import { classTag } from "./tree.js";
 
 const SPY_SIZE = 140;
 const COLUMNS = ["tensor", "shape", "layout", "entries", "class", "memory"];
-const LONG_LIST = 16;
 
 function spy(title, pattern) {
   if (!pattern) return null;
-  const { shape, entries, cells, extra } = pattern;
+  const { shape, entries, atLeast, cells, note } = pattern;
+  const name = h("div.title", { title }, title);
+  if (!cells) return h("div.pattern", null, name, h("p.caption", null, note));
   const [down, across] = [cells.length, cells[0].length];
   const unit = Math.min(30, SPY_SIZE / Math.max(down, across));
   const [width, height] = [Math.max(12, unit * across), Math.max(12, unit * down)];
@@ -30,31 +31,38 @@ function spy(title, pattern) {
     { ...attributes, "aria-label": `pattern of ${title}` },
     svg("path", { d }),
   );
+  const least = atLeast ? "at least " : "";
   const share = `${number((100 * entries) / (shape[0] * shape[1]), 3)}%`;
-  const sums = extra > 0 && `, with ${counted(extra, "sum")} kept as an unknown`;
-  const caption = h(
-    "p.caption",
-    null,
+  const covered = [shape[0] / down, shape[1] / across].map((each) => number(each, 2));
+  const isFull = entries === shape[0] * shape[1];
+  const isBinned = !isFull && (shape[0] > down || shape[1] > across);
+  const lines = [
     shape.map(whole).join(" × "),
-    h("br"),
-    `${whole(entries)} ${entries === 1 ? "entry" : "entries"}, ${share}`,
-    sums,
-  );
-  return h("div.pattern", null, h("div.title", { title }, title), picture, caption);
+    `${least}${whole(entries)} ${entries === 1 ? "entry" : "entries"}, ${share}`,
+    isBinned && `a dot: any in ${covered.join(" × ")}`,
+    note,
+  ];
+  const caption = lines.map((line) => line && h("div", null, line));
+  return h("div.pattern", null, name, picture, h("div.caption", null, caption));
 }
 
-function details({ values, varies, name, memory, stored }) {
-  const place = h(
-    "p.memory",
-    null,
-    h("code", null, name),
-    ` takes ${counted(stored, "double")}: ${memory}.`,
-  );
-  return [place, values && [heading(varies ? "Values at the start" : "Values"), valueGrid(values)]];
+function details({ values, name, memory, stored }, turn) {
+  const takes = stored === null ? " is " : ` takes ${counted(stored, "double")}: `;
+  const turner = values.entries && pager(values.page, values.pages, turn);
+  const title = heading("Values", h("small.when", null, values.when), turner);
+  return [
+    h("p.memory", null, h("code", null, name), takes, memory, "."),
+    title,
+    values.grid && valueGrid(values.grid),
+    values.entries && valueList(values),
+    h("p.caption", null, [values.entries && extent(values), ...values.remarks].join(" ")),
+  ];
 }
+
+const cell = (value) =>
+  h(value === 0 ? "span.zero" : "span", { title: number(value, 17) }, number(value, 5));
 
 function valueGrid(rows) {
-  const cell = (value) => h(value === 0 ? "span.zero" : "span", null, number(value, 5));
   const style =
     rows.length > 1 ? `grid-template-columns:repeat(${rows[0].length},max-content)` : null;
   return h(
@@ -64,11 +72,27 @@ function valueGrid(rows) {
   );
 }
 
+function valueList({ entries, places }) {
+  const entry = (place, at) => h("div", null, h("small", null, `[${place}]`), cell(entries[at]));
+  return h("div.values.listed", null, places.map(entry));
+}
+
+function extent({ entries, first, count, zeros, range, nonfinite }) {
+  const sentences = [
+    entries.length < count &&
+      `These are ${whole(first + 1)} to ${whole(first + entries.length)} of ${whole(count)} stored.`,
+    range && `The least is ${number(range[0], 5)} and the greatest ${number(range[1], 5)}.`,
+    nonfinite > 0 && `Not finite: ${whole(nonfinite)}.`,
+    zeros > 0 && "All other entries are 0.",
+  ];
+  return sentences.filter(Boolean).join(" ");
+}
+
 export function layoutsTab({ channel }) {
   let selected = null;
   const [body, own, matrices] = [h("tbody"), h("div"), h("div.patterns")];
   const [numbers, feeds, count] = [h("div"), h("div"), h("span.caption")];
-  const search = h("input.search", { type: "search", placeholder: "Find a tensor", hidden: "" });
+  const search = h("input.search", { type: "search", placeholder: "Find a tensor or a label" });
   const head = h(
     "thead",
     null,
@@ -80,14 +104,17 @@ export function layoutsTab({ channel }) {
   );
   const table = h("div.scroll.tensors", null, h("table", null, head, body));
 
-  const describe = channel.latest(async (name) => {
-    const tensor = await channel.ask("tensor", { name });
-    const { nodes, whole: isWhole, hidden } = tensor.graph;
+  const describe = channel.latest(async (name, page) => {
+    const tensor = await channel.ask("tensor", page ? { name, page } : { name });
+    const { nodes, centre, whole: isWhole, hidden } = tensor.graph;
     put(own, spy(name, tensor.spy));
-    put(numbers, details(tensor));
+    const turn = (to) => describe(name, to);
+    keepingFocus(numbers, () => put(numbers, details(tensor, turn)));
     const rest = hidden > 0 && h("small", null, `${whole(hidden)} more not shown`);
     const title = heading(isWhole ? "What feeds what" : "What it reads and feeds", rest);
-    keepingFocus(feeds, () => put(feeds, title, h("div.graph", null, graph(nodes, name, choose))));
+    keepingFocus(feeds, () =>
+      put(feeds, title, h("div.graph", null, graph(nodes, centre, choose))),
+    );
   });
 
   function choose(name) {
@@ -102,7 +129,7 @@ export function layoutsTab({ channel }) {
   }
 
   const list = channel.latest(async () => {
-    const { rows, found, total } = await channel.ask("layouts", { search: search.value });
+    const { rows, found } = await channel.ask("layouts", { search: search.value });
     const line = (row) => {
       const cells = [
         row.name,
@@ -120,11 +147,15 @@ export function layoutsTab({ channel }) {
       );
     };
     put(body, rows.map(line));
-    search.hidden = total <= LONG_LIST;
-    put(count, found > rows.length && `The first ${rows.length} of ${whole(found)}.`);
+    const cap = `The first ${rows.length} of ${whole(found)}: search for the others.`;
+    put(count, found > rows.length && cap, !found && "No tensor or label has that in its name.");
     const named = (wanted) => rows.find(({ name }) => name === wanted);
     const first =
-      named(selected) ?? rows.find(({ kind }) => kind !== "dense") ?? named("F") ?? rows.at(-1);
+      named(search.value) ??
+      named(selected) ??
+      rows.find(({ kind }) => kind !== "dense") ??
+      named("F") ??
+      rows.at(-1);
     if (first) choose(first.name);
   });
 
@@ -137,11 +168,17 @@ export function layoutsTab({ channel }) {
   };
   list();
   channel.latest(async () => {
-    const { rhs, mass } = await channel.ask("matrices");
-    put(matrices, spy("Jacobian", rhs), spy("mass matrix", mass));
+    const { rhs, solved, mass } = await channel.ask("matrices");
+    put(
+      matrices,
+      spy("Jacobian, dF/du", rhs),
+      spy("as it is solved", solved),
+      spy("mass matrix", mass),
+    );
   })();
 
   const left = h("div", null, search, table, count, numbers);
   const right = h("div", null, heading("Patterns"), h("div.patterns", null, own, matrices), feeds);
-  return { element: h("div.layouts", null, left, right) };
+  const refresh = () => selected !== null && describe(selected);
+  return { element: h("div.layouts", null, left, right), refresh };
 }

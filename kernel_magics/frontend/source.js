@@ -5,7 +5,7 @@ import { button, h, mark, put, reveal } from "./dom.js";
 const WINDOW = 4000;
 
 /** `onpoint` and `onpick` get `{line: [start, end], offset}`, or null when the pointer leaves. */
-export function sourcePane(channel, { onpoint, onpick }) {
+export function sourcePane(channel, { onpoint, onpick, ondraw }) {
   let [excerpt, tokens, lit, cursor] = [null, [], [], -1];
   const element = h("div.scroll.code.source", { tabindex: 0, "aria-label": "Source" });
   const holds = (offset) => excerpt && excerpt.start <= offset && offset < excerpt.end;
@@ -32,9 +32,10 @@ export function sourcePane(channel, { onpoint, onpick }) {
       row.span = spans.length ? [spans[0].span[0], spans.at(-1).span[1]] : [0, 0];
       return row;
     });
-    const earlier = start > 0 && button("Earlier", () => load(Math.max(0, start - WINDOW)));
-    put(element, earlier, rows, end < length && button("Later", () => load(end)));
+    const earlier = start > 0 && button("Earlier text", () => load(Math.max(0, start - WINDOW)));
+    put(element, earlier, rows, end < length && button("Later text", () => load(end)));
     [element.scrollTop, cursor] = [0, -1];
+    ondraw?.();
   }
 
   const rows = () => [...element.querySelectorAll(".dsl-line")];

@@ -4,7 +4,7 @@ import { button, h, mark, put, reveal } from "./dom.js";
 import { whole } from "./format.js";
 import { contains, overlap, sourcePane } from "./source.js";
 
-const DEEPEST_REVEAL = 60;
+const MOST_FETCHES = 10;
 const DEEPEST_INDENT = 16;
 const OPERATORS = {
   "+": ["+", "add"],
@@ -12,6 +12,8 @@ const OPERATORS = {
   "*": ["×", "multiply"],
   "/": ["÷", "divide"],
   negate: ["−", "negate"],
+  "^": ["^", "power"],
+  "%": ["%", "remainder"],
 };
 
 export const classTag = (name) =>
@@ -20,6 +22,7 @@ export const classTag = (name) =>
 export function treeTab({ channel }) {
   const root = { id: 0, children: [], open: true };
   const list = h("div.scroll.code.tree", { role: "tree", "aria-label": "Syntax tree" });
+  const remark = h("p.caption.omitted");
   let [visible, current, lit] = [[], null, null];
 
   async function fetchChildren(node) {
@@ -42,6 +45,7 @@ export function treeTab({ channel }) {
   }
 
   function row(node, depth) {
+    const [label, word] = (node.kind === "operator" && OPERATORS[node.label]) || [node.label];
     const element = h(
       `div.node.n-${node.kind}`,
       {
@@ -56,8 +60,9 @@ export function treeTab({ channel }) {
       },
       h("span.twist"),
       node.kind === "block" && h("small", null, "block"),
-      h("span.label", null, node.kind === "operator" ? OPERATORS[node.label][0] : node.label),
-      node.kind === "operator" && h("small", null, OPERATORS[node.label][1]),
+      h("span.label", { title: label }, label),
+      word && h("small", null, word),
+      depth >= DEEPEST_INDENT && h("small", null, `level ${whole(depth + 1)}`),
       h("span.shape", null, node.shape),
       classTag(node.class),
     );
@@ -71,7 +76,11 @@ export function treeTab({ channel }) {
     while (pending.length) {
       const [node, depth, isRest] = pending.pop();
       if (isRest) {
-        rows.push(button(`Show more of ${whole(node.count)}`, () => grow(node)));
+        rows.push(
+          button(`Show more: ${whole(node.children.length)} of ${whole(node.count)} so far`, () =>
+            grow(node),
+          ),
+        );
         continue;
       }
       if (node !== root) (visible.push(node), rows.push(row(node, depth)));
@@ -99,13 +108,15 @@ export function treeTab({ channel }) {
 
   const unfoldTo = channel.latest(async (place) => {
     const offset = place.offset ?? place.line[1] - 1;
-    for (let [node, depth] = [root, 0]; node?.count && depth < DEEPEST_REVEAL; depth++) {
+    let [node, fetches] = [root, 0];
+    while (node?.count && fetches < MOST_FETCHES) {
       const lacks = () =>
         node.children.length < node.count && node.children.at(-1).span[1] <= offset;
-      while (!node.children || lacks()) await fetchChildren(node);
+      for (; !node.children || lacks(); fetches++) await fetchChildren(node);
       node.open = true;
       node = node.children.find((child) => contains(child.span, offset));
     }
+    put(remark, node?.count ? "That lies deeper still: click it again to go on." : null);
     draw();
     point({ ...place, offset });
   });
@@ -127,5 +138,5 @@ export function treeTab({ channel }) {
   const source = sourcePane(channel, { onpoint: point, onpick: unfoldTo });
   source.load(0);
   grow(root);
-  return { element: h("div.split", null, source.element, list) };
+  return { element: h("div", null, h("div.split", null, source.element, list), remark) };
 }

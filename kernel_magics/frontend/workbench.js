@@ -6,8 +6,9 @@ import { controls } from "./controls.js";
 import { h, mark, put } from "./dom.js";
 import { dynamicsTab } from "./dynamics.js";
 import { equationsTab } from "./equations.js";
-import { duration } from "./format.js";
+import { duration, shortened, whole } from "./format.js";
 import { layoutsTab } from "./layouts.js";
+import { profileTab } from "./profile.js";
 import { sensitivitiesTab } from "./sensitivities.js";
 import { solutionTab } from "./solution.js";
 import { buildTime, solverTab } from "./solver.js";
@@ -22,8 +23,10 @@ const TABS = [
   { title: "AST", make: treeTab },
   { title: "Layouts", make: layoutsTab },
   { title: "IR", make: codeTab },
+  { title: "Profile", make: profileTab, solves: true },
   { title: "Solver", make: solverTab, live: true },
 ];
+const MOST_NAMES = 4;
 const NOTICEABLE = 250;
 const SILENCE = 4000; // Milliseconds without a word from the kernel before we say so.
 const WAITING = "Waiting for the kernel, which may be running a cell.";
@@ -35,8 +38,15 @@ const LOST =
 const remembered = new Map();
 
 function header({ name, summary, build }) {
-  const counts = `${build.compiled.length} compiled, ${build.reused.length} reused`;
-  const built = h("span.aside", null, `built in ${duration(buildTime(build))} · ${counts}`);
+  const names = build.compiled.slice(0, MOST_NAMES).map((each) => shortened(each, 20));
+  const more = build.compiled.length - names.length;
+  const parts = [
+    `built in ${duration(buildTime(build))}`,
+    `rebuilt ${names.join(", ") || "nothing"}${more ? ` and ${whole(more)} more` : ""}`,
+    `reused ${whole(build.reused.length)}`,
+  ];
+  const title = "Tensors that needed new machine code. The rest found theirs in the cache.";
+  const built = h("span.aside", { title }, parts.join(" · "));
   return h("div.header", null, h("b", null, name), h("span", null, summary), built);
 }
 
@@ -71,7 +81,9 @@ function activity(channel, root) {
 /** Show a workbench in `host`, and return what closes it. `channel.js` describes the `wire`. */
 export function mount(host, { content, buffers }, wire) {
   const [opening, channel] = [unpack(content, buffers), new Channel(wire)];
-  const tabs = TABS.filter((tab) => opening.solvable || !tab.live).map((tab) => ({ ...tab }));
+  const tabs = TABS.filter((tab) => opening.solvable || !(tab.live || tab.solves)).map((tab) => ({
+    ...tab,
+  }));
   let active = null;
   const refresh = () => active.view.refresh?.();
   const sidebar = opening.solvable ? controls(channel, opening.controls, refresh) : null;

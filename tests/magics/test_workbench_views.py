@@ -108,7 +108,7 @@ def test_spy_plots_show_the_patterns():
         dl.compile(f"A_ij {{ (0, 2): 7, (1, 0): 8 }} {DECAY}").explore(1), "tensor", name="A"
     )
     assert reply["spy"]["cells"].tolist() == [[0, 0, 1], [1, 0, 0]]
-    assert reply["values"].tolist() == [[0, 0, 7], [8, 0, 0]]
+    assert reply["values"]["grid"].tolist() == [[0, 0, 7], [8, 0, 0]]
 
 
 @pytest.mark.parametrize("stage", ["loops", "llvm", "optimized", "asm"])
@@ -116,7 +116,7 @@ def test_the_ir_tab_shows_what_python_does(stage):
     model = dl.compile(DECAY)
     reply = ask(model.explore(1), "code", choice=CODE | {"stage": stage}, diff=False, page=0)
     lines = ["".join(text for _, text in tokens) for tokens, *_ in reply["lines"]]
-    assert lines == model.ir("F", stage).splitlines()
+    assert lines[: reply["length"]] == model.ir("F", stage).splitlines()
     assert "-k * x" in {DECAY[slice(*span)] for _, span, _ in reply["lines"] if span}
 
 
