@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import functools
-import math
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import anywidget
 import ipywidgets
-import numpy as np
 import traitlets
 from IPython.core.getipython import get_ipython
 
@@ -19,6 +18,8 @@ from kernel_magics import notebook
 from kernel_magics.code_views import CodeViews
 from kernel_magics.dynamics_views import DynamicsViews
 from kernel_magics.model_views import ModelViews
+from kernel_magics.packing import pack
+from kernel_magics.page import page
 from kernel_magics.session import Session
 from kernel_magics.solve_views import SolveViews
 from kernel_magics.static import Report, summary
@@ -55,6 +56,7 @@ class Workbench(anywidget.AnyWidget):
             | DynamicsViews(session, self._report_progress).views
             | ModelViews(session).views
             | CodeViews(session, self._report_progress).views
+            | {"page": lambda: {"text": page(session)}}
         )
         opening = {
             "name": session.name,
@@ -66,7 +68,7 @@ class Workbench(anywidget.AnyWidget):
             **solving.offered(),
             "solution": None if session.missing else solving.solution(),
         }
-        content = _pack(opening, buffers := list[bytes]())
+        content = pack(opening, buffers := list[bytes]())
         super().__init__(
             _modules=_files(".js"),
             _wire_id=self._wire.model_id,
@@ -96,6 +98,13 @@ class Workbench(anywidget.AnyWidget):
         """The solution for the present settings, up to any failure."""
         return self._session.solution()
 
+    def save(self, path: str | os.PathLike[str], methods: Sequence[str] | None = None) -> None:
+        """Write one HTML file that works like this workbench, with no Python and no network.
+
+        It starts from the present settings. Its menu has their method, and `methods` or else BDF.
+        """
+        Path(path).write_text(page(self._session, methods), encoding="utf-8")
+
     def close(self) -> None:
         # ipywidgets keeps every open widget alive, and does not close a widget's layout with it.
         if self.comm is not None:
@@ -123,7 +132,7 @@ class Workbench(anywidget.AnyWidget):
         try:
             if changes := request.get("changes"):
                 self._change(**changes)
-            reply = {"content": _pack(self._views[request["view"]](**request["args"]), buffers)}
+            reply = {"content": pack(self._views[request["view"]](**request["args"]), buffers)}
         except KeyboardInterrupt:
             reply = {"error": "Interrupted."}
         except ValueError as error:
@@ -132,17 +141,3 @@ class Workbench(anywidget.AnyWidget):
             self.log.exception("the workbench could not answer %r", request)
             reply = {"error": f"{type(error).__name__}: {error}"}
         asker.send({"id": request.get("id"), **reply}, buffers)
-
-
-def _pack(value: Any, buffers: list[bytes]) -> Any:
-    """Return `value` as JSON, with its arrays moved to `buffers`."""
-    if isinstance(value, np.ndarray):
-        buffers.append(value.astype(value.dtype.newbyteorder("<")).tobytes())
-        return {"$buffer": len(buffers) - 1, "type": value.dtype.name, "shape": list(value.shape)}
-    if isinstance(value, dict):
-        return {key: _pack(each, buffers) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [_pack(each, buffers) for each in value]
-    if isinstance(value, np.generic):
-        value = value.item()
-    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -4,6 +4,7 @@ import { Channel, unpack } from "./channel.js";
 import { codeTab } from "./code.js";
 import { controls } from "./controls.js";
 import { h, mark, put } from "./dom.js";
+import { downloader } from "./download.js";
 import { dynamicsTab } from "./dynamics.js";
 import { equationsTab } from "./equations.js";
 import { duration, shortened, whole } from "./format.js";
@@ -37,7 +38,10 @@ const LOST =
 /** What was on show for each variable, so that running its cell again keeps the place. */
 const remembered = new Map();
 
-function header({ name, summary, build }) {
+/** A saved page has no `build` to tell of, and cannot be saved again. */
+function header({ name, summary, build, solvable }, channel) {
+  const title = [h("b", null, name), h("span", null, summary)];
+  if (!build) return h("div.header", null, title);
   const names = build.compiled.slice(0, MOST_NAMES).map((each) => shortened(each, 20));
   const more = build.compiled.length - names.length;
   const parts = [
@@ -45,9 +49,11 @@ function header({ name, summary, build }) {
     `rebuilt ${names.join(", ") || "nothing"}${more ? ` and ${whole(more)} more` : ""}`,
     `reused ${whole(build.reused.length)}`,
   ];
-  const title = "Tensors that needed new machine code. The rest found theirs in the cache.";
-  const built = h("span.aside", { title }, parts.join(" · "));
-  return h("div.header", null, h("b", null, name), h("span", null, summary), built);
+  const meaning = "Tensors that needed new machine code. The rest found theirs in the cache.";
+  const built = h("span.aside", { title: meaning }, parts.join(" · "));
+  const hint = "Download one HTML file that works like this, with no Python";
+  const save = solvable && downloader(channel, "page", "Save page", `${name}.html`, hint);
+  return h("div.header", null, title, built, save);
 }
 
 function activity(channel, root) {
@@ -81,9 +87,9 @@ function activity(channel, root) {
 /** Show a workbench in `host`, and return what closes it. `channel.js` describes the `wire`. */
 export function mount(host, { content, buffers }, wire) {
   const [opening, channel] = [unpack(content, buffers), new Channel(wire)];
-  const tabs = TABS.filter((tab) => opening.solvable || !(tab.live || tab.solves)).map((tab) => ({
-    ...tab,
-  }));
+  const isOffered = (tab) =>
+    (opening.solvable || !(tab.live || tab.solves)) && !opening.without?.includes(tab.title);
+  const tabs = TABS.filter(isOffered).map((tab) => ({ ...tab }));
   let active = null;
   const refresh = () => active.view.refresh?.();
   const sidebar = opening.solvable ? controls(channel, opening.controls, refresh) : null;
@@ -137,7 +143,7 @@ export function mount(host, { content, buffers }, wire) {
   root.classList.add("tex2jax_ignore", "mathjax_ignore");
   put(
     root,
-    header(opening),
+    header(opening, channel),
     strip,
     activity(channel, root),
     h("div.body", null, sidebar?.element, panel),
