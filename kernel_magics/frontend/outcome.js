@@ -3,6 +3,8 @@
 import { h, put } from "./dom.js";
 import { counted, duration, number } from "./format.js";
 
+const QUICK = 0.02; // Seconds. A solve that had to compile takes longer.
+
 /** Lines of the model's text, such as `3 | F { x }`, with the carets beneath them. */
 const EXCERPT = /((?:^ *\d* (?:\| .*|\|)$\n?|^ *--> .*$\n?)+)/m;
 
@@ -29,7 +31,7 @@ export function outcome(variable) {
     put(omitted, [...new Set([...undrawn, ...frame.omitted])].join(" "));
     const stopped = !failure && events.count > 0 && reached !== span[1];
     const parts = [
-      `${counted(frame.steps, "step")} in ${duration(frame.seconds)}`,
+      `${counted(frame.steps, "step")} in ${duration(frame.seconds)}${frame.seconds > QUICK ? ", with any compiling" : ""}`,
       stopped && `stopped by an event at t = ${number(reached, 6)}`,
       frame.timeNote,
     ];

@@ -73,6 +73,9 @@ export function sensitivitiesTab({ channel, opening, shared, controls }) {
       atZero.length > 0 && heading("Inputs at 0"),
       ranked(atZero, `1% of 0 is nothing, so these are per unit added, in peaks: ${mean}.`),
     );
+    if (atZero.length && scaling.value === "scaled") {
+      undrawn.push("The curves of inputs at 0 are ∂y/∂p, as p · ∂y/∂p would be 0.");
+    }
     told.show({ ...frame, timeNote: "" }, undrawn);
   }
 
