@@ -38,10 +38,13 @@ class Doses(NamedTuple):
 
 
 def read_doses(core: Core, table: Any) -> Doses:
-    rows = Rows(table, "doses")
+    return _read_one_subject(core, Rows(table, "doses"))
+
+
+def _read_one_subject(core: Core, rows: Rows) -> Doses:
     if len(subjects := nonmem.subjects(rows)) > 1:
         raise ValueError(
-            f"doses has {len(subjects)} subjects in its column ID: give one subject's rows, "
+            f"{rows.name} has {len(subjects)} subjects in its column ID: give one subject's rows, "
             "or give them all to a `sweep` with a run for each"
         )
     return _read(core, rows, subjects[0])
@@ -51,7 +54,7 @@ def read_doses_by_run(core: Core, given: Any) -> list[Doses] | None:
     """Return a table for each run of a sweep; or None if `given` is one table for all."""
     if is_list_of_tables(given):
         tables = (Rows(table, f"doses[{run}]") for run, table in enumerate(given))
-        return [_read(core, rows, np.ones(rows.count, bool)) for rows in tables]
+        return [_read_one_subject(core, rows) for rows in tables]
     subjects = nonmem.subjects(rows := Rows(given, "doses"))
     if len(subjects) == 1:
         return None

@@ -12,6 +12,7 @@ from diffsl_lab.tables import is_missing
 
 _DATES = ("DATE", "DAT1", "DAT2", "DAT3")
 _DURATIONS = ("DUR", "TINF")  # As nlmixr and Monolix spell it.
+_THEIRS = {"to": "CMT", "amount": "AMT", "duration": "DUR", "every": "II", "count": "ADDL"}
 
 
 def is_nonmem(rows: Rows) -> bool:
@@ -23,8 +24,9 @@ def subjects(rows: Rows) -> list[NDArray[np.bool_]]:
     if not rows.count or not is_nonmem(rows) or (header := _headers(rows).get("ID")) is None:
         return [np.ones(rows.count, bool)]
     order: dict[str, int] = {}
-    ids = np.array([order.setdefault(str(cell), len(order)) for cell in rows.cells(header)])
-    return [ids == subject for subject in range(len(order))]
+    cells = zip(rows.cells(header), _comments(rows, _headers(rows)), strict=True)
+    ids = np.array([-1 if out else order.setdefault(str(cell), len(order)) for cell, out in cells])
+    return [ids == subject for subject in range(max(len(order), 1))]
 
 
 def translate(rows: Rows, states: int) -> NDArray[np.bool_]:
@@ -38,6 +40,12 @@ def translate(rows: Rows, states: int) -> NDArray[np.bool_]:
         raise ValueError(f"{rows.name} has a column AMT, as for NONMEM, but no column TIME")
     if dates := [name for name in _DATES if name in headers]:
         raise ValueError(f"{rows.name} has a column {dates[0]}: give elapsed times in TIME instead")
+    if mixed := [header for header in _THEIRS if header in rows.columns]:
+        raise ValueError(
+            f"{rows.name} has a column AMT, so it is read as for NONMEM, which has "
+            f"{_THEIRS[mixed[0]]} and no {mixed[0]!r}: use one set of columns"
+        )
+    _blank_comments(rows, headers)
     amount, rate, extra = column("AMT", np.nan), column("RATE"), column("ADDL")
     has_amount = np.nan_to_num(amount) != 0
     kind = column("EVID", np.nan)
@@ -53,10 +61,19 @@ def translate(rows: Rows, states: int) -> NDArray[np.bool_]:
         (rate >= 0) | ~is_dose,
         "a RATE of -1 or -2 is not supported: name an input in the `duration` of our own columns",
     )
+    rows.require(has_amount | (rate == 0), "it has a RATE, but no AMT")
+    is_whole = (extra >= 0) & (extra == np.floor(extra))
+    rows.require(is_whole | ~is_dose, "ADDL must be a whole number, 0 or more")
     rows.require((extra == 0) | (column("II") > 0) | ~is_dose, "ADDL needs a positive II")
+    if "CMT" not in headers:
+        rows.require((column("ADM") <= 1) | ~is_dose, "ADM is not supported: name the state in CMT")
     duration = np.divide(np.nan_to_num(amount), rate, where=rate > 0, out=np.zeros(rows.count))
     for name in _DURATIONS:
-        duration = np.where(column(name) != 0, column(name), duration)
+        given = column(name)
+        # Data sets often hold both, rounded.
+        agrees = (given == 0) | (duration == 0) | np.isclose(given, duration, rtol=0.02, atol=0)
+        rows.require(agrees | ~is_dose, f"its {name} is not AMT / RATE")
+        duration = np.where(given != 0, given, duration)
     ours = {
         name: rows.cells(headers[name.upper()])
         for name in ("lag", "fraction")
@@ -69,7 +86,7 @@ def translate(rows: Rows, states: int) -> NDArray[np.bool_]:
         for row, cell in enumerate(rows.cells(headers.get("CMT")))
     ]
     rows.columns = {
-        "t": rows.columns[time],
+        "t": rows.numbers(time),
         "to": to,
         "amount": amount,
         "duration": duration,
@@ -82,6 +99,18 @@ def translate(rows: Rows, states: int) -> NDArray[np.bool_]:
 
 def _headers(rows: Rows) -> dict[str, Any]:
     return {str(header).upper().lstrip("#@"): header for header in rows.columns}
+
+
+def _comments(rows: Rows, headers: dict[str, Any]) -> list[bool]:
+    """Tell which rows a `C` in the column of that name takes out, as `IGNORE=C` does."""
+    return [str(cell).strip().upper() == "C" for cell in rows.cells(headers.get("C"))]
+
+
+def _blank_comments(rows: Rows, headers: dict[str, Any]) -> None:
+    if any(is_comment := _comments(rows, headers)):
+        for header in rows.columns.keys() - {headers["C"]}:
+            cells = zip(rows.cells(header), is_comment, strict=True)
+            rows.columns[header] = [None if out else cell for cell, out in cells]
 
 
 def _compartment(rows: Rows, row: int, cell: Any, states: int) -> Any:

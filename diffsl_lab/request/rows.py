@@ -20,7 +20,7 @@ class Rows:
         self.name = name
         if isinstance(table, str | os.PathLike):
             found: list[tuple[Any, Any]] | None = read_table(table)
-        elif isinstance(table, list | tuple) and not table:
+        elif _is_nothing(table):
             found = []
         else:
             found = named_columns(_with_named_index(table))
@@ -63,6 +63,12 @@ class Rows:
     def require(self, holds: NDArray[np.bool_], reason: str) -> None:
         if not holds.all():
             self.refuse(int(holds.argmin()), reason)
+
+
+def _is_nothing(table: Any) -> bool:
+    if isinstance(table, list | tuple):
+        return not table
+    return table is None or getattr(table, "shape", None) == (0, 0)
 
 
 def _is_column(cells: Any) -> bool:

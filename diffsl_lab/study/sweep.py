@@ -21,7 +21,7 @@ from diffsl_lab.request import Problem, pose
 from diffsl_lab.solver.actions import ROUNDING, Action, BadAction
 from diffsl_lab.study.executors import Chunk, Workers, hire
 from diffsl_lab.study.runs import Runs
-from diffsl_lab.study.variations import read_runs, split_tables
+from diffsl_lab.study.variations import looks_like_one_each, read_runs, split_tables
 
 _DEFAULT_TIMES = 101
 _MOST_DOSE_TIMES = 20_000_000
@@ -29,6 +29,10 @@ _MOST_DOSE_TIMES = 20_000_000
 _UNSEEN = (
     "{} fall between the 101 even times of this sweep, so it may miss their peaks. "
     "Give it a list of times, with some just after each."
+)
+_ONE_TABLE = (
+    "`doses` is read as one table, so every run gets all its rows, added up. "
+    "To give each run one row, put each in a list of its own: [[row] for row in doses]."
 )
 _LOCAL_CHUNK_SECONDS = 0.1
 _CHUNKS_PER_REMOTE_WORKER = 16
@@ -41,9 +45,12 @@ _INTERRUPTED = "The sweep was interrupted before this run finished."
 def sweep(
     core: Core, t: Any, table: Any, params: Any, executor: Any, options: dict[str, Any]
 ) -> Runs:
+    given = options.get("doses")
     options, by_run = split_tables(core, options)
     problem = pose(core, t, params, options, keep_states=False)
     every = read_runs(problem, table, params is not None, by_run)
+    if looks_like_one_each(given, len(every.table)):
+        warnings.warn(_ONE_TABLE, ModelWarning, stacklevel=3)
     chooses_times, varied = isinstance(problem.times, float), problem.options.sensitivities
     times = _choose_times(problem, every) if chooses_times else np.atleast_1d(problem.times)
     entries = core.outputs.count * len(times) * (1 + len(varied))

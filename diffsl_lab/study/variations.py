@@ -35,6 +35,15 @@ def split_tables(core: Core, options: dict[str, Any]) -> tuple[dict[str, Any], B
     return shared, (doses, changes)
 
 
+def looks_like_one_each(doses: Any, runs: int) -> bool:
+    """Tell if a table has a row for each run, all for the same time and state."""
+    if not isinstance(doses, list | tuple) or not 1 < runs == len(doses):
+        return False
+    if is_list_of_tables(doses) or not all("t" in row for row in doses):
+        return False
+    return len({(str(row["t"]), str(row.get("to"))) for row in doses}) == 1
+
+
 def read_runs(problem: Problem, table: Any, has_params: bool, by_run: ByRun) -> Chunk:
     core, columns, u0 = problem.core, named_columns(table), None
     if columns is None:

@@ -55,10 +55,33 @@ def test_every_form_of_a_table_gives_the_same(model, wanted, form, tmp_path):
     assert_array_equal(model.solve(T, doses=table).y, wanted)
 
 
-@pytest.mark.parametrize("empty", [[], {}, pd.DataFrame(columns=["t", "to", "amount"])])
+@pytest.mark.parametrize(
+    "empty", [[], {}, pd.DataFrame(), pd.DataFrame(columns=["t", "to", "amount"])]
+)
 def test_an_empty_table_does_nothing(model, empty):
     start = {"gut": 1}
     assert_allclose(model.solve(T, u0=start, doses=empty).y, model.solve(T, u0=start).y, 1e-12)
+
+
+def test_rows_that_nonmem_ignores_give_no_dose(model, wanted, tmp_path):
+    header, *rows = NONMEM.splitlines()
+    comments = ["C,7,5,999,1,.,.,.,1,1,.,70", "C,id,h,mg,.,.,.,.,.,.,.,kg"]
+    lines = [f"C,{header}", *comments, *(f".,{row}" for row in rows)]
+    (path := tmp_path / "study.csv").write_text("\n".join(lines))
+    assert_array_equal(model.solve(T, doses=path).y, wanted)
+
+
+def test_a_table_for_each_run_is_not_mixed_up(model):
+    def given(doses):
+        return model.sweep([1], {"k": [0, 0]}, doses=doses)["gut"].ravel()
+
+    rows = [{"t": 0, "to": "gut", "amount": amount} for amount in (1, 2)]
+    with pytest.warns(dl.ModelWarning, match="every run gets all its rows"):
+        assert_allclose(given(rows), [3, 3])
+    assert_allclose(given([[row] for row in rows]), [1, 2])
+    assert_allclose(given([None, {"t": [0, 0.5], "to": "gut", "amount": 2}]), [0, 4])
+    with pytest.raises(ValueError, match=r"doses\[1\] has 2 subjects"):
+        given([None, {"ID": [1, 2], "TIME": 0, "AMT": 1}])
 
 
 GOOD = {"t": 0, "to": "gut", "amount": 1}
@@ -101,6 +124,14 @@ def test_a_bad_dose_is_named(model, row, message):
         ({"ADDL": [0, 5]}, "row 1 of doses: ADDL needs a positive II"),
         ({"DATE": "1/2/2020"}, "column DATE"),
         ({"ID": [1, 2]}, "2 subjects"),
+        ({"to": "blood"}, "has CMT and no 'to'"),
+        ({"duration": 2}, "has DUR and no 'duration'"),
+        ({"every": 2, "count": 3}, "has II and no 'every'"),
+        ({"ADDL": [0, -1], "II": 1}, "row 1 of doses: ADDL must be a whole number"),
+        ({"AMT": [1, "."], "RATE": 5}, "row 1 of doses: it has a RATE, but no AMT"),
+        ({"RATE": 0.333, "DUR": [3, 10]}, "row 1 of doses: its DUR is not AMT / RATE"),
+        ({"ADM": [1, 2]}, "row 1 of doses: ADM"),
+        ({"TIME": ["8:00", "9:30"]}, "the column 'TIME' has '8:00'"),
     ],
 )
 def test_what_we_lack_of_nonmem_is_refused_by_name(model, columns, message):
