@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from diffsl_lab.dynamics.equilibrium import Equilibrium
     from diffsl_lab.fitting.model_fit import Fit
     from diffsl_lab.fitting.petab.problem import PetabProblem
+    from diffsl_lab.profiling import TimeProfile
     from diffsl_lab.stages.layouts import TensorLayout
     from diffsl_lab.study.derivatives import DerivativeCheck
     from diffsl_lab.study.runs import Runs
@@ -184,6 +185,17 @@ class Model(Stored):
         from diffsl_lab.stages.listings import listing
 
         return listing(self._core, name, stage, target, derivative).text
+
+    def profile(self, t: ArrayLike, params: Named | None = None, **options: Any) -> TimeProfile:
+        """Measure where the time of a solve goes. The arguments are those of `solve`.
+
+        The result shows as a table. Its `lines` maps lines of the source to their shares, its
+        `parts` has those of the Jacobian, the linear algebra and the stepper, and its `method`
+        says how they were measured. It takes about a second, or two solves if that is longer.
+        """
+        from diffsl_lab.profiling import profile
+
+        return profile(pose(self._core, t, params, options))
 
     def explore(
         self, t: ArrayLike | None = None, params: Named | None = None, **options: Any

@@ -44,7 +44,8 @@ BELOW = {
     "dynamics": ["study"],
     "fitting": ["dynamics", "importing"],
     "bridges": ["request"],
-    "model": ["fitting", "bridges", "stages", "exporting"],
+    "profiling": ["study", "stages"],
+    "model": ["profiling", "fitting", "bridges", "stages", "exporting"],
     "inspection": ["model"],
     "cli": ["model", "lessons"],
 }
