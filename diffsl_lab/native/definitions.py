@@ -140,11 +140,20 @@ def fingerprint(module: str) -> str:
     pending: list[Any] = [sys.modules[module]]
     seen = {id(pending[0])}
     while pending:
-        for reached in _describe(pending.pop(), facts, package=module.partition(".")[0]):
+        own, refers_to = _facts_of(pending.pop(), package=module.partition(".")[0])
+        facts.append(own)
+        for reached in refers_to:
             if id(reached) not in seen:
                 seen.add(id(reached))
                 pending.append(reached)
     return hashlib.sha256("\0".join(facts).encode()).hexdigest()
+
+
+@functools.cache
+def _facts_of(item: Any, package: str) -> tuple[str, list[Any]]:
+    facts: list[str] = []
+    reached = list(_describe(item, facts, package))
+    return "\0".join(facts), reached
 
 
 def _describe(item: Any, facts: list[str], package: str) -> Iterator[Any]:

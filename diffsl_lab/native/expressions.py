@@ -46,6 +46,8 @@ class Expressions(Writer):
         self.scope: dict[str, Any] = function.__globals__
         self.local_names = frozenset(function.__code__.co_varnames)
         self.locals: dict[str, Place] = {}
+        self.fixed: dict[str, Value] = {}
+        """The parameters that are never assigned to, and so need no place."""
 
     def value(self, node: ast.expr) -> Value:
         method: Callable[[Any], Value] | None = getattr(self, f"_{type(node).__name__}", None)
@@ -75,7 +77,9 @@ class Expressions(Writer):
         return self._place_of(record, field)
 
     def _place_of(self, record: Value, field: Field) -> Place:
-        pointer = self.emit(ADDRESS, f"getelementptr inbounds i64, {record}, i64 {field.position}")
+        pointer, step = record, f"getelementptr inbounds i64, {record}, i64 {field.position}"
+        if field.position:
+            pointer = self.emit(ADDRESS, step)
         tag = self.module.alias_tag(field.label)
         embedded = isinstance(field, EmbeddedField)
         return Place(field.kind, pointer.text, tag, field.kind is BOOL, embedded)
@@ -97,6 +101,8 @@ class Expressions(Writer):
         return constant(node.value)
 
     def _Name(self, node: ast.Name) -> Value:
+        if node.id in self.fixed:
+            return self.fixed[node.id]
         if node.id in self.locals:
             return self.load(self.locals[node.id])
         if node.id not in self.local_names:

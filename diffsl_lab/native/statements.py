@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -30,6 +31,12 @@ def translate(entries: Mapping[str, Callable[..., Any]], settings: Settings) -> 
     return "\n".join([*exports, *definitions, *module.globals.values(), *module.metadata(), ""])
 
 
+@functools.cache
+def _assigned_names(tree: ast.FunctionDef) -> frozenset[str]:
+    names = (node for node in ast.walk(tree) if isinstance(node, ast.Name))
+    return frozenset(node.id for node in names if isinstance(node.ctx, ast.Store))
+
+
 class _Function(Expressions):
     def __init__(self, module: ModuleWriter, function: Callable[..., Any]) -> None:
         super().__init__(module, function)
@@ -55,11 +62,15 @@ class _Function(Expressions):
 
     def _header(self) -> str:
         marks, listed = MARKS[self.function], []
+        assigned = _assigned_names(self.tree)
         for argument, kind in zip(self.tree.args.args, self.parameters, strict=True):
             value = Value(kind, f'%"{argument.arg}"')
             noalias = " noalias" if marks.disjoint and kind.name == "array" else ""
             listed.append(f"{passed(kind)}{noalias} {value.text}")
-            self._assign(ast.Name(argument.arg), self.widen(value))
+            if argument.arg in assigned:
+                self._assign(ast.Name(argument.arg), self.widen(value))
+            else:
+                self.fixed[argument.arg] = self.widen(value)
         result = "zeroext i1" if self.result is BOOL else self.result.ir
         name = self.module.symbol(self.function)
         attributes = f"{_INLINING[marks.inline]}nounwind"
