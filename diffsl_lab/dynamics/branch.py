@@ -88,7 +88,7 @@ class Branch(Report, Stored):
     points
         The bifurcations, in the order met.
     notes
-        Why it ends within the range, if it does.
+        Why it ends within the range, if it does, and what time or events would change.
     """
 
     def __init__(self, problem: Problem, track: Track) -> None:

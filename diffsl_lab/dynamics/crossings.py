@@ -37,12 +37,14 @@ def find_crossings(tracer: Tracer, a: Station, b: Station) -> list[Crossing]:
         station = _locate(tracer, a, b, _real_part(rank))
         crosser = station.eigenvalues[rank]
         ends = max(abs(end.eigenvalues[rank].real) for end in (a, b))
-        rank += 2 if crosser.imag else 1
+        # Where a centre becomes a saddle, a pair meets at zero, and only one of them crosses.
+        frequency = abs(crosser.imag) if most - rank > 1 else 0.0
+        rank += 2 if frequency else 1
         same = [k for k, c in enumerate(found) if tracer.length(c.station.x - station.x) < 1e-7]
         if same:
             found[same[0]] = found[same[0]]._replace(multiplicity=2)
         elif abs(crosser.real) <= ends:  # Otherwise it went through infinity, as in a DAE.
-            found.append(Crossing("hopf" if crosser.imag else "branch", station, abs(crosser.imag)))
+            found.append(Crossing("hopf" if frequency else "branch", station, frequency))
     return sorted(found, key=lambda crossing: tracer.length(crossing.station.x - a.x))
 
 

@@ -8,6 +8,7 @@ sensitivities that are integrated along it.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -16,7 +17,8 @@ from diffsl_lab.analysis.support import FloatArray, Mask
 from diffsl_lab.dynamics import algebra
 from diffsl_lab.dynamics.algebra import Factors, SingularError
 from diffsl_lab.dynamics.laws import law_slopes
-from diffsl_lab.dynamics.rest import Rest, Root, later_fields
+from diffsl_lab.dynamics.rest import Rest, Root, find_rest, later_fields
+from diffsl_lab.errors import SolveError
 from diffsl_lab.solution import attempt, whole
 
 _CANCELLED = 1e-9
@@ -47,6 +49,25 @@ def derivatives(rest: Rest, inputs: Sequence[int], start: FloatArray | None = No
             totals = _totals(rest, kept, carried) if len(root.neutral.rows) else 0.0
             result[:, exists] = at_fixed_totals(root, kept, totals)
     return result
+
+
+def with_dormant_forcing(rest: Rest, inputs: Sequence[int]) -> Rest:
+    """Lengthen the way to take in any pulse or step whose size is zero only at these inputs.
+
+    It does nothing to the motion, so the search for rest did not wait for it.
+    """
+    root, problem, positions = rest.root, rest.problem, list(inputs)
+    if not root.field.reads_time or not rest.is_reached:
+        return rest
+    params = problem.params.copy()
+    params[positions] += 1e-3 * _sizes(root, positions) * np.sqrt(np.arange(len(positions)) + 2)
+    end = problem.end
+    with suppress(SolveError):
+        end = max(end, find_rest(problem._replace(params=params)).problem.end)
+    root = replace(root, field=replace(root.field, t=end))
+    return replace(
+        rest, root=root, problem=problem._replace(times=np.array([end])), is_smooth=False
+    )
 
 
 def _is_given(rest: Rest) -> Mask:

@@ -11,11 +11,20 @@ from diffsl_lab import arguments
 from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.core import Core
 from diffsl_lab.dynamics import spectrum
-from diffsl_lab.dynamics.derivatives import derivatives
+from diffsl_lab.dynamics.derivatives import derivatives, with_dormant_forcing
 from diffsl_lab.dynamics.field import Field
 from diffsl_lab.dynamics.jumps import field_from_plain, plain_field
 from diffsl_lab.dynamics.laws import Laws
-from diffsl_lab.dynamics.rest import ATOL, RTOL, Rest, Root, find_rest
+from diffsl_lab.dynamics.rest import (
+    AGREEMENT,
+    ATOL,
+    RTOL,
+    Rest,
+    Root,
+    find_rest,
+    later_fields,
+    refined,
+)
 from diffsl_lab.entries import entry_headers
 from diffsl_lab.progress import Progress
 from diffsl_lab.request import Problem, check_options
@@ -32,6 +41,15 @@ _HELD = "it is held on a jump of `F`, whose two sides balance; `F` as written ma
 _UNSTABLE = (
     "the least disturbance would lead away. The motion stays only because what would grow is "
     "exactly zero, by symmetry or by having fallen below `atol`"
+)
+_TWO_FACED = (
+    "`F` has a jump or a kink here, so the eigenvalues and derivatives hold on one side at most, "
+    "and do not decide whether it is stable"
+)
+_TIMED = "an output goes on changing with `t`, and is read at t = {:.6g}"
+_DELICATE = (
+    "where the motion ends depends on the way there, so delicately that tighter tolerances "
+    "still moved it by {:.0e} of a state's size"
 )
 _ROUGH = (
     "the approach is too slow to follow to its end. If this is one of a curve of equilibria, its "
@@ -63,7 +81,8 @@ class Equilibrium(Report, Stored):
         self.eigenvalues = rest.root.eigenvalues.copy()
         self.kind = spectrum.classify(self.eigenvalues)
         rightmost = self.eigenvalues.real.max(initial=-np.inf)
-        self.stable = bool(rightmost < 0 or (not rightmost > 0 and rest.was_approached))
+        is_decided = rightmost < 0 and not rest.root.is_two_faced
+        self.stable = bool(is_decided or (not rightmost > 0 and rest.was_approached))
         self.notes = notes
 
     @property
@@ -85,7 +104,8 @@ class Equilibrium(Report, Stored):
         positions = inputs.positions(input)
         wanted = positions.ravel().tolist()
         if missing := [at for at in wanted if at not in self._derivatives]:
-            self._derivatives.update(zip(missing, derivatives(self._rest, missing).T, strict=True))
+            found = derivatives(with_dormant_forcing(self._rest, missing), missing)
+            self._derivatives.update(zip(missing, found.T, strict=True))
         slopes = []
         for at in wanted:
             if not np.isfinite(self._derivatives[at]).all():
@@ -152,12 +172,33 @@ def pose_rest(core: Core, params: Any, options: Mapping[str, Any]) -> Problem:
 def steady_state(core: Core, params: Any, options: Mapping[str, Any]) -> Equilibrium:
     problem, progress = pose_rest(core, params, options), Progress("settling")
     try:
-        rest = find_rest(problem, progress)
+        rest, doubt = refined(find_rest(problem, progress), progress)
     finally:
         progress.close()
     is_unstable = bool(rest.root.eigenvalues.real.max(initial=0) > 0)
-    notes = {_ROUGH: rest.is_rough, _HELD: bool(rest.root.field.pulls), _UNSTABLE: is_unstable}
-    return Equilibrium(rest, tuple(note for note, applies in notes.items() if applies))
+    notes = {
+        _ROUGH: rest.is_rough,
+        _DELICATE.format(doubt): doubt > AGREEMENT,
+        _UNSTABLE: is_unstable,
+        _TIMED.format(rest.root.field.t): _outputs_move(rest),
+    }
+    applying = tuple(note for note, applies in notes.items() if applies)
+    return Equilibrium(rest, applying + _notes_on_jumps(rest.root))
+
+
+def _outputs_move(rest: Rest) -> bool:
+    field, core = rest.root.field, rest.root.field.core
+    if core.outputs is core.states or not core.compiled.depends_on("out", "time"):
+        return False
+    now, *later = (
+        core.points.value("out", then.point(rest.u))
+        for then in [field, *later_fields(field, rest.problem.end - rest.problem.options.t0)]
+    )
+    return not np.allclose(later, now, rtol=1e-9, atol=np.min(rest.problem.options.atol))
+
+
+def _notes_on_jumps(root: Root) -> tuple[str, ...]:
+    return (_HELD,) if root.field.pulls else (_TWO_FACED,) * root.is_two_faced
 
 
 def found_by_search(root: Root, problem: Problem, notes: tuple[str, ...] = ()) -> Equilibrium:
@@ -165,7 +206,8 @@ def found_by_search(root: Root, problem: Problem, notes: tuple[str, ...] = ()) -
     first = Field(problem.core, root.field.params, problem.options.t0)
     path = ((first, first.start(problem.options.u0)),)
     posed = problem._replace(params=root.field.params)
-    return Equilibrium(Rest(root, posed, path, is_smooth=True, is_reached=False), notes)
+    rest = Rest(root, posed, path, is_smooth=True, is_reached=False)
+    return Equilibrium(rest, notes + _notes_on_jumps(root))
 
 
 def entries(

@@ -21,6 +21,7 @@ from diffsl_lab.request import Problem
 from diffsl_lab.solution import Solution, attempt, whole
 
 RTOL, ATOL = 1e-9, 1e-12
+AGREEMENT, _TIGHTEST = 1e-6, 1e-13
 _GROWTH = 100.0
 _LONGEST = 1e40
 """In units of the first span."""
@@ -32,6 +33,7 @@ _LEEWAY = 1e-6
 """How near an equilibrium the motion must have come, as a share of each state's peak."""
 _PATH_SAMPLES = 3
 _E_FOLDINGS = 100.0
+_BESIDE = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +71,26 @@ class Root:
     @cached_property
     def eigenvalues(self) -> spectrum.Spectrum:
         return spectrum.eigenvalues(self.field, self.laws, self.jacobian, self.zeros)
+
+    @cached_property
+    def is_two_faced(self) -> bool:
+        """Whether F jumps here, or has a kink with a stable side and an unstable one."""
+        field, compiled = self.field, self.field.core.compiled
+        if field.pulls or not (compiled.has_kinks or compiled.size("surface")):
+            return False
+        step = _BESIDE * np.where(self.u == 0, self.sizes, abs(self.u))
+        step *= 1.5 + np.cos(np.arange(len(step)))
+        with np.errstate(all="ignore"):
+            sides = [field.jacobian(self.u + step), field.jacobian(self.u - step)]
+            if not all(map(algebra.is_finite, sides)):
+                return False
+            change = abs(field.rate(self.u + step) - field.rate(self.u - step))
+            if (change > 1e3 * (abs(sides[0]) + abs(sides[1])) @ step).any():
+                return True
+            if not (abs(sides[0] - sides[1]) @ step > 1e-6 * (abs(sides[0]) @ step)).any():
+                return False
+            spectra = [spectrum.eigenvalues(field, self.laws, side) for side in sides]
+        return len({bool((each.real > 0).any()) for each in spectra}) > 1
 
     def open_directions(self, laws: Laws) -> int:
         if not algebra.is_finite(self.jacobian):
@@ -112,6 +134,30 @@ def find_rest(problem: Problem, progress: Callable[[float], None] | None = None)
     """
     with np.errstate(all="ignore"):
         return _Approach(problem, progress).run()
+
+
+def refined(rest: Rest, progress: Callable[[float], None] | None = None) -> tuple[Rest, float]:
+    """Where only the way decides the end, follow it ever more closely, until two ends agree.
+
+    Also return the last change, as a share of each state's size. Newton's method cannot remove
+    errors along a curve of equilibria, and fast growth on the way may have magnified them.
+    """
+    change = 0.0
+    if rest.is_rough or not (rest.root.zeros or (len(rest.root.laws.rows) and not rest.is_smooth)):
+        return rest, change
+    while (options := rest.problem.options).rtol > 2 * _TIGHTEST:
+        factor = max(1e-2, _TIGHTEST / options.rtol)
+        tighter = rest.problem.with_options(rtol=factor * options.rtol, atol=factor * options.atol)
+        try:
+            closer = find_rest(tighter._replace(times=options.t0), progress)
+        except SolveError:
+            break
+        if closer.is_rough:
+            break
+        rest, change = closer, float((abs(closer.u - rest.u) / rest.root.sizes).max())
+        if change <= AGREEMENT:
+            break
+    return rest, change
 
 
 def later_fields(field: Field, elapsed: float) -> list[Field]:

@@ -15,6 +15,7 @@ from diffsl_lab.dynamics import algebra
 from diffsl_lab.dynamics.algebra import Factors, SingularError
 from diffsl_lab.dynamics.equilibrium import Equilibrium, found_by_search, pose_rest
 from diffsl_lab.dynamics.field import Field
+from diffsl_lab.dynamics.jumps import held_on_jumps
 from diffsl_lab.dynamics.laws import Laws, find_laws
 from diffsl_lab.dynamics.newton import polish, with_exact_zeros
 from diffsl_lab.dynamics.rest import Root, typical_sizes
@@ -248,6 +249,8 @@ def _polished(
     if found is not None:
         u = with_exact_zeros(field, found, 1e-14 * sizes)
     own = np.where(u == 0, sizes, np.maximum(abs(u), 1e-6 * sizes))
+    if found is not None and (held := held_on_jumps(field, u, tolerance, own)):
+        return Root(held, laws, u, own)
     if not field.is_small or field.core.compiled.has_kinks:
         return None if found is None else Root(field, laws, u, own)
 

@@ -19,6 +19,8 @@ FEW = 6
 _NEAREST = 8
 _ON_THE_AXIS = 1e-11
 """A real part that is this small beside the imaginary part is rounding."""
+_SPLIT = 2e-7
+"""Rounding splits a double eigenvalue, as of critical damping, into a pair about this far apart."""
 _LARGEST_WHOLE = 2000
 _RESTARTS_PER_POLE = 4
 
@@ -39,6 +41,7 @@ def eigenvalues(field: Field, laws: Laws, jacobian: Matrix, zeros: int = 0) -> S
         found = np.delete(found, abs(found - pull).argmin())
     found[np.argsort(abs(found))[: max(zeros, 0)]] = 0
     found.real[abs(found.real) < _ON_THE_AXIS * abs(found.imag)] = 0
+    found.imag[abs(found.imag) < _SPLIT * abs(found.real)] = 0
     found = found[np.lexsort((-found.imag, -abs(found.imag), -found.real))]
     if field.is_small:
         return found

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -13,7 +13,8 @@ from diffsl_lab.dynamics.continuation import Curve, Station, Stuck, Tracer
 from diffsl_lab.dynamics.crossings import Crossing, find_crossings, ways_aside
 from diffsl_lab.dynamics.field import Field
 from diffsl_lab.dynamics.laws import find_laws, moved_laws
-from diffsl_lab.dynamics.rest import Root, find_rest, typical_sizes
+from diffsl_lab.dynamics.newton import rounding_level
+from diffsl_lab.dynamics.rest import Root, find_rest, later_fields, typical_sizes
 from diffsl_lab.dynamics.search import nearby_root
 from diffsl_lab.errors import SolveError
 from diffsl_lab.request import Problem
@@ -38,16 +39,41 @@ class Track:
 
 def trace(problem: Problem, position: int, span: tuple[float, float], progress: Report) -> Track:
     """Follow the equilibrium that the start of `problem` leads to at the first value of `span`."""
+    name = problem.core.inputs.names[position]
     with np.errstate(all="ignore"):
         for nudge in _NUDGES:
             value = span[0] + nudge * (span[1] - span[0])
             if first := _first_station(problem, position, span, value, progress):
-                return _extend(Track([first]), [], progress)
-    name = problem.core.inputs.names[position]
+                late = f"it starts at {name} = {value:.6g}, as an eigenvalue is zero at {span[0]:g}"
+                track = _extend(Track([first], notes=[late] * (nudge > 0)), [], progress)
+                track.notes += _left_out(track, name)
+                return track
     raise ValueError(
         f"the equilibrium at {name} = {span[0]:g} is one of a curve of them, with an eigenvalue of "
         "zero, so there is no one branch to follow. `sweep` shows where the motion ends."
     )
+
+
+def _left_out(track: Track, name: str) -> Iterator[str]:
+    """Say where time or events would take the motion elsewhere than the branch."""
+    first, last = track.stations[0], track.stations[-1]
+    curve, field = first.curve, first.curve.at(last.value)[0]
+    reads_time, has_events = field.reads_time, field.core.compiled.size("stop")
+    if len(curve.laws.rows) and (curve.gained.any() or reads_time):
+        yield f"what events or pulses add to totals is held as at {name} = {first.value:g}"
+    if reads_time:
+        later = later_fields(field, field.t - curve.t0 or 1.0)
+        u, now = last.x[:-1], field.rate(last.x[:-1])
+        level = rounding_level(field.jacobian(u), curve.sizes + abs(u))
+        if any((abs(then.rate(u) - now) > level).any() for then in later):
+            yield f"`F` goes on changing with `t`, which was held at {field.t:.6g}"
+    if has_events:
+        signs = np.sign([curve.at(each.value)[0].stop(each.x[:-1]) for each in track.stations])
+        for at, entry in np.argwhere(signs * signs[0] < 0)[:1]:
+            yield (
+                f"entry {entry} of `stop` has changed sign by {name} = "
+                f"{track.stations[at].value:.4g}, but events play no part in a branch"
+            )
 
 
 def forks(track: Track, progress: Report) -> list[Track]:

@@ -215,3 +215,25 @@ def test_the_diagram_shades_the_cycle_at_its_true_size():
     radii = [brentq(lambda r, p=p: p + r**2 - r**4, 0.5**0.5, 2) for p in values]
     assert highs == pytest.approx(2 * np.array(radii), rel=5e-3)
     assert values.min() < -0.2  # Beside this subcritical point, it lasts until -0.25.
+
+
+def test_a_centre_that_becomes_a_saddle_is_no_hopf_point():
+    hoop = compiled("in { g = 1 } u_i { x = 0, y = 0 } F_i { y, sin(x) * (g * cos(x) - 1) }")
+    branch = hoop.branch("g", (0, 3))
+    assert points(branch) == [("branch", 1)]
+    (other,) = branch.others
+    assert np.cos(other["x"]) * other.values == pytest.approx(1, abs=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("source", "note"),
+    [
+        ("u { x = 0 } F { a * sin(t) - x }", "goes on changing with `t`"),
+        ("u { x = 0 } F { a - x } stop { x - 1 } reset { 0 }", "has changed sign by a = 1"),
+        ("u_i { x = 1, y = 0 } F_i { y - x + a * (t < 2), x - y }", "is held as at a = 0"),
+        ("u { x = 1 } F { a - x^2 }", "it starts at a = 0.0002"),
+    ],
+)
+def test_a_branch_says_what_it_leaves_out(source, note):
+    (only,) = compiled("in { a = 0 } " + source).branch("a", (0, 2)).notes
+    assert note in only

@@ -145,3 +145,18 @@ def test_the_figure_frames_what_matters_and_says_what_is_held():
     assert {"dx/dt = 0", "saddle", "stable node", "into a saddle", "trajectory"} < legend
     assert "hold y = 2" in compiled(LORENZ).plot_phase("x", "z").get_title("left")
     assert "hold y = 8" in compiled(LORENZ).plot_phase("x", "z", u0={"y": 8}).get_title("left")
+
+
+@pytest.mark.parametrize(
+    ("rate", "is_stable", "note"),
+    [
+        ("2 * sign(x) - x", False, "on one side at most"),
+        ("-abs(x)", False, "on one side at most"),
+        ("-sign(x) - x", True, "held on a jump"),
+        ("-x - max(x, 0)", True, None),
+    ],
+)
+def test_the_slope_of_one_side_does_not_decide_stability(rate, is_stable, note):
+    (found,) = dl.compile(f"u {{ x = 1 }} F {{ {rate} }}").equilibria({"x": (-1, 1)})
+    assert found.stable == is_stable
+    assert note in found.notes[0] if note else not found.notes

@@ -272,3 +272,30 @@ def test_a_large_insulated_rod_keeps_its_heat():
     assert rest.sensitivity("c", "heat") == pytest.approx(0.5, rel=1e-9)
     modes = -((2 * n * np.sin(np.arange(1, 7) * np.pi / (2 * n))) ** 2)
     assert rest.eigenvalues == pytest.approx(modes, rel=1e-8)
+
+
+def test_a_pulse_or_a_step_of_size_zero_has_a_derivative():
+    rest = compiled("""
+        in_i { pulse = 0, step = 0 } u_i { x = 1, y = 0, z = 1 }
+        F_i { y - x + pulse * (t > 500) * (t < 502), x - y, step * (t > 7000) - z }
+    """).steady_state()
+    assert rest.sensitivity("x", "pulse") == pytest.approx(1, rel=1e-7)
+    assert rest.sensitivity("z", "step") == pytest.approx(1, rel=1e-12)
+
+
+def test_critical_damping_is_a_node():
+    model = compiled("in { w = 1 } u_i { x = 1, y = 1 } F_i { y, -w * w * x - 2 * w * y }")
+    assert {model.steady_state({"w": w}).kind for w in (0.1, 0.2, 0.4, 0.8)} == {"node"}
+
+
+def test_an_output_that_goes_on_changing_gets_a_note():
+    rest = compiled("u { x = 2 } F { 1 - x } out_i { y = x * t }").steady_state()
+    assert "an output goes on changing with `t`" in rest.notes[0]
+
+
+def test_an_end_that_magnifies_errors_is_followed_more_closely():
+    # x all but blows up before y has gone: 1/x = 1/x0 - 1 + y throughout.
+    model = compiled("in { x0 = 0.99999 } u_i { x = x0, y = 1 } F_i { x * x * y, -y }")
+    rest = model.steady_state()
+    assert rest["x"] == pytest.approx(99999, rel=1e-6)
+    assert "still moved it by" in model.steady_state({"x0": 1 - 1e-7}).notes[0]
