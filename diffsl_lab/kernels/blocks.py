@@ -242,7 +242,8 @@ def _bends(table: Buffer) -> FloatArray:
     assert table.values is not None
     knots, values = np.split(table.values[1:], 2)
     with np.errstate(all="ignore"):
-        return knots[np.diff(np.r_[0, np.diff(values) / np.diff(knots), 0]) != 0]
+        slopes = np.r_[0, np.diff(values) / np.diff(knots), 0]
+        return np.compress(np.diff(slopes) != 0, knots)
 
 
 def _places(table: Buffer) -> Buffer:

@@ -34,7 +34,7 @@ _DEPENDS = {
 
 _FAST_GROWING = ("exp", "expm1", "sinh", "cosh", "pow")
 _MANY = 32
-_MOST_NODES_BOUNDED = 400
+_MOST_NODES_BOUNDED = 150
 
 
 class CompiledModel:

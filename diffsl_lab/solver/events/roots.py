@@ -97,12 +97,7 @@ def _probe(s: Run, w: Watch, t: float, may_refine: bool) -> None:
         if w.function == STOP:
             _pass_over(s, w)
         return
-    for i in range(0, w.count, LANES):
-        ahead = w.ahead.load(i)
-        slope = (ahead - w.value.load(i)) / gap
-        w.curve.store(i, (slope - w.slope.load(i)) / (gap + w.gap))
-        w.slope.store(i, slope)
-        w.value.store(i, ahead)
+    _take_sample(w, gap)
     for i in range(w.count):
         g = w.value[i]
         if w.dead[i] != 0.0 or (w.function == STOP and w.side[i] == 0.0):
@@ -113,6 +108,22 @@ def _probe(s: Run, w: Watch, t: float, may_refine: bool) -> None:
     w.reach, w.pace = max(w.reach, growth * gap), 1.03 * w.pace
     w.t, w.gap = t, gap
     w.known = 1 if miss > _ROUGH else min(w.known + 1, 3)
+
+
+@native(inline=True)
+def _take_sample(w: Watch, gap: float) -> None:
+    """Make `ahead` the latest sample. Loading a vector of scalars just stored would stall."""
+    whole = w.count - w.count % LANES if w.count >= _MANY else 0
+    for i in range(0, whole, LANES):
+        ahead = w.ahead.load(i)
+        slopes = (ahead - w.value.load(i)) / gap
+        w.curve.store(i, (slopes - w.slope.load(i)) / (gap + w.gap))
+        w.slope.store(i, slopes)
+        w.value.store(i, ahead)
+    for i in range(whole, w.count):
+        slope = (w.ahead[i] - w.value[i]) / gap
+        w.curve[i] = (slope - w.slope[i]) / (gap + w.gap)
+        w.slope[i], w.value[i] = slope, w.ahead[i]
 
 
 @native(inline=True)
@@ -147,7 +158,7 @@ def _judge(w: Watch, gap: float) -> tuple[float, float, bool]:
     i = -1
     while i + 1 < w.count:
         i += 1
-        if w.count >= _MANY and i % LANES == 0 and _are_far(w, i, gap):
+        if _MANY <= w.count >= i + LANES and i % LANES == 0 and _are_far(w, i, gap):
             i += LANES - 1
             continue
         before, after = w.value[i], w.ahead[i]

@@ -11,7 +11,7 @@ from diffsl_lab.solver.model import STOP
 from diffsl_lab.solver.settings import EPS
 from diffsl_lab.solver.system import Flag
 
-_Each = Annotated[Floats, f"(count + {LANES - 1}) // {LANES} * {LANES}"]
+_Each = Annotated[Floats, "count"]
 _TINY = math.ulp(0.0)
 _LARGEST_WHOLE = 2.0**51
 
@@ -141,7 +141,7 @@ def reset_firings(firings: Firings, count: int) -> None:
         firings.is_undone[i], firings.rebound[i] = 0, 0.0
 
 
-@native(inline=False)
+@native
 def put(w: Watch, i: int, side: float) -> None:
     """Put an entry on a side, and give it the band of that. Zero counts as above zero, except that
     a plain entry of `stop` fires on reaching it.

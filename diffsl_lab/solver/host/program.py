@@ -162,7 +162,7 @@ def _needed_entries(system: System, method: Method, derivatives: Derivatives) ->
     differentiated = functions if derivatives != "none" else []
     pulled = functions if derivatives == "adjoint" else []
     if "surface" in functions:  # Sliding takes gradients, and those of what turns F into rates.
-        sliding = ["surface", "rhs", "mass"][: 3 if "mass" in functions else 1]
+        sliding: list[Function] = ["surface", "rhs", "mass"] if "mass" in functions else ["surface"]
         differentiated, pulled = [*differentiated, *sliding], [*pulled, *sliding]
     for name in functions:
         moves = system.depends_on(name, "params")
