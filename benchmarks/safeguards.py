@@ -90,7 +90,7 @@ CASES = {
         [5 + 4 * math.pi],
         np.linspace(5, 40, 20),
         _held_by_diode,
-        _at(1e-4),
+        _at(1e-8),
     ),
     "full_newton_after_divergence": Case(
         "a limiter among 200 coupled states",
@@ -142,12 +142,12 @@ CASES = {
         [1e9],
         lambda _: 1,
     ),
-    "forcing": Case(
-        "a pulse that reads a state as well as the time",
-        "in { a = 1 } u_i { x = 0, y = 1 } F_i { exp(-pow(t * y - a, 2)), 0 } out { x }",
-        [100],
-        [30, 50, 70],
-        lambda _: math.sqrt(math.pi),
+    "crowds": Case(
+        "a quantiser with a million levels",
+        "in { k = 1 } u { x = 1 } F { -floor(k * x) / k }",
+        [0.1],
+        [1e6],
+        lambda _: math.exp(-0.1),
     ),
     "edge_root": Case(
         "a tank that empties",

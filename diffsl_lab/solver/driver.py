@@ -24,9 +24,8 @@ from diffsl_lab.solver.model import INIT, LINEARIZE, MASS_TIMES, call, set_mode
 from diffsl_lab.solver.report.notes import UNRESOLVED, Counts, fail, reset_notes
 from diffsl_lab.solver.report.output import emit, is_jumping, shows_after
 from diffsl_lab.solver.report.tables import is_full, last_row, new_row, reset_tables
-from diffsl_lab.solver.request import STEP_COST
+from diffsl_lab.solver.request import STEP_COST, span_of
 from diffsl_lab.solver.run import Run
-from diffsl_lab.solver.safeguards.forcing import longest_gap, longest_step
 from diffsl_lab.solver.safeguards.positivity import has_strayed, lift
 from diffsl_lab.solver.safeguards.rescues import finds_edge_root, is_off_constraints
 from diffsl_lab.solver.safeguards.sensitivity_jumps import watch_for_jump
@@ -41,6 +40,8 @@ from diffsl_lab.solver.stepping.vectors import all_finite, copy, dot, fill
 
 _SLIVER = 1e-8
 """So small a part of a step is extrapolated over: in its Newton matrix, rounding would drown J."""
+_FEWEST_SAMPLES = 41 * math.pi
+"""Of a condition that reads the time. Irrational, so as not to fall in with its period."""
 _BENDS_PER_LIMIT = 10_000
 """A solve may take `max_steps` for every so many bends of its tables."""
 
@@ -257,8 +258,7 @@ def _begin(s: Run) -> int:
 def _reset(s: Run) -> None:
     """Leave nothing of the last solve, not even a NaN in the padding."""
     request, sizes, work, model = s.request, s.sizes, s.work, s.model
-    max_step = longest_step(request) if model.is_forced else request.max_step
-    reset_clock(s.clock, request, max_step)
+    reset_clock(s.clock, request)
     reset_tables(s.tables, s.cursor, request)
     reset_notes(s.notes, sizes)
     reset_tolerances(s.tolerances, request, sizes)
@@ -273,7 +273,7 @@ def _reset(s: Run) -> None:
         for i in range(at + sizes.n, at + sizes.stride):
             work.f[i] = work.v[i] = work.change[i] = work.point[i] = 0.0
     if WATCH.value:
-        gap = longest_gap(request, max_step)
+        gap = min(span_of(request) / _FEWEST_SAMPLES, request.max_step)
         s.stops.count, s.stops.flags = sizes.stops, model.stop_flags
         reset_watch(s.stops, gap if model.stops_read_time else math.inf)
         reset_watch(s.switches, gap if s.switches.is_bounded else math.inf)

@@ -27,9 +27,9 @@ class Clock(Record):
 
 
 @native(inline=True)
-def reset_clock(clock: Clock, request: Request, max_step: float) -> None:
+def reset_clock(clock: Clock, request: Request) -> None:
     clock.t, clock.direction = request.t0, -1.0 if request.t_end < request.t0 else 1.0
-    clock.origin, clock.max_step = request.t0, max_step
+    clock.origin, clock.max_step = request.t0, request.max_step
 
 
 @native(inline=True)
