@@ -27,7 +27,8 @@ from diffsl_lab.kernels.shaping import accumulate, copy
 from diffsl_lab.kernels.sweeps import Tape, forward_sweep, reverse_sweep
 
 TENSOR_NAMES = {"rhs": "F", "mass": "M", "out": "out", "stop": "stop", "reset": "reset"}
-# Outputs and events see each switch as it is at their own time.
+# The others see each condition as it is at their own time; but `out` holds those on states, so
+# that it can be blended as `rhs` is.
 _HOLDING_SWITCHES = ("rhs", "mass", "switch", "surface", "pulse")
 
 _FEWEST_TIMED = 32
@@ -78,6 +79,20 @@ class Programs:
         return parts
 
     @cached_property
+    def dispensable(self) -> set[Buffer]:
+        """The holds of the surfaces on which no condition, pulse or event rests."""
+        stop = self.tensor("stop")
+        events = set(stop.upstream() if stop else ())
+        read = {
+            access.buffer
+            for function in ("surface", "pulse")
+            for loops in self.schedule(function).values()
+            for loop in loops
+            for access in loop.loads()
+        }
+        return {each.held for each in self.watched["surface"] if each.owner not in events} - read
+
+    @cached_property
     def timed(self) -> Mask:
         """Which entries of `stop` are the time less a fixed one, or the reverse; if many are."""
         checked = self.model.checked
@@ -125,7 +140,8 @@ class Programs:
                 with _naming_if_too_large(function):
                     loops, bindings = build.get(operation, self._value)(function)
             if function not in _HOLDING_SWITCHES:
-                for held in (each.held for each in self.model.watched):
+                kept = {each.held for each in self.watched["surface"] if function == "out"}
+                for held in {each.held for each in self.model.watched} - kept:
                     bindings[held] = Buffer.constant(held.name, np.zeros(held.size))
             self._programs[function, operation] = [rebind(loop, bindings) for loop in loops]
         return self._programs[function, operation]

@@ -16,6 +16,7 @@ from diffsl_lab.analysis.names import entry_names, vector_names
 from diffsl_lab.analysis.support import FloatArray, IntArray
 from diffsl_lab.codegen import functions, maths
 from diffsl_lab.errors import Diagnostic
+from diffsl_lab.kernels.blocks import Watched
 from diffsl_lab.kernels.interpreter import numpy_functions
 from diffsl_lab.kernels.ir import Loop
 from diffsl_lab.kernels.lowering import LoweredModel
@@ -101,7 +102,7 @@ class CompiledModel:
             flags = [
                 _curvature(each.values.buffer.depends)
                 | (Flag.WHOLE if each.role == "whole" else 0)
-                | (Flag.MANY if each.role == "whole" or each.values.count >= _MANY else 0)
+                | (Flag.MANY if self._may_be_let_go(each) else 0)
                 | (Flag.ACTIVE if each.owner in self.programs.dynamics else 0)
                 for each in parts
             ]
@@ -113,6 +114,17 @@ class CompiledModel:
             first = block.start[0] if block.start else 0
             found[first : first + block.size] |= _curvature(block.nodes[-1].depends)
         return found
+
+    def _may_be_let_go(self, part: Watched) -> bool:
+        with self.lock:
+            is_many = part.role == "whole" or part.values.count >= _MANY
+            return is_many and part.held in self.programs.dispensable
+
+    @cached_property
+    def out_reads_surfaces(self) -> bool:
+        out = self.programs.tensor("out")
+        owners = set(out.upstream() if out else ())
+        return any(each.owner in owners for each in self.programs.watched["surface"])
 
     def describe(self, function: str, index: int) -> str:
         source = self.checked.module.source

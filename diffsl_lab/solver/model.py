@@ -28,6 +28,7 @@ class Traits(Record):
     stops_read_time: bool
     stops_move: bool
     surfaces_read_time: bool
+    out_reads_surfaces: bool
     pulses_read_states: bool
     switches_move: bool
     """Whether the times of switches depend on the inputs."""
@@ -69,7 +70,7 @@ class Model(Traits):
     infused: Callable[[Address, int, float, Floats, Floats], None]
     """Stands in for F meanwhile, and takes `run`: see `events/schedule.py`."""
     is_sliding: Ints
-    """While its one entry is set, `call_sliding` stands in for `rhs`, and is passed `run`."""
+    """While its one entry is set, `call_sliding` stands in for `rhs` and `out`, and is passed `run`."""
     call_sliding: Callable[[Address, int, float, Floats, Floats], None]
     run: Address
 
@@ -86,8 +87,13 @@ def set_up_model(model: Model, traits: Traits, slots: FrameSlots) -> None:
 
 @native(inline=True)
 def call(model: Model, entry: int, t: float, x: Floats, y: Floats) -> None:
-    if SURFACES.value and RHS <= entry < RHS + BOUND and model.is_sliding[0]:
-        model.call_sliding(model.run, entry - RHS, t, x, y)
+    is_rhs = RHS <= entry < RHS + BOUND
+    if (
+        SURFACES.value
+        and (is_rhs or (OUT <= entry < STOP and model.out_reads_surfaces))
+        and model.is_sliding[0]
+    ):
+        model.call_sliding(model.run, entry, t, x, y)
     elif (entry == RHS or RHS + LINEARIZE <= entry <= RHS + JVP) and model.is_infusing:
         model.infused(model.run, entry, t, x, y)
     else:

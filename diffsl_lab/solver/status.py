@@ -40,6 +40,7 @@ class Status(IntEnum):
     CHATTER = 41
     UNDECIDED = 42
     CROWDED = 43
+    AMBIGUOUS = 44
 
 
 DONE = int(Status.DONE)

@@ -67,7 +67,8 @@ class Flag(IntEnum):
     DIRECTED = 8
     """It is the margin of a comparison, which is true where that is not negative."""
     MANY = 16
-    """It is one of a long vector of conditions, or a whole part, and so may change very often."""
+    """It is one of a long vector of conditions, or a whole part, and so may change very often.
+    Only `rhs` rests on it."""
     TIMED = 32
     """It is one of many entries of `stop` that are the time less a fixed one, or the reverse."""
 
@@ -155,6 +156,9 @@ class System(Protocol):
     @property
     def n_bends(self) -> int:
         """How many times the tables of time bend, in all."""
+
+    @property
+    def out_reads_surfaces(self) -> bool: ...
 
     def flags(self, function: Watchable) -> NDArray[np.int64]:
         """Return the `Flag`s of each entry."""

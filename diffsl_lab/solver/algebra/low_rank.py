@@ -8,7 +8,7 @@ W = N⁻¹ B and H = G + c Ġ. Since C M = G, the solution for a right-hand side
 
 from typing import Annotated
 
-from diffsl_lab.native import Floats, Record, native
+from diffsl_lab.native import LANES, Floats, Record, native
 from diffsl_lab.solver.stepping.vectors import combine, dot
 
 Rows = Annotated[Floats, "most_sliding * stride"]
@@ -79,8 +79,14 @@ def multiply(matrix: Floats, size: int, is_transposed: bool, x: Floats, y: Float
 @native(inline=False, rolled=True)
 def add_dots(rows: Floats, count: int, stride: int, factor: float, x: Floats, y: Floats) -> None:
     """Add to `y` the product of each row with `x`, times `factor`."""
+    first, last = 0, stride  # Most conditions read few states.
+    while first < last and x[first] == 0.0:
+        first += 1
+    while first < last and x[last - 1] == 0.0:
+        last -= 1
+    first -= first % LANES
     for k in range(count):
-        y[k] += factor * dot(rows[k * stride :], x, stride)
+        y[k] += factor * dot(rows[k * stride + first :], x[first:], last - first)
 
 
 @native(inline=False, rolled=True)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from diffsl_lab.native import Floats, Record, fma, native
 from diffsl_lab.solver.algebra.mass import is_loaded, multiply_transposed
-from diffsl_lab.solver.model import LINEARIZE, MASS_TIMES, RHS, VJP, call, call_kernel
+from diffsl_lab.solver.model import LINEARIZE, MASS_TIMES, OUT, RHS, VJP, call, call_kernel
 from diffsl_lab.solver.run import Run
 from diffsl_lab.solver.settings import MASS, SURFACES
 from diffsl_lab.solver.stepping.vectors import combine
@@ -42,11 +42,13 @@ class Adjoint(Record):
 @native(inline=False)
 def pull(bar: Adjoint, function: int, t: float, x: Floats, seed: Floats, factor: float) -> None:
     """Carry `seed` back through a function: into `pulled`, and times `factor` into the sums."""
-    if function == RHS and bar.run.model.is_infusing:
-        if SURFACES.value and bar.run.sliding.count:
-            _pull_kernel(bar, RHS, t, x, seed, 0.0)
-            _pull_infusions(bar, t, bar.run.sliding_point.c, factor)
-        else:
+    s = bar.run
+    if s.model.is_infusing:
+        is_blended = function == RHS or (function == OUT and s.model.out_reads_surfaces)
+        if SURFACES.value and s.sliding.count and is_blended:
+            _pull_kernel(bar, function, t, x, seed, 0.0)
+            _pull_infusions(bar, t, s.sliding_point.c, factor)
+        elif function == RHS:
             _pull_infusions(bar, t, seed, factor)
     _pull_kernel(bar, function, t, x, seed, factor)
 

@@ -18,11 +18,14 @@ class Throws(Record):
     """Of choosing sides, in this restart."""
     culprit: int
     """The condition that was thrown last."""
+    rate: float
+    """Its rate before that, if it came back within the tolerance; else 0."""
     is_fresh: Annotated[Ints, "surfaces"]
     """Which were thrown in this restart, and so are still on their surface."""
     last: _Each
     quivers: Annotated[Ints, "surfaces"]
-    """How often in a row each came back before it had gone further than the tolerance."""
+    """How often in a row each came back before it had gone further than the tolerance, and
+    changed its own rate."""
     count: Annotated[Ints, "surfaces"]
     since: _Each
     """When the present run of throws that `count` counts began."""
@@ -47,7 +50,7 @@ class Sliding(Record):
 
     count: int
     is_on: Annotated[Ints, "1"]
-    """Whether calls of `rhs` go through `sliding.call_rhs`."""
+    """Whether calls of `rhs` go through `sliding.call_sliding`."""
     group: _Each
     """For each condition, 1 more than the index of the first on its surface, or 0."""
     across: _Each
@@ -74,6 +77,8 @@ class SlidingPoint(Geometry):
     """Of A."""
     diagonal: Short
     """Of A."""
+    out_jumps: Annotated[Floats, "most_sliding * outputs"]
+    """As B, for `out`."""
     speeds: Short
     """The derivative of each condition by time alone."""
     other_turns: Annotated[Floats, "most_sliding * (params + 1)"]
@@ -86,6 +91,8 @@ class SlidingPoint(Geometry):
     given: Short
     found: Short
     seed: _Each
+    first_out: Annotated[Floats, "outputs * has_surfaces"]
+    out: Annotated[Floats, "outputs * has_surfaces"]
     others: Annotated[Floats, "(params + 1) * has_surfaces"]
     jacobian: Annotated[Floats, "jacobian_entries * has_surfaces"]
 

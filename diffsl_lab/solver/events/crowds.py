@@ -15,7 +15,7 @@ from diffsl_lab.solver.system import Flag
 
 _RUN = 8
 """How many throws in a row make a crowd."""
-_STEPS_PER_THROW = 24
+_STEPS_PER_THROW, _STEPS_PER_WHOLE = 24, 3
 _MILD = 30.0
 """A jump times the mean gap between throws, in tolerances."""
 _CONTINUOUS = 1e-10
@@ -52,7 +52,8 @@ def becomes_crowd(s: Run, index: int) -> bool:
     if crowd.throws < _RUN:
         return False
     is_mild = crowd.jump * abs(s.clock.t - crowd.since) <= _MILD * _RUN
-    is_dense = s.counts.steps - crowd.steps <= _STEPS_PER_THROW * _RUN
+    each = _STEPS_PER_WHOLE if s.surfaces.flags[index] & Flag.WHOLE else _STEPS_PER_THROW
+    is_dense = s.counts.steps - crowd.steps <= each * _RUN
     restart_count(s)
     return is_mild and is_dense
 

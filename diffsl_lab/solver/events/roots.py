@@ -29,6 +29,8 @@ from diffsl_lab.solver.system import Flag
 _ROUGH = 0.25
 """The miss of the forecast, relative to the function's size, at which samples are too far apart."""
 _MANY = 32
+_NO_TIME = 1e-9
+"""Within this share of a step, the interpolant moves only by its rounding errors."""
 _MOST_BOUNDS = 200
 """For one gap between samples. Finding a window a trillionth as long takes about half as many."""
 _UNBOUNDED_PROBES = 50
@@ -101,7 +103,7 @@ def _probe(s: Run, w: Watch, t: float, may_refine: bool) -> None:
     for i in range(w.count):
         g = w.value[i]
         if w.dead[i] != 0.0 or (w.function == STOP and w.side[i] == 0.0):
-            _leave_edge(s, w, i, g)
+            _leave_edge(s, w, i, t)
         if isnan(g) and w.function == STOP and isnan(s.notes.nan_stop_at):
             s.notes.nan_stop_at, s.notes.noteworthy = t, True
     growth = 2.0 if w.known < 3 else 8.0 if is_plain else 1.3 if miss < 0.05 else 1.0
@@ -135,9 +137,11 @@ def _any_crossed(w: Watch, g: Floats) -> bool:
 
 
 @native(inline=False)
-def _leave_edge(s: Run, w: Watch, i: int, g: float) -> None:
+def _leave_edge(s: Run, w: Watch, i: int, t: float) -> None:
     """Give an entry its exact band once it has moved clear of the edge."""
-    side, dead = w.side[i], w.dead[i]
+    g, side, dead = w.value[i], w.side[i], w.dead[i]
+    if abs(t - s.clock.started) < _NO_TIME * abs(s.clock.taken):
+        return
     if w.function == STOP and side == 0.0:
         if abs(g) > dead:
             w.dead[i] = 0.0

@@ -9,7 +9,8 @@ Column k of B is the jump of F across surface k. Row k of G is the gradient of i
 C = G M⁻¹ turns a right-hand side into rates of the conditions. A surface lets go when its θ leaves
 the range from 0 to 1. Derivatives also need Ġ, the change of G along the solution.
 
-`call_rhs` stands in for `rhs` and all its derivatives, so methods know nothing of this.
+`call_sliding` stands in for `rhs` and all its derivatives, so methods know nothing of this. It
+blends `out` by the same shares, which gives the duty of a relay or the force of static friction.
 """
 
 from diffsl_lab.native import Address, Floats, fma, native
@@ -22,6 +23,7 @@ from diffsl_lab.solver.model import (
     JVP,
     LINEARIZE,
     MASS_TIMES,
+    OUT,
     RHS,
     SURFACE,
     VALUE,
@@ -54,11 +56,21 @@ def regroup(s: Run) -> None:
 
 
 @native(inline=False)
-def call_rhs(run: Address, operation: int, t: float, x: Floats, y: Floats) -> None:
+def call_sliding(run: Address, entry: int, t: float, x: Floats, y: Floats) -> None:
     s = Run.at(run)
-    point = s.sliding_point
     s.sliding.is_on[0] = 0
+    if entry >= OUT:
+        _call_out(s, entry - OUT, t, x, y)
+    else:
+        _call_rhs(s, entry - RHS, t, x, y)
+    s.sliding.is_on[0] = 1
+
+
+@native(inline=False)
+def _call_rhs(s: Run, operation: int, t: float, x: Floats, y: Floats) -> None:
+    point = s.sliding_point
     if TAPE.value and operation == VJP:
+        fill(point.given, 0.0, s.sliding.count)
         _pull(s, x, y)
     elif operation == JVP:
         _push(s, t, x, y)
@@ -72,7 +84,47 @@ def call_rhs(run: Address, operation: int, t: float, x: Floats, y: Floats) -> No
             _blend_jacobians(s, t, x, y)
         else:
             copy(y, point.f, s.sizes.n)
-    s.sliding.is_on[0] = 1
+
+
+@native(rolled=True)
+def _call_out(s: Run, operation: int, t: float, x: Floats, y: Floats) -> None:
+    point, m, count = s.sliding_point, s.sliding.count, s.sizes.outputs
+    if TAPE.value and operation == VJP:
+        _pull_out(s, x, y)
+        return
+    _call_rhs(s, operation, t, x, point.d)
+    for k in range(-1, m):
+        _flip(s, k)
+        if operation == JVP:
+            call(s.model, OUT + LINEARIZE, point.t, point.x, point.out)
+        call(s.model, OUT + (JVP if operation == JVP else VALUE), t, x, point.out)
+        _flip(s, k)
+        if k < 0:
+            copy(y, point.out, count)
+            copy(point.first_out, point.out, count)
+        for i in range(count if k >= 0 else 0):
+            jump = point.out[i] - point.first_out[i] if point.out[i] != point.first_out[i] else 0.0
+            y[i] += point.shares[k] * jump
+            if operation == JVP:
+                y[i] -= point.found[k] * point.out_jumps[k * count + i]
+            else:
+                point.out_jumps[k * count + i] = jump
+
+
+@native(rolled=True)
+def _pull_out(s: Run, seed: Floats, y: Floats) -> None:
+    point, count, params = s.sliding_point, s.sizes.outputs, s.sizes.params
+    for k in range(s.sliding.count):
+        point.given[k] = 0.0
+        for i in range(count):
+            point.given[k] += seed[i] * point.out_jumps[k * count + i]
+    _pull(s, s.work.zeros, y)
+    for k in range(-1, s.sliding.count):
+        _flip(s, k)
+        _add_pulled(s, OUT, point.t, point.x, seed, _share(s, k), y, point.others)
+        _flip(s, k)
+    copy(s.model.cotangent, point.others, params)
+    s.model.time_cotangent[0] = point.others[params]
 
 
 @native(inline=False, rolled=True)
@@ -96,6 +148,33 @@ def inward_rates(s: Run, k: int) -> tuple[float, float]:
     way = (sliding.across[first] - s.surfaces.side[first]) * s.clock.direction
     rate = left - point.diagonal[k] * point.shares[k]
     return way * rate, -way * (rate + point.diagonal[k])
+
+
+@native(inline=False, rolled=True)
+def is_ambiguous(s: Run) -> bool:
+    """Say whether the jumps, at the point last blended, fail to add up in a way that matters.
+
+    Then many blends keep to all the surfaces, and they move along them differently.
+    """
+    point, m, stride, left = s.sliding_point, s.sliding.count, s.sizes.stride, s.sliding_point.d
+    write_exits(s, s.clock.t, s.work.x, s.model.discard)
+    s.sliding.is_on[0] = 0
+    for k in range(m):
+        _flip(s, k)
+    call(s.model, RHS, s.clock.t, s.work.x, left)
+    size = 0.0
+    for k in range(m):
+        _flip(s, k)
+        point.given[k], jump = 1.0 - point.shares[k], point.jumps[k * stride :]
+        size += dot(jump, jump, stride)
+    s.sliding.is_on[0] = 1
+    combine(left, left, -1.0, point.f, stride)
+    add_rows(point.jumps, m, stride, -1.0, point.given, left)
+    fill(point.given, 0.0, m)
+    add_dots(point.gauges, m, stride, 1.0, left, point.given)
+    multiply(point.inverse, m, False, point.given, point.found)
+    add_rows(point.jumps, m, stride, -1.0, point.found, left)
+    return dot(left, left, stride) > 1e-12 * size + 1e-24 * dot(point.f, point.f, stride)
 
 
 @native(inline=False)
@@ -296,10 +375,9 @@ def _push(s: Run, dt: float, dx: Floats, y: Floats) -> None:
 
 @native(rolled=True)
 def _pull(s: Run, seed: Floats, y: Floats) -> None:
-    """Transpose `_push`, and leave in `c` the seed as it reaches F."""
+    """Transpose `_push`, with `given` as the seed of θ. Leaves in `c` the seed as it reaches F."""
     point, model, m, stride = s.sliding_point, s.model, s.sliding.count, s.sizes.stride
     params, total, projected = s.sizes.params, point.b, point.c
-    fill(point.given, 0.0, m)
     add_dots(point.jumps, m, stride, 1.0, seed, point.given)
     multiply(point.inverse, m, True, point.given, point.found)
     copy(projected, seed, stride)

@@ -76,6 +76,7 @@ def _judge_comparisons(s: Run) -> None:
             s.firings.is_undone[i] = w.value[i] < -w.dead[i]
         if not w.value[i] >= -w.dead[i] or (is_first and not w.trial[i] >= 0.0):
             w.dead[i], w.scale[i], w.due[i] = 0.0, 1.0, is_first and w.value[i] >= 0.0
+            s.firings.rebound[i] = 0.0
             put(w, i, -1.0)
         elif w.side[i] >= 0.0:
             if w.crossed[i]:
@@ -87,12 +88,16 @@ def _judge_comparisons(s: Run) -> None:
 
 @native
 def _expect_rebound(s: Run, i: int) -> None:
-    """Note a comparison that its reset left only just true, and heading for false."""
+    """Keep rounding from arming a comparison that its reset left only just true. If it heads for
+    false, it must get there.
+    """
     w, residual = s.stops, s.firings.rebound[i]
     s.firings.rebound[i] = 0.0
-    if w.value[i] <= residual and _heading(s, i) < 0.0:
-        w.dead[i], s.firings.rebound[i] = max(w.dead[i], residual), -1.0
-        s.clock.h = min(s.clock.h, s.firings.gap[i] or s.clock.h)
+    if w.value[i] <= residual:
+        w.dead[i] = max(w.dead[i], residual, 1e-9 * w.scale[i])
+        if _heading(s, i) < 0.0:
+            s.firings.rebound[i] = -1.0
+            s.clock.h = min(s.clock.h, s.firings.gap[i] or s.clock.h)
 
 
 @native(rolled=True)
@@ -252,7 +257,7 @@ def _note_residuals(s: Run) -> None:
     is_noisy = MASS.value != 0 and s.mass.singular
     for i in range(w.count):
         if w.crossed[i] and w.flags[i] & Flag.DIRECTED:
-            s.firings.rebound[i] = max(2.0 * abs(w.trial[i]), 1e-300)
+            s.firings.rebound[i] = max(2.0 * abs(w.trial[i]) * (w.scale[i] != 0.0), 1e-300)
             w.dead[i], w.side[i] = 2.0 * max(-w.trial[i], 0.0) + is_noisy * 1e-9 * w.scale[i], 1.0
         elif w.crossed[i] and w.scale[i] != 0.0:
             w.dead[i] = 2.0 * abs(w.trial[i]) + (1e-9 if is_noisy else 1e-14) * w.scale[i]

@@ -11,7 +11,13 @@ from diffsl_lab.solver.derivatives.columns import push
 from diffsl_lab.solver.events.crossing import arrive, go_to
 from diffsl_lab.solver.events.crowds import becomes_crowd, may_crowd, restart_count
 from diffsl_lab.solver.events.roots import restart, sample
-from diffsl_lab.solver.events.sliding import call_rhs, inward_rates, regroup, write_exits
+from diffsl_lab.solver.events.sliding import (
+    call_sliding,
+    inward_rates,
+    is_ambiguous,
+    regroup,
+    write_exits,
+)
 from diffsl_lab.solver.events.watch import (
     first_crossed,
     has_crossed,
@@ -37,6 +43,7 @@ _ROUNDING = 1e-9
 _FAR = 100.0
 _MOST_ROUNDS = 30
 _QUIVERS = 3
+_BENT = 0.1
 _RUN_OF_THROWS = 500
 _STEPS_PER_THROW = 8
 
@@ -45,7 +52,7 @@ _STEPS_PER_THROW = 8
 def reset_surfaces(s: Run) -> None:
     """Begin with every condition free, so that the guess for the algebraic states binds none."""
     throws = s.sliding.throws
-    s.model.call_sliding, throws.culprit = call_rhs, -1
+    s.model.call_sliding, throws.culprit = call_sliding, -1
     for i in range(s.surfaces.count):
         throws.is_fresh[i], throws.quivers[i], throws.count[i] = 0, 0, 0
         throws.last[i], throws.since[i], s.sliding.group[i] = math.inf, s.clock.t, 0.0
@@ -157,12 +164,14 @@ def _mark_coincident(s: Run, index: int) -> float:
     call(s.model, SURFACE + LINEARIZE, t, x, w.trial)
     push(s, SURFACE, 0, 1.0, s.work.v, w.trial)
     duration = _tolerance(s, index, x) / abs(w.trial[index])
+    excursion = 0.25 * abs(t - s.sliding.throws.last[index]) / duration
+    s.sliding.throws.rate = w.trial[index] if excursion < 1.0 else 0.0
     rounding = min(1e-3 * clock.h, duration * 32.0 * EPS / usual_rtol(s.tolerances))
     sample(s, w, t + slack(clock, t) + clock.direction * rounding, w.trial)
     for i in range(w.count):
         if not w.crossed[i] and has_crossed(w, i, w.trial[i]) and s.sliding.group[i] == 0.0:
             w.crossed[i], w.ahead[i] = 1, w.trial[i]
-    return 0.25 * abs(t - s.sliding.throws.last[index]) / duration
+    return excursion
 
 
 @native(inline=False, rolled=True)
@@ -180,19 +189,9 @@ def _tolerance(s: Run, i: int, x: Floats) -> float:
 
 @native(rolled=True)
 def _count_throw(s: Run, index: int, excursion: float) -> int:
-    """Notice switches that flip to and fro within the tolerance, as on a spiral into a corner.
-
-    The limit of that is to slide along all of them. If that does not last, give up in good time.
-    """
+    """Give up in good time on a switch that flips too fast ever to reach the end."""
     throws, t = s.sliding.throws, s.clock.t
     throws.culprit, throws.last[index] = index, t
-    throws.quivers[index] = throws.quivers[index] + 1 if excursion < 1.0 else 0
-    if s.surfaces.flags[index] & Flag.WHOLE or not s.surfaces.flags[index] & Flag.ACTIVE:
-        throws.quivers[index] = 0
-    for i in range(s.surfaces.count if throws.quivers[index] > _QUIVERS else 0):
-        if throws.quivers[i] >= _QUIVERS and s.sliding.group[i] == 0.0:
-            throws.quivers[i] = 0
-            _slide_along(s, i)
     throws.count[index] += 1
     if throws.count[index] < _RUN_OF_THROWS or s.surfaces.flags[index] & Flag.WHOLE:
         return Status.GOING
@@ -235,7 +234,10 @@ def follow_values(s: Run) -> bool:
         if sliding.crowd.is_loose and w.side[i] == 0.0:
             continue
         distance = max(w.low[i] - g, g - w.high[i])
-        if throws.is_fresh[i] and distance <= _ADRIFT * _tolerance(s, i, x):
+        has_jumped = not (MASS.value and s.mass.singular) and 0.0 < w.scale[i] < 100 * abs(
+            g - w.ahead[i]
+        )
+        if throws.is_fresh[i] and not has_jumped and distance <= _ADRIFT * _tolerance(s, i, x):
             w.dead[i] += 2.0 * distance
             put(w, i, w.side[i])
         elif w.side[i] != side_of(w, i, g):
@@ -271,7 +273,26 @@ def _follow_rates(s: Run) -> int:
             _, inward = nearest_edge(w, i, w.value[i])
             if inward * w.trial[i] * s.clock.direction < 0.0:
                 return _slide_along(s, i)
-    return Status.DONE
+            if i == s.sliding.throws.culprit and s.sliding.throws.rounds == 1 and _quivers(s, i):
+                return Status.GOING
+    return Status.AMBIGUOUS if sliding.count > 1 and is_ambiguous(s) else Status.DONE
+
+
+@native(rolled=True)
+def _quivers(s: Run, index: int) -> bool:
+    """Notice switches that flip to and fro within the tolerance, as on a spiral into a corner, and
+    slide along them all, which is the limit of that.
+    """
+    throws, quivers = s.sliding.throws, s.sliding.throws.quivers
+    is_bent = abs(s.surfaces.trial[index] - throws.rate) > _BENT * abs(throws.rate) > 0.0
+    quivers[index] = quivers[index] + 1 if is_bent else 0
+    if quivers[index] <= _QUIVERS:
+        return False
+    for i in range(s.surfaces.count):
+        if quivers[i] >= _QUIVERS and s.sliding.group[i] == 0.0:
+            quivers[i] = 0
+            _slide_along(s, i)
+    return True
 
 
 @native(inline=True)
@@ -327,11 +348,9 @@ def _let_go(s: Run, k: int) -> None:
     """Leave a surface, on the side that leads away from it by the rates last worked out."""
     here, across = inward_rates(s, k)
     call(s.model, SURFACE + LINEARIZE, s.clock.t, s.work.x, s.surfaces.value)
-    # One that the jump does not act on was never slid along. A margin there delays the next throw
-    # by its square root, which only a switch that keeps quivering is better for.
+    # One that the jump does not act on was never slid along, and a margin would delay its throw.
     is_idle = s.sliding_point.inverse[k * s.sliding.count + k] == 0.0
-    is_busy = s.sliding.throws.count[s.sliding.first[k]] > _MOST_ROUNDS
-    _disband(s, k, across < here, _ROUNDING if is_idle and not is_busy else 1.0)
+    _disband(s, k, across < here, _ROUNDING if is_idle else 1.0)
 
 
 @native(inline=False)

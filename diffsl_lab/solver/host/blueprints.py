@@ -67,6 +67,7 @@ def _traits(system: System) -> Traits:
         reset_reads_mode=system.depends_on("reset", "mode"),
         stops_read_time=system.depends_on("stop", "time"),
         stops_move=system.depends_on("stop", "params"),
+        out_reads_surfaces=system.out_reads_surfaces,
         surfaces_read_time=system.depends_on("surface", "time"),
         pulses_read_states=system.depends_on("pulse", "state"),
         switches_move=system.depends_on("switch", "params"),
