@@ -70,7 +70,7 @@ class Model(Traits):
     infused: Callable[[Address, int, float, Floats, Floats], None]
     """Stands in for F meanwhile, and takes `run`: see `events/schedule.py`."""
     is_sliding: Ints
-    """While its one entry is set, `call_sliding` stands in for `rhs` and `out`, and is passed `run`."""
+    """While its one entry is set, `call_sliding` stands in for `rhs` and `out`, and takes `run`."""
     call_sliding: Callable[[Address, int, float, Floats, Floats], None]
     run: Address
 

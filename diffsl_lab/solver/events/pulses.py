@@ -63,8 +63,9 @@ def finds_pulse(s: Run, began: float) -> bool:
             worst = i if pulses.suspicion[i] > pulses.suspicion[worst] else worst
         if pulses.suspicion[worst] == 0.0:
             break
-        t = _home_in(s, worst, began, end)
-        if not isnan(t) and _matters(s, t):
+        t, length = _home_in(s, worst, began, end)
+        # At any one time, a poor interpolant may have the right slope by chance.
+        if not isnan(t) and (_matters(s, t) or _matters(s, t + 0.4 * length)):
             pulses.retreats = pulses.retreats + 1 if began == pulses.retreated_to else 1
             pulses.landmark, pulses.retreated_to = t, began
             return True
@@ -120,8 +121,8 @@ def _ranges(s: Run, i: int) -> tuple[float, float, float, float]:
 
 
 @native(rolled=True)
-def _home_in(s: Run, term: int, a: float, b: float) -> float:
-    """Return a time on the flank of a term's pulse, and clear the suspects that it accounts for.
+def _home_in(s: Run, term: int, a: float, b: float) -> tuple[float, float]:
+    """Return the middle and length of a flank of a term's pulse, and clear suspects it explains.
 
     Bounds that keep shrinking with the piece show only that a value is used twice: that gives NaN.
     """
@@ -140,7 +141,7 @@ def _home_in(s: Run, term: int, a: float, b: float) -> float:
         is_resolved = max(left, right) < _LOPSIDED * (high - low)
         if i == term or (is_resolved and high - low >= 0.25 * suspicion[i]):
             suspicion[i] = 0.0
-    return middle if shrinking < _MOST_SHRINKING else math.nan
+    return middle if shrinking < _MOST_SHRINKING else math.nan, b - a
 
 
 @native(rolled=True)

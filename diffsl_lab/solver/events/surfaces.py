@@ -28,7 +28,7 @@ from diffsl_lab.solver.events.watch import (
 from diffsl_lab.solver.model import LINEARIZE, SURFACE, VJP, call
 from diffsl_lab.solver.run import Run, evaluate_rhs, read_history
 from diffsl_lab.solver.settings import EPS, MASS, TAPE
-from diffsl_lab.solver.status import Status
+from diffsl_lab.solver.status import Start, Status
 from diffsl_lab.solver.stepping.clock import slack
 from diffsl_lab.solver.stepping.history import differentiate
 from diffsl_lab.solver.stepping.launch import state_slope
@@ -38,6 +38,8 @@ from diffsl_lab.solver.system import Flag
 
 _ADRIFT = 10.0
 """How many tolerances from a surface a state may be, and still count as on it."""
+_MOVED = 1e-4
+"""Likewise after a reset or a dose, which may have meant to move it."""
 _ROUNDING = 1e-9
 """Of a tolerance."""
 _FAR = 100.0
@@ -222,10 +224,12 @@ def follow_values(s: Run) -> bool:
     w, sliding, throws, x = s.surfaces, s.sliding, s.sliding.throws, s.work.x
     call(s.model, SURFACE + LINEARIZE, s.clock.t, x, w.value)
     changed = False
+    is_noisy = MASS.value != 0 and s.mass.singular
+    drift = _MOVED if s.course.start == Start.AFTER_RESET and not is_noisy else _ADRIFT
     for k in reversed(range(sliding.count)):
         i = sliding.first[k]
-        if not abs(w.value[i] - _level(s, i)) <= _ADRIFT * _tolerance(s, i, x):
-            _disband(s, k, False, 1.0)
+        if not abs(w.value[i] - _level(s, i)) <= drift * _tolerance(s, i, x):
+            _disband(s, k, False, 0.0)
             changed = True
     for i in range(w.count):
         g = w.value[i]
@@ -234,9 +238,7 @@ def follow_values(s: Run) -> bool:
         if sliding.crowd.is_loose and w.side[i] == 0.0:
             continue
         distance = max(w.low[i] - g, g - w.high[i])
-        has_jumped = not (MASS.value and s.mass.singular) and 0.0 < w.scale[i] < 100 * abs(
-            g - w.ahead[i]
-        )
+        has_jumped = not is_noisy and 0.0 < w.scale[i] < 100.0 * abs(g - w.ahead[i])
         if throws.is_fresh[i] and not has_jumped and distance <= _ADRIFT * _tolerance(s, i, x):
             w.dead[i] += 2.0 * distance
             put(w, i, w.side[i])
@@ -361,10 +363,8 @@ def _disband(s: Run, k: int, goes_across: bool, margin: float) -> None:
     w, sliding = s.surfaces, s.sliding
     i = sliding.first[k]
     while i >= 0:
-        tolerance = _tolerance(s, i, s.work.x)
-        w.dead[i] = margin * tolerance + 2.0 * min(
-            abs(w.value[i] - _level(s, i)), _ADRIFT * tolerance
-        )
+        distance = abs(w.value[i] - _level(s, i))
+        w.dead[i] = margin * _tolerance(s, i, s.work.x) + 2.0 * distance if margin else 0.0
         put(w, i, sliding.across[i] if goes_across else w.side[i])
         sliding.group[i] = 0.0
         i = sliding.following[i]
