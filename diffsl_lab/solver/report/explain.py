@@ -204,6 +204,7 @@ _CAUSES: dict[Status, Callable[[Scene], str]] = {
     Status.PILE_UP: lambda scene: say("pile_up", index=scene.last_event()),
     Status.CASCADE: lambda scene: say("cascade", index=scene.last_event()),
     Status.CHATTER: lambda scene: say("chatter", culprit=_culprit(scene)),
+    Status.AMBIGUOUS: lambda scene: say("ambiguous", culprit=_culprit(scene)),
     Status.UNDECIDED: lambda scene: say("undecided", culprit=_culprit(scene)),
     Status.CROWDED: lambda scene: say(
         "crowded", culprit=_culprit(scene), count=scene.run.sliding.count

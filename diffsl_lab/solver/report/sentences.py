@@ -68,6 +68,10 @@ _FAILURES = {
         "it: the jump does not act on its own condition's rate. Give it a dead zone or "
         "hysteresis, smooth it with `tanh`, or end the solve before then."
     ),
+    "ambiguous": (
+        "the solution would slide along {culprit} and another surface at once, but their jumps "
+        "depend on each other, so that does not decide how it moves. Smooth them with `tanh`."
+    ),
     "undecided": (
         "neither side of {culprit} holds: each moves the algebraic states to the other. "
         "Smooth it with `tanh`, or write the constraint with `min` or `max`."
