@@ -106,7 +106,7 @@ def listing(
             Listing.of([(f"; no code: {name} {why}", None)], "loops"),
             data=list(given.constant_lines(core, tensor.initial or tensor)),
         )
-    note = _fused_note(core, parts) if fused else ""
+    note = _fused_note(core, name, parts) if fused else ""
     parts = fused_parts(parts) if fused else parts
     made = loop_listing(core, parts)
     data = list(_data(core, parts, has_arguments=not fused and stage != "loops"))
@@ -213,7 +213,10 @@ def _data(core: Core, parts: list[Part], has_arguments: bool) -> Iterator[Line]:
     yield from given.memory_lines(core, (x for part in parts for x in (*part.setup, *part.loops)))
 
 
-def _fused_note(core: Core, parts: list[Part]) -> str:
+def _fused_note(core: Core, name: str, parts: list[Part]) -> str:
+    tensor, compiled = core.checked.symbols[name].tensor, core.compiled
+    if (tensor.initial or tensor) not in map(compiled.programs.tensor, compiled.defined):
+        return f"This is {name} on its own. In a solve, it is fused into the functions that use it."
     if sum(fused_length(part.loops) for part in parts) > MOST_INSTRUCTIONS_TO_OPTIMISE:
         return "A model this large is never fused: it keeps running its kernels."
     if any(core.compiled.sharing.splits(loop) for part in parts for loop in part.loops):

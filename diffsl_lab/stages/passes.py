@@ -45,21 +45,28 @@ def passes(
         return [ours("Lowering", fused)]
     parts = select(core, name, derivative, whole=True)
     steps = [ours("Lowering", loop_listing(core, select(core, name, None, whole=True)))]
+    caveat = fused.note and f" {fused.note}"
     if derivative:
         made = loop_listing(core, parts)
         steps.append(ours("Derivative", made, steps[-1].listing, DERIVATIVES[derivative]))
-    steps.append(ours("Fusion", loop_listing(core, fused_parts(parts)), steps[-1].listing))
-    steps.append(ours("LLVM IR", listing(core, name, "llvm", target, derivative, fused=True)))
+    steps.append(ours("Fusion", loop_listing(core, fused_parts(parts)), steps[-1].listing, caveat))
     module, level = located(fused_parts(parts), fused=True)
-    if len(steps[-1].listing.lines) > _MOST_LINES_TRACED:
+    written = Listing.of(module.ir_lines(jit.render(module.ir, "llvm", level, target)), "llvm")
+    if len(written.lines) > _MOST_LINES_TRACED:
+        assembly, log = jit.render(module.ir, "asm", level, target), ""
         more = " LLVM's passes are left out here, as the code is too long to keep after each."
-        assembly = jit.render(module.ir, "asm", level, target)
     else:
-        more = " LLVM's passes that changed nothing are left out."
         assembly, log = jit.trace(module.ir, level, target)
-        steps += _llvm_passes(module, log, steps[-1].listing)
-    made = Listing.of(module.assembly_lines(assembly), "asm")
-    return [*steps, ours("Assembly", made, more=more)._replace(is_ours=False)]
+        more = " Of LLVM's passes, only those that changed something follow."
+        more += " Code this long skips its optimiser." if level < 2 else ""
+    return [
+        *steps,
+        ours("LLVM IR", written, more=more),
+        *_llvm_passes(module, log, written),
+        ours("Assembly", Listing.of(module.assembly_lines(assembly), "asm"))._replace(
+            is_ours=False
+        ),
+    ]
 
 
 def _llvm_passes(module: Located, log: str, written: Listing) -> Iterator[Pass]:

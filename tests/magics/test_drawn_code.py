@@ -87,6 +87,17 @@ def test_values_follow_a_slider(open_tab):
     expect(shown.locator(".dsl-values")).to_have_text("−3")
 
 
+def test_a_pattern_says_how_much_a_dot_covers(open_tab):
+    shown = open_tab("u_i { (0:600): 1 } F_i { -u_i }", "Layouts")
+    expect(shown.locator(".dsl-pattern", has_text="dF/du")).to_contain_text("any in 5 × 5")
+    expect(shown.locator(".dsl-layouts")).to_contain_text("1 to 36 of 600")
+
+
+def test_the_curves_of_inputs_at_zero_say_that_they_are_not_scaled(open_tab):
+    shown = open_tab("in { feed = 0 } u { x = 1 } F { feed - x }", "Sensitivities")
+    expect(shown.locator(".dsl-omitted:visible")).to_contain_text("inputs at 0 are ∂y/∂p")
+
+
 def test_the_tree_draws_every_operator(open_tab):
     labels = open_tab(DECAY, "AST").locator(".dsl-n-operator .dsl-label")
     expect(labels).to_have_text(["×", "×", "^", "and", ">", "not", ">", "−"])

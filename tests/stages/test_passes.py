@@ -62,3 +62,9 @@ def test_only_a_renaming_one_to_one_is_no_change():
 )
 def test_registers_and_offsets_in_assembly_are_no_serial_numbers(old, new):
     assert signs([".LBB0_1:", old, "jl .LBB0_1"], [".LBB1_2:", new, "jl .LBB1_2"], "asm") == "-+"
+
+
+def test_a_tensor_that_never_runs_on_its_own_says_so():
+    core = dl.compile(f"{TEXT} g {{ x * x }} out {{ g }}")._core
+    assert "on its own" in listing(core, "g", "loops", fused=True).note
+    assert not listing(core, "out", "loops", fused=True).note
