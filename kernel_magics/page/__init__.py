@@ -32,7 +32,7 @@ from kernel_magics.static import Report, summary
 Data = dict[str, Any]
 
 _HERE = Path(__file__).parent
-_LEFT_OUT = ["IR", "Solver"]
+_LEFT_OUT = ["IR", "Solver", "Profile"]
 _MOST_STATES_FOR_PORTRAIT = 12
 _ONLY_STORED = "A saved page offers only the outputs and the states."
 

@@ -22,10 +22,10 @@ async function load(text) {
 function replay(replies, view, args) {
   if (view === "layouts") {
     const [[, all]] = replies;
-    const rows = all.rows.filter(({ name }) =>
-      name.toLowerCase().includes(args.search.toLowerCase()),
-    );
-    return { ...all, rows, found: args.search ? rows.length : all.found };
+    if (!args.search) return all;
+    const matches = ({ name }) => name.toLowerCase().includes(args.search.toLowerCase());
+    const rows = [...all.rows, ...all.labels].filter(matches);
+    return { rows, found: rows.length };
   }
   const suits = ([given, reply]) =>
     view === "source"

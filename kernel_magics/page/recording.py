@@ -7,31 +7,37 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
+from diffsl_lab import inspection
 from kernel_magics.model_views import ModelViews
 from kernel_magics.session import Session
 
 Data = dict[str, Any]
 Replies = Iterator[tuple[Data, Data]]
 
-_MOST_EXCERPTS, _MOST_PAGES_OF_EQUATIONS, _MOST_UNFOLDINGS = 40, 10, 300
+_MOST_EXCERPTS, _MOST_PAGES_OF_EQUATIONS, _MOST_UNFOLDINGS, _MOST_LABELS = 40, 10, 300, 100
+_AS_SAVED = "These are for the inputs that the page was saved with."
 
 
 def record(session: Session) -> dict[str, list[tuple[Data, Data]]]:
     """Return the arguments and the reply of each request, by view."""
     views = ModelViews(session).views
-
-    def asked(view: str, **arguments: Any) -> tuple[Data, Data]:
-        return arguments, views[view](**arguments)
-
-    layouts = asked("layouts", search="")
+    tensors = views["layouts"]("")
+    labels = islice(inspection.label_layouts(session.model), _MOST_LABELS)
+    tensors["labels"] = [views["layouts"](label)["rows"][0] for label in labels]
+    names = [row["name"] for row in (*tensors["rows"], *tensors["labels"])]
     return {
         "source": list(islice(_excerpts(views["source"]), _MOST_EXCERPTS)),
         "equations": list(islice(_equations(views["equations"]), _MOST_PAGES_OF_EQUATIONS)),
         "tree": list(islice(_unfoldings(views["tree"]), _MOST_UNFOLDINGS)),
-        "layouts": [layouts],
-        "tensor": [asked("tensor", name=row["name"]) for row in layouts[1]["rows"]],
-        "matrices": [asked("matrices")],
+        "layouts": [({}, tensors)],
+        "tensor": [({"name": name}, _tensor(views["tensor"](name))) for name in names],
+        "matrices": [({}, views["matrices"]())],
     }
+
+
+def _tensor(reply: Data) -> Data:
+    reply["values"] |= {"pages": 1, "remarks": [*reply["values"]["remarks"], _AS_SAVED]}
+    return reply
 
 
 def _excerpts(view: Callable[..., Data]) -> Replies:
@@ -44,7 +50,10 @@ def _excerpts(view: Callable[..., Data]) -> Replies:
 def _equations(view: Callable[..., Data]) -> Replies:
     start = 0
     while start is not None:
-        yield {"start": start}, (reply := view(start=start))
+        reply = view(start=start)
+        for row in (row for row in reply["rows"] if row["section"] == "Inputs"):
+            row["section"] += ", as they were saved"
+        yield {"start": start}, reply
         start = reply["next"]
 
 

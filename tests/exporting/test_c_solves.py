@@ -43,7 +43,7 @@ int main(void) {
   m_result result;
   m_default_options(&options);
   options.rtol = head[0], options.atol = head[1];
-  m_solve(memory + 1, NULL, NULL, NULL, times, count, y, NULL);  /* Leaves nothing behind. */
+  m_solve(memory + 1, NULL, NULL, NULL, &options.t0, 1, y, NULL);  /* Leaves nothing behind. */
   int status = m_solve(memory + 1, &options, p, NULL, times, count, y, &result);
   report("plain", status, result);
   show("y", y, result.rows * M_OUTPUTS);
