@@ -18,7 +18,7 @@ from diffsl_lab import cli
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-SLOW_PAGES = {"frameworks.md"}
+SLOW_PAGES = {"export.md", "sharing.md", "frameworks.md"}
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 DECAY = "in { k = 0.5 }\nu { x = 1 }\nF { -k * x }\n"
 RUN_CELLS = """
@@ -122,14 +122,15 @@ def test_command_lines_succeed(page, capsys):
         assert cli.main(arguments) == 0, capsys.readouterr().err
 
 
-def test_the_c_example_prints_the_rate():
+@pytest.mark.slow
+def test_the_c_example_prints_the_solution_and_its_derivative():
     require(shutil.which("gcc"), "gcc")
     page = ROOT / "docs" / "export.md"
     run_python(page)
     (source,), (command,) = blocks(page, "c"), commands(page, "gcc")
     Path("main.c").write_text(source)
     subprocess.run([*command, "-o", "main"], check=True)
-    assert float(subprocess.check_output(["./main"])) == -2
+    assert subprocess.check_output(["./main"]).split() == [b"0.1353", b"-0.1353"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
