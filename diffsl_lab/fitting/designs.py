@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +35,7 @@ class Design(NamedTuple):
     is_observation: Mask
     given: dict[int, str]
     """The inputs that columns set, by position, with the header."""
+    notes: list[str]
 
 
 def is_known_header(core: Core, by: list[str], header: str) -> bool:
@@ -80,7 +81,20 @@ def read_design(
     taken = {*by, *dosing, *settings}
     measured = sheet._replace(columns=[each for each in sheet.columns if each[0] not in taken])
     given = {at: header for header in settings for at in core.inputs.select(header)}
-    return Design(arms, measured, is_observation, given)
+    observed = [arm for arm in arms if is_observation[arm.rows].any()]
+    return Design(arms, measured, is_observation, given, list(_unset(settings, observed)))
+
+
+def _unset(settings: dict[str, FloatArray], arms: list[Arm]) -> Iterator[str]:
+    """Name the experiments for which an input's column is empty, which may be an oversight."""
+    for header, values in settings.items():
+        if labels := [arm.label for arm in arms if np.isnan(values[arm.rows]).all()]:
+            where = f" with {labels[0]}" if labels[0] else ""
+            others = f", and in {len(labels) - 1} more" if len(labels) > 1 else ""
+            yield (
+                f"The column {header!r} is empty{where}{others}. The input keeps its value from "
+                "`params`, or its default."
+            )
 
 
 def _groups(columns: Columns, by: list[str], length: int, table: str) -> dict[Hashable, IntArray]:

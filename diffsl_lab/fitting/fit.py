@@ -16,12 +16,18 @@ from diffsl_lab.fitting import optimiser
 from diffsl_lab.fitting.designs import is_known_header, read_by, read_design
 from diffsl_lab.fitting.estimates import confidence_level
 from diffsl_lab.fitting.inputs import Choices, choose_unknowns
+from diffsl_lab.fitting.likelihood import Likelihood, Trial
 from diffsl_lab.fitting.model_fit import Fit
 from diffsl_lab.fitting.observations import read_columns
 from diffsl_lab.fitting.optimiser import Optimum
 from diffsl_lab.fitting.sheets import read_sheet
 from diffsl_lab.fitting.studies import Study
 from diffsl_lab.fitting.unknowns import Unknowns, generator
+
+_TOO_SMALL = (
+    "The likelihood changes with `atol`, as relative errors give weight to predictions that are "
+    "too small for it. Pass an `atol` well below the smallest."
+)
 
 
 def fit(
@@ -64,15 +70,17 @@ def fit(
     if error is None:
         likelihood = study.least_squares()
         optimum = optimiser.minimise(likelihood, unknowns, points, executor)
-        result = Fit(study, likelihood, unknowns, optimum, level)
+        result = Fit(study, likelihood, unknowns, optimum, level, design.notes)
     else:
         rough = optimiser.minimise(study.rough_squares(), unknowns, points, executor)
-        result = _refine(study, unknowns, rough, level, executor)
+        result = _refine(study, unknowns, rough, level, executor, design.notes)
     result._warn(stacklevel=4)
     return result
 
 
-def _refine(study: Study, inputs: Unknowns, rough: Optimum, level: float, executor: Any) -> Fit:
+def _refine(
+    study: Study, inputs: Unknowns, rough: Optimum, level: float, executor: Any, earlier: list[str]
+) -> Fit:
     """Go from least squares to the error models. From afar, noise would explain everything."""
     predicted: FloatArray = rough.trial.predictions.values
     study, predicted, notes = study.without_certain_zeros(predicted)
@@ -89,4 +97,25 @@ def _refine(study: Study, inputs: Unknowns, rough: Optimum, level: float, execut
         except SolveError as error:
             advice = 'Predictions must be positive for "log" errors, and not 0 for "proportional".'
             raise SolveError(f"{error} {advice}", error.t, error.solution) from None
-    return Fit(study, likelihood, unknowns, optimum, level, notes)
+        if _hangs_on_atol(study, likelihood, optimum.trial):
+            notes.append(_TOO_SMALL)
+    return Fit(study, likelihood, unknowns, optimum, level, earlier + notes)
+
+
+def _hangs_on_atol(study: Study, likelihood: Likelihood, trial: Trial) -> bool:
+    """Noise that follows the prediction makes the tiniest ones count, which may have no digits."""
+    predicted = trial.predictions.values
+    if not any(
+        column.error in ("log", "proportional") and abs(own).min() < 1e-4 * abs(own).max()
+        for column, own in zip(study.columns, study.split(predicted), strict=True)
+    ):
+        return False
+    arms = [
+        arm._replace(options=arm.options | {"atol": 1e-4 * each.problem.options.atol})
+        for arm, each in zip(study.arms, likelihood.experiments, strict=True)
+    ]
+    try:
+        finer = study._replace(arms=arms).with_error_models(predicted)[0].trial(trial.values)
+    except SolveError:
+        return False
+    return not abs(finer.nllh - trial.nllh) < 0.1

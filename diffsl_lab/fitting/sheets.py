@@ -102,6 +102,8 @@ class _Pairing:
         self._plain = self._moved = ""
 
     def __call__(self, column: Any, name: str) -> Any:
+        if isinstance(column, list | tuple) and any(hasattr(row, "iloc") for row in column):
+            return [self(row, f"row {at} of {name}") for at, row in enumerate(column)]
         if not hasattr(column, "iloc"):
             if hasattr(column, "__len__") and not isinstance(column, str):
                 self._plain = name

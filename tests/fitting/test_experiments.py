@@ -229,3 +229,27 @@ def test_the_notes_of_the_solver_come_with_their_experiment():
     (note,) = model.solve(2, {"at": 0}).notes
     with pytest.warns(dl.ModelWarning, match="With at = 0"):
         assert model.fit("t", table, by="at").notes == (f"With at = 0: {note}",)
+
+
+def test_an_experiment_without_a_value_in_an_input_column_gets_a_note(oral):
+    table = TABLE.assign(Dose=TABLE.Dose.where(TABLE.Subject != 5))
+    with pytest.warns(dl.ModelWarning, match="'Dose' is empty with Subject = 5. The input keeps"):
+        assert oral.fit("Time", table, by="Subject").experiments[5]["Dose"] == 4
+
+
+def test_series_in_a_list_are_paired_by_their_index(oral):
+    free = ["ka", "CL", "V"]
+    plain = oral.fit(FIRST.Time, {"conc": FIRST.conc}, free=free)
+    shuffled = oral.fit(FIRST.Time, [FIRST.conc.sample(frac=1, random_state=0)], free=free)
+    assert shuffled.params == pytest.approx(plain.params)
+
+
+def test_relative_errors_of_predictions_below_atol_get_a_note(oral):
+    t = np.linspace(1, 30, 12)
+    gut = {"gut": 4 * np.exp(-1.2 * t) * np.random.default_rng(0).lognormal(0, 0.02, len(t))}
+    with pytest.warns(dl.ModelWarning) as warned:
+        oral.fit(t[:9], {"gut": gut["gut"][:9]}, free=["ka"], error="proportional")
+    assert any("changes with `atol`" in str(each.message) for each in warned)
+    fine = oral.fit(t, gut, free=["ka"], error="proportional", atol=1e-22)
+    assert not fine.notes
+    assert fine.params["ka"] == pytest.approx(1.2, rel=2e-3)
