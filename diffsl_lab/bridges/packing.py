@@ -25,7 +25,7 @@ class Arrays(NamedTuple):
 
 def pack(core: Core, params: Any, u0: Any, arrays: Arrays) -> tuple[Any, IntArray]:
     """Return `values[*batch, entry]`, and each entry's place among the inputs and then states."""
-    u0 = u0 if hasattr(u0, "keys") or hasattr(u0, "shape") else getattr(u0, "u", u0)
+    u0 = u0._as_start(core.states.names) if hasattr(u0, "_as_start") else u0  # An equilibrium.
     pieces = [
         *_pieces(core.inputs, params, "params", 0, arrays),
         *_pieces(core.states, u0, "u0", core.inputs.count, arrays),

@@ -14,6 +14,8 @@ try:
 except ImportError:
     raise ImportError('`to_torch` needs PyTorch: pip install "diffsl-lab[torch]"') from None
 
+_LISTS = list, tuple, torch.nn.ParameterList
+
 
 def torch_function(batches: Batches) -> Callable[..., Any]:
     def solve(params: Any = None, u0: Any = None) -> Any:
@@ -32,13 +34,13 @@ def torch_function(batches: Batches) -> Callable[..., Any]:
 def _tensors_in(given: Any) -> list[Any]:
     if hasattr(given, "items"):
         given = [value for _, value in given.items()]
-    if isinstance(given, list | tuple):
+    if isinstance(given, _LISTS):
         return [tensor for item in given for tensor in _tensors_in(item)]
     return [given] if torch.is_tensor(given) else []
 
 
 def _doubles(given: Any, device: Any) -> Any:
-    if isinstance(given, list | tuple) and _tensors_in(given):  # `as_tensor` would detach them.
+    if isinstance(given, _LISTS) and _tensors_in(given):  # `as_tensor` would detach them.
         return torch.stack([_doubles(item, device) for item in given])
     return torch.as_tensor(given, dtype=torch.float64, device=device)
 

@@ -60,6 +60,9 @@ class Bifurcation(Stored):
         """Return any state, output, tensor or label."""
         return self._at[name]
 
+    def _as_start(self, names: Sequence[str]) -> FloatArray | dict[str, float]:
+        return self._at._as_start(names)
+
     def __repr__(self) -> str:
         period = f", period {self.period:.6g}" if self.period else ""
         return f"<Bifurcation: {self.kind} at {self.value:.9g}{period}>"

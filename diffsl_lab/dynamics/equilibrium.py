@@ -125,6 +125,11 @@ class Equilibrium(Report, Stored):
         headers, values = entries(self._field, self._rest.u, names)
         return pd.DataFrame({"value": values}, pd.Index(headers, name="name"))
 
+    def _as_start(self, names: Sequence[str]) -> FloatArray | dict[str, float]:
+        """Return it as `u0` for a model with these states: by name, if they are not its own."""
+        own = self._field.core.states.names
+        return self.u if list(own) == list(names) else dict(zip(own, self.u.tolist(), strict=True))
+
     def _table(self) -> tuple[str, Sequence[str], Sequence[Sequence[str]]]:
         rows = zip(self._field.core.states.names, self.u, strict=True)
         title = f"{describe(self).capitalize()}; eigenvalues: {show_spectrum(self.eigenvalues)}"

@@ -177,3 +177,10 @@ def test_a_missing_framework_gets_one_sentence(name, monkeypatch):
     monkeypatch.delitem(sys.modules, f"diffsl_lab.bridges.{name}_function", raising=False)
     with pytest.raises(ImportError, match=rf'pip install "diffsl-lab\[{name}\]"'):
         getattr(dl.compile(DECAY), f"to_{name}")(T)
+
+
+def test_a_parameter_list_keeps_its_gradients():
+    torch = need("torch")
+    params = torch.nn.ParameterList([torch.tensor(1.0), torch.tensor(2.0)])
+    dl.compile(DECAY).to_torch(T, **TIGHT)(params)[0, -1].backward()
+    assert_allclose([each.grad for each in params], [-4 * np.exp(-2), np.exp(-2)], rtol=1e-6)
