@@ -33,16 +33,25 @@ class Solver:
         """`without` names safeguards to leave out, so as to measure what they are worth."""
         self._pool = Pool(system, {SAFEGUARDS[name]: 0 for name in without})
 
-    def solve(self, times: float | FloatArray, params: FloatArray, options: Options) -> Trajectory:
-        """Solve at the output `times`, or up to a final time at the solver's own steps."""
-        kind = _kind(options, options.keep_states)
+    def solve(
+        self,
+        times: float | FloatArray,
+        params: FloatArray,
+        options: Options,
+        progress: Callable[[float], None] | None = None,
+    ) -> Trajectory:
+        """Solve at the output `times`, or up to a final time at the solver's own steps.
+
+        `progress` stands in for that of `options`, which would take a while to copy.
+        """
+        kind, progress = _kind(options, options.keep_states), progress or options.progress
         ws = self._pool.take(kind)
         ws.params[...] = params
         ws.prepare(times, options)
-        status = until_interrupted(ws, ws.advance, options.progress)
+        status = until_interrupted(ws, ws.advance, progress)
         if not isinstance(times, np.ndarray) and _is_coarse(ws, status):
             ws.prepare(times, options, spacing=abs(ws.run.clock.t - options.t0) / SMOOTH_ROWS)
-            status = until_interrupted(ws, ws.advance, options.progress)
+            status = until_interrupted(ws, ws.advance, progress)
         trajectory = collect(ws.scene, ws.results(), status)
         self._pool.give_back(kind, ws, status)
         return trajectory

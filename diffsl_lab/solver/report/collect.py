@@ -27,7 +27,8 @@ def collect(scene: Scene, rows: FloatArray, status: int) -> Trajectory:
     The status PAUSED stands for an interruption.
     """
     n_out, block = scene.n_out, scene.block
-    stopped, is_pending, noteworthy, *counts, tracing = _TALLY.unpack_from(scene.run.memory)
+    tally = _TALLY.unpack_from(scene.run.memory)
+    stopped, is_pending, noteworthy, tracing = tally[0], tally[1], tally[2], tally[-1]
     states: FloatArray | None
     y = states = rows[ROW_FIELDS : ROW_FIELDS + (n_out or block)]
     if n_out:
@@ -40,7 +41,7 @@ def collect(scene: Scene, rows: FloatArray, status: int) -> Trajectory:
         if n_out:
             sens, state_sens = sens[:, :n_out], sens[:, n_out:] if block > n_out else None
     whole = status == DONE
-    return Trajectory(
+    fields = (
         rows[0],
         y,
         states,
@@ -49,30 +50,34 @@ def collect(scene: Scene, rows: FloatArray, status: int) -> Trajectory:
         state_sens,
         _events(scene) if scene.has_stops else (),
         put_notes_in_words(scene) if noteworthy else (),
-        _stats(scene, counts),
+        _stats(scene, tally[3:-1]),
         stopped != 0,
         None if whole or status == Status.PAUSED else explain_failure(scene, status),
         not whole and status == Status.PAUSED,
         _trace(scene) if tracing else None,
-        is_pending=is_pending != 0,
+        is_pending != 0,
     )
+    return tuple.__new__(Trajectory, fields)  # The constructor's time shows in a small solve.
 
 
 def _events(scene: Scene) -> tuple[Event, ...]:
-    table = scene.run.tables.events
-    if not table.count:
+    table = scene.events
+    if not (count := table.count):
         return ()
-    rows = rows_of(table)
-    moves = rows[:, EVENT_FIELDS:].copy() if scene.columns > 1 else [None] * len(rows)
-    return tuple(map(Event, rows[:, 0].tolist(), map(int, rows[:, 1].tolist()), moves))
+    width = table.width
+    flat = table.data.numpy[: count * width]
+    times, entries = flat[::width].tolist(), map(int, flat[1::width].tolist())
+    if scene.columns == 1:
+        return tuple(map(Event, times, entries))
+    return tuple(map(Event, times, entries, flat.reshape(-1, width)[:, EVENT_FIELDS:].copy()))
 
 
-def _stats(scene: Scene, counts: list[int]) -> Stats:
-    stats = Stats._make(counts)
+def _stats(scene: Scene, counts: tuple[int, ...]) -> Stats:
+    stats = tuple.__new__(Stats, counts)
     if len(scene.members) == 1:
         stats.methods = {scene.method: counts[0]}
     elif counts[0]:
-        shares = zip(scene.members, scene.own.steps.numpy.tolist(), strict=False)
+        shares = zip(scene.members, scene.member_steps.tolist(), strict=False)
         stats.methods = {name: steps for name, steps in shares if steps}
     return stats
 

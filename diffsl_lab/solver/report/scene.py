@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from diffsl_lab.solver.methods.method import Method
 from diffsl_lab.solver.report.tables import rows_of
 from diffsl_lab.solver.run import Run
@@ -18,7 +20,8 @@ class Scene:
         self.members = method.members or (method.name,)
         self.own: Any = run.stepper.own
         """The method's memory."""
-        sizes = run.sizes
+        self.member_steps = self.own.steps.numpy if len(self.members) > 1 else np.zeros(0, int)
+        self.events, sizes = run.tables.events, run.sizes
         self.params = run.model.params.numpy[: sizes.params]
         """The inputs in force."""
         self.n, self.n_out, self.block = sizes.n, sizes.outputs, sizes.block
@@ -28,4 +31,4 @@ class Scene:
         """Why the schedule makes no sense with these inputs."""
 
     def last_event(self) -> int:
-        return int(rows_of(self.run.tables.events)[-1, 1])
+        return int(rows_of(self.events)[-1, 1])
