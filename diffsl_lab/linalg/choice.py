@@ -17,7 +17,7 @@ from diffsl_lab.linalg.lapack import lapack_solver
 from diffsl_lab.linalg.layout import lay_out
 from diffsl_lab.linalg.ordering import find_ordering
 from diffsl_lab.linalg.pattern import Indices, Pattern, narrow, ranges
-from diffsl_lab.linalg.pivoting import PivotingFactorizer
+from diffsl_lab.linalg.pivoting import PivotingFactorizer, pivot_order
 from diffsl_lab.linalg.plans import Plan, Workspace
 from diffsl_lab.linalg.sparse import sparse_solver
 from diffsl_lab.linalg.tree import Tree, elimination_tree
@@ -55,15 +55,18 @@ def _guarded(
     cost: float,
     pattern: Pattern,
     fixed: Callable[[], Factorizer],
-    fallback: Callable[[], Factorizer],
+    order: tuple[Indices, Indices, int],
     threaded: bool = False,
+    fallback: Callable[[], Factorizer] | None = None,
     **tables: object,
 ) -> Plan:
+    """`order` has the rows, columns and hubs for exchanging pivots, which is the usual fallback."""
+    exchanging = fallback or partial(PivotingFactorizer, pattern, *order)
     level = 0 if cost * len(pattern.indices) <= _MOST_WORK_UNOPTIMISED else 2
     rows = Rows(size=pattern.size, indptr=pattern.indptr, indices=pattern.indices)
-    scheme = Scheme(pattern=rows, **tables)
+    scheme = Scheme(pattern=rows, order=pivot_order(pattern, *order), **tables)
     return _Plan(
-        kind, cost, lambda: GuardedFactorizer(rows, fixed(), fallback), threaded, level, scheme
+        kind, cost, lambda: GuardedFactorizer(rows, fixed(), exchanging), threaded, level, scheme
     )
 
 
@@ -86,27 +89,21 @@ def _copies(pattern: Pattern) -> Plan | None:
     if tree.work() > _MOST_WORK_PER_COPY + 50 * copies.pattern.size:
         return None
     schedule = schedule_copies(copies, ordering, lay_out(copies.pattern, ordering, singly(tree)))
-
-    def fallback() -> Factorizer:
-        each = np.full(copies.pattern.size, copies.number)
-        rows, columns = ranges(ordering.rows * each, each), ranges(ordering.columns * each, each)
-        return PivotingFactorizer(pattern, rows, columns, ordering.hubs * copies.number)
-
+    each = np.full(copies.pattern.size, copies.number)
+    rows, columns = ranges(ordering.rows * each, each), ranges(ordering.columns * each, each)
+    order = rows, columns, ordering.hubs * copies.number
     fixed = partial(copies_solver, schedule)
     cost = _cost(tree, 0.5)
-    return _guarded("copies", cost, pattern, fixed, fallback, schedule.threaded, copies=schedule)
+    return _guarded("copies", cost, pattern, fixed, order, schedule.threaded, copies=schedule)
 
 
 def _tridiagonal(pattern: Pattern) -> Plan | None:
     band = find_band(pattern)
     if band is None:
         return None
-
-    def fallback() -> Factorizer:
-        return PivotingFactorizer(pattern, np.arange(pattern.size), np.arange(pattern.size), hubs=0)
-
+    order = np.arange(pattern.size), np.arange(pattern.size), 0
     fixed = partial(tridiagonal_solver, band)
-    return _guarded("tridiagonal", 3.0, pattern, fixed, fallback, band=band)
+    return _guarded("tridiagonal", 3.0, pattern, fixed, order, band=band)
 
 
 def _general(pattern: Pattern) -> Plan:
@@ -115,13 +112,11 @@ def _general(pattern: Pattern) -> Plan:
     fullness = tree.work() / (pattern.size**3 / 3)
     if plan := _lapack(pattern, fullness):
         return plan
-    fallback: Callable[[], Factorizer]
-    if pattern.size >= _SMALLEST_TO_PIVOT_WITH_LAPACK and fullness > 0.2:
-        fallback = partial(lapack_solver, pattern)
-    else:
-        fallback = partial(
-            PivotingFactorizer, pattern, ordering.rows, ordering.columns, ordering.hubs
-        )
+    is_full = pattern.size >= _SMALLEST_TO_PIVOT_WITH_LAPACK and fullness > 0.2
+    fallback = partial(lapack_solver, pattern) if is_full else None
+    order = ordering.rows, ordering.columns, ordering.hubs
     layout = lay_out(pattern, ordering, group(tree))
     fixed = partial(sparse_solver, layout)
-    return _guarded("sparse", _cost(tree, 0.23), pattern, fixed, fallback, sparse=layout)
+    return _guarded(
+        "sparse", _cost(tree, 0.23), pattern, fixed, order, fallback=fallback, sparse=layout
+    )

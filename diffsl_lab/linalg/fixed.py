@@ -1,4 +1,4 @@
-"""The methods with fixed pivots, placed in a caller's memory by native code alone."""
+"""The methods with fixed pivots, and their fallback, placed in a caller's memory with no host."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from diffsl_lab.linalg.copies import Batches, Schedule, place_copies
 from diffsl_lab.linalg.factors import Factors, SchemeTables
 from diffsl_lab.linalg.guard import Guard, Rows, place_guard
 from diffsl_lab.linalg.layout import Layout
+from diffsl_lab.linalg.pivoting import Pivoted, PivotOrder, place_pivoting
 from diffsl_lab.linalg.sparse import Sparse, place_sparse
 from diffsl_lab.linalg.tridiagonal import Band, Tridiagonal, place_tridiagonal
 from diffsl_lab.native import Address, Setting, address_of, footprint, native
@@ -19,6 +20,7 @@ class Scheme(SchemeTables):
     """A plan's read-only tables. One of the last three is set."""
 
     pattern: Rows
+    order: PivotOrder
     band: Band
     copies: Schedule
     sparse: Layout
@@ -28,7 +30,7 @@ class Scheme(SchemeTables):
 def factors_bytes(address: Address) -> int:
     """Return how much memory `place_factors` takes for a `Scheme`."""
     scheme = Scheme.at(address)
-    size = footprint(Guard, scheme.pattern)
+    size = footprint(Guard, scheme.pattern) + footprint(Pivoted, scheme.order)
     if address_of(scheme.band):
         return size + footprint(Tridiagonal, scheme.band)
     if address_of(scheme.copies):
@@ -40,7 +42,8 @@ def factors_bytes(address: Address) -> int:
 def place_factors(address: Address, memory: Address) -> Factors:
     """Lay out a `Scheme`'s factors in zeroed memory. A build may leave out kinds that it lacks."""
     scheme = Scheme.at(address)
-    rest = Address(memory + footprint(Guard, scheme.pattern))
+    fallback = Address(memory + footprint(Guard, scheme.pattern))
+    rest = Address(fallback + footprint(Pivoted, scheme.order))
     fixed = Factors.at(Address(0))
     if WITH_BAND.value and address_of(scheme.band):
         fixed = place_tridiagonal(scheme.band, rest)
@@ -48,4 +51,6 @@ def place_factors(address: Address, memory: Address) -> Factors:
         fixed = place_copies(scheme.copies, rest)
     if WITH_SPARSE.value and address_of(scheme.sparse):
         fixed = place_sparse(scheme.sparse, rest)
-    return place_guard(scheme.pattern, fixed, memory)
+    guard = place_guard(scheme.pattern, fixed, memory)
+    guard.pivoting, guard.can_pivot = place_pivoting(scheme.order, fallback), True
+    return guard

@@ -42,7 +42,7 @@ class Guard(Factors):
     fixed: Factors
     pivoting: Factors
     is_hosted: bool
-    """Whether `NEEDS_MEMORY` will be served. If not, unstable pivots count as singular."""
+    """Whether `NEEDS_MEMORY` will be served. If not, `pivoting` is there from the start."""
     can_pivot: bool
     """Whether `pivoting` exists. It is built when first needed, which for most models is never."""
     active: Factors
@@ -114,7 +114,7 @@ def _factor(address: Address, values: Floats) -> int:
             guard.failures = 0
             return OK
         entries = guard.pattern.indptr[guard.pattern.size]
-        if not (guard.is_hosted and _all_finite(values, entries)):
+        if not _all_finite(values, entries):
             return SINGULAR
         guard.failures += 1
         guard.rest = min(guard.failures * guard.failures, _LONGEST_REST)

@@ -7,6 +7,8 @@ follow the stored pattern, as in KLU, and search again from the first pivot that
 
 from __future__ import annotations
 
+from typing import Annotated
+
 from diffsl_lab.linalg.factors import (
     NEEDS_MEMORY,
     OK,
@@ -16,44 +18,58 @@ from diffsl_lab.linalg.factors import (
     Factors,
 )
 from diffsl_lab.linalg.pattern import Indices, Pattern, narrow
-from diffsl_lab.native import Address, Floats, Int32s, Ints, fma, isfinite, native
+from diffsl_lab.native import Address, Floats, Int32s, Ints, Record, fma, isfinite, native, place
 
 # Fractions of the largest entry in the row. The gap between the two makes pivots last.
 _TO_CHOOSE_PREFERRED = 0.25
 _TO_KEEP = 0.02
 # A pivot in a hub's column can fill all later rows, so entries there count for less.
 _HUB_DISCOUNT = 1e-4
+_MOST_FILL = 16
+"""With no host to make more, the factors have room for so many times the matrix's entries."""
 
 
-class _Pivoted(Factors):
+class PivotOrder(Record):
+    """What `place_pivoting` needs. Read-only."""
+
     size: int
     indptr: Int32s
     indices: Int32s
     row_at: Int32s
     preferred: Int32s
     first_hub: int
-    column_at: Int32s
-    step_of: Int32s
-    # Step k has its row of L from start[k], and its row of U from middle[k]. U's diagonal is 1.
-    start: Ints
-    middle: Ints
-    columns: Int32s
-    entries: Floats
     capacity: int
-    reciprocal: Floats
+
+
+class Pivoted(Factors):
+    size: int
+    indptr: Int32s
+    indices: Int32s
+    row_at: Int32s
+    preferred: Int32s
+    first_hub: int
+    column_at: Annotated[Int32s, "size"]
+    step_of: Annotated[Int32s, "size"]
+    # Step k has its row of L from start[k], and its row of U from middle[k]. U's diagonal is 1.
+    start: Annotated[Ints, "size + 1"]
+    middle: Annotated[Ints, "size + 1"]
+    columns: Annotated[Int32s, "capacity"]
+    entries: Annotated[Floats, "capacity"]
+    capacity: int
+    reciprocal: Annotated[Floats, "size"]
     stored: int
     """How many steps have a pattern to follow."""
     resume_at: int
-    row: Floats
+    row: Annotated[Floats, "size"]
     """The row being eliminated, by column. All zero between steps."""
-    present: Int32s
-    candidates: Int32s
+    present: Annotated[Int32s, "size"]
+    candidates: Annotated[Int32s, "size"]
     """The columns of that row that have no pivot yet."""
     candidate_count: int
-    heap: Int32s
+    heap: Annotated[Int32s, "size"]
     """The steps that have yet to be subtracted from it, least first."""
     heap_size: int
-    x: Floats
+    x: Annotated[Floats, "size"]
 
 
 class PivotingFactorizer(Factorizer):
@@ -62,7 +78,7 @@ class PivotingFactorizer(Factorizer):
     def __init__(self, pattern: Pattern, rows: Indices, columns: Indices, hubs: int) -> None:
         size = pattern.size
         integers = ("column_at", "step_of", "present", "candidates", "heap", "columns")
-        self._factors = _Pivoted(
+        self._factors = Pivoted(
             size=size,
             indptr=pattern.indptr,
             indices=pattern.indices,
@@ -89,15 +105,55 @@ class PivotingFactorizer(Factorizer):
         f.columns, f.entries, f.capacity = columns, entries, capacity
 
 
+def pivot_order(pattern: Pattern, rows: Indices, columns: Indices, hubs: int) -> PivotOrder:
+    size = pattern.size
+    return PivotOrder(
+        size=size,
+        indptr=pattern.indptr,
+        indices=pattern.indices,
+        row_at=narrow(rows),
+        preferred=narrow(columns),
+        first_hub=size - hubs,
+        capacity=min(size * size, _MOST_FILL * len(pattern.indices)) + size,
+    )
+
+
+@native
+def place_pivoting(order: PivotOrder, memory: Address) -> Factors:
+    """Lay out factors that cannot grow. A matrix that would outgrow them counts as singular."""
+    f = place(Pivoted, order, memory)
+    f.reset, f.factor = _reset, _factor_in_place
+    f.solve, f.solve_transposed = _solve, _solve_transposed
+    f.size, f.indptr, f.indices, f.capacity = (
+        order.size,
+        order.indptr,
+        order.indices,
+        order.capacity,
+    )
+    f.row_at, f.preferred, f.first_hub = order.row_at, order.preferred, order.first_hub
+    return f
+
+
+@native
+def _factor_in_place(address: Address, values: Floats) -> int:
+    f, status = Pivoted.at(address), _factor(address, values)
+    while status == NEEDS_MEMORY:
+        if f.start[f.resume_at] + f.size > f.capacity:
+            f.stored = f.resume_at = 0
+            return SINGULAR
+        status = _factor(address, values)
+    return status
+
+
 @native
 def _reset(address: Address, team: Address) -> None:
-    f = _Pivoted.at(address)
+    f = Pivoted.at(address)
     f.stored, f.resume_at = 0, 0
 
 
 @native(rolled=True)
 def _factor(address: Address, values: Floats) -> int:
-    f = _Pivoted.at(address)
+    f = Pivoted.at(address)
     first, work = f.resume_at, 0
     f.resume_at = 0
     if first == 0 and f.stored == 0:
@@ -119,7 +175,7 @@ def _factor(address: Address, values: Floats) -> int:
 
 
 @native(inline=False, rolled=True)
-def _follow_pattern(f: _Pivoted, step: int, values: Floats) -> bool:
+def _follow_pattern(f: Pivoted, step: int, values: Floats) -> bool:
     """Repeat a step with new values, and say whether its pivot will still do."""
     row, columns, entries = f.row, f.columns, f.entries
     for entry in range(f.indptr[f.row_at[step]], f.indptr[f.row_at[step] + 1]):
@@ -132,14 +188,14 @@ def _follow_pattern(f: _Pivoted, step: int, values: Floats) -> bool:
 
 
 @native(rolled=True)
-def _subtract_row(f: _Pivoted, step: int, times: float, x: Floats) -> None:
+def _subtract_row(f: Pivoted, step: int, times: float, x: Floats) -> None:
     columns, entries = f.columns, f.entries
     for entry in range(f.middle[step], f.start[step + 1]):
         x[columns[entry]] = fma(-times, entries[entry], x[columns[entry]])
 
 
 @native(inline=False, rolled=True)
-def _finish_row(f: _Pivoted, step: int) -> float:
+def _finish_row(f: Pivoted, step: int) -> float:
     """Move the pivot and the row of U out of `row`. Return the largest multiplier, or NaN."""
     row, pivot = f.row, f.row[f.column_at[step]]
     row[f.column_at[step]] = 0.0
@@ -158,12 +214,12 @@ def _finish_row(f: _Pivoted, step: int) -> float:
 
 
 @native
-def _merit(f: _Pivoted, step: int, column: int, value: float) -> float:
+def _merit(f: Pivoted, step: int, column: int, value: float) -> float:
     return abs(value) * (_HUB_DISCOUNT if step < f.first_hub <= f.step_of[column] else 1.0)
 
 
 @native(inline=False, rolled=True)
-def _eliminate(f: _Pivoted, step: int, values: Floats) -> None:
+def _eliminate(f: Pivoted, step: int, values: Floats) -> None:
     """Find and store a row of L, leaving the rest of the row in `row` and `candidates`."""
     f.candidate_count = 0
     _include(f, step, f.column_at[step])
@@ -184,7 +240,7 @@ def _eliminate(f: _Pivoted, step: int, values: Floats) -> None:
 
 
 @native(inline=True)
-def _include(f: _Pivoted, step: int, column: int) -> None:
+def _include(f: Pivoted, step: int, column: int) -> None:
     if not f.present[column]:
         f.present[column] = 1
         if f.step_of[column] < step:
@@ -195,7 +251,7 @@ def _include(f: _Pivoted, step: int, column: int) -> None:
 
 
 @native(inline=False, rolled=True)
-def _choose_pivot(f: _Pivoted, step: int) -> bool:
+def _choose_pivot(f: Pivoted, step: int) -> bool:
     """Pick a pivot among the candidates and store the row of U. False means there is none."""
     preferred = f.column_at[step]
     chosen, best = preferred, abs(f.row[preferred]) / _TO_CHOOSE_PREFERRED
@@ -219,7 +275,7 @@ def _choose_pivot(f: _Pivoted, step: int) -> bool:
 
 
 @native(inline=False)
-def _push(f: _Pivoted, step: int) -> None:
+def _push(f: Pivoted, step: int) -> None:
     heap, at = f.heap, f.heap_size
     f.heap_size += 1
     while at > 0 and heap[(at - 1) >> 1] > step:
@@ -229,7 +285,7 @@ def _push(f: _Pivoted, step: int) -> None:
 
 
 @native
-def _pop(f: _Pivoted) -> int:
+def _pop(f: Pivoted) -> int:
     f.heap_size -= 1
     heap, size = f.heap, f.heap_size
     least, moved, at = heap[0], heap[size], 0
@@ -246,7 +302,7 @@ def _pop(f: _Pivoted) -> int:
 
 @native(rolled=True)
 def _solve(address: Address, b: Floats) -> None:
-    f = _Pivoted.at(address)
+    f = Pivoted.at(address)
     x, columns, entries = f.x, f.columns, f.entries
     for step in range(f.size):
         value = b[f.row_at[step]]
@@ -262,7 +318,7 @@ def _solve(address: Address, b: Floats) -> None:
 
 @native(rolled=True)
 def _solve_transposed(address: Address, b: Floats) -> None:
-    f = _Pivoted.at(address)
+    f = Pivoted.at(address)
     x, columns, entries = f.x, f.columns, f.entries
     for step in range(f.size):
         x[f.column_at[step]] = b[f.column_at[step]]

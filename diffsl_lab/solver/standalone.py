@@ -8,8 +8,8 @@ Build `memory_bytes`, `init` and `driver.advance` with the kit's settings. Then:
 
 The rows are in `run.tables`. For another solve, fill in the request again. What a host would serve
 is here a failure: TABLE_FULL if a table is too short, NEEDS_RANK if the rank of the mass matrix may
-have changed, and NEEDS_MODE_CHECK for an index that is out of range at some `N`. Pivots that prove
-unstable count as a singular matrix, which shortens the step.
+have changed, and NEEDS_MODE_CHECK for an index that is out of range at some `N`. Factors that
+outgrow their room count as a singular matrix, which shortens the step.
 """
 
 from diffsl_lab.linalg.fixed import factors_bytes, place_factors
