@@ -310,6 +310,7 @@ def _slide_along(s: Run, index: int) -> int:
     s.sliding.throws.is_fresh[index], s.sliding.throws.culprit = 0, index
     if sliding.count == s.sizes.most_sliding:
         return Status.CROWDED
+    fill(s.firings.rebound, 0.0, s.stops.count)  # An entry on this surface may never leave it.
     if not sliding.crowd.is_loose:
         restart_count(s)
     call(s.model, SURFACE + LINEARIZE, s.clock.t, x, w.value)
