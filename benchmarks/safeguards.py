@@ -149,6 +149,13 @@ CASES = {
         [1e6],
         lambda _: math.exp(-0.1),
     ),
+    "forcing": Case(
+        "a pulse that reads the time twice",
+        "in { a = 1 } u { x = 0 } F { exp(-t * (t - 2 * a) - a * a) }",
+        [100],
+        [30, 50, 61.7],
+        lambda _: math.sqrt(math.pi),
+    ),
     "edge_root": Case(
         "a tank that empties",
         "in { k = 1 } u { x = 1 } F { -k * sqrt(x) } stop { x } out { t }",

@@ -26,6 +26,7 @@ from diffsl_lab.solver.report.output import emit, is_jumping, shows_after
 from diffsl_lab.solver.report.tables import is_full, last_row, new_row, reset_tables
 from diffsl_lab.solver.request import STEP_COST, span_of
 from diffsl_lab.solver.run import Run
+from diffsl_lab.solver.safeguards.forcing import limit_steps
 from diffsl_lab.solver.safeguards.positivity import has_strayed, lift
 from diffsl_lab.solver.safeguards.rescues import finds_edge_root, is_off_constraints
 from diffsl_lab.solver.safeguards.sensitivity_jumps import watch_for_jump
@@ -285,6 +286,7 @@ def _reset(s: Run) -> None:
             surfaces.reset_surfaces(s)
     if BOUNDS.value:
         reset_pulses(s.pulses)
+        limit_steps(s)
 
 
 @native

@@ -29,7 +29,7 @@ def test_bounds_enclose_samples(backend):
         width = random.choice([0.1, 1, 5]) * random.random(3)
         given, bounds = np.zeros(12), np.empty((2, len(entries)))
         given[[0, 4, 5]], given[[1, 8, 9]] = low, low + width
-        linked.call(("stop", "bounds"), frame, 0.0, given, bounds)
+        linked.call(("stop", "bounds"), frame, 0.0, given, bounds.reshape(-1))
         points = [low + width * [a, a, b] for a in shares for b in shares[::4]]
         values = np.empty((len(points), len(entries)))
         for point, row in zip(points, values, strict=True):
@@ -39,5 +39,7 @@ def test_bounds_enclose_samples(backend):
         assert not [entry for entry, bad in zip(entries, outside, strict=True) if bad]
         seen = np.ptp(values, axis=0)
         if width.max() < 0.1:
-            is_wide = np.isfinite(bounds).all(axis=0) & (bounds[1] - bounds[0] > 2 * seen + 0.01)
+            is_wide = (
+                np.ptp(np.where(np.isfinite(bounds), bounds, np.nan), axis=0) > 2 * seen + 0.01
+            )
             assert not is_wide[: len(TIGHT)].any()

@@ -1,14 +1,14 @@
-"""Random models x' = A x + b + B sign(G x - c), against matrix exponentials between their events."""
+"""Random models x' = A x + b + B sign(G x - c), against matrix exponentials between events."""
 
-from itertools import product
+from itertools import pairwise, product
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.linalg import expm
 from scipy.optimize import brentq
 
 import diffsl_lab as dl
+from diffsl_lab.solver.host import program
 
 N, SURFACES, TIMES, GAP = 3, 2, np.array([1.0, 2.5, 4.0]), 0.01
 SHAPES = {
@@ -48,11 +48,16 @@ def draw(seed):
     )
 
 
-def mode(params, sides):
-    """Return, as matrices on (x, 1): the flow, each sign's value, and what stays positive meanwhile.
+def expm(small):
+    """Sum the series, which for so short a time is exact, and quicker than SciPy."""
+    total = unit = np.eye(len(small))
+    for k in range(14, 0, -1):
+        total = unit + small @ total / k
+    return total
 
-    A side of 0 slides.
-    """
+
+def mode(params, sides):
+    """Return, as matrices on (x, 1): the flow, and what stays positive. A side of 0 slides."""
     A, b, B, G, c, _ = unpack(params)
     slides, signs = sides == 0, np.c_[np.zeros((SURFACES, N)), sides]
     flow = np.c_[A, b] + B @ signs
@@ -104,15 +109,17 @@ def model():
 
 
 def test_the_draws_cross_slide_on_one_and_both_and_let_go():
-    sliding = [(exact(draw(seed))[1] == 0).sum(axis=1) for seed in range(12)]
-    changes = {pair for counts in sliding for pair in zip(counts, counts[1:], strict=False)}
+    sliding = [(exact(draw(seed))[1] == 0).sum(axis=1) for seed in range(40)]
+    changes = {pair for counts in sliding for pair in pairwise(counts.tolist())}
     assert changes >= {(0, 0), (0, 1), (1, 0), (1, 1), (1, 2), (2, 1)}
 
 
 @pytest.mark.parametrize(
     "seed", [*range(12), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(12, 100))]
 )
-def test_solutions_and_derivatives_are_those_of_filippov(model, seed):
+def test_solutions_and_derivatives_are_those_of_filippov(model, seed, monkeypatch):
+    for name in ("_SOLVES_BEFORE_OPTIMISING", "_SECONDS_BEFORE_OPTIMISING"):
+        monkeypatch.setattr(program, name, np.inf)  # Optimising six builds would cost the most.
     params, random = draw(seed), np.random.default_rng(seed)
     direction, weights = random.normal(size=len(params)), random.normal(size=(N, len(TIMES)))
     truth, _ = exact(params)

@@ -25,7 +25,7 @@ def assert_right(source, t, truth, **options):
 
 CLOSED_FORMS = {
     "a circle": (
-        "u_i { x = 2, y = 0 } r { hypot(x, y) } s { sign(r - a) / r } F_i { -y - s * x, x - s * y }",
+        "u_i { x = 2, y = 0 } r { hypot(x, y) } s { sign(r - a) / r }F_i { -y - s * x, x - s * y }",
         [0.5, 4],
         lambda t, a: np.maximum(2 - t, a) * [np.cos(t), np.sin(t)],
     ),
@@ -37,6 +37,12 @@ CLOSED_FORMS = {
     "a spiral into a corner": (
         "u_i { x = 1, y = 0.3 } F_i { 2 * sign(y) - a * sign(x), -2 * sign(x) - a * sign(y) }",
         [3],
+        lambda t, a: [0 * t, 0 * t],
+    ),
+    "two relays that pull on each other": (
+        "u_i { x = 0.2, y = 0 }"
+        "F_i { -3 * sign(x) - 2.5 * sign(y) - 2.95 * a, -4 * sign(x) - 5 * sign(y) - 4.1 }",
+        [4],
         lambda t, a: [0 * t, 0 * t],
     ),
     "a step of floor": (
@@ -60,7 +66,8 @@ CLOSED_FORMS = {
         lambda t, a: [np.where(t < 0.4, 3, a)],
     ),
     "masses that stick together": (
-        f"u_i {{ x = 1, z = 0 }} {PAIR} M_i {{ a * dx, dz }} f {{ sign(x - z) }} F_i {{ 0.2 - f, f }}",
+        f"u_i {{ x = 1, z = 0 }} {PAIR} M_i {{ a * dx, dz }} f {{ sign(x - z) }}"
+        "F_i { 0.2 - f, f }",
         [3],
         lambda t, a: [(a + 0.2 * t) / (a + 1)] * 2,
     ),
@@ -73,7 +80,7 @@ CLOSED_FORMS = {
         ],
     ),
     "a condition on an algebraic state": (
-        f"u_i {{ x = 0, z = 0 }} {PAIR} M_i {{ dx, 0 }} F_i {{ -2 * sign(z - a), z^3 + z - x - t }}",
+        f"u_i {{ x = 0, z = 0 }} {PAIR} M_i {{ dx, 0 }}F_i {{ -2 * sign(z - a), z^3 + z - x - t }}",
         [4],
         lambda t, a: [a**3 + a - t, a + 0 * t],
     ),
@@ -153,7 +160,8 @@ def test_a_dead_core_slides_in_every_cell_that_it_covers():
     ("source", "message"),
     [
         (
-            "u_i { a = 1, b = 2, c = 3 } F_i { a < b and a < c, b <= a and b < c, c <= a and c <= b }",
+            "u_i { a = 1, b = 2, c = 3 }"
+            "F_i { a < b and a < c, b <= a and b < c, c <= a and c <= b }",
             "on line 1 and another surface",
         ),
         (

@@ -67,7 +67,7 @@ def test_resets_that_set_each_other_off_for_ever_fail():
 @pytest.mark.parametrize("entry", ["t - T_i", "T_i - t"])
 def test_many_times_in_any_order_fire_among_other_entries(entry, end):
     random = np.random.default_rng(0)
-    times, amounts = random.integers(-60, 60, 300) + 0.5, np.r_[0, random.random(300), np.inf]
+    times, amounts = random.integers(-60, 60, 300) + 0.5, np.r_[0, random.random(300), 0]
     text = f"""
         in {{ lag = 0 }} S_i {{ {{{{times}}}} }} T_i {{ S_i + lag }} d_i {{ {{{{amounts}}}} }}
         u_i {{ x = 0, y = 0 }} F_i {{ 0, x }} stop_i {{ cos(t), {entry}, t - 99 }}

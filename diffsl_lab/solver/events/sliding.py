@@ -298,7 +298,13 @@ def _find_turns(s: Run, t: float, x: Floats, has_others: bool) -> None:
     v, width = point.d, s.sizes.params + 1
     copy(v, point.f, n)
     if MASS.value:
-        constrain(s.mass.rates, s.work.zeros, point.f, v)
+        fill(point.a, 0.0, stride)
+        if s.mass.singular:  # Constraints that change with time move the algebraic states.
+            call_kernel(s.model, RHS + LINEARIZE, t, x, s.model.discard)
+            call_kernel(s.model, RHS + JVP, 1.0, s.work.zeros, point.a)
+            call_kernel(s.model, RHS + JVP, 0.0, s.work.zeros, point.b)
+            combine(point.a, point.a, -1.0, point.b, stride)
+        constrain(s.mass.rates, point.a, point.f, v)
     fill(point.turns, 0.0, m * stride)
     fill(point.other_turns, 0.0, m * width)
     length = (t + _difference_step(s, t, x, v)) - t

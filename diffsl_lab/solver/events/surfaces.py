@@ -151,6 +151,7 @@ def _land_between_floats(s: Run, index: int) -> None:
     w = s.surfaces
     edge, _ = nearest_edge(w, index, w.ahead[index])
     share = (w.ahead[index] - edge) / (w.ahead[index] - w.value[index])
+    fill(w.scale, 0.0, w.count)  # So that this move is not taken for a jump.
     for j in range(s.history.degree if 0.0 < share <= 1.0 else 0):
         s.history.nodes[j] += share * (w.before - w.root)
 
@@ -252,18 +253,11 @@ def follow_values(s: Run) -> bool:
 
 @native(rolled=True)
 def _follow_rates(s: Run) -> int:
-    """Leave one surface that lets go, or take up one that holds fast. Gives DONE if none does."""
+    """Take up one surface that holds fast, or leave one that lets go. Gives DONE if none does.
+
+    In that order, since a surface may hold only together with the one that was just met.
+    """
     w, sliding, worst = s.surfaces, s.sliding, -1
-    if sliding.count:
-        write_exits(s, s.clock.t, s.work.x, w.trial)
-        excess = 0.0
-        for k in range(sliding.count):
-            share = w.trial[sliding.first[k]] / abs(s.sliding_point.diagonal[k])
-            if share < excess:
-                worst, excess = k, share
-    if worst >= 0:
-        _let_go(s, worst)
-        return Status.GOING
     has_rates = False
     for i in range(w.count):
         if s.sliding.throws.is_fresh[i] and w.flags[i] & Flag.ACTIVE:
@@ -277,6 +271,16 @@ def _follow_rates(s: Run) -> int:
                 return _slide_along(s, i)
             if i == s.sliding.throws.culprit and s.sliding.throws.rounds == 1 and _quivers(s, i):
                 return Status.GOING
+    if sliding.count:
+        write_exits(s, s.clock.t, s.work.x, w.trial)
+        excess = 0.0
+        for k in range(sliding.count):
+            share = w.trial[sliding.first[k]] / abs(s.sliding_point.diagonal[k])
+            if share < excess:
+                worst, excess = k, share
+    if worst >= 0:
+        _let_go(s, worst)
+        return Status.GOING
     return Status.AMBIGUOUS if sliding.count > 1 and is_ambiguous(s) else Status.DONE
 
 

@@ -18,6 +18,7 @@ SENSITIVITY_JUMPS = Setting("sensitivity_jumps", 1)
 SMALL_INPUTS = Setting("small_inputs", 1)
 SUBFLOAT_STEPS = Setting("subfloat_steps", 1)
 CROWDS = Setting("crowds", 1)
+FORCING = Setting("forcing", 1)
 EDGE_ROOT = Setting("edge_root", 1)
 CONSTRAINT_RESTART = Setting("constraint_restart", 1)
 
