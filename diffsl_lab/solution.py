@@ -16,6 +16,7 @@ from diffsl_lab.entries import entry_headers
 from diffsl_lab.errors import SolveError
 from diffsl_lab.progress import Progress
 from diffsl_lab.request import Problem
+from diffsl_lab.request.doses import Doses
 from diffsl_lab.request.options import Ending, options_from_plain, plain_options
 from diffsl_lab.request.schedule import Schedule
 from diffsl_lab.runtime.points import Point
@@ -107,7 +108,8 @@ class Solution(Stored):
     def __getitem__(self, name: str) -> FloatArray:
         """Return any tensor, label, output or state over time, which is the last axis.
 
-        `sol["N"]` is the mode: the entry of `stop` that fired last.
+        `sol["N"]` is the mode: the entry of `stop` that fired last. Where the solution slides along
+        a jump, outputs are the blend of its two sides, but other tensors show one side.
         """
         result = self._result
         if isinstance(name, str) and name in ("t", "N") and name not in self._core.checked.symbols:
@@ -280,7 +282,20 @@ class Solution(Stored):
             pending = options.pending or ()
         stops = self._core.compiled.size("stop")
         state, mode = result.states[:, -1].copy(), int(result.modes[-1])
-        return Ending(self.t.item(-1), state, mode, pending, stops)
+        names = self._core.states.names
+        return Ending(self.t.item(-1), state, mode, pending, stops, names, self._last_doses(state))
+
+    def _last_doses(self, state: FloatArray) -> Doses | None:
+        """Return the boluses that ended the solve, by setting off an entry of `stop`."""
+        schedule, end = self._options.schedule, self.t.item(-1)
+        if not self._result.stopped or not isinstance(schedule, Schedule):
+            return None
+        due, added = schedule.boluses_at(self._params, end)
+        if not added.any():
+            return None
+        before = attempt(self._problem.at([end]))._result.states  # A final time takes no dose.
+        assert before is not None
+        return due if (state - before[:, -1]) @ added > 0.5 * (added @ added) else None
 
     def _doses_given(self) -> list[tuple[float, float]]:
         """Return the time and the duration of each dose within the solution."""

@@ -59,7 +59,7 @@ def read_doses_by_run(core: Core, given: Any) -> list[Doses] | None:
     if len(subjects) == 1:
         return None
     every = _read(core, rows, np.ones(rows.count, bool))
-    return [_part(every, np.flatnonzero(own[every.row])) for own in subjects]
+    return [part(every, np.flatnonzero(own[every.row])) for own in subjects]
 
 
 def is_list_of_tables(given: Any) -> bool:
@@ -71,7 +71,17 @@ def is_list_of_tables(given: Any) -> bool:
     return isinstance(given, list | tuple) and not all(map(is_row, given))
 
 
-def _part(doses: Doses, at: IntArray) -> Doses:
+def without(doses: Doses, given: Doses) -> Doses:
+    """Return the doses that are not among those `given`."""
+
+    def keys(table: Doses) -> list[tuple[float, ...]]:
+        return list(zip(table.t, table.to, *table.numbers, strict=True))
+
+    known = set(keys(given))
+    return part(doses, np.flatnonzero([key not in known for key in keys(doses)]))
+
+
+def part(doses: Doses, at: IntArray) -> Doses:
     t, to, row, values, named, names = doses
     return Doses(t[at], to[at], row[at], values[:, at], named[:, at], names)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
@@ -13,7 +13,7 @@ from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.core import Core
 from diffsl_lab.entries import is_by_name
 from diffsl_lab.request.changes import read_changes
-from diffsl_lab.request.doses import read_doses
+from diffsl_lab.request.doses import Doses, read_doses, without
 from diffsl_lab.request.schedule import Schedule
 from diffsl_lab.solver import Options
 
@@ -42,6 +42,10 @@ class Ending(NamedTuple):
     """The entries of `stop` that fired there, and whose reset is still to come."""
     stops: int
     """How many entries its model's `stop` has."""
+    names: Sequence[str]
+    """Those of its model's states."""
+    given: Doses | None
+    """The doses at that very time that `state` holds already."""
 
 
 def _start(core: Core, given: Any) -> Ending | None:
@@ -57,15 +61,19 @@ def _start(core: Core, given: Any) -> Ending | None:
             f"start is a solution of a model with {len(ending.state)} states and {ending.stops} "
             f"entries of `stop`, but this one has {sizes[0]} and {sizes[1]}"
         )
-    return ending
+    names = core.states.names
+    if ending.names is names or set(ending.names) != set(names) or len(set(names)) < len(names):
+        return ending
+    place = {name: at for at, name in enumerate(ending.names)}
+    return ending._replace(state=ending.state[[place[name] for name in names]])
 
 
 def _initial_state(core: Core, u0: Any) -> FloatArray | None:
     """Return it with NaN for the states that keep the model's own value."""
     if u0 is None:
         return None
-    if not is_by_name(u0) and not hasattr(u0, "__len__"):
-        u0 = getattr(u0, "u", u0)  # An equilibrium.
+    if hasattr(u0, "_as_start"):  # An equilibrium.
+        u0 = u0._as_start(core.states.names)
     given = core.states.vector(u0, "u0", np.zeros(core.states.count))
     if not is_by_name(u0):
         return given
@@ -136,6 +144,8 @@ def check_options(core: Core, given: Mapping[str, Any]) -> Options:
     options = Options(**checked)
     if start is not None:
         options = _going_on(options, start)
+        if doses is not None and start.given is not None:
+            doses = without(doses, start.given)
     if doses is None and changes is None:
         return options
     return options._replace(schedule=Schedule(core, doses, changes, options.t0, start is not None))

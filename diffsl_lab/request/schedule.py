@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from diffsl_lab.analysis.support import FloatArray, IntArray
 from diffsl_lab.core import Core
 from diffsl_lab.request.changes import Changes
-from diffsl_lab.request.doses import QUANTITIES, Doses
+from diffsl_lab.request.doses import QUANTITIES, Doses, part
 from diffsl_lab.runtime.points import Point
 from diffsl_lab.solver.actions import ROUNDING, Action, Actions, BadAction
 
@@ -48,6 +48,13 @@ class Schedule:
         )
         start, end = np.maximum(start[is_given], self._t0), np.maximum(end[is_given], self._t0)
         return sorted(zip(start.tolist(), (end - start).tolist(), strict=True))
+
+    def boluses_at(self, params: FloatArray, t: float) -> tuple[Doses, FloatArray]:
+        """Return the boluses that are due at `t`, and what they add to each state."""
+        amount, duration, lag, fraction = self._quantities(params, ())[1][..., 0]
+        at = np.flatnonzero((duration == 0) & (np.abs(self.doses.t + lag - t) <= ROUNDING * abs(t)))
+        added = np.bincount(self.doses.to[at], (amount * fraction)[at], self._core.states.count)
+        return part(self.doses, at), np.asarray(added, float)
 
     def params_over(
         self, params: FloatArray, t: FloatArray, is_after: NDArray[np.bool_]
@@ -154,7 +161,7 @@ class Schedule:
             for at, name in enumerate(doses.names):
                 row[at] = self._evaluate(name, current, inputs)
             row[:, 1:] *= is_given[inputs]
-        matters = table.any(axis=(0, 1))
+        matters = np.asarray(table.any(axis=(0, 1)))
         matters[0] = True
         values = table[..., matters][period, doses.named]  # -1 picks the last row, of zeros.
         values[..., 0] += np.where(doses.named < 0, doses.numbers, 0)

@@ -167,3 +167,19 @@ def test_what_cannot_take_a_dose_says_why(model):
     )
     with pytest.raises(ValueError, match="'z' is algebraic"):
         constrained.solve(1, doses=GOOD | {"to": "z"})
+
+
+@pytest.mark.parametrize("stop, first", [("x > 0.5", 1), ("t - 1", 0)])
+def test_a_dose_at_a_terminal_event_is_given_once(stop, first):
+    model = dl.compile(f"u {{ x = 0 }} F {{ 0 }} stop {{ {stop} }}")
+    doses = {"t": [1, 2], "amount": 1}
+    sol = model.solve(10, doses=doses)
+    assert_allclose([sol.t[-1], sol.y[0, -1]], [1, first])
+    assert_allclose(model.solve(10, start=sol, doses=doses).y[0, -1], 2)
+    assert_allclose(model.solve(10, start=sol, doses={"t": 1, "amount": 5}).y[0, -1], first + 5)
+
+
+def test_a_start_with_the_states_in_another_order_is_read_by_name():
+    sol = dl.compile("u_i { a = 1, b = 2 } F_i { 0, 0 }").solve(1)
+    other = dl.compile("u_i { b = 0, a = 0 } F_i { 0, 0 }")
+    assert_allclose(other.solve([2], start=sol).y.ravel(), [2, 1])
