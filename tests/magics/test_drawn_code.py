@@ -62,6 +62,7 @@ def test_pointing_at_a_line_turns_to_its_code_or_says_where_that_is(open_tab):
     expect(shown.locator(".dsl-hint")).to_contain_text("click it to see that of g")
 
 
+@pytest.mark.slow
 def test_passes_are_stepped_through_as_diffs(open_tab):
     shown = open_tab(DECAY, "IR")
     shown.get_by_role("button", name="Passes").click()
@@ -70,6 +71,7 @@ def test_passes_are_stepped_through_as_diffs(open_tab):
     expect(shown.locator('.dsl-listing [data-change="-"]').first).to_be_visible()
 
 
+@pytest.mark.slow
 def test_the_heat_strip_has_a_share_for_each_line_with_code(open_tab):
     shown = open_tab("k { 2 }\nu_i { (0:100): 1 }\nF_i { -k * sin(u_i) }", "Profile")
     expect(source_line(shown, 3).locator(".dsl-heat")).to_contain_text("%")

@@ -48,6 +48,7 @@ def test_a_profile_shows_as_a_table_and_can_be_stored(sines):
     assert pickle.loads(pickle.dumps(sines)) == sines
 
 
+@pytest.mark.slow
 def test_a_model_that_fills_in_spends_its_time_on_linear_algebra():
     random = np.random.default_rng(0)
     matrix = (random.random((500, 500)) < 0.01) - 20 * np.eye(500)
@@ -83,6 +84,7 @@ def test_a_loop_keeps_the_mark_that_its_first_instruction_needs():
     assert "".join(stores([None, None, 1, 2, None, None])) == "1,...2,.1,.0,."
 
 
+@pytest.mark.slow
 def test_a_solve_that_fails_or_is_cut_short_is_profiled_with_a_note():
     model = dl.compile(SINES)
     assert "failed" in model.profile(ENDS, max_steps=20).notes[0]
