@@ -122,6 +122,13 @@ def _labels(cells: Any, name: str, length: int, table: str) -> list[Hashable]:
     if isinstance(cells, FileColumn):
         spelt = {label: _label_in_text(str(label)) for label in labels}
         if not any(isinstance(each, str) for each in spelt.values()):
+            first: dict[Hashable, Hashable] = {}
+            for label, number in spelt.items():
+                if first.setdefault(number, label) != label:
+                    raise ValueError(
+                        f"in {table}, {name!r} has both {first[number]!r} and {label!r}, which are "
+                        "one number: spell them alike if they are one experiment, or rename one"
+                    )
             return [spelt[label] for label in labels]
     return labels
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -13,12 +13,12 @@ from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.core import Core
 from diffsl_lab.errors import SolveError
 from diffsl_lab.fitting import optimiser
-from diffsl_lab.fitting.designs import is_known_header, read_by, read_design
+from diffsl_lab.fitting.designs import Arm, is_known_header, read_by, read_design
 from diffsl_lab.fitting.estimates import confidence_level
 from diffsl_lab.fitting.inputs import Choices, choose_unknowns
 from diffsl_lab.fitting.likelihood import Likelihood, Trial
 from diffsl_lab.fitting.model_fit import Fit
-from diffsl_lab.fitting.observations import read_columns
+from diffsl_lab.fitting.observations import Column, read_columns
 from diffsl_lab.fitting.optimiser import Optimum
 from diffsl_lab.fitting.sheets import read_sheet
 from diffsl_lab.fitting.studies import Study
@@ -61,6 +61,7 @@ def fit(
     columns = read_columns(core, design.sheet, error, design.is_observation)
     measured = np.concatenate([column.rows for column in columns])
     arms = [arm for arm in design.arms if np.isin(arm.rows, measured).any()]
+    notes = design.notes + list(_constant_states(core, columns, arms))
     choices = Choices(free, each, bounds, log, own_params)
     unknowns, sources = choose_unknowns(core, design._replace(arms=arms), choices)
     study = Study(core, base, sheet.times, columns, arms, sources)
@@ -70,12 +71,24 @@ def fit(
     if error is None:
         likelihood = study.least_squares()
         optimum = optimiser.minimise(likelihood, unknowns, points, executor)
-        result = Fit(study, likelihood, unknowns, optimum, level, design.notes)
+        result = Fit(study, likelihood, unknowns, optimum, level, notes)
     else:
         rough = optimiser.minimise(study.rough_squares(), unknowns, points, executor)
-        result = _refine(study, unknowns, rough, level, executor, design.notes)
+        result = _refine(study, unknowns, rough, level, executor, notes)
     result._warn(stacklevel=4)
     return result
+
+
+def _constant_states(core: Core, columns: list[Column], arms: list[Arm]) -> Iterator[str]:
+    """In a sweep, a column that names a state sets its start. Here it holds measurements."""
+    for column in columns if len(columns) > 1 else ():
+        if core.states.find(column.header) is not None:
+            parts = [column.values[np.isin(column.rows, arm.rows)] for arm in arms]
+            if all(len(part) > 2 and not np.ptp(part) for part in parts) and column.values.any():
+                yield (
+                    f"The column {column.header!r} never changes within an experiment, but is "
+                    "fitted as measurements. To set where that state starts, make that an input."
+                )
 
 
 def _refine(

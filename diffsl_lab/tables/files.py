@@ -56,13 +56,15 @@ def read_table(
             f"{path.name} is in Excel's old format, or has a password: save it as .xlsx or .csv"
         )
     if start == b"PK\x03\x04":
-        rows = _choose_sheet(path, is_header)
+        rows, delimiter = _choose_sheet(path, is_header), None
     else:
-        rows = _split_lines(path, is_header)
+        rows, delimiter = _split_lines(path, is_header)
     if not rows:
         raise ValueError(f"{path.name} is empty")
     header, *body = rows[-_find_header(rows, is_header).earliness :]
     body = _without_comments([row for row in body if row.cells != header.cells])
+    if delimiter == " ":
+        _check_no_gaps(_uncommented(header), body)
     return _as_columns(_uncommented(header), _with_decimal_points(body))
 
 
@@ -102,8 +104,19 @@ def _without_comments(body: list[_Row]) -> list[_Row]:
     return doubtful or [row for row in body if not _COMMENT.match(row.cells[0])]
 
 
-def _split_lines(path: Path, is_header: Callable[[str], bool] | None) -> list[_Row]:
-    """Split at the delimiter that gives the best headers."""
+def _check_no_gaps(header: _Row, body: list[_Row]) -> None:
+    """Between spaces an empty cell leaves no trace, and those after it would move up."""
+    wanted = sum(map(bool, header.cells))
+    for row in body:
+        if (count := sum(map(bool, row.cells))) < wanted:
+            raise ValueError(
+                f"{row.place} has {count} values for {wanted} headers, and spaces do not show "
+                "which is missing: write NA there, or separate the columns by commas"
+            )
+
+
+def _split_lines(path: Path, is_header: Callable[[str], bool] | None) -> tuple[list[_Row], str]:
+    """Split at the delimiter that gives the best headers, and return that too."""
     text = read_text(path, limit=_MOST_CHARACTERS).rstrip("\x1a")
 
     def rows(delimiter: str) -> Iterator[_Row]:
@@ -122,7 +135,8 @@ def _split_lines(path: Path, is_header: Callable[[str], bool] | None) -> list[_R
         is_table = header.words > 1 and any(len(r.cells) > 1 for r in top[1 - header.earliness :])
         return is_table, header.is_known, delimiter != " ", header.words
 
-    return list(_kept(rows(max(_DELIMITERS, key=merit))))
+    best = max(_DELIMITERS, key=merit)
+    return list(_kept(rows(best))), best
 
 
 def _choose_sheet(path: Path, is_header: Callable[[str], bool] | None) -> list[_Row]:

@@ -253,3 +253,22 @@ def test_relative_errors_of_predictions_below_atol_get_a_note(oral):
     fine = oral.fit(t, gut, free=["ka"], error="proportional", atol=1e-22)
     assert not fine.notes
     assert fine.params["ka"] == pytest.approx(1.2, rel=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("id,Time,conc\n1.1,1,5\n1.1,2,6\n1.10,3,4\n1.10,4,3\n", "both '1.1' and '1.10'"),
+        ("id Time conc Dose\n1 1 5 4\n1 2  4\n1 3 4 4\n", "line 3 .* has 3 values for 4 headers"),
+    ],
+)
+def test_a_file_that_can_be_read_in_two_ways_is_refused(oral, tmp_path, text, message):
+    (path := tmp_path / "data.txt").write_text(text)
+    with pytest.raises(ValueError, match=message):
+        oral.fit("Time", path, by="id", free=["ka"])
+
+
+def test_a_constant_column_of_a_state_gets_a_note(oral):
+    with pytest.warns(dl.ModelWarning) as warned:
+        oral.fit("Time", FIRST.assign(gut=4), free=["V"])
+    assert any("'gut' never changes" in str(each.message) for each in warned)
