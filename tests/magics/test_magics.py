@@ -259,7 +259,7 @@ def test_config_sets_the_defaults_and_help_lists_the_options(shell):
         ("%%diffsl\n`k on` { 1 }\nF { 2 * `k o", {"`k on`"}),
         ("%%diffsl\nF { 1 an", {"and"}),
         ("%%diffsl\npi { 3 } `N` { 2 }\nF { `", {"`N`"}),
-        ("%%diffsl pk --st", {"--static"}),
+        ("%%diffsl pk --stat", {"--static"}),
         ("%%diffsl --extend ", {"pk"}),
         ("%%diffsl --extend p", {"pk"}),
         ("%%diffsl --method ts", {"tsit5"}),
