@@ -12,6 +12,7 @@ from diffsl_lab.jit.pipeline import target_machine
 from diffsl_lab.jit.targets import host
 
 _serial_numbers = itertools.count()
+_LIBRARIES_PER_LINKER = 64
 
 
 class Library:
@@ -39,8 +40,9 @@ class Library:
             builder.import_symbol(name, address)
         for name in exports:
             builder.export_symbol(name)
-        self._linker = _linker()
-        self._tracker = builder.link(self._linker, f"library{next(_serial_numbers)}")
+        number = next(_serial_numbers)
+        self._linker = _linker(number // _LIBRARIES_PER_LINKER)
+        self._tracker = builder.link(self._linker, f"library{number}")
         # LLVM frees a library when its tracker goes, even if another one still calls it.
         self._needs = set(imports.values())
         self.addresses: dict[str, int] = {name: self._tracker[name] for name in exports}
@@ -48,8 +50,9 @@ class Library:
         self.size = len(code)
 
 
-@functools.cache
-def _linker() -> llvm.LLJIT:
+@functools.lru_cache(maxsize=1)
+def _linker(generation: int) -> llvm.LLJIT:
+    """A linker keeps kilobytes for each library that it ever had, until its last one has gone."""
     # JITLink keeps an object's sections together, which the small code model relies on.
     machine = target_machine(host(), optimising=False)
     return llvm.create_lljit_compiler(machine, use_jit_link=not host().scattered)

@@ -14,7 +14,9 @@ from pathlib import Path
 import pytest
 
 from diffsl_lab import jit
-from diffsl_lab.jit import disk, loader
+from diffsl_lab.jit import disk, library, loader
+from diffsl_lab.jit.pipeline import translate
+from diffsl_lab.jit.targets import host
 
 SCALE = """
 define void @scale(ptr noalias %out, ptr noalias %in, i64 %n) {
@@ -340,3 +342,24 @@ except KeyboardInterrupt:
 assert works(name)
 """
     assert_clean(start(script))
+
+
+def test_a_linker_goes_with_its_last_library(monkeypatch):
+    """It keeps memory for each library that it ever had. Calls may cross from one to another."""
+    monkeypatch.setattr(library, "_LIBRARIES_PER_LINKER", 1)
+
+    def link(name, callee, imports):
+        code = translate(adders([name], callee), "object", 0, host())
+        return library.Library(code, [name], imports, 0)
+
+    inner, outer = key(1), key(2)
+    called = link(inner, "exp", {})
+    caller = link(outer, inner, {inner: called})
+    linkers = [weakref.ref(each._linker) for each in (called, caller)]
+    del called
+    link(key(3), "exp", {})
+    gc.collect()
+    assert ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(caller.addresses[outer])(0.0) == 4.0
+    del caller
+    gc.collect()
+    assert [linker() for linker in linkers] == [None, None]
