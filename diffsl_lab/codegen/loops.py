@@ -26,6 +26,10 @@ def vector_dimension(nest: Nest) -> int | None:
     return None
 
 
+_LONGEST_UNCUT = 1_000
+"""Instructions and stores of a body that is left as one basic block."""
+
+
 def write_loop(loop: Loop, writer: Writer) -> None:
     _LoopWriter(loop, writer).write()
 
@@ -128,7 +132,10 @@ class _LoopWriter:
     def _point(self, totals: list[str]) -> list[str]:
         writer, wide, body = self._writer, self._wide, self._loop.body
         values = dict(self._values)
+        is_long = len(body) + len(self._loop.stores) > _LONGEST_UNCUT
         for group in self._schedule():
+            if is_long:
+                writer.cut_long_block()
             op, _, data, writer.span = body[group[0]]
             calls = [[values[arg] for arg in body[position].args] for position in group]
             if isinstance(data, Buffer):
@@ -139,6 +146,8 @@ class _LoopWriter:
             values.update(zip(group, results, strict=True))
         added: list[str] = []
         for store in self._loop.stores:
+            if is_long:
+                writer.cut_long_block()
             writer.span, value = body[store.value].span, values[store.value]
             if not self._nest.sums or store.each:
                 self._store(store, value, wide)

@@ -14,6 +14,8 @@ from diffsl_lab.kernels.ir import Access, Buffer
 Argument = int | float | tuple[Buffer, int] | IntArray
 Namer = Callable[[Access], str]
 
+_BLOCK_LINES = 400
+
 
 class Writer(ABC):
     """Collects instructions, and the source that each comes from.
@@ -25,7 +27,7 @@ class Writer(ABC):
         self.lines = ["entry:"]
         self.spans: list[Span | None] = [None]
         self.span: Span | None = None
-        self.block = "entry"
+        self.block, self._block_start = "entry", 0
         self.declarations: set[str] = set()
         self.calls: set[tuple[str, int]] = set()
         """The functions called, with their numbers of lanes."""
@@ -41,9 +43,22 @@ class Writer(ABC):
         return register
 
     def label(self, name: str) -> None:
-        self.block = name
+        self.block, self._block_start = name, len(self.lines)
         self.lines.append(f"{name}:")
         self.spans.append(None)
+
+    def cut_long_block(self) -> None:
+        """Go on in a new block, if this one is long: LLVM's time for a block is quadratic.
+
+        The branch is never taken, but blocks that a plain jump joins would be merged again.
+        """
+        if len(self.lines) - self._block_start > _BLOCK_LINES:
+            name = f"part.{len(self.lines)}"
+            is_null = self.value("icmp eq ptr %frame, null", "never")
+            self.statement(f"br i1 {is_null}, label %{name}.exit, label %{name}")
+            self.label(f"{name}.exit")
+            self.statement("ret void")
+            self.label(name)
 
     def name(self, access: Access) -> str:
         return self._namer(access) if self._namer else "v"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
@@ -36,6 +37,8 @@ _SECONDS_PER_BUILD = 0.01
 _SECONDS_PER_INSTRUCTION = 2e-4
 _SECONDS_PER_BANDED_POINT = 1e-7
 _PATIENCE = 0.25
+_LONGEST_WAIT = 0.5
+"""A build that would take longer runs beside the solves, in a thread of its own."""
 MOST_INSTRUCTIONS_TO_OPTIMISE = 30_000
 
 
@@ -94,12 +97,14 @@ class NativePrograms(LinkedPrograms):
         self._link_kernels(self.loops, kernel)
         size = sum(fused_length(loops) for entry, loops in self.loops.items() if entry != SETUP)
         points = sum(loop.nest.points for loop in every_loop if may_be_banded(loop))
-        self._patience = _PATIENCE * (
+        self._build_seconds = (
             _SECONDS_PER_BUILD
             + _SECONDS_PER_INSTRUCTION * size
             + _SECONDS_PER_BANDED_POINT * points
         )
         self._may_optimise = size <= MOST_INSTRUCTIONS_TO_OPTIMISE
+        self._patience = _PATIENCE * self._build_seconds if self._may_optimise else math.inf
+        self._builder: threading.Thread | None = None
         self._lock = threading.Lock()
 
     def pointers(self, entry: Entry) -> tuple[int, int]:
@@ -111,7 +116,24 @@ class NativePrograms(LinkedPrograms):
 
     def account(self, seconds: float) -> bool:
         self._patience -= seconds
-        return self._patience < 0 and self._may_optimise and self.optimise()
+        if not self._patience < 0:
+            return False
+        if self._build_seconds <= _LONGEST_WAIT:
+            self.optimise()
+        elif not self._is_built_aside(wait=math.isinf(seconds)):
+            return False
+        self._patience = math.inf
+        return True
+
+    def _is_built_aside(self, *, wait: bool) -> bool:
+        with self._lock:
+            if self._builder is None:
+                name = "diffsl-lab-optimise"
+                self._builder = threading.Thread(target=self.optimise, name=name, daemon=True)
+                self._builder.start()
+        if wait:
+            self._builder.join()
+        return not self._builder.is_alive()
 
     def optimise(self) -> bool:
         """Swap in the optimised build, unless another thread has or is about to."""

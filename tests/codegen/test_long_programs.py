@@ -1,0 +1,53 @@
+"""A long expression neither takes LLVM quadratic time nor keeps a solve waiting."""
+
+import threading
+from itertools import groupby
+
+import numpy as np
+from numpy.testing import assert_array_equal
+
+import diffsl_lab as dl
+from diffsl_lab.codegen import functions
+from diffsl_lab.kernels.fusion import fuse
+from diffsl_lab.runtime import linking
+
+VALUE = ("rhs", "value")
+
+
+def test_a_long_sum_of_windows_is_cut_into_short_blocks():
+    windows = " + ".join(f"{i} * heaviside(t - {i}.25) * heaviside({i}.75 - t)" for i in range(80))
+    model = dl.compile(f"u {{ 0 }} F {{ {windows} }}")
+    linked = model._core.compiled.link([VALUE])
+    fused = fuse(linked.loops[VALUE], linked.programs.results(*VALUE))
+    for function in (functions.program(fused, linked.layout), *map(functions.kernel, fused)):
+        blocks = groupby(function.lines, lambda line: line.endswith(":"))
+        assert len(function.lines) > 1500
+        assert max(len(list(lines)) for _, lines in blocks) < 500
+
+    def rates():
+        return [model.rhs(t, [0.0])[0] for t in (0.5, 7.0, 7.5, 79.5)]
+
+    assert rates() == [0, 0, 7, 79]
+    assert all(each.optimise() for each in model._core.compiled._linked.values())
+    assert rates() == [0, 0, 7, 79]
+
+
+def test_solves_go_on_beside_a_long_build(monkeypatch):
+    may_build, optimise = threading.Event(), linking.NativePrograms.optimise
+    monkeypatch.setattr(linking, "_PATIENCE", 0.0)
+    monkeypatch.setattr(linking, "_LONGEST_WAIT", 0.0)
+    monkeypatch.setattr(
+        linking.NativePrograms, "optimise", lambda self: may_build.wait(60) and optimise(self)
+    )
+    model, times = dl.compile("u { 1 } F { -u * u }"), np.linspace(0, 1, 5)
+    before = model.solve(times)
+    (linked,) = model._core.compiled._linked.values()
+    slow = linked.pointers(VALUE)
+    assert linked._builder.is_alive()
+    may_build.set()
+    linked._builder.join()
+    model.solve(times)
+    assert_array_equal(model.solve(times).y, before.y)
+    ((workspace,),) = model._core.solver._pool.idle.values()
+    assert linked.pointers(VALUE) != slow
+    assert linked.pointers(VALUE)[0] in workspace.run.model.entries.numpy
