@@ -20,7 +20,7 @@ from diffsl_lab.request.doses import Doses
 from diffsl_lab.request.options import Ending, options_from_plain, plain_options
 from diffsl_lab.request.schedule import Schedule
 from diffsl_lab.runtime.points import Point
-from diffsl_lab.solver.results import Doubt, Event, Failure, Loss, Options, Stats, Trajectory
+from diffsl_lab.solver.results import Doubt, Event, Failure, Loss, Stats, Trajectory
 from diffsl_lab.stored import Stored
 
 if TYPE_CHECKING:
@@ -339,8 +339,8 @@ class Solution(Stored):
 def attempt(problem: Problem, progress: Callable[[float], None] | None = None) -> Solution:
     """Solve as far as that goes. `progress` may raise `KeyboardInterrupt` to give up."""
     core, times, params, options = problem
-    watched = tuple.__new__(Options, (*options[:8], progress, *options[9:]))  # A quick `_replace`.
-    return _wrapped(problem, core.solver.solve(times, params, watched))
+    result = core.solver.solve(times, params, options, progress)
+    return _wrapped(problem, result) if result.events else Solution(problem, result)
 
 
 def solve(problem: Problem) -> Solution:
@@ -382,7 +382,7 @@ def _wrapped(problem: Problem, result: Trajectory) -> Solution:
         t0 = problem.options.t0
         events = tuple(e for e in result.events if not (e.t == t0 and e.index in pending))
         result = result._replace(events=events)
-    if result.events and pybamm.is_experiment(problem.core.checked.defined):
+    if pybamm.is_experiment(problem.core.checked.defined):
         restarts = [pybamm.repeat_note(event.t) for event in result.events if event.index == 0]
         result = result._replace(notes=(*result.notes, *restarts[:1]))
     return Solution(problem, result)

@@ -70,7 +70,7 @@ def pose(
         return _check(core, t, values, options, keep_states)
     key, recent = (given, types, shape, keep_states, *options), core.recent_requests
     if (known := recent.get(key)) is not None:
-        return Problem(core, known[0], values, known[1])
+        return tuple.__new__(Problem, (core, known[0], values, known[1]))  # The quickest way.
     problem = _check(core, t, values, options, keep_states)
     if len(recent) >= _MOST_REQUESTS_KEPT:
         recent.clear()
