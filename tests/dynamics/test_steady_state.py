@@ -299,3 +299,11 @@ def test_an_end_that_magnifies_errors_is_followed_more_closely():
     rest = model.steady_state()
     assert rest["x"] == pytest.approx(99999, rel=1e-6)
     assert "still moved it by" in model.steady_state({"x0": 1 - 1e-7}).notes[0]
+
+
+def test_it_starts_another_model_by_name():
+    rest = compiled(BINDING).steady_state()
+    other = dl.compile("u_i { c = 0, extra = 7, b = 0, a = 0 } F_i { -c, -extra, -b, -a }")
+    assert other.solve([0], u0=rest).y[:, 0].tolist() == [rest["c"], 7, rest["b"], rest["a"]]
+    with pytest.raises(ValueError, match="no state 'a'"):
+        compiled(EPIDEMIC).solve(1, u0=rest)
