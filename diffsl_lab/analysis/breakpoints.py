@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Protocol
 
-from diffsl_lab.analysis.checked import Kink, Node, Table, Tensor, View
+from diffsl_lab.analysis.checked import Block, Kink, Node, Table, Tensor, View
 from diffsl_lab.analysis.dependencies import Depends, combine, condition_places, is_switch
 from diffsl_lab.errors import Span
 
@@ -61,11 +61,18 @@ def is_kink(op: str, args: Sequence[Node]) -> bool:
     return is_rough and any(arg.depends & Depends.STATE for arg in args)
 
 
-def is_time_less_fixed(nodes: Sequence[Node], time: Tensor) -> bool:
-    """Tell `t - T` and `T - t`, where T depends on inputs at most."""
-    args = [nodes[arg] for arg in nodes[-1].args]
-    changing = [arg.data for arg in args if arg.depends & ~Depends.PARAMS]
-    return nodes[-1].op == "-" and changing == [View(time, (), ())]
+def is_time_less_fixed(block: Block, time: Tensor) -> bool:
+    """Tell `t - T` and `T - t`, where T depends on inputs at most.
+
+    A comparison must be just that, to be true at the same floats. Else T may be several terms.
+    """
+    node, depth = block.nodes[-1], 0
+    while node.op in ("+", "-"):
+        changing = [arg for arg in node.args if block.nodes[arg].depends & ~Depends.PARAMS]
+        if len(changing) != 1:
+            return False
+        node, depth = block.nodes[changing[0]], depth + 1
+    return node.data == View(time, (), ()) and (depth <= 1 or not block.is_directed)
 
 
 def may_pulse(nodes: Sequence[Node], node: Node) -> bool:

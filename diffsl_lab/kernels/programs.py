@@ -99,7 +99,7 @@ class Programs:
         timed = np.zeros(len(checked.directed), bool)
         for block in checked.triggers.blocks if checked.triggers else ():
             first = block.start[0] if block.start else 0
-            timed[first : first + block.size] = is_time_less_fixed(block.nodes, checked.time)
+            timed[first : first + block.size] = is_time_less_fixed(block, checked.time)
         return timed if timed.sum() >= _FEWEST_TIMED else np.zeros_like(timed)
 
     @cached_property

@@ -64,7 +64,7 @@ def test_resets_that_set_each_other_off_for_ever_fail():
 
 
 @pytest.mark.parametrize("end", [-50, 50])
-@pytest.mark.parametrize("entry", ["t - T_i", "T_i - t"])
+@pytest.mark.parametrize("entry", ["t - T_i", "lag + S_i - t", "t - S_i - lag"])
 def test_many_times_in_any_order_fire_among_other_entries(entry, end):
     random = np.random.default_rng(0)
     times, amounts = random.integers(-60, 60, 300) + 0.5, np.r_[0, random.random(300), 0]
