@@ -325,22 +325,21 @@ def test_a_result_too_large_is_refused_before_it_is_made(large, call):
 
 
 @pytest.mark.parametrize(
-    ("equations", "doubt"),
+    ("equations", "end"),
     [
-        ("F { 1 + heaviside(x - a) }", "`heaviside` on line 1"),
-        ("F { 1 } stop { heaviside(x - a) - 0.5 } reset { -5 }", "no derivative"),
+        ("F { 1 + heaviside(x - a) }", 6),
+        ("F { 1 } stop { heaviside(x - a) - 0.5 } reset { -5 }", -2),
     ],
 )
-def test_a_jump_that_derivatives_miss_is_never_silent(equations, doubt):
+def test_a_jump_that_a_state_triggers_is_in_every_derivative(equations, end):
+    """Either way x(3) is `end - a`."""
     model = dl.compile("in { a = 1 } u { x = 0 } " + equations)
-    assert not model.solve([3]).notes
-    assert doubt in model.solve([3], sensitivities=True).notes[0]
-    assert doubt in repr(model.check_derivatives([3]))
-    with pytest.warns(dl.ModelWarning, match=doubt):
-        model.gradient([3], lambda y: (y.sum(), np.ones_like(y)))
-    with pytest.warns(dl.ModelWarning) as caught:
-        model.fit([2, 3], {"x": [2, 4]})
-    assert any(doubt in str(warning.message) for warning in caught)
+    sol = model.solve([3], sensitivities=True)
+    assert not sol.notes and sol.sens.item() == pytest.approx(-1, rel=1e-5)
+    assert model.gradient([3], lambda y: (y.sum(), np.ones_like(y)))[1] == pytest.approx([-1], 1e-5)
+    assert model.check_derivatives([3]).ok
+    fit = model.fit([3, 3], {"x": [end - 1.49, end - 1.51]})
+    assert fit.params["a"] == pytest.approx(1.5, rel=1e-5)
 
 
 def test_a_stop_that_jumps_in_time_has_the_derivative_of_that_time():

@@ -39,7 +39,7 @@ class Constants:
 
     def add(self, item: Record | Array[Any]) -> int:
         """Return the offset of the copy."""
-        content = item.memory if isinstance(item, Record) else memoryview(item.numpy)
+        content = item.memory if isinstance(item, Record) else item.numpy.data
         key = item.address, content.nbytes
         if key not in self._offsets:
             padded = content.tobytes().ljust(aligned(content.nbytes or 1), b"\0")

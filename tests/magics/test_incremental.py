@@ -61,6 +61,7 @@ def python(script, cache, given=None):
     return done.stdout.splitlines()
 
 
+@pytest.mark.filterwarnings("ignore:.*the sum over `j` covers")  # As is meant, for `c`.
 @pytest.mark.parametrize("name", PARTS)
 def test_an_edit_rebuilds_only_its_own_tensor(name):
     dl.compile(source(PARTS))
