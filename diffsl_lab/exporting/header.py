@@ -105,7 +105,9 @@ def c_header(core: Core, library: Library, solved: Options | str) -> str:
 def _declaration(export: Export, prefix: str) -> str:
     result = export.result if export.result.endswith("*") else f"{export.result} "
     text = f"{result}{prefix}_{export.name}({export.parameters.replace('@', f'{prefix}_')});"
-    lines = textwrap.fill(text, 100, subsequent_indent="    ", break_long_words=False)
+    glued = re.sub("(?<!,) ", "~", text)  # Lines break only between parameters.
+    lines = textwrap.fill(glued, 100, subsequent_indent="    ", break_long_words=False)
+    lines = lines.replace("~", " ")
     return f"\n{_comment(export.comment)}\n{lines}" if export.comment else lines
 
 
