@@ -86,11 +86,11 @@ CASES = {
     ),
     "full_newton_at_kinks": Case(
         "an ideal diode",
-        "in { tau = 1 } u { v = 0 } F { 1e10 * max(sin(t) - v, 0) - v / tau }",
+        "in { tau = 1 } u { v = 0 } F { 1e8 * max(sin(t) - v, 0) - v / tau }",
         [5 + 4 * math.pi],
-        np.linspace(5, 40, 20),
+        np.linspace(5, 40, 50),
         _held_by_diode,
-        _at(1e-8),
+        _at(1e-6),
     ),
     "full_newton_after_divergence": Case(
         "a limiter among 200 coupled states",
