@@ -280,9 +280,7 @@ def _reset(s: Run) -> None:
         reset_watch(s.switches, gap if s.switches.is_bounded else math.inf)
         reset_firings(s.firings, sizes.stops)
         if SURFACES.value:
-            reset_watch(
-                s.surfaces, gap if model.surfaces_read_time or model.is_forced else math.inf
-            )
+            reset_watch(s.surfaces, gap if model.stops_read_time or model.is_forced else math.inf)
             surfaces.reset_surfaces(s)
     if BOUNDS.value:
         reset_pulses(s.pulses)

@@ -27,7 +27,6 @@ class Traits(Record):
     """Whether `F` reads the time."""
     stops_read_time: bool
     stops_move: bool
-    surfaces_read_time: bool
     out_reads_surfaces: bool
     pulses_read_states: bool
     switches_move: bool

@@ -6,7 +6,7 @@ from benchmarks import safeguards
 from diffsl_lab.solver.safeguards import SAFEGUARDS
 
 # These are worth too little on their cases for a test to rest on: see docs/solver-notes.md.
-MARGINAL = {"noise_from_shrinking", "noise_for_sensitivities", "full_newton_at_kinks"}
+MARGINAL = {"noise_from_shrinking", "noise_for_sensitivities"}
 
 
 def test_every_safeguard_has_a_case():

@@ -1,1 +1,1 @@
-"""One root finder, and the policies over it: the entries of `stop`, and switches in time."""
+"""One root finder, and the policies over it. docs/solver-notes.md has a row for each module."""

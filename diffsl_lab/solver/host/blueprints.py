@@ -68,7 +68,6 @@ def _traits(system: System) -> Traits:
         stops_read_time=system.depends_on("stop", "time"),
         stops_move=system.depends_on("stop", "params"),
         out_reads_surfaces=system.out_reads_surfaces,
-        surfaces_read_time=system.depends_on("surface", "time"),
         pulses_read_states=system.depends_on("pulse", "state"),
         switches_move=system.depends_on("switch", "params"),
         n_bends=system.n_bends,
