@@ -79,6 +79,9 @@ class Parser:
                     raise Stopped(at)
                 else:
                     size, name, build = action
+                    if size == 1 and not build:  # Most only pass an operand up a level.
+                        state = states[-1] = actions[states[-2]][name]
+                        continue
                     if build:
                         kept = len(values) - size
                         values[kept:] = (build(values[kept:]),)

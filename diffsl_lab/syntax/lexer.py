@@ -158,6 +158,8 @@ def _find_operator_words(tokens: list[Token]) -> None:
     defines one.
     """
     places = [at for at, token in enumerate(tokens) if token.text in ("and", "or", "not")]
+    if not places:
+        return
     defines_not = any(
         tokens[at].text == "not" and tokens[at + 1].type in ("LBRACE", "EQUAL") for at in places
     ) or any(token.text.startswith("not_") for token in tokens)
