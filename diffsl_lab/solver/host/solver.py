@@ -32,6 +32,7 @@ class Solver:
     def __init__(self, system: System, without: Iterable[str] = ()) -> None:
         """`without` names safeguards to leave out, so as to measure what they are worth."""
         self._pool = Pool(system, {SAFEGUARDS[name]: 0 for name in without})
+        self._last = Options(), _kind(Options(), keep_states=True)
 
     def solve(
         self,
@@ -44,7 +45,11 @@ class Solver:
 
         `progress` stands in for that of `options`, which would take a while to copy.
         """
-        kind, progress = _kind(options, options.keep_states), progress or options.progress
+        last, kind = self._last
+        if options is not last:  # Like requests share their options.
+            kind = _kind(options, options.keep_states)
+            self._last = options, kind
+        progress = progress or options.progress
         ws = self._pool.take(kind)
         ws.params[...] = params
         ws.prepare(times, options)

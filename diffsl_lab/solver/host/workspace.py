@@ -120,7 +120,7 @@ class Workspace:
 
     def advance(self, progress: Progress | None = None) -> int:
         """Run the solve until it ends or fails, or its tape is full."""
-        return self.drive(self._enter_solve, progress)
+        return (self.drive if self._team.address else self._drive)(self._enter_solve, progress)
 
     def _enter_solve(self, code: Code) -> int:
         status: int = code.functions["advance"].raw(self.run.address)
