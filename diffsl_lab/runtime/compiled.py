@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
 from textwrap import shorten
@@ -107,6 +108,10 @@ class CompiledModel:
                 for each in parts
             ]
             return np.repeat(np.array(flags, np.int64), [each.values.count for each in parts])
+        return self._stop_flags.copy()
+
+    @cached_property
+    def _stop_flags(self) -> IntArray:
         found = np.where(self.checked.directed, Flag.DIRECTED, 0).astype(np.int64)
         found[self.programs.timed] |= Flag.TIMED
         stop = self.checked.triggers
@@ -201,5 +206,6 @@ def _is_too_long_to_bound(stop: Tensor) -> bool:
     wide, and cost more than all the rest of a step.
     """
     nodes = (node for tensor in stop.upstream() for block in tensor.blocks for node in block.nodes)
-    summed = sum(bool(node.depends & Depends.SUMMED) for node in nodes)
+    kinds = Counter(node.depends for node in nodes)
+    summed = sum(count for depends, count in kinds.items() if depends & Depends.SUMMED)
     return summed > _MOST_NODES_BOUNDED
