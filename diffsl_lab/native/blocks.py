@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
 from types import CodeType
 from typing import Any, TypeVar
 
@@ -24,15 +23,18 @@ def aligned(size: int) -> int:
 
 
 @functools.cache
-def _compiled(length: str) -> CodeType:
-    return compile(length, "<length>", "eval")
+def _compiled(lengths: tuple[str, ...]) -> CodeType:
+    return compile(f"[{', '.join(lengths)}]", "<lengths>", "eval")
 
 
-def _lengths(kind: type[Record], sizes: Record) -> Iterator[tuple[tuple[Field, ...], Any, int]]:
-    """Yield the way to each declared array, its class and its length."""
+def _lengths(kind: type[Record], sizes: Record) -> list[tuple[tuple[Field, ...], Any, int]]:
+    """Return the way to each declared array, its class and its length."""
     names = {name: getattr(sizes, name) for name in sizes._fields}
-    for path, length in kind._arrays.items():
-        yield path, path[-1].kind.owner, eval(_compiled(length), names)
+    lengths = eval(_compiled(tuple(kind._arrays.values())), names)
+    return [
+        (path, path[-1].kind.owner, length)
+        for path, length in zip(kind._arrays, lengths, strict=True)
+    ]
 
 
 def _view(block: NDArray[np.uint8], start: int, size: int, array_class: Any) -> Any:

@@ -18,9 +18,10 @@ class Scene:
     def __init__(self, system: System, run: Run, method: Method, has_tape: bool) -> None:
         self.system, self.run, self.method, self.has_tape = system, run, method.name, has_tape
         self.members = method.members or (method.name,)
-        self.own: Any = run.stepper.own
+        own: Any = run.stepper.own
+        self.own = own
         """The method's memory."""
-        self.member_steps = self.own.steps.numpy if len(self.members) > 1 else np.zeros(0, int)
+        self.member_steps = own.steps.numpy if len(self.members) > 1 else np.zeros(0, int)
         self.events, sizes = run.tables.events, run.sizes
         self.params = run.model.params.numpy[: sizes.params]
         """The inputs in force."""
