@@ -2,6 +2,8 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
+# Each file on one core, so that its fixtures are made once. ARGS="-n 0" runs them all in one process.
+PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
 
 .PHONY: lab test slow suites platforms emulated bench lint fuzz package notebooks site
 
@@ -13,10 +15,10 @@ lab: $(VENV)/.has-lab
 		--LabApp.default_url=/lab/tree/01-a-first-model.ipynb $(ARGS)
 
 test: $(VENV)/.has-dev $(VENV)/.has-bench
-	$(BIN)/python -m pytest $(ARGS)
+	$(PYTEST) $(ARGS)
 
 slow: $(VENV)/.has-dev $(VENV)/.has-bench $(VENV)/.has-jax $(VENV)/.has-torch
-	$(BIN)/python -m pytest -m slow $(ARGS)
+	$(PYTEST) -m slow $(ARGS)
 
 # Published suites, as folders or zip archives: make suites ARGS="sbml-suite.zip"
 suites: $(VENV)/.has-dev
