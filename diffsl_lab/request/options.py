@@ -144,11 +144,16 @@ def check_options(core: Core, given: Mapping[str, Any]) -> Options:
     options = Options(**checked)
     if start is not None:
         options = _going_on(options, start)
-        if doses is not None and start.given is not None:
-            doses = without(doses, start.given)
+    if doses is not None:
+        doses = still_due(doses, start)
     if doses is None and changes is None:
         return options
     return options._replace(schedule=Schedule(core, doses, changes, options.t0, start is not None))
+
+
+def still_due(doses: Doses, start: Ending | None) -> Doses:
+    """Leave out those that the earlier solve has given at its very end."""
+    return doses if start is None or start.given is None else without(doses, start.given)
 
 
 def _going_on(options: Options, start: Ending) -> Options:

@@ -10,9 +10,10 @@ from diffsl_lab import arguments
 from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.core import Core
 from diffsl_lab.entries import Entries
-from diffsl_lab.request import Problem
+from diffsl_lab.request import OPTIONS, Problem
 from diffsl_lab.request.changes import Changes, read_changes
 from diffsl_lab.request.doses import Doses, is_list_of_tables, read_doses_by_run
+from diffsl_lab.request.options import still_due
 from diffsl_lab.request.schedule import Schedule
 from diffsl_lab.study.executors import Chunk
 from diffsl_lab.tables import named_columns, numbers
@@ -27,6 +28,9 @@ def split_tables(core: Core, options: dict[str, Any]) -> tuple[dict[str, Any], B
     doses = changes = None
     if options.get("doses") is not None:
         doses = read_doses_by_run(core, options["doses"])
+    if doses is not None:
+        start = OPTIONS["start"].check(core, options.get("start"))
+        doses = [still_due(table, start) for table in doses]
     if is_list_of_tables(given):
         changes = [read_changes(core, each, f"changes[{run}]") for run, each in enumerate(given)]
     for name, tables in (("doses", doses), ("changes", changes)):

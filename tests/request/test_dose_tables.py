@@ -177,6 +177,8 @@ def test_a_dose_at_a_terminal_event_is_given_once(stop, first):
     assert_allclose([sol.t[-1], sol.y[0, -1]], [1, first])
     assert_allclose(model.solve(10, start=sol, doses=doses).y[0, -1], 2)
     assert_allclose(model.solve(10, start=sol, doses={"t": 1, "amount": 5}).y[0, -1], first + 5)
+    runs = model.sweep([10], {}, start=sol, doses=[doses, {"t": [1], "amount": 5}])
+    assert_allclose(runs.y.ravel(), [2, first + 5])
 
 
 def test_a_start_with_the_states_in_another_order_is_read_by_name():
