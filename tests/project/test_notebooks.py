@@ -27,6 +27,8 @@ FINDINGS = {
     "09": "error(tubes.jvp(0, c, ones)) < 1e-14 < 1e-8 < min(differences) and not build.compiled",
     "10": "np.allclose(ours.y[0], theirs['Voltage [V]'](t), atol=1e-6) and rest.y[0, -1] > 3.6",
     "11": "np.allclose([point.value for point in branch.points], by_hand) and only.stable",
+    "12": "np.isclose(rest['P'], by_hand) and list(profile.identifiable.values()) == [1, 0, 0]",
+    "13": "abs(pooled.params['ka'] - 1.4907) < 1e-3 and own.sigma < 0.6 * pooled.sigma",
     "14": "not has_gcc or float(from_c(0.5)[1]) == wait",
 }
 
