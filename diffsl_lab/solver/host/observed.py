@@ -55,6 +55,7 @@ class ObservedSolver(Solver):
     """Keeps its `Activity` in `word[0]`. It is for one thread, and one kind of solve."""
 
     def __init__(self, system: System) -> None:
+        super().__init__(system)
         self._pool = self._own = _ObservedPool(system, {OBSERVED: 1})
         self.word = self._own.word = Ints.zeros(1)
 
