@@ -61,7 +61,7 @@ def pose(
     part of their key, since `1 == True` though only one of them may be valid.
     """
     values = core.params(params)
-    if type(t) is np.ndarray and t.size <= _MOST_TIMES_KEPT and t.dtype is arguments.DOUBLE:
+    if type(t) is np.ndarray and t.size <= _MOST_TIMES_KEPT and t.dtype == arguments.DOUBLE:
         given, shape = (t.tobytes(), *options.values()), t.shape
     else:
         given, shape = (t, *options.values()), None

@@ -1,13 +1,14 @@
 """Every way to solve checks its arguments alike, whatever was asked before."""
 
 import inspect
+import pickle
 
 import numpy as np
 import pytest
 
 import diffsl_lab as dl
 from diffsl_lab import cli, inspection
-from diffsl_lab.request import OPTIONS, flags
+from diffsl_lab.request import OPTIONS, flags, pose
 from kernel_magics import options as magic_options
 
 TEXT = (
@@ -68,3 +69,8 @@ def test_columns_can_be_chosen_by_name(tmp_path, capsys):
     decayed = np.exp(-1)
     wanted = [1, decayed, 1 - decayed, -decayed, decayed]
     np.testing.assert_allclose(np.array(first.split(","), float), wanted, rtol=1e-4)
+
+
+def test_times_that_came_from_a_pickle_are_checked_only_once():
+    core, t = dl.compile(TEXT)._core, pickle.loads(pickle.dumps(np.arange(3.0)))
+    assert pose(core, t, None, {}).options is pose(core, t, None, {}).options
