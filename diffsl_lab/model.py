@@ -428,17 +428,17 @@ class Model(Stored):
         shaped arrays; further axes in front make a batch. A solve that fails gives NaN and a
         warning. The options are those of `solve`.
         """
-        from diffsl_lab.bridges.batches import Batches
+        from diffsl_lab.bridges.batches import BatchSolver
         from diffsl_lab.bridges.jax_function import jax_function
 
-        return jax_function(Batches(self._core, t, options))
+        return jax_function(BatchSolver(self._core, t, options))
 
     def to_torch(self, t: ArrayLike, **options: Any) -> Callable[..., Any]:
         """Return what `to_jax` does, as a PyTorch function that works with autograd."""
-        from diffsl_lab.bridges.batches import Batches
+        from diffsl_lab.bridges.batches import BatchSolver
         from diffsl_lab.bridges.torch_function import torch_function
 
-        return torch_function(Batches(self._core, t, options))
+        return torch_function(BatchSolver(self._core, t, options))
 
     def equilibria(
         self,

@@ -20,7 +20,7 @@ from diffsl_lab import inspection
 from kernel_magics import failures, notebook
 from kernel_magics.options import parse_line, parser
 from kernel_magics.session import Session
-from kernel_magics.static import Report
+from kernel_magics.static import StaticView
 
 
 @magics_class
@@ -119,7 +119,7 @@ class DiffSL(Magics):
         if given.show == "quiet":
             return
         session.start()
-        shown: Any = Report(session, pictures=notebook.shows_pictures(self.shell))
+        shown: Any = StaticView(session, pictures=notebook.shows_pictures(self.shell))
         if given.show == "widget" and notebook.runs_widgets(self.shell):
             from kernel_magics.widget import Workbench
 

@@ -39,7 +39,7 @@ class Session:
         self.sizes = inspection.sizes(model)
         self.time_note = ""
         self.seconds = 0.0
-        self.run: inspection.Run | None = None
+        self.run: inspection.ShownRun | None = None
 
     @property
     def end(self) -> float:
@@ -85,7 +85,9 @@ class Session:
             self.time_note = ""
         self.t, self.options, self.run = t, options, None
 
-    def solve(self, progress: Progress | None = None, patience: float = math.inf) -> inspection.Run:
+    def solve(
+        self, progress: Progress | None = None, patience: float = math.inf
+    ) -> inspection.ShownRun:
         if self.run is None:
             started = perf_counter()
             self.run = self.solve_with(progress, patience)
@@ -94,7 +96,7 @@ class Session:
 
     def solve_with(
         self, progress: Progress | None, patience: float, params: Any = None, **options: Any
-    ) -> inspection.Run:
+    ) -> inspection.ShownRun:
         """Solve with other inputs or options, for at most `patience` seconds, and keep nothing.
 
         The `failure` of a run that was cut short says who cut it.
@@ -134,6 +136,6 @@ class Session:
         values = (1 + sensitivities) * self.sizes["states"]
         return _GRID if not np.ndim(self.t) and values > _MOST_VALUES_A_STEP else None
 
-    def _solve_in_a_cell(self) -> inspection.Run:
+    def _solve_in_a_cell(self) -> inspection.ShownRun:
         with closing(inspection.Progress("solving")) as progress:
             return self.solve(progress)

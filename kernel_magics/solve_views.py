@@ -182,10 +182,10 @@ class SolveViews:
         build = self._session.model.build
         return {"compiled": build.compiled, "reused": build.reused, "seconds": build.seconds}
 
-    def _solved(self) -> inspection.Run:
+    def _solved(self) -> inspection.ShownRun:
         return self._session.solve(self._report_progress, self._patience)
 
-    def _frame(self, run: inspection.Run, log_time: bool | None) -> Data:
+    def _frame(self, run: inspection.ShownRun, log_time: bool | None) -> Data:
         session, solution = self._session, run.solution
         log_start = inspection.time_axis(solution, log_time)
         return inspection.event_marks(solution, log_start) | {

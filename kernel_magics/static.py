@@ -16,7 +16,7 @@ _BARS = "▁▂▃▄▅▆▇█"
 _SPARK_LENGTH = 32
 
 
-class Report:
+class StaticView:
     """A snapshot of a session, for IPython to display."""
 
     def __init__(self, session: Session, pictures: bool = True) -> None:

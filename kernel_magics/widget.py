@@ -22,7 +22,7 @@ from kernel_magics.packing import pack
 from kernel_magics.page import page
 from kernel_magics.session import Session
 from kernel_magics.solve_views import SolveViews
-from kernel_magics.static import Report, summary
+from kernel_magics.static import StaticView, summary
 
 _FRONT_END = Path(__file__).with_name("frontend")
 
@@ -119,7 +119,7 @@ class Workbench(anywidget.AnyWidget):
         if not self._session.missing:
             self._session.solve()
         bundle, metadata = super()._repr_mimebundle_(**options) or ({}, {})
-        report = Report(self._session, pictures=notebook.shows_pictures(get_ipython()))
+        report = StaticView(self._session, pictures=notebook.shows_pictures(get_ipython()))
         return bundle | report._repr_mimebundle_(), metadata
 
     def _report_progress(self, done: float) -> None:

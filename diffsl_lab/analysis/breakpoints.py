@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Protocol
 
-from diffsl_lab.analysis.checked import Block, Kink, Node, Table, Tensor, View
+from diffsl_lab.analysis.checked import CheckedBlock, Kink, KnotTable, Node, Tensor, View
 from diffsl_lab.analysis.dependencies import Depends, combine, condition_places, is_switch
 from diffsl_lab.errors import Span
 
@@ -19,19 +19,19 @@ _BENDS = ("abs", "min", "max", "interp1d")
 _STEEP = 10
 
 
-class Graph(Protocol):
+class KinkGraph(Protocol):
     """The nodes of a block."""
 
     nodes: list[Node]
     kinks: list[Kink]
 
     def add(
-        self, op: str, args: tuple[int, ...], span: Span, data: float | Table | None = None
+        self, op: str, args: tuple[int, ...], span: Span, data: float | KnotTable | None = None
     ) -> int: ...
 
 
 def expose(
-    expression: Graph, op: str, args: tuple[int, ...], table: Table | None, span: Span
+    expression: KinkGraph, op: str, args: tuple[int, ...], table: KnotTable | None, span: Span
 ) -> int:
     """Add a call, with its conditions. Return its node, or one that stands in for it."""
     add = expression.add
@@ -61,7 +61,7 @@ def is_kink(op: str, args: Sequence[Node]) -> bool:
     return is_rough and any(arg.depends & Depends.STATE for arg in args)
 
 
-def is_time_less_fixed(block: Block, time: Tensor) -> bool:
+def is_time_less_fixed(block: CheckedBlock, time: Tensor) -> bool:
     """Tell `t - T` and `T - t`, where T depends on inputs at most.
 
     A comparison must be just that, to be true at the same floats. Else T may be several terms.

@@ -49,7 +49,7 @@ class View(NamedTuple):
     axes: tuple[int | None, ...]
 
 
-class Table(NamedTuple):
+class KnotTable(NamedTuple):
     """The points of an `interp1d`."""
 
     knots: Tensor
@@ -70,7 +70,7 @@ class Node(NamedTuple):
     args: tuple[int, ...]
     axes: Axes
     depends: Depends
-    data: float | View | Table | None
+    data: float | View | KnotTable | None
     span: Span
 
 
@@ -79,12 +79,12 @@ class Kink(NamedTuple):
 
     node: int
     call: int
-    table: Table | None = None
+    table: KnotTable | None = None
     """For an `interp1d`, `node` is instead a place in this table, and is whole at each bend."""
 
 
 @dataclass(slots=True, eq=False)
-class Block:
+class CheckedBlock:
     """An expression, whose last node is its value, and the box that it is painted on.
 
     The tensor's axis n runs from `start[n]` along `axes[n]`; a diagonal block repeats one axis.
@@ -127,7 +127,7 @@ class Tensor:
     span: Span
     shape: tuple[int, ...] = ()
     depends: Depends = Depends.NOTHING
-    blocks: list[Block] = field(default_factory=list)
+    blocks: list[CheckedBlock] = field(default_factory=list)
     uses: dict[Tensor, Span] = field(default_factory=dict)
     initial: Tensor | None = None
     """For inputs, `u` and `dudt`, whose values come from outside: what the text says."""

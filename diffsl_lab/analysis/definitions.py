@@ -9,7 +9,15 @@ from string import ascii_lowercase
 
 import numpy as np
 
-from diffsl_lab.analysis.checked import SPECIAL_NAMES, Block, Node, Rejected, Symbol, Tensor, View
+from diffsl_lab.analysis.checked import (
+    SPECIAL_NAMES,
+    CheckedBlock,
+    Node,
+    Rejected,
+    Symbol,
+    Tensor,
+    View,
+)
 from diffsl_lab.analysis.dependencies import Depends
 from diffsl_lab.analysis.expressions import (
     Expression,
@@ -129,7 +137,7 @@ def _block(
     cursor: tuple[int, ...],
     scope: Scope,
     as_trigger: bool,
-) -> Block:
+) -> CheckedBlock:
     if (entry := _single_number(syntax, len(definition.indices))) is not None:
         return entry
     start, box, is_diagonal, is_directed = cursor, None, False, False
@@ -161,10 +169,10 @@ def _block(
         )
         raise Rejected(syntax.span, message, "`(a:b)` covers the entries a to b - 1")
     lengths.update((axis, n) for axis, n in zip(axes, shape, strict=True) if axis is not None)
-    return Block(syntax, nodes, lengths, start, shape, axes, expression.kinks, is_directed)
+    return CheckedBlock(syntax, nodes, lengths, start, shape, axes, expression.kinks, is_directed)
 
 
-def _single_number(syntax: ast.Block, rank: int) -> Block | None:
+def _single_number(syntax: ast.Block, rank: int) -> CheckedBlock | None:
     """Take a short cut for `(i, j): number`, of which exported matrices have thousands."""
     position, literal = syntax.position, literal_value(syntax.value)
     if literal is None or position is None or len(position) != rank:
@@ -173,7 +181,7 @@ def _single_number(syntax: ast.Block, rank: int) -> Block | None:
     if len(start) != rank:
         return None
     node = Node("number", (), (), Depends.NOTHING, literal, syntax.value.span)
-    return Block(syntax, [node], {}, start, (1,) * rank, (None,) * rank)
+    return CheckedBlock(syntax, [node], {}, start, (1,) * rank, (None,) * rank)
 
 
 def _box_to_read(read: ast.Read, position: Sequence[ast.Extent]) -> tuple[int, ...]:
@@ -230,7 +238,7 @@ def _labels(tensor: Tensor, written: Tensor, scope: Scope) -> list[Symbol]:
     return symbols
 
 
-def _blocks_sharing_a_box(tensor: Tensor) -> set[Block]:
+def _blocks_sharing_a_box(tensor: Tensor) -> set[CheckedBlock]:
     """Return the labelled blocks whose box meets that of another block."""
     if len(tensor.blocks) == 1:
         return set()

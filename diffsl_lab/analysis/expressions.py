@@ -9,12 +9,12 @@ import numpy as np
 
 from diffsl_lab.analysis import breakpoints, expansions
 from diffsl_lab.analysis.checked import (
-    Block,
+    CheckedBlock,
     Kink,
+    KnotTable,
     Node,
     Rejected,
     Symbol,
-    Table,
     Tensor,
     View,
 )
@@ -220,11 +220,11 @@ class Expression:
             rest = level.fill(call)
         return self.view(View(rest, (0,), (None,)), span)
 
-    def _sum_of_hats(self, table: Table, query: int, span: Span) -> int:
+    def _sum_of_hats(self, table: KnotTable, query: int, span: Span) -> int:
         knots, values = table
         # Unused, but it has the knots checked, and the solver stop at each.
         zigzag = self._data(knots.shape, None, np.resize([0.0, 1.0], knots.size), span)
-        self.function("interp1d", (query,), span, Table(knots, zigzag))
+        self.function("interp1d", (query,), span, KnotTable(knots, zigzag))
         self._scope.model.tensors.append(padded := with_ends_repeated(knots))
         axes = (self.axis(f"hat {len(self.nodes)}", knots.size, "interp1d", span),)
         views = [View(values, (0,), axes), *(View(padded, (start,), axes) for start in range(3))]
@@ -235,13 +235,17 @@ class Expression:
         return self.add("number", (), span, float(value))
 
     def function(
-        self, op: str, args: tuple[int, ...], span: Span, table: Table | None = None
+        self, op: str, args: tuple[int, ...], span: Span, table: KnotTable | None = None
     ) -> int:
         self._owner.has_kink |= breakpoints.is_kink(op, [self.nodes[arg] for arg in args])
         return breakpoints.expose(self, op, args, table, span)
 
     def add(
-        self, op: str, args: tuple[int, ...], span: Span, data: float | View | Table | None = None
+        self,
+        op: str,
+        args: tuple[int, ...],
+        span: Span,
+        data: float | View | KnotTable | None = None,
     ) -> int:
         key = (op, args, data.hex() if isinstance(data, float) else data)
         if key not in self._known:
@@ -369,7 +373,7 @@ class Expression:
         modes = self._data(tensor.shape, None, np.arange(float(tensor.size)) - shifts.pop(), span)
         self._owner.uses.setdefault(tensor, span)
         mode = self.view(View(self._scope.model.mode, (), ()), span)
-        return self.add("interp1d", (mode,), span, Table(modes, tensor))
+        return self.add("interp1d", (mode,), span, KnotTable(modes, tensor))
 
     def _sum(self, term: int, kept: Axes, span: Span) -> int:
         if kept == self.nodes[term].axes:
@@ -403,7 +407,7 @@ class Expression:
         self._scope.model.tensors.append(data)
         return data
 
-    def _table(self, call: ast.Call) -> Table:
+    def _table(self, call: ast.Call) -> KnotTable:
         knots, values = (self._column(call, argument) for argument in call.args[:2])
         hint = "the values may depend on inputs, and the third argument on anything"
         if knots.depends:
@@ -420,7 +424,7 @@ class Expression:
                 f"but {values.size} values in {self._scope.quote(values.span)}"
             )
             raise Rejected(call.span, message, "its first two arguments must be equally long")
-        return Table(knots, values)
+        return KnotTable(knots, values)
 
     def _column(self, call: ast.Call, root: ast.Expr) -> Tensor:
         """Make a tensor of an argument of `call` whose index is its own."""
@@ -451,7 +455,7 @@ class Expression:
         tensor.shape, tensor.depends = (prod(self.lengths[a] for a in value.axes),), value.depends
         whole, axes = ast.Block(None, None, syntax, syntax.span), value.axes or (None,)
         tensor.blocks = [
-            Block(whole, self.nodes, self.lengths, (0,), tensor.shape, axes, self.kinks)
+            CheckedBlock(whole, self.nodes, self.lengths, (0,), tensor.shape, axes, self.kinks)
         ]
         self._scope.model.tensors.append(tensor)
         return tensor

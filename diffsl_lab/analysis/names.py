@@ -7,13 +7,13 @@ from itertools import islice, product
 
 import numpy as np
 
-from diffsl_lab.analysis.checked import SPECIAL_NAMES, Block, Tensor
+from diffsl_lab.analysis.checked import SPECIAL_NAMES, CheckedBlock, Tensor
 from diffsl_lab.analysis.patterns import block_keys
 from diffsl_lab.analysis.support import EVERYWHERE, IntArray, find, unravel
 from diffsl_lab.syntax.names import from_key
 
 
-def block_entries(tensor: Tensor, block: Block) -> IntArray:
+def block_entries(tensor: Tensor, block: CheckedBlock) -> IntArray:
     """Return where each point of `block` stands among the entries of `tensor`, or -1."""
     keys = block_keys(block, EVERYWHERE, tensor.shape)
     return keys if tensor.keys is None else find(tensor.keys, keys)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from diffsl_lab.analysis.checked import SPECIAL_NAMES, Block, Node, Rejected, Tensor, View
+from diffsl_lab.analysis.checked import SPECIAL_NAMES, CheckedBlock, Node, Rejected, Tensor, View
 from diffsl_lab.analysis.scope import TOO_LARGE_HINT, Scope
 from diffsl_lab.analysis.support import (
     EVERYWHERE,
@@ -67,7 +67,7 @@ def _plain_entries(tensor: Tensor) -> int:
     return sum(b.size for b in tensor.blocks if b.literal is not None and not b.is_zero)
 
 
-def block_keys(block: Block, support: Support, shape: tuple[int, ...]) -> IntArray:
+def block_keys(block: CheckedBlock, support: Support, shape: tuple[int, ...]) -> IntArray:
     """Return the positions, in a tensor of `shape`, of the points of `support` in `block`."""
     axes = block.own_axes
     count = support.count(axes, block.lengths)
@@ -79,14 +79,14 @@ def block_keys(block: Block, support: Support, shape: tuple[int, ...]) -> IntArr
     return ravel(coords, shape, count)
 
 
-def _find_supports(block: Block, scope: Scope) -> None:
+def _find_supports(block: CheckedBlock, scope: Scope) -> None:
     block.supports = []
     for node in block.nodes:
         block.supports.append(_support(node, block, scope))
     block.painted = block.supports[-1] = listed(block.supports[-1], block.lengths)
 
 
-def _support(node: Node, block: Block, scope: Scope) -> Pattern:
+def _support(node: Node, block: CheckedBlock, scope: Scope) -> Pattern:
     args, lengths = [block.supports[arg] for arg in node.args], block.lengths
     if isinstance(node.data, View):
         return _view_support(node.data, lengths)
@@ -169,7 +169,9 @@ def _paint(tensor: Tensor, scope: Scope, keep_zeros: bool, warn: bool) -> None:
         tensor.keys = entries
 
 
-def _warn_of_overlap(tensor: Tensor, loser: Block, winner: Block, scope: Scope) -> None:
+def _warn_of_overlap(
+    tensor: Tensor, loser: CheckedBlock, winner: CheckedBlock, scope: Scope
+) -> None:
     hint = "overlapping blocks are not added: the later one wins"
     if any(len(block.own_axes) > 1 for block in (loser, winner)):
         hint += "; for a diagonal, write `..` in place of `:`"

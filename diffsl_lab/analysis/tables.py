@@ -6,7 +6,7 @@ of its values is weighted by a hat that rises from the knot before and falls to 
 
 from __future__ import annotations
 
-from diffsl_lab.analysis.checked import Block, Node, Tensor, View
+from diffsl_lab.analysis.checked import CheckedBlock, Node, Tensor, View
 
 
 def with_ends_repeated(knots: Tensor) -> Tensor:
@@ -17,5 +17,5 @@ def with_ends_repeated(knots: Tensor) -> Tensor:
         lengths = {0: length} if length > 1 else {}
         axes = (0 if lengths else None,)
         node = Node("view", (), tuple(lengths), knots.depends, View(knots, (source,), axes), span)
-        padded.blocks.append(Block(syntax, [node], lengths, (start,), (length,), axes))
+        padded.blocks.append(CheckedBlock(syntax, [node], lengths, (start,), (length,), axes))
     return padded

@@ -24,7 +24,7 @@ _STOPPED = "An event ended the solve before the last time, so later outputs are 
 _AGAIN = "more solves have failed, and give NaN"
 
 
-class Batches:
+class BatchSolver:
     """Methods take `values[*batch, entry]`, and each entry's place among inputs and then states."""
 
     def __init__(self, core: Core, t: Any, options: Mapping[str, Any]) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from diffsl_lab.bridges.batches import Batches
+from diffsl_lab.bridges.batches import BatchSolver
 from diffsl_lab.bridges.packing import Arrays, pack
 
 try:
@@ -26,7 +26,7 @@ def _floats(given: Any) -> Any:
 _ARRAYS = Arrays(_floats, jnp.broadcast_to, jnp.concatenate)
 
 
-def jax_function(batches: Batches) -> Callable[..., Any]:
+def jax_function(batches: BatchSolver) -> Callable[..., Any]:
     def solve_packed(places: tuple[int, ...], values: Any) -> Any:
         at = np.array(places, np.int64)
 

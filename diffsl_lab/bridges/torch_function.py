@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
-from diffsl_lab.bridges.batches import Batches
+from diffsl_lab.bridges.batches import BatchSolver
 from diffsl_lab.bridges.packing import Arrays, pack
 
 try:
@@ -17,7 +17,7 @@ except ImportError:
 _LISTS = list, tuple, torch.nn.ParameterList
 
 
-def torch_function(batches: Batches) -> Callable[..., Any]:
+def torch_function(batches: BatchSolver) -> Callable[..., Any]:
     def solve(params: Any = None, u0: Any = None) -> Any:
         given = _tensors_in([params, u0])
         device = given[0].device if given else None

@@ -88,11 +88,11 @@ def module(functions: Mapping[str, Function], standalone: bool = False) -> str:
     return "\n\n".join(filter(None, [preamble(functions.values(), standalone), *texts])) + "\n"
 
 
-def load(functions: Iterable[Function]) -> dict[str, jit.Symbol]:
+def load(functions: Iterable[Function]) -> dict[str, jit.LinkedFunction]:
     """Return the machine code of `functions` by key, compiling those that no cache holds."""
     by_key = {function.key: function for function in functions}
     needs = maths.libraries(name for function in by_key.values() for name, _ in function.calls)
-    symbols: dict[str, jit.Symbol] = {}
+    symbols: dict[str, jit.LinkedFunction] = {}
     for level in sorted({function.level for function in by_key.values()}):
         symbols |= jit.load(
             [key for key, function in by_key.items() if function.level == level],

@@ -88,7 +88,7 @@ def bordered(matrix: Matrix, column: FloatArray, row: FloatArray) -> Matrix:
     return sparse.csr_array((values, indices, starts), (size + 1, size + 1))
 
 
-class Factors:
+class ScaledLU:
     """The LU factors of a square matrix whose rows were first brought to one size."""
 
     def __init__(self, matrix: Matrix) -> None:
@@ -189,7 +189,7 @@ def _sparse_null_space(matrix: Matrix) -> FloatArray:
         parts = [matrix[live][:, k * size + live] for k in range(matrix.shape[1] // size)]
         mixture = sum(scaled(part, None, random.uniform(0.5, 1, len(live))) for part in parts)
         shift = sparse.diags_array(0.1 * NEGLIGIBLE * random.uniform(1, 2, len(live)))
-        solve = Factors((mixture + shift).tocsr()).solve_transposed
+        solve = ScaledLU((mixture + shift).tocsr()).solve_transposed
         basis = _inverse_iteration(matrix[live], solve, random)
     empty = np.setdiff1d(np.arange(size), live)
     _check_null_size(size * (len(basis) + len(empty)))

@@ -16,12 +16,12 @@ from diffsl_lab.dynamics.continuation import Curve, Station
 from diffsl_lab.dynamics.crossings import Crossing
 from diffsl_lab.dynamics.cycles import Cycle, find_cycles
 from diffsl_lab.dynamics.equilibrium import Equilibrium, entries, found_by_search, pose_rest
-from diffsl_lab.dynamics.field import Field
+from diffsl_lab.dynamics.field import VectorField
 from diffsl_lab.dynamics.jumps import field_from_plain, plain_field
 from diffsl_lab.dynamics.laws import Laws
 from diffsl_lab.dynamics.search import read_range
 from diffsl_lab.dynamics.tracing import Track
-from diffsl_lab.plots.geometry import Band, Diagram, Landmark, Piece
+from diffsl_lab.plots.geometry import BranchPiece, Diagram, Envelope, Landmark
 from diffsl_lab.progress import Progress
 from diffsl_lab.request import Problem
 from diffsl_lab.request.options import options_from_plain, plain_options
@@ -166,7 +166,7 @@ class Branch(Report, Stored):
             table.insert(table.shape[1], name, column, allow_duplicates=True)
         return table
 
-    def _field(self, value: float) -> Field:
+    def _field(self, value: float) -> VectorField:
         return self._curve.field.with_input(self._curve.position, value)
 
     def _bifurcation(self, crossing: Crossing) -> Bifurcation:
@@ -218,7 +218,7 @@ class Branch(Report, Stored):
         along = [each[name].reshape(-1, len(each)) for each in family]
         entry = int(np.nan_to_num(np.ptp(np.hstack(along), axis=1)).argmax())
         label = entries(self._field(self.values[0]), self.u[:, 0].copy(), name)[0][entry]
-        pieces, marks, bands = list[Piece](), list[Landmark](), list[Band]()
+        pieces, marks, bands = list[BranchPiece](), list[Landmark](), list[Envelope]()
         for branch, values in zip(family, along, strict=True):
             pieces += branch._pieces(values[entry])
             for at, point in zip(branch._special, branch.points, strict=True):
@@ -231,21 +231,23 @@ class Branch(Report, Stored):
         is_log = self._curve.is_logarithmic
         return Diagram(self.input, label, (low, high), is_log, pieces, marks, bands, notes)
 
-    def _pieces(self, heights: FloatArray) -> list[Piece]:
+    def _pieces(self, heights: FloatArray) -> list[BranchPiece]:
         """Split it where stability changes. A bifurcation ends one piece and starts the next."""
         is_calm = np.array([not each.unstable for each in self._track.stations])
         is_calm[self._special] = False
         holds = is_calm[1:] | is_calm[:-1]
         cuts = [0, *(np.flatnonzero(np.diff(holds)) + 1), len(holds)]
         return [
-            Piece(self.values[first : last + 1], heights[first : last + 1], bool(holds[first]))
+            BranchPiece(
+                self.values[first : last + 1], heights[first : last + 1], bool(holds[first])
+            )
             for first, last in itertools.pairwise(cuts)
             if last > first
         ]
 
     def _band(
         self, cycles: list[Cycle], name: str, entry: int, marks: list[Landmark]
-    ) -> list[Band]:
+    ) -> list[Envelope]:
         rows = []
         for value, states in cycles:
             heights = self._field(value).read_rows(name, states).reshape(-1, len(states))[entry]
@@ -258,7 +260,7 @@ class Branch(Report, Stored):
                 is_next = 0 < (mark.x - value) / (value - inner[0]) < 1.5
                 if is_next and low <= mark.y <= high and high - low < 0.85 * (inner[2] - inner[1]):
                     rows = sorted([*rows, (mark.x, mark.y, mark.y)])
-        return [Band(*np.array(rows).T)]
+        return [Envelope(*np.array(rows).T)]
 
     def _table(self) -> tuple[str, Sequence[str], Sequence[Sequence[str]]]:
         names = self._problem.core.states.names[:_MOST_SHOWN]

@@ -15,8 +15,8 @@ import numpy as np
 
 from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.dynamics import algebra, spectrum
-from diffsl_lab.dynamics.algebra import Factors, Matrix, SingularError
-from diffsl_lab.dynamics.field import Field
+from diffsl_lab.dynamics.algebra import Matrix, ScaledLU, SingularError
+from diffsl_lab.dynamics.field import VectorField
 from diffsl_lab.dynamics.laws import Laws, moved_laws
 from diffsl_lab.dynamics.newton import rounding_level
 from diffsl_lab.dynamics.rest import Root
@@ -38,7 +38,7 @@ class Stuck(Exception):
 class Curve:
     """The equations, in the unknowns x = (u, p)."""
 
-    field: Field
+    field: VectorField
     position: int
     """That of p among the inputs."""
     span: tuple[float, float]
@@ -60,13 +60,13 @@ class Curve:
         low, high = sorted(self.span)
         return max(value, low) * math.log(high / low) if self.is_logarithmic else high - low
 
-    def at(self, value: float) -> tuple[Field, Laws]:
+    def at(self, value: float) -> tuple[VectorField, Laws]:
         field = self.field.with_input(self.position, value)
         if self.do_laws_move:
             return field, moved_laws(field, self.laws, self.sizes, self.sizes)
         return field, self.laws
 
-    def start(self, field: Field) -> FloatArray:
+    def start(self, field: VectorField) -> FloatArray:
         return replace(field, t=self.t0).start(self.u0) + self.gained
 
     def residual(self, x: FloatArray) -> FloatArray:
@@ -148,7 +148,7 @@ class Tracer:
         x, last = guess, math.inf
         for _ in range(_ITERATIONS):
             residual, matrix = self.curve.residual(x), self.curve.derivative(x, row)
-            factors = Factors(algebra.scaled(matrix, None, self.scales))
+            factors = ScaledLU(algebra.scaled(matrix, None, self.scales))
             step = self.scales * factors.solve(np.append(residual, 0.0))
             size = self.length(step)
             # Beside a branch point the matrix is all but singular, and a step would be noise.
@@ -166,7 +166,7 @@ class Tracer:
             x = np.append(x[:-1], guess[-1])
         return Station(self.curve, x, self._tangent(factors))
 
-    def _tangent(self, factors: Factors) -> FloatArray:
+    def _tangent(self, factors: ScaledLU) -> FloatArray:
         last = np.append(np.zeros(len(self.scales) - 1), 1.0)
         tangent = self.unit(self.scales * factors.solve(last))
         if not np.isfinite(tangent).all():
@@ -259,7 +259,7 @@ class Tracer:
             # A generic last row serves where the new tangent is at right angles to the old.
             row = self.weights * (heading + 0.1 * self.scales * np.cos(np.arange(len(heading))))
             matrix = algebra.scaled(self.curve.derivative(beyond, row), None, self.scales)
-            onward = self._tangent(Factors(matrix))
+            onward = self._tangent(ScaledLU(matrix))
         except SingularError:
             onward = heading
         if 1 - abs(self.dot(onward, heading)) > _TURN**2 / 2:

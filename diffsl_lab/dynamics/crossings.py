@@ -9,7 +9,7 @@ import numpy as np
 
 from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.dynamics import algebra
-from diffsl_lab.dynamics.algebra import Factors, SingularError
+from diffsl_lab.dynamics.algebra import ScaledLU, SingularError
 from diffsl_lab.dynamics.continuation import Station, Tracer
 
 _CLOSE = 1e-10
@@ -88,7 +88,7 @@ def ways_aside(tracer: Tracer, at: Station, along: FloatArray) -> list[Station]:
     """
     matrix = tracer.curve.derivative(at.x + 1e-9 * along, tracer.weights * along)
     try:
-        factors = Factors(algebra.scaled(matrix, None, tracer.scales))
+        factors = ScaledLU(algebra.scaled(matrix, None, tracer.scales))
     except SingularError:
         return []
     aside = np.random.default_rng(0).standard_normal(len(at.x))

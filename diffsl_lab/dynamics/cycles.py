@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from diffsl_lab.analysis.support import FloatArray
-from diffsl_lab.dynamics.algebra import Factors, SingularError
+from diffsl_lab.dynamics.algebra import ScaledLU, SingularError
 from diffsl_lab.dynamics.continuation import Station
 from diffsl_lab.request import Problem
 from diffsl_lab.solution import attempt
@@ -71,7 +71,7 @@ def _simulate(
     field, laws = curve.at(value)
     sizes = np.maximum(abs(rest), 1e-3 * curve.sizes)
     try:
-        factors = Factors(laws.matrix(field, field.jacobian(rest)))
+        factors = ScaledLU(laws.matrix(field, field.jacobian(rest)))
     except SingularError:
         return None
     if u is None:  # A nudge that keeps the totals.

@@ -15,7 +15,7 @@ import numpy as np
 
 from diffsl_lab.analysis.support import FloatArray, Mask
 from diffsl_lab.dynamics import algebra
-from diffsl_lab.dynamics.algebra import Factors, SingularError
+from diffsl_lab.dynamics.algebra import ScaledLU, SingularError
 from diffsl_lab.dynamics.laws import law_slopes
 from diffsl_lab.dynamics.rest import Rest, Root, find_rest, later_fields
 from diffsl_lab.errors import SolveError
@@ -113,7 +113,7 @@ def at_fixed_totals(root: Root, positions: list[int], totals: FloatArray | float
     is_open = (push * _sizes(root, positions) > 1e-3 * _CANCELLED * level[:, None]).any(axis=0)
     right[neutral.places] = totals
     try:
-        result = Factors(neutral.matrix(field, root.jacobian)).solve(right)
+        result = ScaledLU(neutral.matrix(field, root.jacobian)).solve(right)
     except SingularError:
         return np.full(right.shape, np.nan)
     result[:, is_open] = np.nan

@@ -12,7 +12,7 @@ from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.core import Core
 from diffsl_lab.dynamics import spectrum
 from diffsl_lab.dynamics.derivatives import derivatives, with_dormant_forcing
-from diffsl_lab.dynamics.field import Field
+from diffsl_lab.dynamics.field import VectorField
 from diffsl_lab.dynamics.jumps import field_from_plain, plain_field
 from diffsl_lab.dynamics.laws import Laws
 from diffsl_lab.dynamics.rest import (
@@ -160,7 +160,7 @@ class Equilibrium(Report, Stored):
         root = Root(field, Laws(*data["laws"]), data["u"], data["sizes"], data["is_multiple"])
         vars(root)["eigenvalues"] = data["eigenvalues"]
         options = options_from_plain(core, data["options"])
-        path = tuple((Field(core, params, t, mode), u) for t, mode, u in data["path"])
+        path = tuple((VectorField(core, params, t, mode), u) for t, mode, u in data["path"])
         problem = Problem(core, np.array([data["end"]]), params, options)
         return cls(Rest(root, problem, path, data["is_smooth"], data["is_reached"]), data["notes"])
 
@@ -208,7 +208,7 @@ def _notes_on_jumps(root: Root) -> tuple[str, ...]:
 
 def found_by_search(root: Root, problem: Problem, notes: tuple[str, ...] = ()) -> Equilibrium:
     """Wrap a root that has the totals of the start of `problem`."""
-    first = Field(problem.core, root.field.params, problem.options.t0)
+    first = VectorField(problem.core, root.field.params, problem.options.t0)
     path = ((first, first.start(problem.options.u0)),)
     posed = problem._replace(params=root.field.params)
     rest = Rest(root, posed, path, is_smooth=True, is_reached=False)
@@ -216,7 +216,7 @@ def found_by_search(root: Root, problem: Problem, notes: tuple[str, ...] = ()) -
 
 
 def entries(
-    field: Field, u: FloatArray, names: str | Iterable[str] | None
+    field: VectorField, u: FloatArray, names: str | Iterable[str] | None
 ) -> tuple[list[str], FloatArray]:
     """Return a header and a value for each entry of `names`, or for each state."""
     if names is None:

@@ -15,7 +15,7 @@ from diffsl_lab.runtime.points import Point
 
 
 @dataclass(frozen=True, eq=False)
-class Field:
+class VectorField:
     """Its matrices are dense for a small model, and sparse for a large one."""
 
     core: Core
@@ -44,7 +44,7 @@ class Field:
         """The eigenvalues of its Jacobian that are not the model's own."""
         return ()
 
-    def with_input(self, position: int, value: float) -> Field:
+    def with_input(self, position: int, value: float) -> VectorField:
         params = self.params.copy()
         params[position] = value
         return replace(self, params=params)

@@ -14,7 +14,7 @@ import numpy as np
 from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.core import Core
 from diffsl_lab.dynamics.algebra import NEGLIGIBLE
-from diffsl_lab.dynamics.field import Field
+from diffsl_lab.dynamics.field import VectorField
 from diffsl_lab.solver.system import Flag
 
 _BESIDE = 1e-14
@@ -34,7 +34,7 @@ class _Blend(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class SlidingField(Field):
+class SlidingField(VectorField):
     """It is NaN where the two sides do not both point at the jump."""
 
     surfaces: tuple[int, ...]
@@ -56,7 +56,7 @@ class SlidingField(Field):
         if function != "rhs":
             return super().by_inputs(function, x, positions)
         blend, directions = self._blend(x), np.eye(len(self.params))[positions]
-        each = [Field.by_inputs(self, "rhs", side, positions) for side in blend.sides]
+        each = [VectorField.by_inputs(self, "rhs", side, positions) for side in blend.sides]
         moves = [self.core.points.jvp("surface", self.point(x), 0 * x, dp) for dp in directions]
         shift = np.array(moves).T[list(self.surfaces)]
         return np.asarray(blend.along @ np.tensordot(blend.weights, each, 1) + blend.back @ shift)
@@ -64,9 +64,9 @@ class SlidingField(Field):
     def _blend(self, u: FloatArray) -> _Blend:
         gaps, gradients = _gaps(self, u)[list(self.surfaces)], _gradients(self, u, self.surfaces)
         sides = _sides(u, gaps, gradients, self.sizes)
-        slopes = np.array([Field.jacobian(self, side) for side in sides])
+        slopes = np.array([VectorField.jacobian(self, side) for side in sides])
         first, *others = (
-            Field.rate(self, side) + slope @ (u - side)
+            VectorField.rate(self, side) + slope @ (u - side)
             for side, slope in zip(sides, slopes, strict=True)
         )
         jumps, speeds = (np.array(others) - first).T, gradients @ np.linalg.pinv(self.mass)
@@ -89,7 +89,7 @@ class SlidingField(Field):
 
 
 def held_on_jumps(
-    field: Field, u: FloatArray, reach: FloatArray, sizes: FloatArray
+    field: VectorField, u: FloatArray, reach: FloatArray, sizes: FloatArray
 ) -> SlidingField | None:
     """Return the field along the jumps that lie within `reach` of `u`, if they hold the motion."""
     if not field.core.compiled.size("surface") or not field.is_small:
@@ -122,13 +122,13 @@ def held_on_jumps(
     return sliding if np.isfinite(sliding.rate(u)).all() else None
 
 
-def _gaps(field: Field, u: FloatArray) -> FloatArray:
+def _gaps(field: VectorField, u: FloatArray) -> FloatArray:
     values = field.core.points.value("surface", field.point(u))
     is_whole = field.core.compiled.flags("surface") & Flag.WHOLE  # As for `floor`.
     return np.asarray(values - np.where(is_whole, values.round(), 0))
 
 
-def _gradients(field: Field, u: FloatArray, surfaces: tuple[int, ...]) -> FloatArray:
+def _gradients(field: VectorField, u: FloatArray, surfaces: tuple[int, ...]) -> FloatArray:
     seeds = np.eye(field.core.compiled.size("surface"))[list(surfaces)]
     return np.array([field.core.points.vjp("surface", field.point(u), seed) for seed in seeds])
 
@@ -143,11 +143,11 @@ def _sides(
     return [below, *(below + 2 * (moves * margins).T)]
 
 
-def plain_field(field: Field) -> dict[str, Any]:
+def plain_field(field: VectorField) -> dict[str, Any]:
     """Return all of it but the model, for a pickle."""
     kept = ("params", "t", "mode", "surfaces", "sizes", "stiffness")
     return {name: getattr(field, name) for name in kept if hasattr(field, name)}
 
 
-def field_from_plain(core: Core, data: dict[str, Any]) -> Field:
-    return (SlidingField if "surfaces" in data else Field)(core, **data)
+def field_from_plain(core: Core, data: dict[str, Any]) -> VectorField:
+    return (SlidingField if "surfaces" in data else VectorField)(core, **data)

@@ -11,7 +11,7 @@ import numpy as np
 from diffsl_lab.analysis.support import FloatArray, IntArray
 from diffsl_lab.dynamics import algebra
 from diffsl_lab.dynamics.algebra import Matrix
-from diffsl_lab.dynamics.field import Field
+from diffsl_lab.dynamics.field import VectorField
 
 _SAMPLES = 3
 _DENOMINATOR = 60
@@ -31,23 +31,23 @@ class Laws(NamedTuple):
     def spanning(cls, rows: FloatArray, sizes: FloatArray) -> Laws:
         return cls(*algebra.echelon(rows, sizes))
 
-    def totals(self, field: Field) -> FloatArray:
+    def totals(self, field: VectorField) -> FloatArray:
         """Return the matrix that gives the totals of a state."""
         return np.asarray(self.rows @ field.mass) if field.has_mass else self.rows
 
-    def residual(self, field: Field, u: FloatArray, start: FloatArray) -> FloatArray:
+    def residual(self, field: VectorField, u: FloatArray, start: FloatArray) -> FloatArray:
         """Return what is zero at an equilibrium that has the totals of `start`."""
         residual = field.rate(u)
         if len(self.places):
             residual[self.places] = self.totals(field) @ (u - start)
         return residual
 
-    def matrix(self, field: Field, jacobian: Matrix) -> Matrix:
+    def matrix(self, field: VectorField, jacobian: Matrix) -> Matrix:
         """Return the derivative of `residual`, given that of F."""
         return algebra.with_rows(jacobian, self.places, self.totals(field))
 
 
-def find_laws(fields: Sequence[Field], u: FloatArray, sizes: FloatArray) -> Laws:
+def find_laws(fields: Sequence[VectorField], u: FloatArray, sizes: FloatArray) -> Laws:
     """Return the linear laws that hold in all `fields`, at random states of about these `sizes`.
 
     A law is a left null vector of F and of its Jacobian everywhere. At any one state there may be
@@ -72,7 +72,7 @@ def find_laws(fields: Sequence[Field], u: FloatArray, sizes: FloatArray) -> Laws
     return laws._replace(rows=_rounded(laws.rows, jacobians[0]))
 
 
-def moved_laws(field: Field, laws: Laws, u: FloatArray, sizes: FloatArray) -> Laws:
+def moved_laws(field: VectorField, laws: Laws, u: FloatArray, sizes: FloatArray) -> Laws:
     """Return what `laws` become at other inputs, as they do if volumes are their weights."""
     rows = find_laws([field], u, sizes).rows
     if len(rows) != len(laws.rows):
@@ -81,7 +81,7 @@ def moved_laws(field: Field, laws: Laws, u: FloatArray, sizes: FloatArray) -> La
 
 
 def law_slopes(
-    field: Field, laws: Laws, u: FloatArray, sizes: FloatArray, position: int
+    field: VectorField, laws: Laws, u: FloatArray, sizes: FloatArray, position: int
 ) -> FloatArray:
     """Return the derivative of the laws' weights by an input: zero, or else by differences."""
     push = field.by_inputs("rhs", sizes * _shares(len(u))[0], [position])

@@ -7,8 +7,8 @@ import math
 import numpy as np
 
 from diffsl_lab.analysis.support import FloatArray
-from diffsl_lab.dynamics.algebra import EPSILON, Factors, Matrix, SingularError
-from diffsl_lab.dynamics.field import Field
+from diffsl_lab.dynamics.algebra import EPSILON, Matrix, ScaledLU, SingularError
+from diffsl_lab.dynamics.field import VectorField
 from diffsl_lab.dynamics.laws import Laws
 
 _MOST_ITERATIONS = 100  # At a multiple root each gains only a constant factor.
@@ -23,7 +23,7 @@ def rounding_level(matrix: Matrix, sizes: FloatArray) -> FloatArray:
 
 
 def polish(
-    field: Field,
+    field: VectorField,
     laws: Laws,
     u: FloatArray,
     start: FloatArray,
@@ -45,7 +45,7 @@ def polish(
             return u
         try:
             shifted = laws.matrix(field, jacobian - shift * field.mass) if shift else matrix
-            step = Factors(shifted).solve(residual)
+            step = ScaledLU(shifted).solve(residual)
         except SingularError:
             return None
         u, length = u - step, float((abs(step) / tolerance).max())
@@ -61,7 +61,7 @@ def polish(
     return None if shift or last > 1 else u
 
 
-def with_exact_zeros(field: Field, u: FloatArray, negligible: FloatArray) -> FloatArray:
+def with_exact_zeros(field: VectorField, u: FloatArray, negligible: FloatArray) -> FloatArray:
     """Set to zero the states that are `negligible`, and that would then stay there."""
     is_zero = abs(u) <= negligible
     for _ in range(_LONGEST_CHAIN):

@@ -13,9 +13,9 @@ from diffsl_lab import arguments
 from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.core import Core
 from diffsl_lab.dynamics import algebra, spectrum
-from diffsl_lab.dynamics.algebra import Factors, SingularError
+from diffsl_lab.dynamics.algebra import ScaledLU, SingularError
 from diffsl_lab.dynamics.equilibrium import Equilibrium, describe, pose_rest, show_spectrum
-from diffsl_lab.dynamics.field import Field
+from diffsl_lab.dynamics.field import VectorField
 from diffsl_lab.dynamics.search import Box, find_equilibria, read_range
 from diffsl_lab.entries import is_by_name
 from diffsl_lab.plots.choices import magnitude
@@ -52,7 +52,7 @@ class Plane:
 
     def __init__(self, problem: Problem, names: tuple[Any, Any]) -> None:
         core, _, params, options = self.problem = problem
-        self.field = field = Field(core, params, options.t0)
+        self.field = field = VectorField(core, params, options.t0)
         self.axes = [_one_state(core, name) for name in names]
         if self.axes[0] == self.axes[1]:
             raise ValueError(f"a phase portrait needs two different states, not {names[0]!r} twice")
@@ -64,7 +64,7 @@ class Plane:
         try:
             if self.rows.sum() != self.moving.sum():
                 raise SingularError
-            self._mass = Factors(field.mass[self.rows][:, self.moving])
+            self._mass = ScaledLU(field.mass[self.rows][:, self.moving])
         except SingularError:
             raise ValueError(
                 "a phase portrait needs each constraint to have a row of `M` and a state of its own"
@@ -292,7 +292,7 @@ class Plane:
 
 def phase_line(problem: Problem, ends: tuple[float, float] | None) -> Portrait:
     """Return the portrait of a model with one state: its rate against its value."""
-    field = Field(problem.core, problem.params, problem.options.t0)
+    field = VectorField(problem.core, problem.params, problem.options.t0)
     (name,), (start,) = field.core.states.names, field.start(problem.options.u0)
     size = abs(start) or 1.0
     box = Box.read(field.core, {name: ends or (-10 * size, 10 * size)})

@@ -12,7 +12,7 @@ import numpy as np
 from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.dynamics import algebra, spectrum, unrest
 from diffsl_lab.dynamics.algebra import Matrix
-from diffsl_lab.dynamics.field import Field
+from diffsl_lab.dynamics.field import VectorField
 from diffsl_lab.dynamics.jumps import held_on_jumps
 from diffsl_lab.dynamics.laws import Laws, find_laws
 from diffsl_lab.dynamics.newton import polish, rounding_level, with_exact_zeros
@@ -40,7 +40,7 @@ _BESIDE = 1e-12
 class Root:
     """An equilibrium, and the linear algebra of its neighbourhood."""
 
-    field: Field
+    field: VectorField
     laws: Laws
     u: FloatArray
     sizes: FloatArray
@@ -109,7 +109,7 @@ class Rest:
     root: Root
     problem: Problem
     """The solve that leads there."""
-    path: tuple[tuple[Field, FloatArray], ...]
+    path: tuple[tuple[VectorField, FloatArray], ...]
     """Some points on the way, of which the first is the start."""
     is_smooth: bool
     """Whether nothing but F moved the totals: no event, no jump, and no change in M."""
@@ -160,7 +160,7 @@ def refined(rest: Rest, progress: Callable[[float], None] | None = None) -> tupl
     return rest, change
 
 
-def later_fields(field: Field, elapsed: float) -> list[Field]:
+def later_fields(field: VectorField, elapsed: float) -> list[VectorField]:
     """Return it at some times to come, which share no period."""
     return [replace(field, t=field.t + elapsed * multiple) for multiple in _LATER]
 
@@ -179,7 +179,7 @@ class _Approach:
         self.options, self.progress = self.problem.options, progress
         compiled = core.compiled
         self.reads_time = any(compiled.depends_on(f, "time") for f in ("rhs", "mass", "stop"))
-        self.field = Field(core, params, options.t0)
+        self.field = VectorField(core, params, options.t0)
         self.u = self.field.start(options.u0)
         self.extremes = self.u
         """The value of each state that has been furthest from zero."""
@@ -189,7 +189,7 @@ class _Approach:
         self.quiet_from = options.t0
         self.pending: tuple[int, ...] = ()
         self.first_span = self._first_span()
-        self.path: list[tuple[Field, FloatArray]] = []
+        self.path: list[tuple[VectorField, FloatArray]] = []
         self.elapsed, self.steps, self.events = 0.0, 0, 0
 
     @property

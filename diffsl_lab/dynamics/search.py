@@ -12,9 +12,9 @@ from diffsl_lab import arguments
 from diffsl_lab.analysis.support import FloatArray, IntArray
 from diffsl_lab.core import Core
 from diffsl_lab.dynamics import algebra
-from diffsl_lab.dynamics.algebra import Factors, SingularError
+from diffsl_lab.dynamics.algebra import ScaledLU, SingularError
 from diffsl_lab.dynamics.equilibrium import Equilibrium, found_by_search, pose_rest
-from diffsl_lab.dynamics.field import Field
+from diffsl_lab.dynamics.field import VectorField
 from diffsl_lab.dynamics.jumps import held_on_jumps
 from diffsl_lab.dynamics.laws import Laws, find_laws
 from diffsl_lab.dynamics.newton import polish, with_exact_zeros
@@ -76,7 +76,7 @@ def find_equilibria(
 ) -> list[Equilibrium]:
     """Return them in order of their states. Starts are doubled until a round finds no more."""
     core, _, params, options = problem
-    field = Field(core, params, options.t0, mode)
+    field = VectorField(core, params, options.t0, mode)
     notes = [f"`F` reads `t`, which was held at {field.t:g}"] * field.reads_time
     search = _Search(field, box, field.start(options.u0))
     count = max(8, min(_FIRST_STARTS, 2_000_000 // field.size**2))
@@ -101,7 +101,9 @@ def find_equilibria(
     ]
 
 
-def nearby_root(field: Field, laws: Laws, guess: FloatArray, start: FloatArray) -> Root | None:
+def nearby_root(
+    field: VectorField, laws: Laws, guess: FloatArray, start: FloatArray
+) -> Root | None:
     """Return the equilibrium, with the totals of `start`, that Newton's method finds."""
     sizes = typical_sizes(np.maximum(abs(guess), abs(start)))
     with np.errstate(all="ignore"):
@@ -110,7 +112,7 @@ def nearby_root(field: Field, laws: Laws, guess: FloatArray, start: FloatArray) 
 
 
 class _Search:
-    def __init__(self, field: Field, box: Box, start: FloatArray) -> None:
+    def __init__(self, field: VectorField, box: Box, start: FloatArray) -> None:
         self.field, self.box, self.start = field, box, start
         self.named = box.groups >= 0
         self.widths = np.where(self.named, box.high - box.low, 0.0)
@@ -182,7 +184,7 @@ class _Search:
 
 
 def _iterate(
-    field: Field,
+    field: VectorField,
     laws: Laws,
     starts: FloatArray,
     start: FloatArray,
@@ -210,7 +212,7 @@ def _iterate(
 
 
 def _newton_steps(
-    field: Field, laws: Laws, u: FloatArray, start: FloatArray, sizes: FloatArray
+    field: VectorField, laws: Laws, u: FloatArray, start: FloatArray, sizes: FloatArray
 ) -> FloatArray:
     residuals = field.rate(u)
     residuals[:, laws.places] = (u - start) @ laws.totals(field).T
@@ -218,7 +220,7 @@ def _newton_steps(
     if not field.is_small:
         for at, state in enumerate(u):
             try:
-                steps[at] = Factors(laws.matrix(field, field.jacobian(state))).solve(residuals[at])
+                steps[at] = ScaledLU(laws.matrix(field, field.jacobian(state))).solve(residuals[at])
             except SingularError:
                 continue
         return steps
@@ -242,7 +244,7 @@ def _newton_steps(
 
 
 def _polished(
-    field: Field, laws: Laws, u: FloatArray, start: FloatArray, sizes: FloatArray
+    field: VectorField, laws: Laws, u: FloatArray, start: FloatArray, sizes: FloatArray
 ) -> Root | None:
     tolerance, reach = 1e-9 * abs(u) + 1e-13 * sizes, 1e-3 * sizes
     found = polish(field, laws, u, start, tolerance, reach)
@@ -262,7 +264,7 @@ def _polished(
     if found is None and not (abs(residual) <= 4 * noise).all():
         return None
     try:
-        blur = 4 * Factors(matrix).solve(noise) + 1e3 * changes[0]
+        blur = 4 * ScaledLU(matrix).solve(noise) + 1e3 * changes[0]
     except SingularError:
         return Root(field, laws, u, own)
     here, there = (

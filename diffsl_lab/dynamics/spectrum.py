@@ -9,8 +9,8 @@ from scipy.sparse.linalg import ArpackError, ArpackNoConvergence, LinearOperator
 
 from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.dynamics import algebra
-from diffsl_lab.dynamics.algebra import Factors, Matrix, SingularError
-from diffsl_lab.dynamics.field import Field
+from diffsl_lab.dynamics.algebra import Matrix, ScaledLU, SingularError
+from diffsl_lab.dynamics.field import VectorField
 from diffsl_lab.dynamics.laws import Laws
 
 Spectrum = NDArray[np.complex128]
@@ -25,7 +25,7 @@ _LARGEST_WHOLE = 2000
 _RESTARTS_PER_POLE = 4
 
 
-def eigenvalues(field: Field, laws: Laws, jacobian: Matrix, zeros: int = 0) -> Spectrum:
+def eigenvalues(field: VectorField, laws: Laws, jacobian: Matrix, zeros: int = 0) -> Spectrum:
     """Return them, rightmost first: all for a small model, and a few for a large one.
 
     The `zeros` smallest are known to be zero. Those of laws and constraints are left out.
@@ -49,7 +49,9 @@ def eigenvalues(field: Field, laws: Laws, jacobian: Matrix, zeros: int = 0) -> S
     return found[: count + int(count < len(found) and found[count].imag < 0)]
 
 
-def reduced_matrix(field: Field, laws: Laws, jacobian: FloatArray) -> tuple[FloatArray, FloatArray]:
+def reduced_matrix(
+    field: VectorField, laws: Laws, jacobian: FloatArray
+) -> tuple[FloatArray, FloatArray]:
     """Return A and Z, such that small motions are Z x with dx/dt = A x."""
     size, mass = field.size, algebra.dense(field.mass)
     held = laws.totals(field)
@@ -71,7 +73,7 @@ def reduced_matrix(field: Field, laws: Laws, jacobian: FloatArray) -> tuple[Floa
     rows = linalg.qr(weighed.T * algebra.reciprocal(algebra.largest(mass, 1)), pivoting=True)[-1]
     rows = rows[: len(free)]
     try:
-        return Factors(weighed[rows]).solve(jacobian[rows] @ basis), basis
+        return ScaledLU(weighed[rows]).solve(jacobian[rows] @ basis), basis
     except SingularError:
         raise ValueError("the constraints do not determine the algebraic states here") from None
 
@@ -83,7 +85,7 @@ def _all(matrix: FloatArray) -> Spectrum:
     if not len(found) or sizes.min() >= 1e-8 * sizes.max():
         return found
     try:
-        inverse = np.linalg.eigvals(Factors(matrix).solve(np.eye(len(matrix)))).astype(complex)
+        inverse = np.linalg.eigvals(ScaledLU(matrix).solve(np.eye(len(matrix)))).astype(complex)
     except (SingularError, np.linalg.LinAlgError):
         return found
     middle = max(np.sqrt(sizes.max() / abs(inverse).max()), 1e-8 * sizes.max())
@@ -91,7 +93,7 @@ def _all(matrix: FloatArray) -> Spectrum:
     return np.append(small, found[np.argsort(sizes)[len(small) :]])
 
 
-def _rightmost(field: Field, laws: Laws, jacobian: Matrix) -> Spectrum | None:
+def _rightmost(field: VectorField, laws: Laws, jacobian: Matrix) -> Spectrum | None:
     """Find those nearest zero by shift and invert, and then any unstable ones further out.
 
     The Cayley transform (λ + σ) / (λ - σ) maps the right half plane outside the unit circle, and
@@ -121,11 +123,13 @@ def _unstable_bound(jacobian: Matrix) -> float:
     return float(np.hypot(max(real, 0), (abs(jacobian - transposed) @ ones).max() / 2))
 
 
-def _arnoldi(field: Field, laws: Laws, jacobian: Matrix, pole: float, is_cayley: bool) -> Spectrum:
+def _arnoldi(
+    field: VectorField, laws: Laws, jacobian: Matrix, pole: float, is_cayley: bool
+) -> Spectrum:
     """Return the eigenvalues that ARPACK finds nearest the pole, or by its Cayley transform."""
     mass, size = field.mass, field.size
     try:
-        factors = Factors(laws.matrix(field, jacobian - pole * mass))
+        factors = ScaledLU(laws.matrix(field, jacobian - pole * mass))
     except SingularError:
         return np.zeros(0, complex)
 

@@ -11,7 +11,7 @@ from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.dynamics.algebra import SingularError
 from diffsl_lab.dynamics.continuation import Curve, Station, Stuck, Tracer
 from diffsl_lab.dynamics.crossings import Crossing, find_crossings, ways_aside
-from diffsl_lab.dynamics.field import Field
+from diffsl_lab.dynamics.field import VectorField
 from diffsl_lab.dynamics.laws import find_laws, moved_laws
 from diffsl_lab.dynamics.newton import rounding_level
 from diffsl_lab.dynamics.rest import Root, find_rest, later_fields, typical_sizes
@@ -149,7 +149,7 @@ def _first_station(
 ) -> Station | None:
     """Return None if the equilibrium at this `value` is not regular."""
     core, _, params, options = problem
-    first = Field(core, params, options.t0).with_input(position, value)
+    first = VectorField(core, params, options.t0).with_input(position, value)
     start = first.start(options.u0)
     root = _first_root(problem._replace(params=first.params), first, start, progress)
     sizes = typical_sizes(np.maximum(abs(root.u), np.maximum(abs(start), 1e-3 * root.sizes)))
@@ -176,7 +176,7 @@ def _first_station(
     return replace(station, curve=replace(curve, sizes=sized))
 
 
-def _first_root(problem: Problem, first: Field, start: FloatArray, progress: Report) -> Root:
+def _first_root(problem: Problem, first: VectorField, start: FloatArray, progress: Report) -> Root:
     """Take a given start that is near an equilibrium, stable or not; otherwise let it settle."""
     sizes = typical_sizes(abs(start))
     laws = find_laws([first], start, sizes)

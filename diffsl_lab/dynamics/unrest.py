@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from diffsl_lab.analysis.support import FloatArray, Mask
-from diffsl_lab.dynamics.field import Field
+from diffsl_lab.dynamics.field import VectorField
 from diffsl_lab.solution import Solution
 
 _HEAD = "The model does not come to rest"
@@ -27,7 +27,7 @@ def stopped(stretch: Solution, offset: float) -> str:
     )
 
 
-def failed(field: Field, u: FloatArray, message: str, offset: float) -> str:
+def failed(field: VectorField, u: FloatArray, message: str, offset: float) -> str:
     """Explain a stretch that the solver could not finish, and whose clock began at `offset`."""
     if field.reads_time:
         rates = np.array([replace(field, t=t).rate(u) for t in _far_times(field)])
@@ -37,7 +37,9 @@ def failed(field: Field, u: FloatArray, message: str, offset: float) -> str:
     return f"No steady state was reached. {message}{clock}"
 
 
-def explain(field: Field, stretch: Solution, tolerance: FloatArray, is_final: bool) -> str | None:
+def explain(
+    field: VectorField, stretch: Solution, tolerance: FloatArray, is_final: bool
+) -> str | None:
     """Return the reason. Unless this stretch `is_final`, give one only if it is beyond doubt."""
     t, states = stretch.t, stretch._result.states
     assert states is not None
@@ -104,11 +106,11 @@ def find_period(t: FloatArray, states: FloatArray, tolerance: FloatArray) -> flo
     return float(np.median(np.diff(times[again])))
 
 
-def _far_times(field: Field) -> FloatArray:
+def _far_times(field: VectorField) -> FloatArray:
     return np.asarray(max(1e9, abs(field.t)) * np.sqrt(np.arange(2.0, 40.0)))
 
 
-def _varies(field: Field, u: FloatArray, times: FloatArray) -> bool:
+def _varies(field: VectorField, u: FloatArray, times: FloatArray) -> bool:
     rates = np.array([replace(field, t=float(t)).rate(u) for t in times])
     return bool((np.ptp(rates, axis=0) > 0).any())
 
@@ -117,7 +119,7 @@ def _most(among: Mask, ranges: FloatArray, u: FloatArray, tolerance: FloatArray)
     return int((among * ranges / (abs(u) + ranges + tolerance)).argmax())
 
 
-def _stuck(field: Field, u: FloatArray) -> str:
+def _stuck(field: VectorField, u: FloatArray) -> str:
     rate = field.rate(u)
     at = int(abs(rate).argmax())
     return (

@@ -10,7 +10,7 @@ from typing import Any
 from diffsl_lab import jit
 from diffsl_lab.core import Core
 from diffsl_lab.exporting.header import OPENING, c_header
-from diffsl_lab.exporting.library import Library
+from diffsl_lab.exporting.library import CLibrary
 from diffsl_lab.exporting.preparing import Solves
 from diffsl_lab.request import check_options
 from diffsl_lab.solver import Options
@@ -54,7 +54,7 @@ def export(core: Core, path: Path, target: str | None, solver: bool = True, **op
         if options:  # They would have no effect.
             raise ValueError(f"the solver cannot be exported: {error}") from None
         solved = str(error)
-    library = Library(core, prefix, solves, 4 if triple.startswith("wasm32") else 8)
+    library = CLibrary(core, prefix, solves, 4 if triple.startswith("wasm32") else 8)
     path.write_bytes(jit.render_standalone(library.ir, _STAGES[ending], library.level, target))
     header.write_text(c_header(core, library, solved), encoding="ascii")
 

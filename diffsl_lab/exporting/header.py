@@ -9,7 +9,7 @@ import textwrap
 from diffsl_lab.core import Core
 from diffsl_lab.entries import Entries
 from diffsl_lab.exporting.c_solves import FAILURES
-from diffsl_lab.exporting.library import Export, Library
+from diffsl_lab.exporting.library import CLibrary, Export
 from diffsl_lab.solver import Options
 
 _MOST_LISTED = 200
@@ -68,7 +68,7 @@ typedef struct {{
 }} {prefix}_result;"""
 
 
-def c_header(core: Core, library: Library, solved: Options | str) -> str:
+def c_header(core: Core, library: CLibrary, solved: Options | str) -> str:
     """`solved` has the options of the solve with sensitivities, or says why there is no solver."""
     macro = library.prefix.upper()
     sizes = {

@@ -15,7 +15,7 @@ from diffsl_lab.exporting.preparing import Solves
 from diffsl_lab.exporting.programs import exported_functions, exported_programs, exported_symbols
 from diffsl_lab.native import Ints, c_function, libraries
 from diffsl_lab.native.definitions import Settings
-from diffsl_lab.native.libraries import Code, Constants
+from diffsl_lab.native.libraries import AddressTable, Constants
 from diffsl_lab.solver.model import Kernel
 
 _SPARED = {0: "noinline optnone", 1: "noinline noimplicitfloat"}
@@ -116,13 +116,13 @@ _OF_SENSITIVITIES = [
 ]
 
 
-class Library:
+class CLibrary:
     """`solves` has a plain solve, and then one with sensitivities, if any."""
 
     def __init__(self, core: Core, prefix: str, solves: Solves | None, pointer_bytes: int) -> None:
         self.prefix = prefix
         self.exports: list[Export] = []
-        self._module, self._constants = libraries.Module(), Constants()
+        self._module, self._constants = libraries.SharedModule(), Constants()
         with core.compiled.lock:
             steps = exported_programs(core)
             layout = Layout([], (loop for loops in steps.values() for loop in loops))
@@ -160,9 +160,9 @@ class Library:
             modes=len(valid),
             valid_modes=np.array(valid, np.int64),
             tensors=len(symbols),
-            tensor_names=Code.of([_string(name) for name in symbols]),
+            tensor_names=AddressTable.of([_string(name) for name in symbols]),
             tensor_sizes=np.array([symbol.size for symbol in symbols.values()], np.int64),
-            tensor_code=Code.of([self._written[f"tensor_{name}"].key for name in symbols]),
+            tensor_code=AddressTable.of([self._written[f"tensor_{name}"].key for name in symbols]),
         )
 
     def _bound(self, names: Any, start: str) -> Any:
@@ -175,7 +175,9 @@ class Library:
     def _add_solves(self, solves: Solves) -> None:
         known = {number: _string(name) for name, number in c_solves.FAILURES.items()}
         unknown = _string("UNKNOWN")
-        names = Code.of([known.get(number, unknown) for number in range(c_solves.STATUSES + 1)])
+        names = AddressTable.of(
+            [known.get(number, unknown) for number in range(c_solves.STATUSES + 1)]
+        )
         for solve, exports in zip(solves.kinds, (_OF_A_SOLVE, _OF_SENSITIVITIES), strict=False):
             places = {
                 c_solves.PREPARED: self._constants.symbol(solve.prepared),

@@ -10,12 +10,12 @@ import numpy as np
 from diffsl_lab.codegen import functions
 from diffsl_lab.core import Core
 from diffsl_lab.exporting.solves import SCHEDULED, Prepared
-from diffsl_lab.exporting.timetable import Timetable
+from diffsl_lab.exporting.timetable import ExportedSchedule
 from diffsl_lab.kernels.fusion import fuse
 from diffsl_lab.native import Floats
 from diffsl_lab.native.definitions import Settings
-from diffsl_lab.native.libraries import Code
-from diffsl_lab.native.memory import Array
+from diffsl_lab.native.libraries import AddressTable
+from diffsl_lab.native.memory import NumberPointer
 from diffsl_lab.request.schedule import Schedule
 from diffsl_lab.runtime.linking import SETUP, Entry, InterpretedPrograms
 from diffsl_lab.solver import Options
@@ -66,11 +66,13 @@ class Solves:
 
     def _prepare(self, kit: Kit, options: Options) -> Solve:
         kit.plan.blueprint.sizes.frame = self._frame_size
-        table: list[str | Array[Any] | None] = [None] * ENTRY_WORDS
+        table: list[str | NumberPointer[Any] | None] = [None] * ENTRY_WORDS
         for entry in kit.entries:
             at = entry_position(entry)
             table[at : at + 2] = self._keys[entry], self._image
-        prepared = Prepared(plan=kit.plan, entries=Code.of(table), request=self._request(options))
+        prepared = Prepared(
+            plan=kit.plan, entries=AddressTable.of(table), request=self._request(options)
+        )
         if options.schedule is not None:
             prepared.timetable = self._timetable(options)
         return Solve(prepared, {**kit.settings, SCHEDULED: int(options.schedule is not None)})
@@ -101,10 +103,10 @@ class Solves:
         names = cast(Schedule, options.schedule).doses.names if options.schedule else ()
         return [f"tensor {name}" for name in names if self._core.inputs.find(name) is None]
 
-    def _timetable(self, options: Options) -> Timetable:
+    def _timetable(self, options: Options) -> ExportedSchedule:
         core, schedule = self._core, cast(Schedule, options.schedule)
         doses, changes = schedule.doses, schedule.changes
-        code: list[str | Array[Any] | None] = []
+        code: list[str | NumberPointer[Any] | None] = []
         positions, longest = [], 0
         for name in doses.names:
             if (position := core.inputs.find(name)) is not None:
@@ -128,12 +130,12 @@ class Solves:
             "change_value": changes.value,
             "position": np.array(positions, np.int64),
         }
-        return Timetable(
+        return ExportedSchedule(
             **{name: np.ascontiguousarray(array) for name, array in arrays.items()},
             doses=len(doses.t),
             changes=len(changes.t),
             names=len(doses.names),
-            code=Code.of([*code, self._image]),
+            code=AddressTable.of([*code, self._image]),
             longest_result=longest,
             columns=1 + len(options.sensitivities),
             params=len(self._params),

@@ -7,7 +7,7 @@ while (status := proceed(prepared, run, budget)) == PAUSED: ...
 
 from collections.abc import Callable
 
-from diffsl_lab.exporting.timetable import Planner, Timetable, plan_actions
+from diffsl_lab.exporting.timetable import ExportedSchedule, Planner, plan_actions
 from diffsl_lab.native import (
     Address,
     Embedded,
@@ -24,7 +24,7 @@ from diffsl_lab.native import (
 )
 from diffsl_lab.native.blocks import ALIGNMENT
 from diffsl_lab.solver import driver, standalone
-from diffsl_lab.solver.kit import Plan
+from diffsl_lab.solver.kit import SolvePlan
 from diffsl_lab.solver.report.tables import ROW_FIELDS
 from diffsl_lab.solver.request import Request
 from diffsl_lab.solver.run import Run
@@ -39,11 +39,11 @@ _memset = c_function("memset", Callable[[Address, Int32, Address], Address])
 class Prepared(Record):
     """One kind of solve of one model. Read-only."""
 
-    plan: Plan
+    plan: SolvePlan
     entries: Ints
     request: Embedded[Request]
     """What is asked unless the caller says otherwise."""
-    timetable: Timetable
+    timetable: ExportedSchedule
 
 
 @native

@@ -19,7 +19,7 @@ _TURN = (0, 2, 1, 3)
 """For each kind of action, its turn among those at one time."""
 
 
-class Timetable(Record):
+class ExportedSchedule(Record):
     """The arrays of `Doses` and `Changes`. Read-only."""
 
     doses: int
@@ -52,7 +52,7 @@ class Planner(Record):
 
 
 @native(rolled=True)
-def plan_actions(table: Timetable, s: Run, run: Address, memory: Address) -> None:
+def plan_actions(table: ExportedSchedule, s: Run, run: Address, memory: Address) -> None:
     """Fill the agenda for the inputs of the request, in `footprint(Planner, table)` bytes."""
     planner, agenda = place(Planner, table, memory), s.agenda
     schedule.connect(run)
@@ -79,7 +79,7 @@ def plan_actions(table: Timetable, s: Run, run: Address, memory: Address) -> Non
 
 
 @native(rolled=True)
-def _evaluate_names(table: Timetable, planner: Planner, s: Run, changes_made: int) -> None:
+def _evaluate_names(table: ExportedSchedule, planner: Planner, s: Run, changes_made: int) -> None:
     model, request, result = s.model, s.request, planner.result
     for i in range(table.params):
         model.params[i], planner.is_changed[i] = request.params[i], 0
@@ -107,7 +107,7 @@ def _evaluate_names(table: Timetable, planner: Planner, s: Run, changes_made: in
 
 
 @native(rolled=True)
-def _gather(table: Timetable, planner: Planner, dose: int) -> bool:
+def _gather(table: ExportedSchedule, planner: Planner, dose: int) -> bool:
     """Look up the quantities of a dose, and say whether they make sense."""
     columns, makes_sense = table.columns, True
     for which in range(QUANTITIES):
@@ -121,7 +121,7 @@ def _gather(table: Timetable, planner: Planner, dose: int) -> bool:
 
 
 @native(rolled=True)
-def _give(table: Timetable, planner: Planner, s: Run, dose: int) -> None:
+def _give(table: ExportedSchedule, planner: Planner, s: Run, dose: int) -> None:
     columns, t0, end, to = table.columns, s.request.t0, planner.end, table.to[dose]
     amount, fraction = planner.dose[AMOUNT * columns :], planner.dose[FRACTION * columns :]
     start, duration = planner.dose[LAG * columns :], planner.dose[DURATION * columns :]

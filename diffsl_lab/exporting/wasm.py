@@ -25,7 +25,7 @@ from diffsl_lab.exporting.preparing import Solves
 from diffsl_lab.jit import disk
 from diffsl_lab.native import Record
 from diffsl_lab.native.definitions import Settings
-from diffsl_lab.native.libraries import Constants, Module
+from diffsl_lab.native.libraries import Constants, SharedModule
 from diffsl_lab.native.memory import EmbeddedField
 from diffsl_lab.solver import Options
 from diffsl_lab.solver.actions import Action
@@ -116,7 +116,7 @@ def _model_facts(core: Core) -> dict[str, Any]:
 
 def _solver_ir(settings: Settings) -> str:
     """WebAssembly has no fused multiply-add, and the solver needs none but for its last bits."""
-    library = Module()
+    library = SharedModule()
     library.add(_EXPORTS, settings, wasm=True)
     return library.text().replace("@llvm.fma.", "@llvm.fmuladd.")
 
@@ -129,7 +129,7 @@ def _model_ir(programs: list[functions.Function]) -> str:
         parameters = ", ".join(["double"] * arity(name))
         parts.append(f"declare double @browser_{name}({parameters}) {builder.ATTRIBUTES}")
     for name, lanes in calls:
-        f = builder.Function(lanes, arity(name))
+        f = builder.FunctionBody(lanes, arity(name))
         result = f.call_on_lanes(f"browser_{name}")
         header = maths.declaration(name, lanes).replace("declare", "define internal", 1)
         parts += [f"{header} {{", *f.lines, f"ret {f.real} {result.name}", "}"]
@@ -144,7 +144,7 @@ def _assemble(ir: str, level: int = 2) -> bytes:
     if batch := disk.read(key, level):
         return batch.code
     code = _without_notes(jit.render(ir, "object", level, "wasm32"))
-    disk.write(disk.Batch(code, level, [key], {}))
+    disk.write(disk.ObjectCode(code, level, [key], {}))
     return code
 
 

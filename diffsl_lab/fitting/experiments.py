@@ -29,7 +29,7 @@ _NAN_OUTPUT = "An output is NaN"
 """Where that is observed the likelihood has no value, and elsewhere it does not matter."""
 
 
-class Start(NamedTuple):
+class RestedStart(NamedTuple):
     """The `carried` states start where one of `Experiments.rests` came to rest."""
 
     rest: int
@@ -60,7 +60,7 @@ class Experiment(NamedTuple):
     """Of each prediction, its position among the times."""
     places: IntArray
     """Of each prediction, its position among those of all experiments."""
-    start: Start | None = None
+    start: RestedStart | None = None
 
     def posed(self, values: FloatArray, settled: Sequence[_Settled]) -> Problem:
         core, times, params, options = self.problem
@@ -86,7 +86,9 @@ class Experiment(NamedTuple):
     def from_plain(cls, data: dict[str, Any]) -> Experiment:
         core, times, params, options = data["problem"]
         problem = Problem(core, times, params, options_from_plain(core, options))
-        return cls(**data)._replace(problem=problem, start=data["start"] and Start(*data["start"]))
+        return cls(**data)._replace(
+            problem=problem, start=data["start"] and RestedStart(*data["start"])
+        )
 
 
 class Predictions(NamedTuple):

@@ -19,7 +19,7 @@ from diffsl_lab.inspection.end_time import choose_end_time
 from diffsl_lab.inspection.equations import equations
 from diffsl_lab.inspection.excerpts import Excerpts
 from diffsl_lab.inspection.outcomes import (
-    Run,
+    ShownRun,
     check_arguments,
     named_inputs,
     run,
@@ -46,7 +46,7 @@ __all__ = [
     "Listing",
     "Pass",
     "Progress",
-    "Run",
+    "ShownRun",
     "Tree",
     "changes",
     "check_arguments",

@@ -40,10 +40,10 @@ class Dynamics:
 
     def choices(self) -> Data:
         """Return the states that have a rate, and the inputs, for the tab's menus."""
-        from diffsl_lab.dynamics.field import Field
+        from diffsl_lab.dynamics.field import VectorField
 
         core, _, values, options = self._problem
-        has_rate = Field(core, values, options.t0).mass.any(axis=0)
+        has_rate = VectorField(core, values, options.t0).mass.any(axis=0)
         return {
             "states": [name for name, moves in zip(self._names, has_rate, strict=True) if moves],
             "inputs": core.inputs.names[:_MOST_INPUTS],

@@ -12,7 +12,7 @@ from diffsl_lab.solution import Solution, attempt
 from diffsl_lab.solver.results import Trace
 
 
-class Run(NamedTuple):
+class ShownRun(NamedTuple):
     solution: Solution
     failure: str | None
     interrupted: bool
@@ -26,12 +26,12 @@ def run(
     *,
     progress: Callable[[float], None] | None = None,
     **options: Any,
-) -> Run:
+) -> ShownRun:
     """Solve as `Model.solve` does. `progress` may raise `KeyboardInterrupt` to give up."""
     solution = attempt(pose(model._core, t, params, options).with_options(trace=True), progress)
     result = solution._result
     failure = result.failure.message if result.failure else None
-    return Run(solution, failure, result.interrupted, result.trace)
+    return ShownRun(solution, failure, result.interrupted, result.trace)
 
 
 def check_arguments(model: Model, t: Any, params: Any, **options: Any) -> tuple[FloatArray, float]:

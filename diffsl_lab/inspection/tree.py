@@ -20,7 +20,7 @@ _MOST_UNFOLDED = 120
 _LONGEST_LABEL = 40
 
 
-class Value(NamedTuple):
+class NodeFacts(NamedTuple):
     """What is known of a subexpression: the length of each index, and what it depends on."""
 
     lengths: dict[str, int]
@@ -28,17 +28,17 @@ class Value(NamedTuple):
 
 
 class Shapes:
-    """Works out the `Value` of every subexpression, a block at a time."""
+    """Works out the `NodeFacts` of every subexpression, a block at a time."""
 
     def __init__(self, model: Model) -> None:
         self._checked = checked = model._core.checked
         self._scope = Scope(checked.module, checked.modes, checked.files)
-        self._values: dict[ast.Expr, Value] = {}
+        self._values: dict[ast.Expr, NodeFacts] = {}
 
-    def __getitem__(self, node: ast.Expr) -> Value:
+    def __getitem__(self, node: ast.Expr) -> NodeFacts:
         return self._values[node]
 
-    def analyse(self, root: ast.Expr, header: str) -> Value:
+    def analyse(self, root: ast.Expr, header: str) -> NodeFacts:
         if root not in self._values:
             for node in ast.postorder(root):
                 self._values[node] = self._value(node, header)
@@ -47,29 +47,29 @@ class Shapes:
     def summed(self, root: ast.Expr, header: str) -> list[str]:
         return [index for index in self.analyse(root, header).lengths if index not in header]
 
-    def _value(self, node: ast.Expr, header: str) -> Value:
+    def _value(self, node: ast.Expr, header: str) -> NodeFacts:
         if isinstance(node, ast.Reference):
             return self._reference(node)
         if isinstance(node, ast.Array):
-            return Value(_long(header or "k", node.shape), Depends.NOTHING)
+            return NodeFacts(_long(header or "k", node.shape), Depends.NOTHING)
         lengths, depends = dict[str, int](), Depends.NOTHING
         for operand in ast.elementwise_operands(node):
             lengths |= self._values[operand].lengths
         for operand in ast.operands(node):
             depends |= self._values[operand].depends
-        return Value(lengths, depends)
+        return NodeFacts(lengths, depends)
 
-    def _reference(self, node: ast.Reference) -> Value:
+    def _reference(self, node: ast.Reference) -> NodeFacts:
         symbol = self._checked.defined.get(node.key)
         if symbol is None:
             predefined = {"t": Depends.TIME, "N": Depends.MODE}
-            return Value({}, predefined.get(node.key, Depends.NOTHING))
+            return NodeFacts({}, predefined.get(node.key, Depends.NOTHING))
         shape, depends = symbol.shape, symbol.tensor.depends
         if node.start is not None:
             selection = select(node, symbol.size, self._scope)
             shape = tuple(min(length, selection.width) for length in shape)
             depends |= Depends.MODE if selection.uses_mode else Depends.NOTHING
-        return Value(_long(node.indices, shape), depends)
+        return NodeFacts(_long(node.indices, shape), depends)
 
 
 class Tree:

@@ -3,7 +3,7 @@
 from diffsl_lab.jit.c_library import c_address
 from diffsl_lab.jit.disk import digest
 from diffsl_lab.jit.library import Library
-from diffsl_lab.jit.loader import Symbol, is_cached, load
+from diffsl_lab.jit.loader import LinkedFunction, is_cached, load
 from diffsl_lab.jit.pipeline import SPIN_HINT
 from diffsl_lab.jit.rendering import render, render_standalone, trace
 from diffsl_lab.jit.targets import FOREIGN_TARGETS, find_target
@@ -12,7 +12,7 @@ __all__ = [
     "FOREIGN_TARGETS",
     "SPIN_HINT",
     "Library",
-    "Symbol",
+    "LinkedFunction",
     "c_address",
     "digest",
     "find_target",

@@ -28,7 +28,7 @@ _dice = random.SystemRandom()  # Leaves the user's seeded stream alone.
 
 
 @dataclass(frozen=True, slots=True)
-class Batch:
+class ObjectCode:
     """Object code, with what it takes to link it."""
 
     code: bytes
@@ -56,7 +56,7 @@ def folder() -> Path:
     return Path(platformdirs.user_cache_dir("diffsl-lab", appauthor=False), "objects")
 
 
-def read(key: str, level: int) -> Batch | None:
+def read(key: str, level: int) -> ObjectCode | None:
     """Return the batch that defines `key`, if it is there, intact, and made for this machine."""
     root = folder()
     pointer = root / _key_file(key, level)
@@ -71,7 +71,7 @@ def read(key: str, level: int) -> Batch | None:
     if digest(_toolchain(), content) != name:
         return None
     header, _, code = content.partition(b"\n")
-    batch = Batch(code, *json.loads(header))
+    batch = ObjectCode(code, *json.loads(header))
     if batch.level != level or key not in batch.exports:
         return None
     with suppress(OSError):  # The times of last use decide what `_trim` removes.
@@ -80,7 +80,7 @@ def read(key: str, level: int) -> Batch | None:
     return batch
 
 
-def write(batch: Batch) -> None:
+def write(batch: ObjectCode) -> None:
     """Store `batch` so that each of its functions can be found, if the folder lets us."""
     header = json.dumps([batch.level, batch.exports, batch.imports])
     content = header.encode() + b"\n" + batch.code

@@ -23,7 +23,7 @@ LONG_MODULE = 100_000  # Characters of IR that may keep LLVM busy for a noticeab
 
 
 @dataclass(frozen=True, slots=True)
-class Symbol:
+class LinkedFunction:
     """A function in memory. `address` is good for as long as `library` is alive."""
 
     address: int
@@ -79,7 +79,7 @@ def load(
     *,
     level: int,
     needs: Sequence[Library] = (),
-) -> dict[str, Symbol]:
+) -> dict[str, LinkedFunction]:
     """Return the functions named `keys`, compiling only those that no cache holds.
 
     Parameters
@@ -106,7 +106,8 @@ def load(
             built = _interruptibly(work) if len(ir) >= LONG_MODULE else work()
             libraries |= dict.fromkeys(missing, built)
     return {
-        key: Symbol(libraries[key].addresses[key], libraries[key], key in found) for key in keys
+        key: LinkedFunction(libraries[key].addresses[key], libraries[key], key in found)
+        for key in keys
     }
 
 
@@ -138,7 +139,9 @@ def _compile(ir: str, keys: list[str], level: int, offered: Mapping[str, Library
         for name, library in offered.items()
         if name not in keys and name.encode() in code
     }
-    batch = disk.Batch(code, level, keys, {name: found.level for name, found in imports.items()})
+    batch = disk.ObjectCode(
+        code, level, keys, {name: found.level for name, found in imports.items()}
+    )
     library = _link(batch, imports)
     disk.write(batch)
     return library
@@ -168,7 +171,7 @@ def _interruptibly(work: Callable[[], Library]) -> Library:
             return result
 
 
-def _link(batch: disk.Batch, imports: Mapping[str, Library]) -> Library:
+def _link(batch: disk.ObjectCode, imports: Mapping[str, Library]) -> Library:
     library = Library(batch.code, batch.exports, imports, batch.level)
     _memory.add(library)
     return library

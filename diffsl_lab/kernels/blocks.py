@@ -17,7 +17,7 @@ from typing import Literal, NamedTuple, get_args
 import numpy as np
 
 from diffsl_lab.analysis.breakpoints import may_pulse
-from diffsl_lab.analysis.checked import Block, Kink, Node, Table, Tensor, View
+from diffsl_lab.analysis.checked import CheckedBlock, Kink, KnotTable, Node, Tensor, View
 from diffsl_lab.analysis.dependencies import Depends, condition_places, is_switch
 from diffsl_lab.analysis.support import EVERYWHERE, NOWHERE, Axes, FloatArray, Support, ravel
 from diffsl_lab.kernels import operations
@@ -71,9 +71,9 @@ class BlockLowering:
     def __init__(
         self,
         tensor: Tensor,
-        block: Block,
+        block: CheckedBlock,
         storage: Mapping[Tensor, Storage],
-        table: Callable[[Table], Buffer],
+        table: Callable[[KnotTable], Buffer],
     ) -> None:
         self.watched: list[Watched] = []
         self._kinks = {kink.call: kink for kink in block.kinks}
@@ -227,7 +227,7 @@ class BlockLowering:
         data = node.data
         if isinstance(data, View):
             return builder.load(domain.access(self._storage[data.tensor], data.start, data.axes))
-        if isinstance(data, Table):
+        if isinstance(data, KnotTable):
             table = self._table(data)
             return builder.emit(
                 "interp", *args, data=_places(table) if node.op == "place" else table

@@ -31,8 +31,8 @@ import numpy as np
 from diffsl_lab.analysis.dependencies import Depends
 from diffsl_lab.analysis.support import FloatArray, IntArray, check_entries
 from diffsl_lab.errors import Span
+from diffsl_lab.simd import LANES as LANES
 
-LANES = 4
 MASK_OPS = frozenset({"lt", "le", "eq", "isnan", "or"})
 CHEAP_OPS = MASK_OPS | {
     *("load", "number", "const", "select", "zmul"),

@@ -7,7 +7,7 @@ from textwrap import shorten
 
 import numpy as np
 
-from diffsl_lab.analysis.checked import CheckedModel, Rejected, Table, Tensor
+from diffsl_lab.analysis.checked import CheckedModel, KnotTable, Rejected, Tensor
 from diffsl_lab.analysis.dependencies import Depends
 from diffsl_lab.analysis.support import FloatArray, TooLargeError, check_entries
 from diffsl_lab.errors import CompileError
@@ -32,7 +32,7 @@ class LoweredModel:
         self.nonfinite: list[tuple[Tensor, Loop]] = []
         """The loops that gave a constant a NaN or an infinity, in the order in which they ran."""
         self._functions = functions
-        self._tables: dict[Table, Buffer] = {}
+        self._tables: dict[KnotTable, Buffer] = {}
         self.time = self._variable(checked.time, "t")
         self.mode = self._variable(checked.mode, "N")
         self.state = self._variable(checked.special("u"), "u")
@@ -121,10 +121,10 @@ class LoweredModel:
         """A table must be sound even if no loop reads it."""
         for block in tensor.blocks:
             for node in block.nodes:
-                if isinstance(node.data, Table):
+                if isinstance(node.data, KnotTable):
                     self._table(node.data)
 
-    def _table(self, table: Table) -> Buffer:
+    def _table(self, table: KnotTable) -> Buffer:
         if table not in self._tables:
             knots, values = (self._dense_constant(column) for column in table)
             if not (np.isfinite(knots).all() and (np.diff(knots) > 0).all()):

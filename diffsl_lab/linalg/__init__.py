@@ -22,9 +22,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diffsl_lab.linalg.factors import NEEDS_MEMORY, OK, SINGULAR
-from diffsl_lab.linalg.plans import Plan, Workspace
+from diffsl_lab.linalg.plans import FactorSpace, Plan
 
-__all__ = ["NEEDS_MEMORY", "OK", "SINGULAR", "Plan", "Workspace", "plan"]
+__all__ = ["NEEDS_MEMORY", "OK", "SINGULAR", "FactorSpace", "Plan", "plan"]
 
 _LARGEST_SMALL = 24
 
@@ -36,7 +36,7 @@ class _Small:
     threaded: bool = False
     scheme: None = None
 
-    def workspace(self, *, optimised: bool = True) -> Workspace:
+    def workspace(self, *, optimised: bool = True) -> FactorSpace:
         raise TypeError("a plan of kind 'dense' has no workspace")
 
 

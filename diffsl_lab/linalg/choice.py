@@ -12,15 +12,15 @@ from diffsl_lab.linalg.copies import copies_solver, find_copies, schedule_copies
 from diffsl_lab.linalg.factors import Factorizer
 from diffsl_lab.linalg.fixed import Scheme
 from diffsl_lab.linalg.grouping import group, singly
-from diffsl_lab.linalg.guard import GuardedFactorizer, Rows
+from diffsl_lab.linalg.guard import GuardedFactorizer, NativePattern
 from diffsl_lab.linalg.lapack import lapack_solver
 from diffsl_lab.linalg.layout import lay_out
 from diffsl_lab.linalg.ordering import find_ordering
 from diffsl_lab.linalg.pattern import Indices, Pattern, narrow, ranges
 from diffsl_lab.linalg.pivoting import PivotingFactorizer, pivot_order
-from diffsl_lab.linalg.plans import Plan, Workspace
+from diffsl_lab.linalg.plans import FactorSpace, Plan
 from diffsl_lab.linalg.sparse import sparse_solver
-from diffsl_lab.linalg.tree import Tree, elimination_tree
+from diffsl_lab.linalg.tree import EliminationTree, elimination_tree
 from diffsl_lab.linalg.tridiagonal import find_band, tridiagonal_solver
 
 _SMALLEST_FOR_LAPACK = 800
@@ -38,7 +38,7 @@ class _Plan:
     least_level: int = 2
     scheme: Scheme | None = None
 
-    def workspace(self, *, optimised: bool = True) -> Workspace:
+    def workspace(self, *, optimised: bool = True) -> FactorSpace:
         solver = self.make_solver()
         solver.compile(2 if optimised else self.least_level)
         return solver
@@ -63,14 +63,14 @@ def _guarded(
     """`order` has the rows, columns and hubs for exchanging pivots, which is the usual fallback."""
     exchanging = fallback or partial(PivotingFactorizer, pattern, *order)
     level = 0 if cost * len(pattern.indices) <= _MOST_WORK_UNOPTIMISED else 2
-    rows = Rows(size=pattern.size, indptr=pattern.indptr, indices=pattern.indices)
+    rows = NativePattern(size=pattern.size, indptr=pattern.indptr, indices=pattern.indices)
     scheme = Scheme(pattern=rows, order=pivot_order(pattern, *order), **tables)
     return _Plan(
         kind, cost, lambda: GuardedFactorizer(rows, fixed(), exchanging), threaded, level, scheme
     )
 
 
-def _cost(tree: Tree, per_multiplication: float) -> float:
+def _cost(tree: EliminationTree, per_multiplication: float) -> float:
     return 2.5 + per_multiplication * tree.work() / float(tree.border.sum() + len(tree.border))
 
 

@@ -13,15 +13,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diffsl_lab.linalg.factors import DOUBTFUL, OK, Factorizer, Factors, judge_pivots
-from diffsl_lab.linalg.layout import Layout
+from diffsl_lab.linalg.layout import FactorLayout
 from diffsl_lab.linalg.ordering import Ordering
 from diffsl_lab.linalg.pattern import Pattern, inverse, narrow, offsets, ranges
 from diffsl_lab.native import (
     LANES,
     Address,
-    Block,
     Floats,
     Int32s,
+    MemoryBlock,
     Record,
     address_of,
     fma,
@@ -61,10 +61,10 @@ def find_copies(pattern: Pattern) -> Copies | None:
     return Copies(count, Pattern(len(starts), narrow(offsets(lengths[::count])), columns))
 
 
-class Schedule(Record):
+class CopyLayout(Record):
     """What all the workspaces of one plan share."""
 
-    layout: Layout
+    layout: FactorLayout
     """That of one copy, with single pivots only. Each of its positions holds a batch's vector."""
     indptr: Int32s
     copies: int
@@ -79,12 +79,12 @@ class Schedule(Record):
     """Pairs of such starts. Swapping them in turn puts each equation where its pivot is."""
 
 
-def schedule_copies(copies: Copies, ordering: Ordering, layout: Layout) -> Schedule:
+def schedule_copies(copies: Copies, ordering: Ordering, layout: FactorLayout) -> CopyLayout:
     vectors = 2 * layout.half
     batch = min(_LARGEST_BATCH, _BATCH_FLOATS // vectors + 1, copies.number)
     batch += -batch % _BLOCK
     exchanged = _exchanges(ordering.columns[inverse(ordering.rows)])
-    return Schedule(
+    return CopyLayout(
         layout=layout,
         indptr=copies.pattern.indptr,
         copies=copies.number,
@@ -107,23 +107,23 @@ def _exchanges(destination: NDArray[np.int32]) -> NDArray[np.int32]:
     return np.array(pairs, np.int32)
 
 
-class Batches(Factors):
-    schedule: Schedule
+class CopyFactors(Factors):
+    schedule: CopyLayout
     team: Address
     factors: Annotated[Floats, "batches * batch_floats"]
     verdicts: Annotated[Int32s, "batches"]
     transposed: bool
 
 
-def copies_solver(schedule: Schedule) -> Factorizer:
-    block = Block(footprint(Batches, schedule))
+def copies_solver(schedule: CopyLayout) -> Factorizer:
+    block = MemoryBlock(footprint(CopyFactors, schedule))
     method = place_copies(schedule, block.address)
     return Factorizer(method, _reset, _factor, _solve, _solve_transposed, block=block)
 
 
 @native
-def place_copies(schedule: Schedule, memory: Address) -> Factors:
-    job = place(Batches, schedule, memory)
+def place_copies(schedule: CopyLayout, memory: Address) -> Factors:
+    job = place(CopyFactors, schedule, memory)
     job.reset, job.factor = _reset, _factor
     job.solve, job.solve_transposed = _solve, _solve_transposed
     job.schedule = schedule
@@ -132,13 +132,13 @@ def place_copies(schedule: Schedule, memory: Address) -> Factors:
 
 @native
 def _reset(address: Address, team: Address) -> None:
-    job = Batches.at(address)
+    job = CopyFactors.at(address)
     job.team = team if job.schedule.threaded else Address(0)
 
 
 @native(rolled=True)
 def _factor(address: Address, values: Floats) -> int:
-    job = Batches.at(address)
+    job = CopyFactors.at(address)
     run_parallel(job.team, _factor_batches, address, address_of(values), job.schedule.batches)
     for batch in range(job.schedule.batches):
         if job.verdicts[batch] != OK:
@@ -148,7 +148,7 @@ def _factor(address: Address, values: Floats) -> int:
 
 @native(inline=False, rolled=True)
 def _factor_batches(address: Address, values: Address, begin: int, end: int) -> None:
-    job = Batches.at(address)
+    job = CopyFactors.at(address)
     s = job.schedule
     for batch in range(begin, end):
         factors = job.factors[batch * s.batch_floats :]
@@ -157,7 +157,7 @@ def _factor_batches(address: Address, values: Address, begin: int, end: int) -> 
 
 
 @native(inline=False, rolled=True)
-def _assemble(s: Schedule, values: Floats, first: int, factors: Floats) -> None:
+def _assemble(s: CopyLayout, values: Floats, first: int, factors: Floats) -> None:
     count = min(s.batch, s.copies - first)
     for position in range(s.batch_floats):
         factors[position] = 0.0
@@ -174,7 +174,7 @@ def _assemble(s: Schedule, values: Floats, first: int, factors: Floats) -> None:
 
 
 @native(inline=False, rolled=True)
-def _eliminate(layout: Layout, batch: int, lower: Floats) -> int:
+def _eliminate(layout: FactorLayout, batch: int, lower: Floats) -> int:
     starts, targets, upper = layout.front_start, layout.single_targets, lower[batch * layout.half :]
     for pivot in range(layout.size):  # U has no diagonal, which leaves room for the matrix's.
         for i in range(batch * starts[pivot], batch * (starts[pivot] + 1), LANES):
@@ -220,21 +220,21 @@ def _scale(y: Floats, a: Floats, count: int) -> None:
 
 @native
 def _solve(address: Address, b: Floats) -> None:
-    job = Batches.at(address)
+    job = CopyFactors.at(address)
     job.transposed = False
     run_parallel(job.team, _solve_batches, address, address_of(b), job.schedule.batches)
 
 
 @native
 def _solve_transposed(address: Address, b: Floats) -> None:
-    job = Batches.at(address)
+    job = CopyFactors.at(address)
     job.transposed = True
     run_parallel(job.team, _solve_batches, address, address_of(b), job.schedule.batches)
 
 
 @native(inline=False, rolled=True)
 def _solve_batches(address: Address, b: Address, begin: int, end: int) -> None:
-    job = Batches.at(address)
+    job = CopyFactors.at(address)
     s = job.schedule
     for batch in range(begin, end):
         factors, x = job.factors[batch * s.batch_floats :], Floats.at(b)[batch * s.batch :]
@@ -249,14 +249,14 @@ def _solve_batches(address: Address, b: Address, begin: int, end: int) -> None:
 
 
 @native(inline=False, rolled=True)
-def _exchange(s: Schedule, pair: int, x: Floats, count: int) -> None:
+def _exchange(s: CopyLayout, pair: int, x: Floats, count: int) -> None:
     one, other = x[s.exchanged[2 * pair] :], x[s.exchanged[2 * pair + 1] :]
     for i in range(count):
         one[i], other[i] = other[i], one[i]
 
 
 @native(inline=False, rolled=True)
-def _substitute(s: Schedule, lower: Floats, x: Floats, count: int, transposed: bool) -> None:
+def _substitute(s: CopyLayout, lower: Floats, x: Floats, count: int, transposed: bool) -> None:
     starts, fronts = s.layout.front_start, s.layout.fronts
     upper = lower[s.batch * s.layout.half :]
     first, second = (upper, lower) if transposed else (lower, upper)

@@ -5,7 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Final
 
-from diffsl_lab.native import Address, Block, Floats, Record, build_all, is_built, isfinite, native
+from diffsl_lab.native import (
+    Address,
+    Floats,
+    MemoryBlock,
+    Record,
+    build_all,
+    is_built,
+    isfinite,
+    native,
+)
 from diffsl_lab.native.definitions import NO_SETTINGS, Settings
 
 OK: Final = 0
@@ -42,7 +51,7 @@ class Factorizer:
         method: Factors,
         *functions: Callable[..., Any],
         settings: Settings = NO_SETTINGS,
-        block: Block | None = None,
+        block: MemoryBlock | None = None,
     ) -> None:
         self._block = block
         self.factors, self._functions, self._settings = method, functions, settings

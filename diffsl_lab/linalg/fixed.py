@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from diffsl_lab.linalg.copies import Batches, Schedule, place_copies
+from diffsl_lab.linalg.copies import CopyFactors, CopyLayout, place_copies
 from diffsl_lab.linalg.factors import Factors, SchemeTables
-from diffsl_lab.linalg.guard import Guard, Rows, place_guard
-from diffsl_lab.linalg.layout import Layout
+from diffsl_lab.linalg.guard import Guard, NativePattern, place_guard
+from diffsl_lab.linalg.layout import FactorLayout
 from diffsl_lab.linalg.pivoting import Pivoted, PivotOrder, place_pivoting
 from diffsl_lab.linalg.sparse import Sparse, place_sparse
 from diffsl_lab.linalg.tridiagonal import Band, Tridiagonal, place_tridiagonal
@@ -19,11 +19,11 @@ WITH_SPARSE = Setting("with_sparse", 1)
 class Scheme(SchemeTables):
     """A plan's read-only tables. One of the last three is set."""
 
-    pattern: Rows
+    pattern: NativePattern
     order: PivotOrder
     band: Band
-    copies: Schedule
-    sparse: Layout
+    copies: CopyLayout
+    sparse: FactorLayout
 
 
 @native
@@ -34,7 +34,7 @@ def factors_bytes(address: Address) -> int:
     if address_of(scheme.band):
         return size + footprint(Tridiagonal, scheme.band)
     if address_of(scheme.copies):
-        return size + footprint(Batches, scheme.copies)
+        return size + footprint(CopyFactors, scheme.copies)
     return size + footprint(Sparse, scheme.sparse)
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from diffsl_lab.linalg.pattern import Indices, offsets, ranges
-from diffsl_lab.linalg.tree import Tree
+from diffsl_lab.linalg.tree import EliminationTree
 from diffsl_lab.native import LANES
 
 WIDEST_SUPERNODE = 64  # Keeps a panel in the cache while it updates others.
@@ -24,13 +24,13 @@ class Grouping(NamedTuple):
     """The number of pivots in each supernode."""
 
 
-def singly(tree: Tree) -> Grouping:
+def singly(tree: EliminationTree) -> Grouping:
     """Take every pivot by itself."""
     pivots = np.arange(len(tree.parent))
     return Grouping(_by_height(tree, pivots), len(pivots), pivots[:0])
 
 
-def group(tree: Tree) -> Grouping:
+def group(tree: EliminationTree) -> Grouping:
     """Take the thin branches of the tree singly, and its trunk in supernodes."""
     in_trunk = tree.widest > _WIDEST_SINGLE_BORDER
     trunk = np.flatnonzero(in_trunk)
@@ -41,12 +41,12 @@ def group(tree: Tree) -> Grouping:
     return Grouping(np.concatenate([singles, grouped]), len(singles), _split(widths))
 
 
-def _by_height(tree: Tree, pivots: Indices) -> Indices:
+def _by_height(tree: EliminationTree, pivots: Indices) -> Indices:
     # Neighbours in this order rarely wait on each other, and their loops are equally long.
     return pivots[np.lexsort((tree.border[pivots], tree.height[pivots]))]
 
 
-def _supernodes(tree: Tree, trunk: Indices) -> tuple[Indices, Indices]:
+def _supernodes(tree: EliminationTree, trunk: Indices) -> tuple[Indices, Indices]:
     """Return the pivots of the trunk, supernode by supernode, and how many each of those has."""
     parent, border = tree.parent[trunk], tree.border[trunk]
     # A chain is a run of pivots that can share one pattern without storing any more zeros.

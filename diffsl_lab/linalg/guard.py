@@ -12,10 +12,10 @@ from typing import Annotated
 from diffsl_lab.linalg.factors import DOUBTFUL, NEEDS_MEMORY, OK, SINGULAR, Factorizer, Factors
 from diffsl_lab.native import (
     Address,
-    Block,
     Embedded,
     Floats,
     Int32s,
+    MemoryBlock,
     Record,
     address_of,
     fma,
@@ -29,7 +29,7 @@ _TRUSTED_RESIDUAL = 1e-11
 _LONGEST_REST = 16
 
 
-class Rows(Record):
+class NativePattern(Record):
     """A `Pattern`, for native code."""
 
     size: int
@@ -38,7 +38,7 @@ class Rows(Record):
 
 
 class Guard(Factors):
-    pattern: Embedded[Rows]
+    pattern: Embedded[NativePattern]
     fixed: Factors
     pivoting: Factors
     is_hosted: bool
@@ -54,7 +54,7 @@ class Guard(Factors):
 
 
 @native
-def place_guard(pattern: Rows, fixed: Factors, memory: Address) -> Guard:
+def place_guard(pattern: NativePattern, fixed: Factors, memory: Address) -> Guard:
     guard = place(Guard, pattern, memory)
     guard.reset, guard.factor = _reset, _factor
     guard.solve, guard.solve_transposed = _solve, _solve_transposed
@@ -64,11 +64,11 @@ def place_guard(pattern: Rows, fixed: Factors, memory: Address) -> Guard:
 
 class GuardedFactorizer(Factorizer):
     def __init__(
-        self, pattern: Rows, fixed: Factorizer, fallback: Callable[[], Factorizer]
+        self, pattern: NativePattern, fixed: Factorizer, fallback: Callable[[], Factorizer]
     ) -> None:
         self._fixed, self._make_pivoting, self._level = fixed, fallback, 2
         self._pivoting: Factorizer | None = None
-        block = Block(footprint(Guard, pattern))
+        block = MemoryBlock(footprint(Guard, pattern))
         self._guard = place_guard(pattern, fixed.factors, block.address)
         self._guard.is_hosted = True
         super().__init__(self._guard, _reset, _factor, _solve, _solve_transposed, block=block)

@@ -25,7 +25,7 @@ from diffsl_lab.native import LANES, Int32s, Record
 TILE = LANES * LANES
 
 
-class Layout(Record):
+class FactorLayout(Record):
     """The tables. Positions count from the start of L, which U's transpose follows."""
 
     size: int
@@ -61,7 +61,7 @@ class Layout(Record):
     """Border members a >= b meet at `column_position[b] + row_offsets[column_rows[b] + a]`."""
 
 
-def lay_out(pattern: Pattern, ordering: Ordering, grouping: Grouping) -> Layout:
+def lay_out(pattern: Pattern, ordering: Ordering, grouping: Grouping) -> FactorLayout:
     panels = _Panels(ordering.earlier, grouping)
     slot = panels.slot_at[inverse(grouping.sequence)]
     row_slot, column_slot = slot[inverse(ordering.rows)], slot[inverse(ordering.columns)]
@@ -84,7 +84,7 @@ def lay_out(pattern: Pattern, ordering: Ordering, grouping: Grouping) -> Layout:
         "single_targets": panels.single_targets(),
         **panels.supernode_tables(),
     }
-    return Layout(
+    return FactorLayout(
         size=pattern.size,
         slots=panels.slots,
         half=half,

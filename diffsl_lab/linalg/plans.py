@@ -7,7 +7,7 @@ from typing import Protocol
 from diffsl_lab.linalg.factors import Factors, SchemeTables
 
 
-class Workspace(Protocol):
+class FactorSpace(Protocol):
     """The memory of one solve at a time, and the addresses of the functions that use it."""
 
     @property
@@ -58,5 +58,5 @@ class Plan(Protocol):
     def scheme(self) -> SchemeTables | None:
         """With fixed pivots, the tables from which `fixed.place_factors` makes a workspace."""
 
-    def workspace(self, *, optimised: bool = True) -> Workspace:
+    def workspace(self, *, optimised: bool = True) -> FactorSpace:
         """Allocate one. Unless `optimised`, a small system may get code that compiles sooner."""

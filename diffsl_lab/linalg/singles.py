@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from diffsl_lab.linalg.layout import Layout
+from diffsl_lab.linalg.layout import FactorLayout
 from diffsl_lab.native import Floats, fma, native
 
 
 @native(inline=False, rolled=True)
-def factor_singles(layout: Layout, lower: Floats, upper: Floats) -> None:
+def factor_singles(layout: FactorLayout, lower: Floats, upper: Floats) -> None:
     starts, targets = layout.front_start, layout.single_targets
     update = 0
     for pivot in range(layout.singles):
@@ -28,7 +28,7 @@ def factor_singles(layout: Layout, lower: Floats, upper: Floats) -> None:
 
 
 @native(inline=False, rolled=True)
-def forward_singles(layout: Layout, factor: Floats, lower: Floats, x: Floats) -> None:
+def forward_singles(layout: FactorLayout, factor: Floats, lower: Floats, x: Floats) -> None:
     """Solve with one triangular factor, and with the diagonal, which `lower` holds."""
     starts, fronts = layout.front_start, layout.fronts
     for pivot in range(layout.singles):
@@ -39,7 +39,7 @@ def forward_singles(layout: Layout, factor: Floats, lower: Floats, x: Floats) ->
 
 
 @native(inline=False, rolled=True)
-def backward_singles(layout: Layout, factor: Floats, x: Floats) -> None:
+def backward_singles(layout: FactorLayout, factor: Floats, x: Floats) -> None:
     """Solve with the transpose of one triangular factor."""
     starts, fronts = layout.front_start, layout.fronts
     for pivot in reversed(range(layout.singles)):

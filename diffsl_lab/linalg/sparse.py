@@ -13,7 +13,7 @@ from diffsl_lab.linalg.factors import (
     aligned_at,
     judge_pivots,
 )
-from diffsl_lab.linalg.layout import Layout
+from diffsl_lab.linalg.layout import FactorLayout
 from diffsl_lab.linalg.singles import backward_singles, factor_singles, forward_singles
 from diffsl_lab.linalg.supernodes import (
     SCRATCH_LENGTH,
@@ -21,13 +21,13 @@ from diffsl_lab.linalg.supernodes import (
     factor_supernode,
     forward_supernodes,
 )
-from diffsl_lab.native import Address, Block, Floats, Setting, footprint, native, place
+from diffsl_lab.native import Address, Floats, MemoryBlock, Setting, footprint, native, place
 
 _WITH_SUPERNODES = Setting("with_supernodes", 1)
 
 
 class Sparse(Factors):
-    layout: Layout
+    layout: FactorLayout
     lower: Annotated[Floats, f"2 * half + {CACHE_LINE}"]
     upper: Floats
     diagonal: Annotated[Floats, "slots"]
@@ -38,9 +38,9 @@ class Sparse(Factors):
     """The supernode before which factorising paused, or 0."""
 
 
-def sparse_solver(layout: Layout) -> Factorizer:
+def sparse_solver(layout: FactorLayout) -> Factorizer:
     settings = {_WITH_SUPERNODES: layout.nodes > layout.singles}
-    block = Block(footprint(Sparse, layout))
+    block = MemoryBlock(footprint(Sparse, layout))
     method = place_sparse(layout, block.address)
     return Factorizer(
         method, _reset, _factor, _solve, _solve_transposed, settings=settings, block=block
@@ -48,7 +48,7 @@ def sparse_solver(layout: Layout) -> Factorizer:
 
 
 @native
-def place_sparse(layout: Layout, memory: Address) -> Factors:
+def place_sparse(layout: FactorLayout, memory: Address) -> Factors:
     job = place(Sparse, layout, memory)
     job.reset, job.factor = _reset, _factor
     job.solve, job.solve_transposed = _solve, _solve_transposed
@@ -89,7 +89,7 @@ def _factor(address: Address, values: Floats) -> int:
 
 
 @native(rolled=True)
-def _assemble(layout: Layout, values: Floats, factors: Floats) -> None:
+def _assemble(layout: FactorLayout, values: Floats, factors: Floats) -> None:
     for position in range(2 * layout.half):
         factors[position] = 0.0
     for entry in range(layout.entries):

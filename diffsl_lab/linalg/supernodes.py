@@ -7,18 +7,18 @@ subtracts its product from later panels at once, strip by strip.
 from __future__ import annotations
 
 from diffsl_lab.linalg.grouping import WIDEST_SUPERNODE
-from diffsl_lab.linalg.layout import TILE, Layout
+from diffsl_lab.linalg.layout import TILE, FactorLayout
 from diffsl_lab.native import LANES, Floats, Lanes, fma, native, splat, total
 
 _PACKED = WIDEST_SUPERNODE + 2 * LANES * WIDEST_SUPERNODE  # The pivots, and two rows of tiles.
 
 
 SCRATCH_LENGTH = f"{_PACKED} + {2 * LANES} * longest_front"
-"""How many floats the functions here need as `scratch`, in the fields of a `Layout`."""
+"""How many floats the functions here need as `scratch`, in the fields of a `FactorLayout`."""
 
 
 @native(inline=True)
-def _shape(layout: Layout, supernode: int) -> tuple[int, int]:
+def _shape(layout: FactorLayout, supernode: int) -> tuple[int, int]:
     """Return how many tiles a panel is across and down."""
     starts = layout.front_start[layout.singles + supernode :]
     return layout.width[supernode] // LANES, (starts[1] - starts[0]) // LANES
@@ -26,7 +26,7 @@ def _shape(layout: Layout, supernode: int) -> tuple[int, int]:
 
 @native(inline=False, rolled=True)
 def factor_supernode(
-    layout: Layout, supernode: int, lower: Floats, upper: Floats, scratch: Floats
+    layout: FactorLayout, supernode: int, lower: Floats, upper: Floats, scratch: Floats
 ) -> None:
     across, down = _shape(layout, supernode)
     start = layout.panel_start[supernode]
@@ -139,7 +139,7 @@ def _finish_strip(
 
 @native(inline=False, rolled=True)
 def _scatter(
-    layout: Layout,
+    layout: FactorLayout,
     supernode: int,
     first: int,
     for_lower: Floats,
@@ -162,7 +162,7 @@ def _scatter(
 
 @native(inline=False, rolled=True)
 def forward_supernodes(
-    layout: Layout, factor: Floats, lower: Floats, x: Floats, scratch: Floats
+    layout: FactorLayout, factor: Floats, lower: Floats, x: Floats, scratch: Floats
 ) -> None:
     """Solve with one triangular factor, and with the diagonal, which `lower` holds."""
     for supernode in range(layout.nodes - layout.singles):
@@ -190,7 +190,7 @@ def forward_supernodes(
 
 
 @native(inline=False, rolled=True)
-def backward_supernodes(layout: Layout, factor: Floats, x: Floats, scratch: Floats) -> None:
+def backward_supernodes(layout: FactorLayout, factor: Floats, x: Floats, scratch: Floats) -> None:
     """Solve with the transpose of one triangular factor."""
     for supernode in reversed(range(layout.nodes - layout.singles)):
         across, down = _shape(layout, supernode)

@@ -17,7 +17,7 @@ from diffsl_lab.linalg.pattern import Indices, Pattern, narrow, offsets
 from diffsl_lab.native import Int32s, Record, build, native
 
 
-class Tree(NamedTuple):
+class EliminationTree(NamedTuple):
     """The elimination tree of single pivots."""
 
     parent: NDArray[np.int32]
@@ -47,14 +47,14 @@ class _Walk(Record):
     borders: Int32s
 
 
-def elimination_tree(earlier: Pattern) -> Tree:
+def elimination_tree(earlier: Pattern) -> EliminationTree:
     """Return the tree, given the earlier neighbours of each pivot."""
     steps = np.arange(earlier.size, dtype=np.int32)
     border, height, widest = np.zeros((3, earlier.size), np.int32)
     parent = _walk(earlier, steps, steps, border)
     summarise = build(_summarise, level=earlier.compile_level())
     summarise(earlier.size, Int32s(parent), Int32s(border), Int32s(height), Int32s(widest))
-    return Tree(parent, border, height, widest)
+    return EliminationTree(parent, border, height, widest)
 
 
 def list_borders(earlier: Pattern, sequence: Indices, node_of: Indices) -> Pattern:

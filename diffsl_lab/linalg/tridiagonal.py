@@ -14,10 +14,10 @@ from diffsl_lab.linalg.factors import Factorizer, Factors, judge_pivots
 from diffsl_lab.linalg.pattern import Pattern, narrow
 from diffsl_lab.native import (
     Address,
-    Block,
     Embedded,
     Floats,
     Int32s,
+    MemoryBlock,
     Record,
     fma,
     footprint,
@@ -52,7 +52,7 @@ def find_band(pattern: Pattern) -> Band | None:
 
 
 def tridiagonal_solver(band: Band) -> Factorizer:
-    block = Block(footprint(Tridiagonal, band))
+    block = MemoryBlock(footprint(Tridiagonal, band))
     method = place_tridiagonal(band, block.address)
     return Factorizer(method, _reset, _factor, _solve, _solve_transposed, block=block)
 

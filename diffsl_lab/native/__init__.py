@@ -41,13 +41,13 @@ Expressions
     Arithmetic but `**`, bit operations, comparisons, `and`, `or`, `not`, `a if c else b`, `abs`,
     `min`, `max`, `int`, `float`, `bool`: all as in Python, so `//` floors, and `max(a, b)` is `a`
     if either is NaN. The functions exported here: `sqrt`, `fma`, `isfinite`, the atomics...
-    Module-level numbers, `IntEnum` members and tuples of numbers (tables) are constants.
+    SharedModule-level numbers, `IntEnum` members and tuples of numbers (tables) are constants.
 
 One block of memory
     A field `Annotated[Floats, "rows * width"]` declares its length, in the fields of some record of
     sizes. `place(Job, sizes, memory)` puts a record and all its arrays, those of embedded records
-    too, in `footprint(Job, sizes)` zeroed bytes, such as a `Block`. `Embed(rows="n + 1")` in place
-    of `Embedded` defines names for the inner record.
+    too, in `footprint(Job, sizes)` zeroed bytes, such as a `MemoryBlock`. `Embed(rows="n + 1")`
+    in place of `Embedded` defines names for the inner record.
 
 Specialisation
     `SIZE = Setting("size", 0)` at module level; `SIZE.value` is a constant, chosen by
@@ -62,7 +62,7 @@ compile faster. No fast-math flag is ever set, so every optimisation level gives
 Anything else raises `TranslationError`, with file and line.
 """
 
-from diffsl_lab.native.blocks import Block, footprint, place
+from diffsl_lab.native.blocks import MemoryBlock, footprint, place
 from diffsl_lab.native.compiled import Compiled, build, build_all, is_built, llvm_ir
 from diffsl_lab.native.definitions import Binding, Setting, c_function, native, using
 from diffsl_lab.native.kinds import Address, Int32, TranslationError
@@ -107,7 +107,6 @@ __all__ = [
     "LANES",
     "Address",
     "Binding",
-    "Block",
     "Compiled",
     "Embed",
     "Embedded",
@@ -116,6 +115,7 @@ __all__ = [
     "Int32s",
     "Ints",
     "Lanes",
+    "MemoryBlock",
     "Record",
     "Setting",
     "TranslationError",

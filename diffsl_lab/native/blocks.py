@@ -62,7 +62,7 @@ def place(kind: type[Placed], sizes: Record, memory: Address) -> Placed:
     return record
 
 
-class Block:
+class MemoryBlock:
     """Zeroed memory for `place`, which lasts as long as this object."""
 
     def __init__(self, size: int) -> None:

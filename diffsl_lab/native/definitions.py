@@ -24,13 +24,13 @@ Bound = TypeVar("Bound")
 
 
 @dataclass(frozen=True, slots=True)
-class Marks:
+class CompilerHints:
     inline: bool | None
     disjoint: bool
     rolled: bool
 
 
-MARKS: dict[object, Marks] = {}
+MARKS: dict[object, CompilerHints] = {}
 _SOURCES: dict[str, str] = {}
 
 
@@ -51,7 +51,7 @@ def native(
     """Mark a module-level function as translatable, and return it unchanged."""
     if function is None:
         return functools.partial(native, inline=inline, disjoint=disjoint, rolled=rolled)
-    MARKS[function] = Marks(inline, disjoint, rolled)
+    MARKS[function] = CompilerHints(inline, disjoint, rolled)
     _source(function.__module__)  # Read now: the file may change before the first translation.
     return function
 

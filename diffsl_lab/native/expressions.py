@@ -23,7 +23,7 @@ from diffsl_lab.native.kinds import (
     tuple_kind,
 )
 from diffsl_lab.native.memory import EmbeddedField, Field, Record, signature_kind
-from diffsl_lab.native.values import STATIC, ModuleWriter, Value, Writer, constant, describe
+from diffsl_lab.native.values import STATIC, Emitter, ModuleWriter, Operand, constant, describe
 
 
 class Place(NamedTuple):
@@ -38,7 +38,7 @@ class Place(NamedTuple):
     """Whether it is a whole record, rather than a pointer to one."""
 
 
-class Expressions(Writer):
+class Expressions(Emitter):
     """Evaluates the expressions of one function, folding what is constant."""
 
     def __init__(self, module: ModuleWriter, function: Callable[..., Any]) -> None:
@@ -46,23 +46,23 @@ class Expressions(Writer):
         self.scope: dict[str, Any] = function.__globals__
         self.local_names = frozenset(function.__code__.co_varnames)
         self.locals: dict[str, Place] = {}
-        self.fixed: dict[str, Value] = {}
+        self.fixed: dict[str, Operand] = {}
         """The parameters that are never assigned to, and so need no place."""
 
-    def value(self, node: ast.expr) -> Value:
-        method: Callable[[Any], Value] | None = getattr(self, f"_{type(node).__name__}", None)
+    def value(self, node: ast.expr) -> Operand:
+        method: Callable[[Any], Operand] | None = getattr(self, f"_{type(node).__name__}", None)
         if method is None:
             raise TranslationError(f"`{ast.unparse(node)}` is not native")
         return method(node)
 
-    def load(self, place: Place) -> Value:
+    def load(self, place: Place) -> Operand:
         if place.embedded:
-            return Value(place.kind, place.pointer)
+            return Operand(place.kind, place.pointer)
         kind = INT if place.wide else place.kind
         loaded = self.emit(kind, f"load {kind.ir}, ptr {place.pointer}{place.tag}")
         return self.truth(loaded) if place.wide else self.widen(loaded)
 
-    def store(self, place: Place, value: Value) -> None:
+    def store(self, place: Place, value: Operand) -> None:
         value = self.convert(value, place.kind)
         if place.embedded:
             intrinsics.copy_record(self, self.load(place), value)
@@ -70,13 +70,13 @@ class Expressions(Writer):
         stored = self.convert(value, INT) if place.wide else value
         self.emit(VOID, f"store {stored}, ptr {place.pointer}{place.tag}")
 
-    def field(self, record: Value, name: str) -> Place:
+    def field(self, record: Operand, name: str) -> Place:
         field = record.kind.owner._fields.get(name) if record.kind.name == "record" else None
         if field is None:
             raise TranslationError(f"{describe(record.kind)} has no field `{name}`")
         return self._place_of(record, field)
 
-    def _place_of(self, record: Value, field: Field) -> Place:
+    def _place_of(self, record: Operand, field: Field) -> Place:
         pointer, step = record, f"getelementptr inbounds i64, {record}, i64 {field.position}"
         if field.position:
             pointer = self.emit(ADDRESS, step)
@@ -84,23 +84,23 @@ class Expressions(Writer):
         embedded = isinstance(field, EmbeddedField)
         return Place(field.kind, pointer.text, tag, field.kind is BOOL, embedded)
 
-    def entry(self, array: Value, position: ast.expr) -> Place:
+    def entry(self, array: Operand, position: ast.expr) -> Place:
         pointer = self.element(array, self.value(position))
         kind = array.kind.parts[0]
         return Place(kind, pointer, self.module.alias_tag(kind.name))
 
-    def _lift(self, known: Any) -> Value:
+    def _lift(self, known: Any) -> Operand:
         if isinstance(known, FunctionType) and known in MARKS:
-            return Value(signature_kind(known), self.module.symbol(known), known)
+            return Operand(signature_kind(known), self.module.symbol(known), known)
         if isinstance(known, CFunction):
             *parameters, result = known.kind.parts
-            return Value(known.kind, self.declare(known.name, result, parameters, "nobuiltin"))
+            return Operand(known.kind, self.declare(known.name, result, parameters, "nobuiltin"))
         return constant(known)
 
-    def _Constant(self, node: ast.Constant) -> Value:
+    def _Constant(self, node: ast.Constant) -> Operand:
         return constant(node.value)
 
-    def _Name(self, node: ast.Name) -> Value:
+    def _Name(self, node: ast.Name) -> Operand:
         if node.id in self.fixed:
             return self.fixed[node.id]
         if node.id in self.locals:
@@ -111,7 +111,7 @@ class Expressions(Writer):
                     return self._lift(scope[node.id])
         raise TranslationError(f"`{node.id}` has no value here")
 
-    def _Attribute(self, node: ast.Attribute) -> Value:
+    def _Attribute(self, node: ast.Attribute) -> Operand:
         owner = self.value(node.value)
         if isinstance(owner.known, Binding):
             bound = self.module.settings.get(owner.known, owner.known.default)
@@ -120,45 +120,45 @@ class Expressions(Writer):
             return self._lift(getattr(owner.known, node.attr))
         return self.load(self.field(owner, node.attr))
 
-    def _Subscript(self, node: ast.Subscript) -> Value:
+    def _Subscript(self, node: ast.Subscript) -> Operand:
         owner, position = self.value(node.value), node.slice
         if isinstance(position, ast.Slice):
             if position.lower is None or position.upper or position.step:
                 raise TranslationError("the only slice is `a[start:]`")
-            return Value(owner.kind, self.element(owner, self.value(position.lower)))
+            return Operand(owner.kind, self.element(owner, self.value(position.lower)))
         if isinstance(owner.known, tuple):
             return self._table_entry(owner.known, self.convert(self.value(position), INT))
         if owner.kind is VECTOR:
             return self.emit(FLOAT, f"extractelement {owner}, {self.value(position)}")
         return self.load(self.entry(owner, position))
 
-    def _table_entry(self, numbers: tuple[float, ...], position: Value) -> Value:
+    def _table_entry(self, numbers: tuple[float, ...], position: Operand) -> Operand:
         name, kind = self.module.table(numbers)
         if position.known is not None:
             return self.convert(constant(numbers[position.known]), kind)
         pointer = self.emit(ADDRESS, f"getelementptr inbounds {kind.ir}, ptr {name}, {position}")
         return self.load(Place(kind, pointer.text))
 
-    def _Tuple(self, node: ast.Tuple) -> Value:
+    def _Tuple(self, node: ast.Tuple) -> Operand:
         return self.pack([self.value(item) for item in node.elts])
 
-    def pack(self, items: list[Value]) -> Value:
-        packed = Value(tuple_kind(tuple(item.kind for item in items)), "poison")
+    def pack(self, items: list[Operand]) -> Operand:
+        packed = Operand(tuple_kind(tuple(item.kind for item in items)), "poison")
         for position, item in enumerate(items):
             packed = self.emit(packed.kind, f"insertvalue {packed}, {item}, {position}")
         return packed
 
-    def unpack(self, packed: Value, count: int) -> list[Value]:
+    def unpack(self, packed: Operand, count: int) -> list[Operand]:
         if packed.kind.name != "tuple" or len(packed.kind.parts) != count:
             raise TranslationError(f"expected a tuple of {count}")
         parts = enumerate(packed.kind.parts)
         return [self.emit(kind, f"extractvalue {packed}, {position}") for position, kind in parts]
 
-    def _BinOp(self, node: ast.BinOp) -> Value:
+    def _BinOp(self, node: ast.BinOp) -> Operand:
         left, right = self.value(node.left), self.value(node.right)
         return intrinsics.arithmetic(self, type(node.op), left, right)
 
-    def _UnaryOp(self, node: ast.UnaryOp) -> Value:
+    def _UnaryOp(self, node: ast.UnaryOp) -> Operand:
         if isinstance(node.op, ast.Not):
             return intrinsics.arithmetic(self, ast.BitXor, self.test(node.operand), constant(True))
         (operand,) = self.unify(self.value(node.operand))
@@ -172,26 +172,26 @@ class Expressions(Writer):
             return self.emit(INT, f"sub nsw i64 0, {operand.text}")
         return self.emit(operand.kind, f"fneg {operand}")
 
-    def test(self, node: ast.expr) -> Value:
+    def test(self, node: ast.expr) -> Operand:
         """Evaluate a condition, whose `and` and `or` may mix types."""
         if isinstance(node, ast.BoolOp):
             return self._chain(node.op, node.values, self.test)
         return self.truth(self.value(node))
 
-    def _BoolOp(self, node: ast.BoolOp) -> Value:
+    def _BoolOp(self, node: ast.BoolOp) -> Operand:
         return self._chain(node.op, node.values, self.value)
 
     def _chain(
-        self, op: ast.boolop, nodes: list[ast.expr], evaluate: Callable[[ast.expr], Value]
-    ) -> Value:
+        self, op: ast.boolop, nodes: list[ast.expr], evaluate: Callable[[ast.expr], Operand]
+    ) -> Operand:
         first = evaluate(nodes[0])
         if len(nodes) == 1:
             return first
         arms = (lambda: first, lambda: self._chain(op, nodes[1:], evaluate))
         return self._choose(self.truth(first), *(arms if isinstance(op, ast.Or) else arms[::-1]))
 
-    def _Compare(self, node: ast.Compare) -> Value:
-        def onwards(left: Value, position: int) -> Value:
+    def _Compare(self, node: ast.Compare) -> Operand:
+        def onwards(left: Operand, position: int) -> Operand:
             right = self.value(node.comparators[position])
             holds = intrinsics.compare(self, type(node.ops[position]), left, right)
             if position + 1 == len(node.ops):
@@ -200,11 +200,11 @@ class Expressions(Writer):
 
         return onwards(self.value(node.left), 0)
 
-    def _IfExp(self, node: ast.IfExp) -> Value:
+    def _IfExp(self, node: ast.IfExp) -> Operand:
         arms = (lambda: self.value(node.body), lambda: self.value(node.orelse))
         return self._choose(self.test(node.test), *arms)
 
-    def _choose(self, condition: Value, *arms: Callable[[], Value]) -> Value:
+    def _choose(self, condition: Operand, *arms: Callable[[], Operand]) -> Operand:
         """Evaluate the first of two arms if the condition holds, and otherwise the second."""
         if condition.known is not None:
             return arms[0 if condition.known else 1]()
@@ -225,7 +225,7 @@ class Expressions(Writer):
         self.begin(join)
         return self.emit(kind, f"phi {kind.ir} {', '.join(incoming)}")
 
-    def _Call(self, node: ast.Call) -> Value:
+    def _Call(self, node: ast.Call) -> Operand:
         if isinstance(node.func, ast.Attribute) and node.func.attr in intrinsics.METHODS:
             owner = self.value(node.func.value)
             if owner.kind.name != "record" and not isinstance(owner.known, ModuleType):
@@ -246,17 +246,17 @@ class Expressions(Writer):
         converted = list(map(self.convert, arguments, parameters))
         return self.widen(self.call(result, callee.text, converted))
 
-    def _local_record(self, owner: type[Record], node: ast.Call) -> Value:
-        record = Value(owner._kind, self.allocate("record", f"[{owner._words} x i64]"))
+    def _local_record(self, owner: type[Record], node: ast.Call) -> Operand:
+        record = Operand(owner._kind, self.allocate("record", f"[{owner._words} x i64]"))
         if len(node.keywords) < len(owner._fields):
             intrinsics.clear(self, record, 8 * owner._words)
         for keyword in node.keywords:
             self.store(self.field(record, str(keyword.arg)), self.value(keyword.value))
         return record
 
-    def _lay_out(self, owner: Value, sizes: Value, memory: Value | None = None) -> Value:
+    def _lay_out(self, owner: Operand, sizes: Operand, memory: Operand | None = None) -> Operand:
         """Translate `place`, or without `memory`, `footprint`."""
-        record = memory and Value(owner.known._kind, self.convert(memory, ADDRESS).text)
+        record = memory and Operand(owner.known._kind, self.convert(memory, ADDRESS).text)
         used = constant(blocks.aligned(8 * owner.known._words))
         for (*outer, field), length in owner.known._arrays.items():
             if inner := record:
@@ -270,7 +270,7 @@ class Expressions(Writer):
             used = intrinsics.arithmetic(self, ast.Add, used, more)
         return record or used
 
-    def _length(self, node: ast.expr, sizes: Value) -> Value:
+    def _length(self, node: ast.expr, sizes: Operand) -> Operand:
         if isinstance(node, ast.BinOp):
             left, right = self._length(node.left, sizes), self._length(node.right, sizes)
             return intrinsics.arithmetic(self, type(node.op), left, right)
@@ -278,12 +278,12 @@ class Expressions(Writer):
             return self.load(self.field(sizes, node.id))
         return self.value(node)
 
-    def _intrinsic(self, emit: Callable[..., Value], node: ast.Call, *first: Value) -> Value:
+    def _intrinsic(self, emit: Callable[..., Operand], node: ast.Call, *first: Operand) -> Operand:
         if node.keywords:
             raise TranslationError(f"`{ast.unparse(node.func)}` takes no keywords")
         return emit(self, *first, *map(self.value, node.args))
 
-    def _arguments(self, callee: Value, node: ast.Call) -> list[Value]:
+    def _arguments(self, callee: Operand, node: ast.Call) -> list[Operand]:
         arguments = [self.value(argument) for argument in node.args]
         if not node.keywords and len(arguments) == len(callee.kind.parts) - 1:
             return arguments
@@ -292,4 +292,4 @@ class Expressions(Writer):
             return arguments
         bound = inspect.signature(callee.known).bind(*arguments, **named)
         bound.apply_defaults()
-        return [x if isinstance(x, Value) else constant(x) for x in bound.arguments.values()]
+        return [x if isinstance(x, Operand) else constant(x) for x in bound.arguments.values()]

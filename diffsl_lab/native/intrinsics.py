@@ -25,7 +25,7 @@ from diffsl_lab.native.kinds import (
     TranslationError,
     kind_of,
 )
-from diffsl_lab.native.values import NOTHING, Value, Writer, constant, describe
+from diffsl_lab.native.values import NOTHING, Emitter, Operand, constant, describe
 
 # Each operator's Python function, and its instructions for integers and for floats.
 _ARITHMETIC: dict[type, tuple[Callable[[Any, Any], Any], str, str]] = {
@@ -52,7 +52,7 @@ _COMPARISONS: dict[type, tuple[Callable[[Any, Any], Any], str, str]] = {
 _MASK = Kind("mask", "<4 x i1>")
 
 
-def arithmetic(out: Writer, op: type, a: Value, b: Value) -> Value:
+def arithmetic(out: Emitter, op: type, a: Operand, b: Operand) -> Operand:
     if op not in _ARITHMETIC:
         raise TranslationError(f"the operator {op.__name__} is not native")
     fold, on_ints, on_floats = _ARITHMETIC[op]
@@ -68,7 +68,7 @@ def arithmetic(out: Writer, op: type, a: Value, b: Value) -> Value:
     return out.emit(a.kind, f"{instruction} {a}, {b.text}")
 
 
-def _floored(out: Writer, op: type, a: Value, b: Value) -> Value:
+def _floored(out: Emitter, op: type, a: Operand, b: Operand) -> Operand:
     """Divide as Python does: the machine's division truncates instead."""
     if b.known and b.known > 0 and b.known.bit_count() == 1:
         if op is ast.Mod:
@@ -82,7 +82,7 @@ def _floored(out: Writer, op: type, a: Value, b: Value) -> Value:
     return arithmetic(out, ast.Sub, out.emit(INT, f"sdiv {a}, {b.text}"), overshot)
 
 
-def compare(out: Writer, op: type, a: Value, b: Value) -> Value:
+def compare(out: Emitter, op: type, a: Operand, b: Operand) -> Operand:
     if op not in _COMPARISONS:
         raise TranslationError(f"the comparison {op.__name__} is not native")
     fold, on_ints, on_floats = _COMPARISONS[op]
@@ -93,7 +93,7 @@ def compare(out: Writer, op: type, a: Value, b: Value) -> Value:
     return out.emit(_MASK if a.kind is VECTOR else BOOL, f"{instruction} {a}, {b.text}")
 
 
-def _extreme(op: type, out: Writer, *values: Value) -> Value:
+def _extreme(op: type, out: Emitter, *values: Operand) -> Operand:
     best, *others = out.unify(*values)
     for other in others:
         better = compare(out, op, other, best)
@@ -104,125 +104,127 @@ def _extreme(op: type, out: Writer, *values: Value) -> Value:
     return best
 
 
-def _exact(name: str, out: Writer, *values: Value) -> Value:
+def _exact(name: str, out: Emitter, *values: Operand) -> Operand:
     """Call one of LLVM's correctly rounded floating-point intrinsics."""
     *arguments, _ = out.unify(*values, constant(0.0))
     kind = arguments[0].kind
     return out.call_named(kind, f"llvm.{name}.{'v4f64' if kind is VECTOR else 'f64'}", *arguments)
 
 
-def _libm(name: str, out: Writer, *values: Value) -> Value:
+def _libm(name: str, out: Emitter, *values: Operand) -> Operand:
     arguments = [out.convert(value, FLOAT) for value in values]
     return out.call_named(FLOAT, name, *arguments, marks="nobuiltin willreturn memory(none)")
 
 
-def _absolute(out: Writer, x: Value) -> Value:
+def _absolute(out: Emitter, x: Operand) -> Operand:
     if x.kind is INT:
         return out.call_named(INT, "llvm.abs.i64", x, constant(False))
     return _exact("fabs", out, x)
 
 
-def _to_int(out: Writer, x: Value) -> Value:
+def _to_int(out: Emitter, x: Operand) -> Operand:
     if x.kind is FLOAT:
         return out.call_named(INT, "llvm.fptosi.sat.i64.f64", x)
     return out.convert(x, INT)
 
 
-def _to_address(out: Writer, x: Value) -> Value:
+def _to_address(out: Emitter, x: Operand) -> Operand:
     if x.kind is ADDRESS:
         return x
     return out.emit(ADDRESS, f"inttoptr {out.convert(x, INT)} to ptr")
 
 
-def _address_of(out: Writer, x: Value) -> Value:
+def _address_of(out: Emitter, x: Operand) -> Operand:
     if x.kind.ir != "ptr":
         raise TranslationError(f"{describe(x.kind)} has no address")
-    return Value(ADDRESS, x.text)
+    return Operand(ADDRESS, x.text)
 
 
-def _total(out: Writer, v: Value) -> Value:
+def _total(out: Emitter, v: Operand) -> Operand:
     a, b, c, d = (out.emit(FLOAT, f"extractelement {v}, i32 {lane}") for lane in range(4))
     add = functools.partial(arithmetic, out, ast.Add)
     return add(add(a, c), add(b, d))
 
 
-def _word(out: Writer, words: Value, position: Value) -> str:
+def _word(out: Emitter, words: Operand, position: Operand) -> str:
     return out.element(out.convert(words, memory.Ints._kind), position)
 
 
-def _atomic_load(out: Writer, words: Value, position: Value) -> Value:
+def _atomic_load(out: Emitter, words: Operand, position: Operand) -> Operand:
     return out.emit(INT, f"load atomic i64, ptr {_word(out, words, position)} seq_cst, align 8")
 
 
-def _atomic_store(out: Writer, words: Value, position: Value, value: Value) -> Value:
+def _atomic_store(out: Emitter, words: Operand, position: Operand, value: Operand) -> Operand:
     word, value = _word(out, words, position), out.convert(value, INT)
     return out.emit(VOID, f"store atomic {value}, ptr {word} seq_cst, align 8")
 
 
-def _atomic_add(out: Writer, words: Value, position: Value, amount: Value) -> Value:
+def _atomic_add(out: Emitter, words: Operand, position: Operand, amount: Operand) -> Operand:
     word, amount = _word(out, words, position), out.convert(amount, INT)
     return out.emit(INT, f"atomicrmw add ptr {word}, {amount} seq_cst")
 
 
-def _atomic_exchange(out: Writer, words: Value, position: Value, old: Value, new: Value) -> Value:
+def _atomic_exchange(
+    out: Emitter, words: Operand, position: Operand, old: Operand, new: Operand
+) -> Operand:
     word, old, new = _word(out, words, position), out.convert(old, INT), out.convert(new, INT)
     pair = out.emit(INT, f"cmpxchg ptr {word}, {old}, {new} seq_cst seq_cst")
     return out.emit(BOOL, f"extractvalue {{i64, i1}} {pair.text}, 1")
 
 
-def _spin_hint(out: Writer) -> Value:
+def _spin_hint(out: Emitter) -> Operand:
     out.call_named(VOID, jit.SPIN_HINT)
     return NOTHING
 
 
-def _thread_yield(out: Writer) -> Value:
+def _thread_yield(out: Emitter) -> Operand:
     out.call_named(INT32, "SwitchToThread" if sys.platform == "win32" else "sched_yield")
     return NOTHING
 
 
-def _cast(out: Writer, target: Value, address: Value) -> Value:
-    return Value(kind_of(target.known), _to_address(out, address).text)
+def _cast(out: Emitter, target: Operand, address: Operand) -> Operand:
+    return Operand(kind_of(target.known), _to_address(out, address).text)
 
 
-def _zeros(out: Writer, target: Value, length: Value) -> Value:
+def _zeros(out: Emitter, target: Operand, length: Operand) -> Operand:
     if length.known is None:
         raise TranslationError("the length of a local array must be a constant")
     kind = kind_of(target.known)
     ir = f"[{length.known} x {kind.parts[0].ir}]"
-    array = Value(kind, out.allocate("local", ir))
+    array = Operand(kind, out.allocate("local", ir))
     clear(out, array, length.known * target.known._dtype.itemsize)
     return array
 
 
-def clear(out: Writer, start: Value, size: int) -> None:
-    zero = Value(Kind("byte", "i8"), "0")
+def clear(out: Emitter, start: Operand, size: int) -> None:
+    zero = Operand(Kind("byte", "i8"), "0")
     out.call_named(VOID, "llvm.memset.p0.i64", start, zero, constant(size), constant(False))
 
 
-def copy_record(out: Writer, target: Value, source: Value) -> Value:
+def copy_record(out: Emitter, target: Operand, source: Operand) -> Operand:
     target, size = out.convert(target, source.kind), constant(8 * source.kind.owner._words)
     return out.call_named(VOID, "llvm.memcpy.p0.p0.i64", target, source, size, constant(False))
 
 
-def _load_lanes(out: Writer, array: Value, position: Value) -> Value:
+def _load_lanes(out: Emitter, array: Operand, position: Operand) -> Operand:
     place = out.element(out.convert(array, memory.Floats._kind), position)
     tag = out.module.alias_tag(FLOAT.name)
     return out.emit(VECTOR, f"load {VECTOR.ir}, ptr {place}, align 8{tag}")
 
 
-def _store_lanes(out: Writer, array: Value, position: Value, value: Value) -> Value:
+def _store_lanes(out: Emitter, array: Operand, position: Operand, value: Operand) -> Operand:
     place = out.element(out.convert(array, memory.Floats._kind), position)
     tag = out.module.alias_tag(FLOAT.name)
     return out.emit(VOID, f"store {out.convert(value, VECTOR)}, ptr {place}, align 8{tag}")
 
 
-FUNCTIONS: dict[object, Callable[..., Value]] = {
+FUNCTIONS: dict[object, Callable[..., Operand]] = {
     abs: _absolute,
     min: functools.partial(_extreme, ast.Lt),
     max: functools.partial(_extreme, ast.Gt),
     int: _to_int,
     float: lambda out, x: out.convert(x, FLOAT),
-    bool: Writer.truth,
+    bool: Emitter.truth,
     Address: _to_address,
     memory.address_of: _address_of,
     memory.copy_record: copy_record,
@@ -249,7 +251,7 @@ FUNCTIONS: dict[object, Callable[..., Value]] = {
     primitives.spin_hint: _spin_hint,
     primitives.thread_yield: _thread_yield,
 }
-METHODS: dict[str, Callable[..., Value]] = {
+METHODS: dict[str, Callable[..., Operand]] = {
     "at": _cast,
     "zeros": _zeros,
     "load": _load_lanes,

@@ -9,21 +9,21 @@ from typing import Any, NamedTuple
 
 from diffsl_lab.native.blocks import ALIGNMENT, aligned
 from diffsl_lab.native.definitions import CFunction, Settings, c_function
-from diffsl_lab.native.memory import Array, EmbeddedField, Ints, Record
+from diffsl_lab.native.memory import EmbeddedField, Ints, NumberPointer, Record
 from diffsl_lab.native.statements import _Function
 from diffsl_lab.native.values import ModuleWriter
 
 _GLOBAL = re.compile(r"^(?:de(?:fine|clare) [^@]*)?@([\w.]+)", re.MULTILINE)
 
 
-class Code(Ints):
+class AddressTable(Ints):
     """A table of addresses, given by what they point at: a function's name, an array, or None."""
 
     __slots__ = ("targets",)
-    targets: list[str | Array[Any] | None]
+    targets: list[str | NumberPointer[Any] | None]
 
     @classmethod
-    def of(cls, targets: list[str | Array[Any] | None]) -> Code:
+    def of(cls, targets: list[str | NumberPointer[Any] | None]) -> AddressTable:
         table = cls.zeros(len(targets))
         table.targets = targets
         return table
@@ -37,7 +37,7 @@ class Constants:
         self._offsets: dict[tuple[int, int], int] = {}
         self._size = 0
 
-    def add(self, item: Record | Array[Any]) -> int:
+    def add(self, item: Record | NumberPointer[Any]) -> int:
         """Return the offset of the copy."""
         content = item.memory if isinstance(item, Record) else item.numpy.data
         key = item.address, content.nbytes
@@ -49,7 +49,7 @@ class Constants:
                 copy.pointers[at] = target if isinstance(target, str) else self.add(target)
         return self._offsets[key]
 
-    def symbol(self, item: Record | Array[Any]) -> CFunction:
+    def symbol(self, item: Record | NumberPointer[Any]) -> CFunction:
         """Return what to bind a `Binding` to, so that `address_of` its value is the copy."""
         found: CFunction = c_function(f"constant.{self.add(item)}", Callable[[], None])
         return found
@@ -90,8 +90,8 @@ class _Copy(NamedTuple):
         return f"@constant.{self.offset} = private constant {value}, align {ALIGNMENT}"
 
 
-def _pointers_in(item: Record | Array[Any]) -> Iterator[tuple[int, Any]]:
-    if isinstance(item, Code):
+def _pointers_in(item: Record | NumberPointer[Any]) -> Iterator[tuple[int, Any]]:
+    if isinstance(item, AddressTable):
         yield from ((8 * at, to) for at, to in enumerate(item.targets) if to is not None)
     for field in item._fields.values() if isinstance(item, Record) else ():
         assert isinstance(item, Record)
@@ -106,7 +106,7 @@ def _pointers_in(item: Record | Array[Any]) -> Iterator[tuple[int, Any]]:
             yield 8 * field.position, kept
 
 
-class Module(ModuleWriter):
+class SharedModule(ModuleWriter):
     """One module with several builds, each with settings of its own."""
 
     def __init__(self) -> None:

@@ -26,8 +26,8 @@ from diffsl_lab.native.kinds import (
     TranslationError,
     kind_of,
 )
+from diffsl_lab.simd import LANES as LANES
 
-LANES = 4
 _UNKNOWN_LENGTH = 1 << 40
 
 Element = TypeVar("Element", int, float)
@@ -80,7 +80,7 @@ def lane_values(x: Lanes | float) -> NDArray[np.float64]:
     return x.values if isinstance(x, Lanes) else np.full(LANES, x, np.float64)
 
 
-class Array(Generic[Element]):
+class NumberPointer(Generic[Element]):
     """A pointer to numbers. Under CPython it checks positions where it knows the length."""
 
     _kind: ClassVar[Kind]
@@ -133,7 +133,7 @@ def _not_negative(position: int) -> int:
     return position
 
 
-class Floats(Array[float]):
+class Floats(NumberPointer[float]):
     _dtype = np.dtype(np.float64)
     __slots__ = ()
 
@@ -145,12 +145,12 @@ class Floats(Array[float]):
             self[position + lane] = value[lane]
 
 
-class Ints(Array[int]):
+class Ints(NumberPointer[int]):
     _dtype = np.dtype(np.int64)
     __slots__ = ()
 
 
-class Int32s(Array[int]):
+class Int32s(NumberPointer[int]):
     _dtype = np.dtype(np.int32)
     __slots__ = ()
 
@@ -408,7 +408,7 @@ def _from_c(raw: Any, kind: Kind) -> Any:
     return np.float64(raw) if kind == FLOAT else raw
 
 
-def address_of(value: Array[Any] | Record | Callable[..., Any]) -> Address:
+def address_of(value: NumberPointer[Any] | Record | Callable[..., Any]) -> Address:
     """Return the address of an array, a record or a function."""
     pointer: Any = value if hasattr(value, "address") else _callback(value)
     return Address(pointer.address)

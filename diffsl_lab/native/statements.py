@@ -12,7 +12,7 @@ from diffsl_lab.native.definitions import MARKS, Settings, syntax_tree
 from diffsl_lab.native.expressions import Expressions, Place
 from diffsl_lab.native.kinds import BOOL, INT, VOID, Kind, TranslationError, kind_of
 from diffsl_lab.native.memory import signature_kind
-from diffsl_lab.native.values import STATIC, ModuleWriter, Value, constant, describe, passed
+from diffsl_lab.native.values import STATIC, ModuleWriter, Operand, constant, describe, passed
 
 _INLINING = {True: "alwaysinline ", False: "noinline ", None: ""}
 
@@ -64,7 +64,7 @@ class _Function(Expressions):
         marks, listed = MARKS[self.function], []
         assigned = _assigned_names(self.tree)
         for argument, kind in zip(self.tree.args.args, self.parameters, strict=True):
-            value = Value(kind, f'%"{argument.arg}"')
+            value = Operand(kind, f'%"{argument.arg}"')
             noalias = " noalias" if marks.disjoint and kind.name == "array" else ""
             listed.append(f"{passed(kind)}{noalias} {value.text}")
             if argument.arg in assigned:
@@ -100,7 +100,7 @@ class _Function(Expressions):
             return self.entry(self.value(target.value), target.slice)
         raise TranslationError(f"cannot assign to `{ast.unparse(target)}`")
 
-    def _assign(self, target: ast.expr, value: Value) -> None:
+    def _assign(self, target: ast.expr, value: Operand) -> None:
         if isinstance(target, ast.Tuple):
             for item, part in zip(target.elts, self.unpack(value, len(target.elts)), strict=True):
                 self._assign(item, part)
@@ -210,7 +210,7 @@ class _Function(Expressions):
         self.end(f"br label %{head}{rolled}")
         self.begin(done)
 
-    def _range(self, node: ast.expr) -> tuple[Value, Value, Value]:
+    def _range(self, node: ast.expr) -> tuple[Operand, Operand, Operand]:
         kind = self.value(node.func).known if isinstance(node, ast.Call) else None
         if not isinstance(node, ast.Call) or kind not in (range, reversed):
             raise TranslationError("`for` runs over `range(...)` or `reversed(range(...))`")

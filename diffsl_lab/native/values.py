@@ -23,7 +23,7 @@ STATIC = Kind("Python object", "")
 """A module, class, function or table: known while translating, with no value at run time."""
 
 
-class Value(NamedTuple):
+class Operand(NamedTuple):
     kind: Kind
     text: str
     known: Any = None
@@ -33,17 +33,17 @@ class Value(NamedTuple):
         return f"{self.kind.ir} {self.text}"
 
 
-NOTHING = Value(VOID, "")
+NOTHING = Operand(VOID, "")
 
 
-def constant(known: Any) -> Value:
+def constant(known: Any) -> Operand:
     if isinstance(known, bool):
-        return Value(BOOL, "true" if known else "false", known)
+        return Operand(BOOL, "true" if known else "false", known)
     if isinstance(known, int):
-        return Value(INT, str(int(known)), int(known))
+        return Operand(INT, str(int(known)), int(known))
     if isinstance(known, float):
-        return Value(FLOAT, "0x" + struct.pack(">d", known).hex().upper(), float(known))
-    return Value(STATIC, "", known)
+        return Operand(FLOAT, "0x" + struct.pack(">d", known).hex().upper(), float(known))
+    return Operand(STATIC, "", known)
 
 
 def describe(kind: Kind) -> str:
@@ -98,7 +98,7 @@ class ModuleWriter:
         return lines
 
 
-class Writer:
+class Emitter:
     """The instructions of one function."""
 
     def __init__(self, module: ModuleWriter) -> None:
@@ -112,13 +112,13 @@ class Writer:
         self._count += 1
         return f"{hint}.{self._count}"
 
-    def emit(self, kind: Kind, instruction: str) -> Value:
+    def emit(self, kind: Kind, instruction: str) -> Operand:
         if kind is VOID:
             self.lines.append(instruction)
             return NOTHING
         name = "%" + self.fresh("v")
         self.lines.append(f"{name} = {instruction}")
-        return Value(kind, name)
+        return Operand(kind, name)
 
     def allocate(self, hint: str, ir: str) -> str:
         name = f'%"{self.fresh(hint)}"'
@@ -137,7 +137,7 @@ class Writer:
     def jump(self, label: str) -> None:
         self.end(f"br label %{label}")
 
-    def branch(self, condition: Value, yes: str, no: str) -> None:
+    def branch(self, condition: Operand, yes: str, no: str) -> None:
         self.end(f"br {condition}, label %{yes}, label %{no}")
 
     def declare(self, name: str, result: Kind, parameters: Sequence[Kind], marks: str = "") -> str:
@@ -145,21 +145,21 @@ class Writer:
         self.module.globals[name] = f"declare {result.ir} @{name}({listed}) {marks}"
         return "@" + name
 
-    def call(self, result: Kind, callee: str, arguments: Sequence[Value]) -> Value:
+    def call(self, result: Kind, callee: str, arguments: Sequence[Operand]) -> Operand:
         listed = ", ".join(f"{passed(value.kind)} {value.text}" for value in arguments)
         return self.emit(result, f"call {result.ir} {callee}({listed}) nounwind")
 
-    def call_named(self, result: Kind, name: str, *arguments: Value, marks: str = "") -> Value:
+    def call_named(self, result: Kind, name: str, *arguments: Operand, marks: str = "") -> Operand:
         callee = self.declare(name, result, [value.kind for value in arguments], marks)
         return self.call(result, callee, arguments)
 
-    def convert(self, value: Value, kind: Kind) -> Value:
+    def convert(self, value: Operand, kind: Kind) -> Operand:
         """Widen `value` to `kind` where Python and mypy would accept it there."""
         have = value.kind
         if have == kind:
             return value
         if have.name == kind.name == "record" and issubclass(have.owner, kind.owner):
-            return Value(kind, value.text)
+            return Operand(kind, value.text)
         if kind is VECTOR and have in (BOOL, INT, FLOAT):
             first = self.emit(
                 kind, f"insertelement {kind.ir} poison, {self.convert(value, FLOAT)}, i32 0"
@@ -174,16 +174,16 @@ class Writer:
             return constant(int(value.known) if kind is INT else float(value.known))
         return self.emit(kind, f"{cast} {value} to {kind.ir}")
 
-    def widen(self, value: Value) -> Value:
+    def widen(self, value: Operand) -> Operand:
         return self.convert(value, INT) if value.kind is INT32 else value
 
-    def unify(self, *values: Value) -> list[Value]:
+    def unify(self, *values: Operand) -> list[Operand]:
         """Convert numbers to the widest type among them."""
         kinds = [value.kind for value in values]
         kind = VECTOR if VECTOR in kinds else FLOAT if FLOAT in kinds else INT
         return [self.convert(value, kind) for value in values]
 
-    def truth(self, value: Value) -> Value:
+    def truth(self, value: Operand) -> Operand:
         if value.kind is BOOL:
             return value
         if value.kind in (INT, FLOAT) and value.known is not None:
@@ -192,7 +192,7 @@ class Writer:
             return self.emit(BOOL, f"fcmp une {value}, 0.0")
         return self.emit(BOOL, f"icmp ne {self.convert(value, INT)}, 0")
 
-    def element(self, array: Value, position: Value) -> str:
+    def element(self, array: Operand, position: Operand) -> str:
         """Return the address of an array's element."""
         if array.kind.name != "array":
             raise TranslationError(f"{describe(array.kind)} is not an array")

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from diffsl_lab.analysis.support import FloatArray, IntArray
-from diffsl_lab.plots.series import Course, Series
+from diffsl_lab.plots.series import Series, TimeCourse
 
 MOST_CURVES = 8
 """In one panel. A longer vector is drawn as a heat map."""
@@ -165,13 +165,13 @@ def map_rows(values: FloatArray, most: int) -> tuple[FloatArray, int]:
     return np.take_along_axis(buckets, np.abs(buckets).argmax(1)[:, None], 1)[:, 0], width
 
 
-def input_sizes(solution: Course) -> FloatArray:
+def input_sizes(solution: TimeCourse) -> FloatArray:
     """Return the p of p·∂y/∂p for each of `sens_names`. An input that is 0 counts as 1."""
     sizes = solution._sens_values
     return np.where(sizes == 0, 1.0, sizes)
 
 
-def influence(solution: Course, series: Sequence[Series], log_time: bool) -> FloatArray:
+def influence(solution: TimeCourse, series: Sequence[Series], log_time: bool) -> FloatArray:
     """Return how far each of `sens_names` moves the series.
 
     That is the root mean square, over the time axis and the series, of p·∂y/∂p over the largest

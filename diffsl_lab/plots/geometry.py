@@ -45,7 +45,7 @@ class Portrait(NamedTuple):
     """How long a trajectory is followed, at most."""
 
 
-class Piece(NamedTuple):
+class BranchPiece(NamedTuple):
     """A stretch of a branch."""
 
     x: FloatArray
@@ -62,7 +62,7 @@ class Landmark(NamedTuple):
     period: float | None
 
 
-class Band(NamedTuple):
+class Envelope(NamedTuple):
     """The range of an oscillation."""
 
     x: FloatArray
@@ -75,9 +75,9 @@ class Diagram(NamedTuple):
     name: str
     span: tuple[float, float]
     is_logarithmic: bool
-    pieces: Sequence[Piece]
+    pieces: Sequence[BranchPiece]
     landmarks: Sequence[Landmark]
-    bands: Sequence[Band]
+    bands: Sequence[Envelope]
     notes: Sequence[str]
 
     def heights(self) -> tuple[float, float]:

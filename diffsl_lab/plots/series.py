@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from diffsl_lab.analysis.checked import Block
+from diffsl_lab.analysis.checked import CheckedBlock
 from diffsl_lab.analysis.names import block_entries
 from diffsl_lab.analysis.support import FloatArray, IntArray
 
@@ -22,7 +22,7 @@ _INDICES = re.compile(r"_[A-Za-z]+")
 _MOST_UNLABELLED = 12
 
 
-class Course(Protocol):
+class TimeCourse(Protocol):
     """The numbers that are drawn against time, named as in a `Solution`."""
 
     t: FloatArray
@@ -58,20 +58,20 @@ class Series:
             return self.caption
         return f"{self.caption if self.caption.isalnum() else f'({self.caption})'}[{entry}]"
 
-    def values(self, solution: Course) -> FloatArray:
+    def values(self, solution: TimeCourse) -> FloatArray:
         """Return `values[entry, time]`."""
         if self.rows is not None:
             return solution.y[self.rows]
         return solution[self.caption].reshape(self.size, len(solution.t))
 
-    def derivatives(self, solution: Course, parameter: int) -> FloatArray:
+    def derivatives(self, solution: TimeCourse, parameter: int) -> FloatArray:
         """Return the derivative of `values` by `solution.sens_names[parameter]`."""
         if self.rows is not None and solution.sens is not None:
             return np.asarray(solution.sens[parameter, self.rows])
         by = solution.sens_names[parameter]
         return solution.sensitivity(self.caption, by).reshape(self.size, len(solution.t))
 
-    def all_derivatives(self, solution: Course, parameters: IntArray) -> FloatArray:
+    def all_derivatives(self, solution: TimeCourse, parameters: IntArray) -> FloatArray:
         """Return `derivatives` by several parameters, as `[parameter, entry, time]`."""
         if self.rows is not None and solution.sens is not None:
             return np.asarray(solution.sens[parameters[:, None], self.rows])
@@ -144,7 +144,7 @@ def _named(core: Core, name: str, outputs: list[Series]) -> list[Series]:
     return [Series(caption, rows.size, rows.ravel())]
 
 
-def _short_text(core: Core, block: Block) -> str:
+def _short_text(core: Core, block: CheckedBlock) -> str:
     start, end = block.syntax.span
     if block.syntax.position:
         start = core.checked.module.source.text.index(":", block.syntax.position[-1].span.end) + 1

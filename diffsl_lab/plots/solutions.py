@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from diffsl_lab.analysis.support import FloatArray, IntArray
 from diffsl_lab.plots import canvas, choices
 from diffsl_lab.plots.choices import Panel
-from diffsl_lab.plots.series import Course, Series
+from diffsl_lab.plots.series import Series, TimeCourse
 
 _MOST_EVENT_LINES = 40
 _MOST_CURVES_ON_GIVEN_AXES = 20
@@ -33,7 +33,7 @@ class Marks(NamedTuple):
 
 
 def plot_solution(
-    solution: Course,
+    solution: TimeCourse,
     series: Sequence[Series],
     marks: Marks,
     ax: Axes | Figure | None,
@@ -67,7 +67,7 @@ def plot_solution(
 
 
 def plot_against(
-    solution: Course,
+    solution: TimeCourse,
     series: Sequence[Series],
     across: Sequence[Series],
     marks: Marks,
@@ -157,7 +157,7 @@ def _say_how_it_ended(ax: Axes, t: FloatArray, marks: Marks) -> None:
 
 
 def plot_sensitivities(
-    solution: Course,
+    solution: TimeCourse,
     series: Sequence[Series],
     inputs: Sequence[int],
     marks: Marks,
@@ -203,7 +203,7 @@ def plot_sensitivities(
 
 
 def _sensitivity_panels(
-    solution: Course, series: Sequence[Series], inputs: IntArray, scaled: bool, most: int
+    solution: TimeCourse, series: Sequence[Series], inputs: IntArray, scaled: bool, most: int
 ) -> tuple[list[tuple[str, Panel]], bool]:
     """Return the `most` sensitive panels with their titles, and whether they show every output.
 
@@ -236,7 +236,7 @@ def _sensitivity_panels(
 
 
 def _draw_ranking(
-    ax: Axes, solution: Course, ranked: IntArray, influence: FloatArray, coloured: int
+    ax: Axes, solution: TimeCourse, ranked: IntArray, influence: FloatArray, coloured: int
 ) -> None:
     top, names = ranked[:_MOST_RANKED], solution.sens_names
     is_zero = solution._sens_values == 0

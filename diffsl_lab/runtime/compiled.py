@@ -54,7 +54,7 @@ class CompiledModel:
         """Held while `programs` is in use."""
         self._linked: dict[frozenset[Entry], LinkedPrograms] = {}
         self._kernels: dict[Loop, functions.Function] = {}
-        self._value_code: dict[str, jit.Symbol] = {}
+        self._value_code: dict[str, jit.LinkedFunction] = {}
 
     @cached_property
     def state_names(self) -> list[str]:

@@ -10,6 +10,7 @@ from diffsl_lab.solver.host.pullback import Pullback
 from diffsl_lab.solver.host.solver import Solver
 from diffsl_lab.solver.methods.table import METHODS
 from diffsl_lab.solver.results import (
+    BatchResult,
     Cotangents,
     Doubt,
     Event,
@@ -17,7 +18,6 @@ from diffsl_lab.solver.results import (
     Gradient,
     Loss,
     Options,
-    Runs,
     Stats,
     Trace,
     Trajectory,
@@ -25,6 +25,7 @@ from diffsl_lab.solver.results import (
 
 __all__ = [
     "METHODS",
+    "BatchResult",
     "Cotangents",
     "Doubt",
     "Event",
@@ -33,7 +34,6 @@ __all__ = [
     "Loss",
     "Options",
     "Pullback",
-    "Runs",
     "Solver",
     "Stats",
     "Trace",

@@ -41,7 +41,7 @@ class BadAction(ValueError):
     """With these inputs a dose makes no sense, as when its duration is negative."""
 
 
-class Schedule(Protocol):
+class ActionSource(Protocol):
     @property
     def is_fixed(self) -> bool:
         """Whether the actions are the same for all inputs."""

@@ -2,7 +2,7 @@
 
 from diffsl_lab.native import Address, Embedded, Record, address_of, footprint, native, place
 from diffsl_lab.solver.algebra.mass import MassPattern, set_up_mass
-from diffsl_lab.solver.algebra.matrix import Matrix, Recipe, place_matrix, set_up_algebra
+from diffsl_lab.solver.algebra.matrix import Matrix, MatrixRecipe, place_matrix, set_up_algebra
 from diffsl_lab.solver.events.watch import has_flag, set_up_watch
 from diffsl_lab.solver.methods.method import METHOD
 from diffsl_lab.solver.model import STOP, SURFACE, SWITCH, FrameSlots, Traits, set_up_model
@@ -20,7 +20,7 @@ class Blueprint(Record):
     traits: Embedded[Traits]
     slots: Embedded[FrameSlots]
     mass: Embedded[MassPattern]
-    newton: Recipe
+    newton: MatrixRecipe
     """Only for an implicit method."""
 
 

@@ -11,7 +11,7 @@ from diffsl_lab.solver.blueprint import Blueprint
 from diffsl_lab.solver.system import Entry
 
 
-class Plan(Record):
+class SolvePlan(Record):
     """Read-only numbers, arrays and records, with no code among them."""
 
     blueprint: Blueprint
@@ -20,7 +20,7 @@ class Plan(Record):
 
 
 class Kit(NamedTuple):
-    plan: Plan
+    plan: SolvePlan
     settings: Settings
     entries: frozenset[Entry]
     """The model's functions that the solve calls, all over the frame of `system.link(entries)`."""

@@ -51,7 +51,7 @@ class FrameSlots(Record):
     time_cotangent: int
 
 
-class Model(Traits):
+class NativeModel(Traits):
     """The model's code, and views of the slots of its frame."""
 
     entries: Ints
@@ -75,7 +75,7 @@ class Model(Traits):
 
 
 @native
-def set_up_model(model: Model, traits: Traits, slots: FrameSlots) -> None:
+def set_up_model(model: NativeModel, traits: Traits, slots: FrameSlots) -> None:
     copy_record(model, traits)
     frame = model.frame
     model.params, model.mode = frame[slots.params :], frame[slots.mode :]
@@ -85,7 +85,7 @@ def set_up_model(model: Model, traits: Traits, slots: FrameSlots) -> None:
 
 
 @native(inline=True)
-def call(model: Model, entry: int, t: float, x: Floats, y: Floats) -> None:
+def call(model: NativeModel, entry: int, t: float, x: Floats, y: Floats) -> None:
     is_rhs = RHS <= entry < RHS + BOUND
     if (
         SURFACES.value
@@ -100,12 +100,12 @@ def call(model: Model, entry: int, t: float, x: Floats, y: Floats) -> None:
 
 
 @native(inline=True)
-def call_kernel(model: Model, entry: int, t: float, x: Floats, y: Floats) -> None:
+def call_kernel(model: NativeModel, entry: int, t: float, x: Floats, y: Floats) -> None:
     kernel = function_at(model.entries[entry], Kernel)
     kernel(Address(model.entries[entry + 1]), model.frame, t, x, y)
 
 
 @native
-def set_mode(model: Model, t: float, mode: float) -> None:
+def set_mode(model: NativeModel, t: float, mode: float) -> None:
     model.mode[0] = mode
     call(model, SETUP, t, model.params, model.discard)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from diffsl_lab.solver.actions import Schedule
+from diffsl_lab.solver.actions import ActionSource
 
 FloatArray = NDArray[np.float64]
 Loss = Callable[[FloatArray], tuple[float, FloatArray]]
@@ -38,7 +38,7 @@ class Options(NamedTuple):
     """Whether to record the states, and their sensitivities, of a model that has `out`."""
     u0_sens: FloatArray | None = None
     """[sensitivity, state]: the derivatives of the values that `u0` gives, if not 0."""
-    schedule: Schedule | None = None
+    schedule: ActionSource | None = None
     mode: int = 0
     """`N` at the start."""
     pending: tuple[int, ...] | None = None
@@ -143,7 +143,7 @@ class Cotangents(NamedTuple):
     failure: Failure | None = None
 
 
-class Runs(NamedTuple):
+class BatchResult(NamedTuple):
     """The results of a sweep."""
 
     y: FloatArray

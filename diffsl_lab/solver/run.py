@@ -8,8 +8,8 @@ from diffsl_lab.solver.algebra.matrix import Algebra
 from diffsl_lab.solver.derivatives.directions import Directions
 from diffsl_lab.solver.events.agenda import Agenda
 from diffsl_lab.solver.events.contact import Pulses, Sliding, SlidingPoint
-from diffsl_lab.solver.events.watch import Box, Firings, Watch
-from diffsl_lab.solver.model import RHS, Model, call
+from diffsl_lab.solver.events.watch import Firings, IntervalBox, Watch
+from diffsl_lab.solver.model import RHS, NativeModel, call
 from diffsl_lab.solver.report.notes import Counts, Fault, Notes
 from diffsl_lab.solver.report.tables import Cursor, Tables
 from diffsl_lab.solver.request import Request
@@ -49,7 +49,7 @@ class Work(Record):
     # Scratch: these mean nothing once the function that wrote them has returned.
     point: Annotated[Floats, "width"]
     change: Annotated[Floats, "width"]
-    box: Embedded[Box]
+    box: Embedded[IntervalBox]
     zeros: Annotated[Floats, "stride"]
 
 
@@ -76,7 +76,7 @@ class Run(Record):
     fault: Embedded[Fault]
     counts: Embedded[Counts]
     # From `model` on, they stay as they are throughout a solve, or can be worked out again.
-    model: Embedded[Model]
+    model: Embedded[NativeModel]
     sizes: Embedded[Sizes]
     request: Embedded[Request]
     mass: Embedded[Mass]

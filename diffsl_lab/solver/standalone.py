@@ -15,16 +15,16 @@ outgrow their room count as a singular matrix, which shortens the step.
 from diffsl_lab.linalg.fixed import factors_bytes, place_factors
 from diffsl_lab.native import Address, Ints, address_of, footprint, native
 from diffsl_lab.solver.algebra.mass import adopt_rank
-from diffsl_lab.solver.algebra.matrix import Matrix, Recipe, place_matrix
+from diffsl_lab.solver.algebra.matrix import Matrix, MatrixRecipe, place_matrix
 from diffsl_lab.solver.blueprint import lay_out, run_bytes
-from diffsl_lab.solver.kit import Plan
+from diffsl_lab.solver.kit import SolvePlan
 from diffsl_lab.solver.methods.method import METHOD
 from diffsl_lab.solver.run import Run
 from diffsl_lab.solver.settings import MASS, SPARSE
 
 
 @native
-def memory_bytes(plan: Plan) -> int:
+def memory_bytes(plan: SolvePlan) -> int:
     size = run_bytes(plan.blueprint)
     if METHOD.value.is_implicit:
         size += _factors_bytes(plan.blueprint.newton)
@@ -36,7 +36,7 @@ def memory_bytes(plan: Plan) -> int:
 
 
 @native
-def init(plan: Plan, entries: Ints, memory: Address) -> Run:
+def init(plan: SolvePlan, entries: Ints, memory: Address) -> Run:
     """Lay out a solve. `entries` is the table of the model's code: see `Model.entries`."""
     s = lay_out(plan.blueprint, memory)
     s.model.entries = entries
@@ -54,12 +54,12 @@ def init(plan: Plan, entries: Ints, memory: Address) -> Run:
 
 
 @native
-def _factors_bytes(recipe: Recipe) -> int:
+def _factors_bytes(recipe: MatrixRecipe) -> int:
     return factors_bytes(address_of(recipe.scheme)) if SPARSE.value and not recipe.pitch else 0
 
 
 @native
-def _matrix_bytes(recipe: Recipe) -> int:
+def _matrix_bytes(recipe: MatrixRecipe) -> int:
     return footprint(Matrix, recipe) + _factors_bytes(recipe)
 
 
@@ -70,7 +70,7 @@ def _place_factors(matrix: Matrix, memory: Address) -> None:
 
 
 @native
-def _place_whole(recipe: Recipe, memory: Address) -> Matrix:
+def _place_whole(recipe: MatrixRecipe, memory: Address) -> Matrix:
     matrix = place_matrix(recipe, memory)
     _place_factors(matrix, Address(memory + footprint(Matrix, recipe)))
     return matrix

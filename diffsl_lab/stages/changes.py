@@ -20,7 +20,7 @@ _NUMBERED = {
 }
 
 
-class Change(NamedTuple):
+class LineChange(NamedTuple):
     sign: str
     """ "-" for a line of the old listing; "+" or "" for one of the new."""
     line: int
@@ -33,7 +33,7 @@ class _Line(NamedTuple):
     """Each numbered name, after the number of its scope."""
 
 
-def changes(before: Sequence[str], after: Sequence[str], language: str) -> Iterator[Change]:
+def changes(before: Sequence[str], after: Sequence[str], language: str) -> Iterator[LineChange]:
     """Lines are the same if their forms are, and their names pair off as on all earlier lines.
 
     So no change is reported only if one listing is the other, renamed one to one.
@@ -48,14 +48,14 @@ def changes(before: Sequence[str], after: Sequence[str], language: str) -> Itera
     pairs = _Pairs()
     for tag, first, last, start, stop in blocks:
         if tag != "equal":
-            yield from (Change("-", at) for at in range(first, last))
-            yield from (Change("+", at) for at in range(start, stop))
+            yield from (LineChange("-", at) for at in range(first, last))
+            yield from (LineChange("+", at) for at in range(start, stop))
             continue
         for was, now in zip(range(first, last), range(start, stop), strict=True):
             if pairs.agree(old[was], new[now]):
-                yield Change("", now)
+                yield LineChange("", now)
             else:
-                yield from (Change("-", was), Change("+", now))
+                yield from (LineChange("-", was), LineChange("+", now))
 
 
 class _Pairs:

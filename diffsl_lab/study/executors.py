@@ -40,7 +40,7 @@ class Chunk(NamedTuple):
 
 
 class Workers(NamedTuple):
-    submit: Callable[[Chunk], futures.Future[solver.Runs]]
+    submit: Callable[[Chunk], futures.Future[solver.BatchResult]]
     stop: threading.Event
     """Asks local chunks to return what they have."""
     size: int
@@ -106,7 +106,7 @@ def _solve_remotely(
     table: FloatArray,
     u0: FloatArray | None,
     tables: list[dict[str, Any]],
-) -> solver.Runs:
+) -> solver.BatchResult:
     with _compiling:
         core = _compile_in_worker(recipe)
     schedules = [Schedule.from_plain(core, each) for each in tables] or None

@@ -96,8 +96,8 @@ class _Gatherer:
     def __init__(self, runs: Runs, every: Chunk, workers: Workers, longest_chunk: int) -> None:
         self._every, self.saw_events = every, False
         self._runs, self._workers, self._longest_chunk = runs, workers, longest_chunk
-        self._pending: dict[futures.Future[solver.Runs], tuple[int, int]] = {}
-        self._done: queue.SimpleQueue[futures.Future[solver.Runs]] = queue.SimpleQueue()
+        self._pending: dict[futures.Future[solver.BatchResult], tuple[int, int]] = {}
+        self._done: queue.SimpleQueue[futures.Future[solver.BatchResult]] = queue.SimpleQueue()
         self._errors: list[BaseException] = []
         self._is_settled = np.zeros(len(runs), bool)
         self._sent, self._returned, self._started = 0, 0, perf_counter()
@@ -148,7 +148,7 @@ class _Gatherer:
             length = total / (_CHUNKS_PER_REMOTE_WORKER * workers.size)
         return max(1, min(math.ceil(length), self._longest_chunk))
 
-    def _file(self, future: futures.Future[solver.Runs]) -> None:
+    def _file(self, future: futures.Future[solver.BatchResult]) -> None:
         runs, (start, stop) = self._runs, self._pending[future]
         error = futures.CancelledError() if future.cancelled() else future.exception()
         if error is None:

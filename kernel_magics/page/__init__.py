@@ -27,7 +27,7 @@ from kernel_magics.page.recording import record
 from kernel_magics.page.scripts import bundle
 from kernel_magics.session import Session
 from kernel_magics.solve_views import SolveViews
-from kernel_magics.static import Report, summary
+from kernel_magics.static import StaticView, summary
 
 Data = dict[str, Any]
 
@@ -68,7 +68,7 @@ def page(session: Session, methods: Sequence[str] | None = None) -> str:
     styles = sorted((_HERE.parent / "frontend").glob("*.css"))
     return Template((_HERE / "page.html").read_text(encoding="utf-8")).substitute(
         title=html.escape(session.name),
-        summary=html.escape(repr(Report(session))),
+        summary=html.escape(repr(StaticView(session))),
         css="\n".join(path.read_text(encoding="utf-8") for path in styles),
         script=bundle(_HERE / "main.js"),
         saved=_encoded(saved),
@@ -80,7 +80,7 @@ def framed(session: Session) -> str:
     title, content = html.escape(session.name), html.escape(page(session))
     style = "display:block;width:100%;height:480px;border:0"
     # This is all that is left of it in a notebook that is not trusted.
-    instead = f"<pre>{html.escape(repr(Report(session)))}</pre>"
+    instead = f"<pre>{html.escape(repr(StaticView(session)))}</pre>"
     return f'<iframe title="{title}" style="{style}" srcdoc="{content}">{instead}</iframe>'
 
 

@@ -7,7 +7,7 @@ from notebook_shell import ask
 import diffsl_lab as dl
 from diffsl_lab import inspection
 from kernel_magics.session import Session
-from kernel_magics.static import Report
+from kernel_magics.static import StaticView
 from kernel_magics.widget import Workbench
 
 CODE = {"name": "F", "stage": "llvm", "target": None, "derivative": None, "fused": False}
@@ -111,7 +111,7 @@ def test_an_index_that_is_out_of_range_at_the_start_is_explained():
     unfinished = cell("a_i { 5, 6 } b { a_i[N-1] }")
     (reason,) = ask(unfinished, "tensor", name="b")["values"]["remarks"]
     assert reason.startswith("It has no values")
-    assert reason in repr(Report(unfinished._session))
+    assert reason in repr(StaticView(unfinished._session))
 
 
 def test_a_tensor_too_large_to_make_dense_shows_its_entries_a_page_at_a_time():
@@ -121,7 +121,7 @@ def test_a_tensor_too_large_to_make_dense_shows_its_entries_a_page_at_a_time():
     assert last["places"][-2:] == ["99999, 5", "99999, 99999"]
     assert last["entries"][-2:].tolist() == [-7, 2]
     assert (last["count"], last["range"]) == (100001, [-7, 2])
-    assert "(0, 0): 2, (1, 1): 2" in repr(Report(workbench._session))
+    assert "(0, 0): 2, (1, 1): 2" in repr(StaticView(workbench._session))
 
 
 @pytest.mark.parametrize(

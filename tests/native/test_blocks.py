@@ -43,7 +43,7 @@ def test_machine_code_and_cpython_lay_out_the_same_block():
     shape = Shape(rows=4, columns=5)
     # Seven words, 20 marks, 6 floats and 9 floats, each rounded up to a cache line.
     assert nt.build(sheet_bytes)(shape) == sheet_bytes(shape) == 64 + 128 + 64 + 128
-    block = nt.Block(sheet_bytes(shape))
+    block = nt.MemoryBlock(sheet_bytes(shape))
     nt.build(make_sheet)(shape, block.address)
     compiled, block.bytes[:] = block.bytes.copy(), 0
     sheet = make_sheet(shape, block.address)

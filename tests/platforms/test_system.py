@@ -63,7 +63,7 @@ def test_the_c_library_is_pythons_own():
 
 def test_the_cache_takes_a_batch_that_somebody_is_reading(folder, monkeypatch):
     monkeypatch.setenv("DIFFSL_LAB_CACHE", str(folder))
-    batch = disk.Batch(b"\r\n\x1a\n", 0, ["f"], {})
+    batch = disk.ObjectCode(b"\r\n\x1a\n", 0, ["f"], {})
     disk.write(batch)
     (key,), (stored,) = disk.folder().glob("*.key"), disk.folder().glob("*.batch")
     key.unlink()

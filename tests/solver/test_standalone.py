@@ -32,7 +32,7 @@ def run_alone(source, times, params, options, *, prepared_at=None, events=20):
     memory_bytes, init, advance = native.build_all(functions, kit.settings, level=0)
     linked = system.link(kit.entries)
     entries, size = entry_table(linked, kit.entries), memory_bytes(kit.plan)
-    block = native.Block(size + 64)
+    block = native.MemoryBlock(size + 64)
     block.bytes[size:] = 0xFF
     run = init(kit.plan, entries, block.address)
     request = run.request

@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 ATTRIBUTES = "nounwind willreturn memory(none)"
 
-Operand: TypeAlias = "Real | float"
+RealLike: TypeAlias = "Real | float"
 
 
 def bits_of(number: float) -> int:
@@ -31,7 +31,7 @@ def spell(element: str, lanes: int) -> str:
 
 
 @dataclass(frozen=True, slots=True)
-class Table:
+class ConstantTable:
     """Rows of constants, made only if a function looks one up."""
 
     name: str
@@ -39,7 +39,7 @@ class Table:
     rows: Callable[[], Sequence[Sequence[float]]]
 
 
-class Function:
+class FunctionBody:
     """The body of a function under construction.
 
     A formula covers the usual arguments without branching, and states with `require` which those
@@ -54,7 +54,7 @@ class Function:
         self.mask = spell("i1", lanes)
         self.arguments = [Real(self, name) for name in ("%x", "%y")[:arity]]
         self.lines: list[str] = []
-        self.tables: list[Table] = []
+        self.tables: list[ConstantTable] = []
         self.has_rare_cases = False
 
     def emit(self, instruction: str) -> str:
@@ -73,7 +73,7 @@ class Function:
             element, text = "double", double_literal(value)
         return text if self.lanes == 1 else f"splat ({element} {text})"
 
-    def intrinsic(self, name: str, *arguments: Operand) -> "Real":
+    def intrinsic(self, name: str, *arguments: RealLike) -> "Real":
         """Call one of LLVM's exactly specified operations, such as `fma`."""
         suffix = "f64" if self.lanes == 1 else f"v{self.lanes}f64"
         listed = ", ".join(f"{self.real} {self.operand(value)}" for value in arguments)
@@ -101,7 +101,7 @@ class Function:
         self.lines += [f"{label}:"]
         self.has_rare_cases = True
 
-    def look_up(self, table: Table, row: "Bits") -> list["Real"]:
+    def look_up(self, table: ConstantTable, row: "Bits") -> list["Real"]:
         """Return the columns of each lane's row."""
         self.tables.append(table)
         columns: list[list[str]] = [[] for _ in range(table.columns)]
@@ -130,26 +130,26 @@ class Function:
 class Real:
     """A double in each lane. Comparisons are false for NaN."""
 
-    function: Function
+    function: FunctionBody
     name: str
 
-    def _apply(self, opcode: str, left: Operand, right: Operand) -> str:
+    def _apply(self, opcode: str, left: RealLike, right: RealLike) -> str:
         f = self.function
         return f.emit(f"{opcode} {f.real} {f.operand(left)}, {f.operand(right)}")
 
-    def __add__(self, other: Operand) -> "Real":
+    def __add__(self, other: RealLike) -> "Real":
         return Real(self.function, self._apply("fadd", self, other))
 
-    def __sub__(self, other: Operand) -> "Real":
+    def __sub__(self, other: RealLike) -> "Real":
         return Real(self.function, self._apply("fsub", self, other))
 
     def __rsub__(self, other: float) -> "Real":
         return Real(self.function, self._apply("fsub", other, self))
 
-    def __mul__(self, other: Operand) -> "Real":
+    def __mul__(self, other: RealLike) -> "Real":
         return Real(self.function, self._apply("fmul", self, other))
 
-    def __truediv__(self, other: Operand) -> "Real":
+    def __truediv__(self, other: RealLike) -> "Real":
         return Real(self.function, self._apply("fdiv", self, other))
 
     def __rtruediv__(self, other: float) -> "Real":
@@ -164,13 +164,13 @@ class Real:
     def __abs__(self) -> "Real":
         return self.function.intrinsic("fabs", self)
 
-    def __lt__(self, other: Operand) -> "Mask":
+    def __lt__(self, other: RealLike) -> "Mask":
         return Mask(self.function, self._apply("fcmp olt", self, other))
 
-    def __gt__(self, other: Operand) -> "Mask":
+    def __gt__(self, other: RealLike) -> "Mask":
         return Mask(self.function, self._apply("fcmp ogt", self, other))
 
-    def equals(self, other: Operand) -> "Mask":
+    def equals(self, other: RealLike) -> "Mask":
         return Mask(self.function, self._apply("fcmp oeq", self, other))
 
     def bits(self) -> "Bits":
@@ -182,7 +182,7 @@ class Real:
 class Bits:
     """An unsigned 64-bit integer in each lane. Arithmetic wraps round."""
 
-    function: Function
+    function: FunctionBody
     name: str
 
     def _apply(self, opcode: str, other: "Bits | int") -> str:
@@ -219,7 +219,7 @@ class Bits:
 class Mask:
     """A truth value in each lane."""
 
-    function: Function
+    function: FunctionBody
     name: str
 
     def _apply(self, opcode: str, other: "Mask") -> "Mask":
@@ -234,18 +234,18 @@ class Mask:
 
 
 def require(usual: Mask) -> None:
-    """State which arguments the rest of the formula covers. See `Function`."""
+    """State which arguments the rest of the formula covers. See `FunctionBody`."""
     usual.function.require(usual)
 
 
-def where(condition: Mask, yes: Operand, no: Operand) -> Real:
+def where(condition: Mask, yes: RealLike, no: RealLike) -> Real:
     """Choose in each lane."""
     f = condition.function
     choices = f"{f.real} {f.operand(yes)}, {f.real} {f.operand(no)}"
     return Real(f, f.emit(f"select {f.mask} {condition.name}, {choices}"))
 
 
-def fma(a: Real, b: Operand, c: Operand) -> Real:
+def fma(a: Real, b: RealLike, c: RealLike) -> Real:
     """Return a·b + c, rounded once."""
     return a.function.intrinsic("fma", a, b, c)
 
@@ -258,7 +258,7 @@ def copysign(magnitude: Real, sign: Real) -> Real:
     return magnitude.function.intrinsic("copysign", magnitude, sign)
 
 
-def add_exactly(large: Operand, small: Real) -> tuple[Real, Real]:
+def add_exactly(large: RealLike, small: Real) -> tuple[Real, Real]:
     """Return the rounded sum and its error (Dekker), given |large| ≥ |small| or `large` = 0."""
     total = large + small
     return total, (large - total) + small
@@ -266,7 +266,7 @@ def add_exactly(large: Operand, small: Real) -> tuple[Real, Real]:
 
 def polynomial(x: Real, coefficients: Sequence[float]) -> Real:
     """Evaluate from the constant term up by Estrin's scheme, whose chains are short."""
-    terms: list[Operand] = list(coefficients)
+    terms: list[RealLike] = list(coefficients)
     while True:
         pairs = [fma(x, high, low) for low, high in zip(terms[::2], terms[1::2], strict=False)]
         if len(terms) == 2:

@@ -8,14 +8,14 @@ from diffsl_lab import jit
 from diffsl_lab.codegen.maths import exponential, hyperbolic, logarithmic, trigonometric
 from diffsl_lab.codegen.maths.builder import (
     ATTRIBUTES,
-    Function,
+    ConstantTable,
+    FunctionBody,
     Real,
-    Table,
     double_literal,
     spell,
 )
 
-LANES = (1, 4)
+WIDTHS = (1, 4)
 
 # Each function's name in the C library, and our formula. Without a formula, the C library does it
 # all; with one, only the cases that the formula does not `require`.
@@ -53,7 +53,7 @@ def arity(name: str) -> int:
 
 def symbol(name: str, lanes: int) -> str:
     """Return the function's name in IR, without the `@`."""
-    if name not in _FUNCTIONS or lanes not in LANES:
+    if name not in _FUNCTIONS or lanes not in WIDTHS:
         raise ValueError(f"there is no function {name!r} on {lanes} lanes")
     return f"{name}_x{lanes}_{revision()}"
 
@@ -85,7 +85,7 @@ def _define(name: str, lanes: int, linkage: str) -> list[str]:
     header = f"define {linkage} {_signature(symbol(name, lanes), lanes, arity(name))} {{"
     c_name, formula = _FUNCTIONS[name]
     fallback = c_name if lanes == 1 else symbol(name, 1)
-    f = Function(lanes, arity(name))
+    f = FunctionBody(lanes, arity(name))
     result = formula(*f.arguments) if formula else f.call_on_lanes(fallback)
     f.lines.append(f"  ret {f.real} {result.name}")
     if f.has_rare_cases:
@@ -106,7 +106,7 @@ def _signature(name: str, lanes: int, count: int) -> str:
 
 
 @functools.cache
-def _table_definition(table: Table) -> str:
+def _table_definition(table: ConstantTable) -> str:
     entries = [f"double {double_literal(entry)}" for row in table.rows() for entry in row]
     kind = f"[{len(entries)} x double]"
     return f"@{table.name} = private unnamed_addr constant {kind} [{', '.join(entries)}]"

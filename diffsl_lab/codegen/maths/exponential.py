@@ -6,7 +6,7 @@ floating-point arithmetic", ACM TOMS 15(2), 144-157.
 
 import math
 
-from diffsl_lab.codegen.maths.builder import Real, Table, fma, polynomial, require, where
+from diffsl_lab.codegen.maths.builder import ConstantTable, Real, fma, polynomial, require, where
 from diffsl_lab.codegen.maths.constants import EXP_LIMIT, LN2, ROUNDER
 
 _ROW_BITS = 7
@@ -27,7 +27,7 @@ def _table_rows() -> list[tuple[float, float]]:
     return rows
 
 
-_TABLE = Table("exponential_table", 2, _table_rows)
+_TABLE = ConstantTable("exponential_table", 2, _table_rows)
 
 
 def exp_parts(x: Real, correction: Real | None = None) -> tuple[Real, Real]:

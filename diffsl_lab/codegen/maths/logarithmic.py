@@ -9,8 +9,8 @@ import sys
 from typing import NamedTuple
 
 from diffsl_lab.codegen.maths.builder import (
+    ConstantTable,
     Real,
-    Table,
     add_exactly,
     bits_of,
     copysign,
@@ -53,7 +53,7 @@ def _table_rows() -> list[tuple[float, float, float]]:
     return rows
 
 
-_TABLE = Table("logarithm_table", 3, _table_rows)
+_TABLE = ConstantTable("logarithm_table", 3, _table_rows)
 
 
 class _Reduced(NamedTuple):

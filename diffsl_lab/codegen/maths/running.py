@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from diffsl_lab import jit
-from diffsl_lab.codegen.maths.catalogue import LANES, arity, definitions, revision, symbol
+from diffsl_lab.codegen.maths.catalogue import WIDTHS, arity, definitions, revision, symbol
 
 # Calls a scalar function on each of n ≥ 1 entries. A function of one argument ignores the second.
 _MAP = """
@@ -39,14 +39,14 @@ def libraries(names: Iterable[str]) -> list[jit.Library]:
     """Return the code of these functions, on every number of lanes, for `jit.load`'s `needs`."""
     names = sorted(set(names))
     if new := [name for name in names if (name, 1) not in _loaded]:
-        calls = {symbol(name, lanes): (name, lanes) for name in new for lanes in LANES}
+        calls = {symbol(name, lanes): (name, lanes) for name in new for lanes in WIDTHS}
         found = jit.load(list(calls), lambda keys: _module(calls[key][0] for key in keys), level=1)
         _loaded.update({calls[key]: found[key].library for key in calls})
-    return list(dict.fromkeys(_loaded[name, lanes] for name in names for lanes in LANES))
+    return list(dict.fromkeys(_loaded[name, lanes] for name in names for lanes in WIDTHS))
 
 
 def _module(names: Iterable[str]) -> str:
-    return definitions([(name, lanes) for name in names for lanes in LANES], "dso_local")
+    return definitions([(name, lanes) for name in names for lanes in WIDTHS], "dso_local")
 
 
 def apply(name: str, *arrays: ArrayLike) -> NDArray[np.float64]:

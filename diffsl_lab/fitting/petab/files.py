@@ -26,7 +26,7 @@ _NEEDED = {
 }
 
 
-class Tables(NamedTuple):
+class PetabTables(NamedTuple):
     """The tables are DataFrames. All but the measurements are indexed by their ids."""
 
     model: Source
@@ -36,7 +36,7 @@ class Tables(NamedTuple):
     measurements: Any
 
 
-def read_tables(path: str | os.PathLike[str]) -> Tables:
+def read_tables(path: str | os.PathLike[str]) -> PetabTables:
     path = Path(path)
     config = _read_yaml(path)
 
@@ -52,7 +52,7 @@ def read_tables(path: str | os.PathLike[str]) -> Tables:
     model, *others = named("sbml_files")
     if others or len(config["problems"]) > 1:
         raise ValueError(f"{path.name} has several models, which is not supported")
-    return Tables(
+    return PetabTables(
         Source(read_text(model), str(model)),
         _read_table(named("parameter_file"), "parameter"),
         *(_read_table(named(f"{k}_files"), k) for k in ("condition", "observable", "measurement")),

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from diffsl_lab.core import Core, Recipe
-from diffsl_lab.fitting.experiments import Experiment, Experiments, Start
+from diffsl_lab.fitting.experiments import Experiment, Experiments, RestedStart
 from diffsl_lab.fitting.likelihood import Likelihood
 from diffsl_lab.fitting.noise import Measurements
 from diffsl_lab.fitting.petab.conditions import Handle, has_value, make_settable
-from diffsl_lab.fitting.petab.files import Tables, is_empty, listed_values, number_or_id, word
+from diffsl_lab.fitting.petab.files import PetabTables, is_empty, listed_values, number_or_id, word
 from diffsl_lab.fitting.petab.observables import (
     Form,
     Splitter,
@@ -53,7 +53,7 @@ class _Row(NamedTuple):
 
 
 class Translation:
-    def __init__(self, tables: Tables, parameters: Parameters) -> None:
+    def __init__(self, tables: PetabTables, parameters: Parameters) -> None:
         self._parameters = parameters
         self._unknowns = {name: at for at, name in enumerate(parameters.unknowns.names)}
         document = read_document(tables.model.text, tables.model.filename)
@@ -97,7 +97,7 @@ class Translation:
         )
         return Likelihood(self._experiments(wanted), as_observer(uses), measurements)
 
-    def _add_missing(self, columns: list[str], listed: set[str], tables: Tables) -> None:
+    def _add_missing(self, columns: list[str], listed: set[str], tables: PetabTables) -> None:
         """A condition may set a parameter that only the observables have."""
         formulas = tables.observables[[f"{kind}Formula" for kind in _KINDS]].to_numpy().ravel()
         words = set(re.findall(r"\w+", " ".join(map(str, formulas))))
@@ -113,7 +113,7 @@ class Translation:
         kinds = self._model.getSpecies, self._model.getParameter, self._model.getCompartment
         return any(find(name) is not None for find in kinds)
 
-    def _read_rows(self, tables: Tables) -> list[_Row]:
+    def _read_rows(self, tables: PetabTables) -> list[_Row]:
         rows, observables = [], dict[str, _Observable]()
         for number, row in enumerate(tables.measurements.to_dict("records"), 1):
             about, name = f"measurement {number}", row["observableId"]
@@ -210,25 +210,27 @@ class Translation:
         for (before, condition, is_steady), places in wanted.items():
             if is_steady:
                 everything = np.ones(self._core.states.count, bool)
-                start: Start | None = Start(rest(before, condition), everything, stays=True)
+                start: RestedStart | None = RestedStart(
+                    rest(before, condition), everything, stays=True
+                )
             else:
                 start = self._start(rest(None, before), condition) if before else None
             experiments.append(self._experiment(before, condition, places, start))
         return Experiments(experiments, rests=rests)
 
-    def _start(self, rest: int, condition: str) -> Start:
+    def _start(self, rest: int, condition: str) -> RestedStart:
         """What the condition does not set goes on from the steady state."""
         carried, states = np.zeros(self._core.states.count, bool), self._core.states
         for name, state in self._states.items():
             carried[states.positions(state)] = name not in self._conditions[condition]
-        return Start(rest, carried, stays=False)
+        return RestedStart(rest, carried, stays=False)
 
     def _experiment(
         self,
         before: str | None,
         condition: str,
         places: dict[tuple[int, float], int],
-        start: Start | None,
+        start: RestedStart | None,
     ) -> Experiment:
         core, label = self._core, f"{condition} after {before}" if before else condition
         settings: Settings = {name: name for name in self._handles if name in self._unknowns}
@@ -260,7 +262,7 @@ class Translation:
         return Experiment(label, problem, unknowns, rows, columns, own, start)
 
 
-def _read_conditions(tables: Tables) -> dict[str, Settings]:
+def _read_conditions(tables: PetabTables) -> dict[str, Settings]:
     table = tables.conditions.drop(columns="conditionName", errors="ignore")
     return {
         name: {key: x for key in table if (x := number_or_id(table.at[name, key])) == x}

@@ -37,7 +37,7 @@ class Row(NamedTuple):
     remark: str = ""
 
 
-class Tensor(NamedTuple):
+class TensorText(NamedTuple):
     indices: str
     rows: list[Row]
 
@@ -48,7 +48,7 @@ class Equations:
     states: dict[str, State] = field(default_factory=dict)
     definitions: dict[str, Formula] = field(default_factory=dict)
     """In no order. Those that are not ids are written only if something reads them."""
-    tensors: dict[str, Tensor] = field(default_factory=dict)
+    tensors: dict[str, TensorText] = field(default_factory=dict)
     """A label in one of these is written there, in place of its own definition."""
     refusals: dict[str, Refusal] = field(default_factory=dict)
     """Why a name has no value, which matters only if something reads it."""

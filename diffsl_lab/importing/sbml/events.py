@@ -27,7 +27,7 @@ from diffsl_lab.importing.sbml.formulas import (
     product,
     substitute,
 )
-from diffsl_lab.importing.sbml.network import Event, Network, Species
+from diffsl_lab.importing.sbml.network import Network, SbmlEvent, Species
 from diffsl_lab.importing.sbml.refusals import Refusal
 
 _NEXT, _TURN, _START, _HIGHEST = "events.next", "events.turn", "events.start", "events.highest"
@@ -41,7 +41,7 @@ _LOWEST = -1e300
 class _Footprint(NamedTuple):
     """The states that an event sets, and those that its parts read."""
 
-    event: Event
+    event: SbmlEvent
     sets: set[str]
     in_trigger: set[str]
     in_values: set[str]
@@ -62,7 +62,7 @@ def add_events(equations: Equations, network: Network) -> None:
     _keep_amounts(equations, network)
 
 
-def _refuse_fleeting(event: Event, equations: Equations) -> None:
+def _refuse_fleeting(event: SbmlEvent, equations: Equations) -> None:
     """Refuse a trigger that can be true, or false, only between two floats."""
 
     def moves(formula: Formula) -> bool:
@@ -87,7 +87,7 @@ def _refuse_fleeting(event: Event, equations: Equations) -> None:
             raise Refusal(event.line, message, "compare it with `>=` or `<=`")
 
 
-def _footprint(event: Event, equations: Equations, network: Network) -> _Footprint:
+def _footprint(event: SbmlEvent, equations: Equations, network: Network) -> _Footprint:
     def states(*formulas: Formula) -> set[str]:
         read = equations.sources(*formulas) & equations.states.keys()
         is_implicit = any(equations.states[name].is_algebraic for name in read)
@@ -111,7 +111,7 @@ def _order_matters(a: _Footprint, b: _Footprint, everyone: list[_Footprint]) -> 
     return any(a.sets & states and b.sets & states for states in watched)
 
 
-def _set_time(event: Event) -> float | None:
+def _set_time(event: SbmlEvent) -> float | None:
     """Return the time of an event that waits for one time after the start, written as a number."""
     match event.trigger:
         case Apply(">" | ">=" | "==", (name, float(time))) if name == TIME and time > 0:
@@ -123,7 +123,7 @@ def _set_time(event: Event) -> float | None:
 
 def _possible_ties(
     rivals: list[tuple[_Footprint, _Footprint]], equations: Equations
-) -> list[tuple[Event, Event]]:
+) -> list[tuple[SbmlEvent, SbmlEvent]]:
     """SBML breaks a tie of priorities at random. Refuse one that is sure, and return the others."""
 
     def value(name: str) -> Formula:
@@ -188,7 +188,7 @@ def _add_queue(
     equations: Equations,
     network: Network,
     prints: list[_Footprint],
-    ties: list[tuple[Event, Event]],
+    ties: list[tuple[SbmlEvent, SbmlEvent]],
 ) -> None:
     events, states, resets = network.events, equations.states, equations.resets
     states[_START], states[_TURN] = State(TIME), State(0.0)
@@ -236,7 +236,7 @@ def _values(footprint: _Footprint, equations: Equations, changed: set[str]) -> d
     return values
 
 
-def _choose_next(equations: Equations, events: list[Event]) -> None:
+def _choose_next(equations: Equations, events: list[SbmlEvent]) -> None:
     """Define the number of the event to run: by priority, then in the order of the file."""
     tests: list[Formula] = [_on(_due(event)) for event in events]
     if any(event.priority is not None for event in events):
@@ -254,7 +254,7 @@ def _choose_next(equations: Equations, events: list[Event]) -> None:
     equations.definitions[_NEXT] = choice(((t, float(at)) for at, t in enumerate(tests)), -1.0)
 
 
-def _tie(equations: Equations, a: Event, b: Event) -> Formula:
+def _tie(equations: Equations, a: SbmlEvent, b: SbmlEvent) -> Formula:
     tests = [part for e in (a, b) for part in (_on(_due(e)), apply(">=", _rank(e), _HIGHEST))]
     return _failure(equations, "random.order", f"{a.name},{b.name}", apply("and", *tests))
 
@@ -290,19 +290,19 @@ def _keep_amounts(equations: Equations, network: Network) -> None:
             equations.resets[name] = product(resets.get(name, name), ratio)
 
 
-def _was(event: Event) -> str:
+def _was(event: SbmlEvent) -> str:
     return derived("triggered", event.name)
 
 
-def _rise(event: Event) -> Formula:
+def _rise(event: SbmlEvent) -> Formula:
     return apply("and", event.trigger, _off(_was(event)))
 
 
-def _due(event: Event) -> str:
+def _due(event: SbmlEvent) -> str:
     return derived("due", event.name)
 
 
-def _rank(event: Event) -> str:
+def _rank(event: SbmlEvent) -> str:
     return derived("priority", event.name)
 
 

@@ -6,7 +6,7 @@ for each species would be a loop each, and several more in every derivative.
 
 from __future__ import annotations
 
-from diffsl_lab.importing.sbml.equations import Equations, Row, Tensor, species_rate
+from diffsl_lab.importing.sbml.equations import Equations, Row, TensorText, species_rate
 from diffsl_lab.importing.sbml.formulas import Formula, product, subscripted
 from diffsl_lab.importing.sbml.network import Network
 
@@ -38,14 +38,14 @@ def gather_reactions(equations: Equations, network: Network) -> None:
     flow = product(subscripted(matrix, "_ij"), subscripted(rates, "_j"))
     equations.tensors[rates] = _rates(equations, network, reactions)
     equations.tensors[matrix] = _matrix(columns, species)
-    equations.tensors[flows] = Tensor("i", [Row([("", flow)])])
+    equations.tensors[flows] = TensorText("i", [Row([("", flow)])])
 
 
 def _unused(name: str, network: Network) -> str:
     return f"the.{name}" if name in network.symbols else name
 
 
-def _rates(equations: Equations, network: Network, reactions: list[str]) -> Tensor:
+def _rates(equations: Equations, network: Network, reactions: list[str]) -> TensorText:
     """A reaction is a label of this vector, unless another needs it beforehand."""
     needed = equations.sources(*(network.assigned[name] for name in reactions))
     rows = []
@@ -53,10 +53,10 @@ def _rates(equations: Equations, network: Network, reactions: list[str]) -> Tens
         is_label = name in equations.changing and name not in needed
         block = (name, network.assigned[name]) if is_label else ("", name)
         rows.append(Row([block], network.title_of(name)))
-    return Tensor("i", rows)
+    return TensorText("i", rows)
 
 
-def _matrix(columns: _Columns, species: list[str]) -> Tensor:
+def _matrix(columns: _Columns, species: list[str]) -> TensorText:
     def side(column: dict[int, float], sign: int) -> str:
         counts = ((sign * count, species[row]) for row, count in column.items())
         return " + ".join(n if k == 1 else f"{k:g} {n}" for k, n in counts if k > 0)
@@ -68,4 +68,4 @@ def _matrix(columns: _Columns, species: list[str]) -> Tensor:
     last_row, last_column = len(species) - 1, len(columns) - 1
     if not next(reversed(columns.values())).get(last_row):
         rows.append(Row([((last_row, last_column), 0.0)]))
-    return Tensor("ij", rows)
+    return TensorText("ij", rows)

@@ -14,7 +14,7 @@ _ID = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
 @dataclass(frozen=True)
-class Symbol:
+class Quantity:
     """Something that has an id and a value."""
 
     kind: str
@@ -25,7 +25,7 @@ class Symbol:
 
 
 @dataclass(frozen=True)
-class Species(Symbol):
+class Species(Quantity):
     compartment: str = ""
     value_is_amount: bool = False
     id_is_amount: bool = False
@@ -34,7 +34,7 @@ class Species(Symbol):
     conversion: Formula = 1.0
 
 
-class Change(NamedTuple):
+class SpeciesChange(NamedTuple):
     """What a reaction does to a species."""
 
     reaction: str
@@ -55,7 +55,7 @@ class Constraint(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Event:
+class SbmlEvent:
     name: str
     line: int
     trigger: Formula
@@ -69,16 +69,16 @@ class Event:
 @dataclass
 class Network:
     title: str
-    symbols: dict[str, Symbol] = field(default_factory=dict)
+    symbols: dict[str, Quantity] = field(default_factory=dict)
     """A reaction is among them, and so is its local parameter `k`, as `reaction.k`."""
     initial: dict[str, Formula] = field(default_factory=dict)
     assigned: dict[str, Formula] = field(default_factory=dict)
     """Assignment rules and kinetic laws."""
     rates: dict[str, Formula] = field(default_factory=dict)
     constraints: list[Constraint] = field(default_factory=list)
-    changes: dict[str, list[Change]] = field(default_factory=dict)
+    changes: dict[str, list[SpeciesChange]] = field(default_factory=dict)
     """By species, for those that are not on the boundary."""
-    events: list[Event] = field(default_factory=list)
+    events: list[SbmlEvent] = field(default_factory=list)
 
     def title_of(self, name: str) -> str:
         """Return what the file calls `name`, if that says more than the id."""
@@ -131,10 +131,10 @@ class _Reader:
         return self._math.read(node, element.getLine(), local)
 
     def _declare(self, element: Any, kind: str, value: float | None, constant: bool) -> None:
-        symbol = Symbol(kind, element.getLine(), element.getName(), value, constant)
+        symbol = Quantity(kind, element.getLine(), element.getName(), value, constant)
         self._add(_id(element), symbol)
 
-    def _add(self, name: str, symbol: Symbol) -> None:
+    def _add(self, name: str, symbol: Quantity) -> None:
         if self._network.symbols.setdefault(name, symbol) is not symbol:
             raise Refusal(symbol.line, f"the id `{name}` is used twice")
 
@@ -172,16 +172,18 @@ class _Reader:
         local: dict[str, Formula] = {}
         for each in law.getListOfParameters() if law else ():
             local[_id(each)] = full = f"{name}.{each.getId()}"
-            self._add(full, Symbol("parameter", each.getLine(), each.getName(), _value(each), True))
+            self._add(
+                full, Quantity("parameter", each.getLine(), each.getName(), _value(each), True)
+            )
         if (rate := self._formula(law, local)) is None:
             raise network.refusal(name, "has no kinetic law")
         network.assigned[name] = rate
         for reference in reaction.getListOfReactants():
-            self._change(reference, Change(name, self._stoichiometry(reference), False))
+            self._change(reference, SpeciesChange(name, self._stoichiometry(reference), False))
         for reference in reaction.getListOfProducts():
-            self._change(reference, Change(name, self._stoichiometry(reference), True))
+            self._change(reference, SpeciesChange(name, self._stoichiometry(reference), True))
 
-    def _change(self, reference: Any, change: Change) -> None:
+    def _change(self, reference: Any, change: SpeciesChange) -> None:
         network, name = self._network, reference.getSpecies()
         species = network.symbols.get(name)
         if not isinstance(species, Species):
@@ -242,7 +244,7 @@ class _Reader:
         }
         if assignments:
             self._network.events.append(
-                Event(
+                SbmlEvent(
                     name,
                     event.getLine(),
                     condition(test),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from diffsl_lab.importing.sbml.equations import Equations, Row, State, Tensor
+from diffsl_lab.importing.sbml.equations import Equations, Row, State, TensorText
 from diffsl_lab.importing.sbml.formulas import MODE, TIME, Formula, as_text, derived, names
 from diffsl_lab.importing.sbml.mathml import TABLES
 from diffsl_lab.importing.sbml.network import Network
@@ -25,7 +25,7 @@ class _Writer:
         self._equations, self._network = equations, network
         self._states = equations.states or {"no.state": State(0.0)}
         tables = {name: [("", value) for value in values] for name, values in TABLES.items()}
-        self._tensors = {name: Tensor("i", [Row(blocks)]) for name, blocks in tables.items()}
+        self._tensors = {name: TensorText("i", [Row(blocks)]) for name, blocks in tables.items()}
         self._tensors |= equations.tensors
         self._labels = {
             label: name
@@ -75,9 +75,9 @@ class _Writer:
         rows = [Row([(label, v)], "" if v == remark else remark) for label, v, remark in entries]
         if rows:
             self._define(_names_in(rows))
-            self._tensor(name, Tensor("i", rows))
+            self._tensor(name, TensorText("i", rows))
 
-    def _tensor(self, written: str, tensor: Tensor) -> None:
+    def _tensor(self, written: str, tensor: TensorText) -> None:
         self._lines += "", f"{written}_{tensor.indices} {{"
         for blocks, remark in tensor.rows:
             texts = (f"{_lead(place)}{as_text(value, spell)}," for place, value in blocks)

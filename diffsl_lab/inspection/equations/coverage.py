@@ -12,32 +12,32 @@ from typing import NamedTuple
 
 import numpy as np
 
-from diffsl_lab.analysis.checked import Block, Tensor
+from diffsl_lab.analysis.checked import CheckedBlock, Tensor
 from diffsl_lab.analysis.patterns import block_keys
 from diffsl_lab.analysis.support import EVERYWHERE, IntArray, Support, listed, run_starts
 
 _MOST_POINTS = 2_000_000
 
 
-class Run(NamedTuple):
+class EntryRange(NamedTuple):
     """Entries of a vector, in a row, that one block decides; or none, so that they are 0."""
 
     start: int
     stop: int
-    block: Block | None
+    block: CheckedBlock | None
 
     @property
     def size(self) -> int:
         return self.stop - self.start
 
 
-def first_entry(block: Block) -> int:
+def first_entry(block: CheckedBlock) -> int:
     return block.start[0] if block.start else 0
 
 
-def runs(tensor: Tensor) -> list[Run]:
+def runs(tensor: Tensor) -> list[EntryRange]:
     """Split a vector, or a scalar, into runs."""
-    boxes = [Run(first_entry(b), first_entry(b) + b.size, b) for b in tensor.blocks]
+    boxes = [EntryRange(first_entry(b), first_entry(b) + b.size, b) for b in tensor.blocks]
     strokes = boxes
     if any(one.stop > other.start for one, other in pairwise(sorted(boxes, key=lambda r: r.start))):
         strokes = [*boxes, *(run for box in boxes for run in _written(box, tensor))]
@@ -50,29 +50,31 @@ def runs(tensor: Tensor) -> list[Run]:
     changes = run_starts(owners)
     bounds = pairwise([*edges[changes].tolist(), int(edges[-1])])
     blocks = (tensor.blocks[at] if at >= 0 else None for at in owners[changes].tolist())
-    return [Run(*ends, block) for ends, block in zip(bounds, blocks, strict=True)]
+    return [EntryRange(*ends, block) for ends, block in zip(bounds, blocks, strict=True)]
 
 
-def _written(box: Run, tensor: Tensor) -> Iterator[Run]:
+def _written(box: EntryRange, tensor: Tensor) -> Iterator[EntryRange]:
     assert box.block
     if (pattern := _pattern(box.block)) is EVERYWHERE:
         yield box
         return
     keys = block_keys(box.block, pattern, tensor.shape)
     for part in np.split(keys, np.flatnonzero(np.diff(keys) > 1) + 1) if len(keys) else ():
-        yield Run(int(part[0]), int(part[-1]) + 1, box.block)
+        yield EntryRange(int(part[0]), int(part[-1]) + 1, box.block)
 
 
-def _pattern(block: Block) -> Support:
+def _pattern(block: CheckedBlock) -> Support:
     return listed(block.supports[-1], block.lengths) if block.supports else EVERYWHERE
 
 
-def common_runs(left: Sequence[Run], right: Sequence[Run]) -> Iterator[tuple[Run, Run]]:
+def common_runs(
+    left: Sequence[EntryRange], right: Sequence[EntryRange]
+) -> Iterator[tuple[EntryRange, EntryRange]]:
     """Cut two splittings of one vector so that they have the same runs."""
     one, other, start = 0, 0, 0
     while one < len(left) and other < len(right):
         stop = min(left[one].stop, right[other].stop)
-        yield Run(start, stop, left[one].block), Run(start, stop, right[other].block)
+        yield EntryRange(start, stop, left[one].block), EntryRange(start, stop, right[other].block)
         one, other = one + (left[one].stop == stop), other + (right[other].stop == stop)
         start = stop
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from diffsl_lab.analysis.checked import Block, CheckedModel, Symbol, Tensor
+from diffsl_lab.analysis.checked import CheckedBlock, CheckedModel, Symbol, Tensor
 from diffsl_lab.analysis.dependencies import Depends
 from diffsl_lab.analysis.indexing import select
 from diffsl_lab.analysis.scope import Scope
@@ -205,7 +205,7 @@ class Leaves:
         return total
 
 
-def _name_of(block: Block, at: int) -> ast.Reference | None:
+def _name_of(block: CheckedBlock, at: int) -> ast.Reference | None:
     """Return a name for the entry `at` of a vector, if `block` is just that entry and has one."""
     label, value = block.syntax.label, block.syntax.value
     if block.start != (at,) or block.size > 1:

@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from diffsl_lab.analysis.checked import Block, Tensor
+from diffsl_lab.analysis.checked import CheckedBlock, Tensor
 from diffsl_lab.analysis.names import block_entries
 from diffsl_lab.analysis.support import FloatArray, IntArray, unravel
 from diffsl_lab.errors import Span
 from diffsl_lab.inspection.equations import mathml
 from diffsl_lab.inspection.equations.coverage import (
-    Run,
+    EntryRange,
     common_runs,
     first_entry,
     lost_points,
@@ -64,7 +64,7 @@ def equations(
 class _Part(NamedTuple):
     """Points of a block, or entries that no block writes."""
 
-    block: Block | None
+    block: CheckedBlock | None
     entry: list[Coordinate]
     """Where they lie in the tensor."""
     along: dict[int, Coordinate]
@@ -118,7 +118,7 @@ class _Writer:
         """Tell a tensor whose rows do not name it. An unfinished model may lack what that needs."""
         return key in _OWN_FORM and all(needed in self._definitions for needed in _OWN_FORM[key])
 
-    def _state_runs(self, key: str) -> list[Run]:
+    def _state_runs(self, key: str) -> list[EntryRange]:
         """Split `F`, `M` or `reset`, with what no block writes taken state by state."""
         tensor, states = self._written(key), self._written("u")
         if not tensor or not states or not self._has_own_form(key):
@@ -199,7 +199,7 @@ class _Writer:
             if block not in done:
                 yield from self._label(key, block)
 
-    def _label(self, key: str, block: Block) -> Iterator[Equation]:
+    def _label(self, key: str, block: CheckedBlock) -> Iterator[Equation]:
         assert block.syntax.label
         part = self._of_block(key, block, np.zeros(0, np.int64))
         yield self._row(key, self._label_entry(block, part.along).markup, part)
@@ -209,7 +209,7 @@ class _Writer:
                 key, self._leaves.entry(block.syntax.label.key, rest.entry).markup, rest
             )
 
-    def _label_entry(self, block: Block, along: Mapping[int, Coordinate]) -> Piece:
+    def _label_entry(self, block: CheckedBlock, along: Mapping[int, Coordinate]) -> Piece:
         assert block.syntax.label
         entry = [Coordinate() if axis is None else along[axis] for axis in block.axes]
         return self._leaves.entry(block.syntax.label.key, entry)
@@ -239,13 +239,13 @@ class _Writer:
             letters.append(free_letter(index, {*letters, *self._leaves.notation.letters}))
         return letters
 
-    def _index(self, key: str, run: Run) -> Coordinate:
+    def _index(self, key: str, run: EntryRange) -> Coordinate:
         return Coordinate(self._letters(key)[0] if run.size > 1 else "")
 
     def _others(self, key: str) -> _Part:
         return _Part(None, [*map(Coordinate, self._letters(key))], {}, _ELSEWHERE, False)
 
-    def _of_block(self, key: str, block: Block, lost: IntArray) -> _Part:
+    def _of_block(self, key: str, block: CheckedBlock, lost: IntArray) -> _Part:
         along = {axis: Coordinate(self._letters(key)[axis]) for axis in block.own_axes}
         entry = [
             (Coordinate() if axis is None else along[axis]).plus(start)
@@ -314,7 +314,7 @@ class _Writer:
         return Equation("", left, chunks, part.note, remark, span)
 
     def _present_value(
-        self, key: str, block: Block, part: _Part
+        self, key: str, block: CheckedBlock, part: _Part
     ) -> tuple[str, list[str], str] | None:
         """Give a block of inputs by its numbers, where its text would not give those in use."""
         if not (tensor := self._input(key)):
@@ -359,7 +359,7 @@ def _is_labelled(part: _Part) -> bool:
     return bool(part.block and part.block.syntax.label)
 
 
-def _of_run(run: Run, at: Coordinate) -> _Part:
+def _of_run(run: EntryRange, at: Coordinate) -> _Part:
     block, note = run.block, _range(at.letter, run.size) if at.letter else ""
     along = {0: at.plus(run.start - first_entry(block))} if block and block.size > 1 else {}
     return _Part(block, [at.plus(run.start)], along, note, bool(block and block.size == run.size))

@@ -17,7 +17,7 @@ Short = Annotated[Floats, "most_sliding"]
 _DEPENDENT = 1e-10
 
 
-class Geometry(Record):
+class SurfaceGeometry(Record):
     """One row for each surface, at one point."""
 
     jumps: Rows
@@ -30,7 +30,7 @@ class Geometry(Record):
     """C"""
 
 
-class LowRank(Geometry):
+class LowRank(SurfaceGeometry):
     count: int
     stride: int
     tilted: Rows

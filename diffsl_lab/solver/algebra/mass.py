@@ -4,7 +4,7 @@ from enum import IntEnum
 from typing import Annotated
 
 from diffsl_lab.native import Floats, Ints, Record, address_of, copy_record, native
-from diffsl_lab.solver.algebra.matrix import CONSTANTS, DIAGONAL, Matrix, Recipe
+from diffsl_lab.solver.algebra.matrix import CONSTANTS, DIAGONAL, Matrix, MatrixRecipe
 from diffsl_lab.solver.settings import MASS
 from diffsl_lab.solver.sizes import Sizes
 from diffsl_lab.solver.stepping.vectors import copy, fill
@@ -34,9 +34,9 @@ class RankAnalysis(Record):
     singular: bool
     movable: Ints
     """1 for each state whose initial value is only a guess."""
-    rates: Recipe
+    rates: MatrixRecipe
     has_mover: bool
-    mover: Recipe
+    mover: MatrixRecipe
 
 
 class Mass(MassPattern):

@@ -25,7 +25,7 @@ from diffsl_lab.solver.stepping.vectors import combine, copy, fill
 ZERO, DIAGONAL, CONSTANTS = range(3)
 
 
-class Recipe(Record):
+class MatrixRecipe(Record):
     """Entry e is `mass[mass_source[e]] - c * jacobian[jacobian_source[e]]`. Read-only."""
 
     n: int
@@ -45,7 +45,7 @@ class Recipe(Record):
     """For `constrain`: the row of `b` that each entry of its a and b goes to; -1 for none."""
 
 
-class Matrix(Recipe):
+class Matrix(MatrixRecipe):
     values: Annotated[Floats, "count"]
     c: float
     b: Annotated[Floats, "padded_size"]
@@ -83,7 +83,7 @@ def set_up_algebra(algebra: Algebra) -> None:
 
 
 @native
-def place_matrix(recipe: Recipe, memory: Address) -> Matrix:
+def place_matrix(recipe: MatrixRecipe, memory: Address) -> Matrix:
     matrix = place(Matrix, recipe, memory)
     copy_record(matrix, recipe)
     matrix.unit[dense.LARGEST], matrix.epoch = 1.0, -1

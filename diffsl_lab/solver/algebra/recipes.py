@@ -10,7 +10,7 @@ import numpy as np
 from diffsl_lab import linalg
 from diffsl_lab.native import Ints
 from diffsl_lab.solver.algebra.mass import MassPattern, RankAnalysis, Shape
-from diffsl_lab.solver.algebra.matrix import CONSTANTS, DIAGONAL, ZERO, Recipe
+from diffsl_lab.solver.algebra.matrix import CONSTANTS, DIAGONAL, ZERO, MatrixRecipe
 from diffsl_lab.solver.algebra.rank import Indices, Mask, Rank, find_rank
 from diffsl_lab.solver.results import FloatArray
 from diffsl_lab.solver.sizes import padded
@@ -19,7 +19,7 @@ from diffsl_lab.solver.system import Sparsity, System
 _MOST_REMEMBERED = 16
 
 
-class Entries(NamedTuple):
+class MatrixEntries(NamedTuple):
     """Places in a matrix, and where in an array of values each comes from."""
 
     rows: Indices
@@ -27,33 +27,33 @@ class Entries(NamedTuple):
     sources: Indices
 
     @classmethod
-    def of(cls, pattern: Sparsity) -> Entries:
+    def of(cls, pattern: Sparsity) -> MatrixEntries:
         rows = np.repeat(np.arange(pattern.size), np.diff(pattern.indptr))
         return cls(rows, pattern.indices, CONSTANTS + np.arange(len(rows)))
 
     @classmethod
-    def diagonal(cls, start: int, stop: int) -> Entries:
+    def diagonal(cls, start: int, stop: int) -> MatrixEntries:
         return cls(np.arange(start, stop), np.arange(start, stop), np.full(stop - start, DIAGONAL))
 
-    def where(self, keep: Mask) -> Entries:
-        return Entries(*(part[keep] for part in self))
+    def where(self, keep: Mask) -> MatrixEntries:
+        return MatrixEntries(*(part[keep] for part in self))
 
-    def joined(self, other: Entries) -> Entries:
-        return Entries(*map(np.concatenate, zip(self, other, strict=True)))
+    def joined(self, other: MatrixEntries) -> MatrixEntries:
+        return MatrixEntries(*map(np.concatenate, zip(self, other, strict=True)))
 
 
-class Design(NamedTuple):
+class MatrixDesign(NamedTuple):
     """What all matrices of one pattern share."""
 
-    recipe: Recipe
+    recipe: MatrixRecipe
     plan: linalg.Plan
 
 
 class Constraints(NamedTuple):
     """The systems that a mass matrix of some rank calls for."""
 
-    rates: Design
-    mover: Design
+    rates: MatrixDesign
+    mover: MatrixDesign
     movable: Indices
     rows_are_independent: bool
     """Leaving aside those that are zero."""
@@ -84,19 +84,19 @@ class Matrices:
         return self._system.sparsity("rhs")
 
     @property
-    def _mass(self) -> Entries:
+    def _mass(self) -> MatrixEntries:
         if self._mass_pattern is None:
-            return Entries.diagonal(0, self._n)
-        return Entries.of(self._mass_pattern)
+            return MatrixEntries.diagonal(0, self._n)
+        return MatrixEntries.of(self._mass_pattern)
 
     @property
-    def _jacobian(self) -> Entries:
+    def _jacobian(self) -> MatrixEntries:
         """The Jacobian, less the identity in the rows of its intermediates."""
         pattern = self.jacobian_pattern
-        return Entries.of(pattern).joined(Entries.diagonal(self._n, pattern.size))
+        return MatrixEntries.of(pattern).joined(MatrixEntries.diagonal(self._n, pattern.size))
 
     @functools.cached_property
-    def newton(self) -> Design:
+    def newton(self) -> MatrixDesign:
         return self._recipe(self.jacobian_pattern.size, self._mass, self._jacobian)
 
     def constraints(self, values: FloatArray) -> tuple[Constraints, RankAnalysis]:
@@ -126,12 +126,12 @@ class Matrices:
         else:
             rates = mover = self._by_rows(rank, self._mass)
             if rank.algebraic is rank.zero_rows:
-                mover = self._by_rows(rank, Entries.diagonal(0, self._n))
+                mover = self._by_rows(rank, MatrixEntries.diagonal(0, self._n))
         return Constraints(rates, mover, rank.algebraic.astype(np.int64), independent)
 
-    def _by_rows(self, rank: Rank, mass: Entries) -> Design:
+    def _by_rows(self, rank: Rank, mass: MatrixEntries) -> MatrixDesign:
         """Take each row from M, or from J where that of M is zero."""
-        size, jacobian, each = self._n, Entries.diagonal(0, 0), np.arange(self._n)
+        size, jacobian, each = self._n, MatrixEntries.diagonal(0, 0), np.arange(self._n)
         if rank.zero_rows.any():
             size, jacobian = self.jacobian_pattern.size, self._jacobian
             wanted = np.concatenate([rank.zero_rows, np.ones(size - self._n, bool)])
@@ -141,7 +141,7 @@ class Matrices:
         design.recipe.b_row = Ints(np.where(rank.rows, each, -1))
         return design
 
-    def _with_multipliers(self, rank: Rank) -> Design:
+    def _with_multipliers(self, rank: Rank) -> MatrixDesign:
         """Solve `M w - J x = a` and `M x = b`, with only the independent columns and rows of M."""
         base, mass = self.jacobian_pattern.size, self._mass
         new_row, new_column = (base + np.cumsum(kept) - 1 for kept in (rank.rows, rank.columns))
@@ -153,7 +153,7 @@ class Matrices:
         design.recipe.b_row = Ints(np.where(rank.rows, new_row, -1))
         return design
 
-    def _recipe(self, size: int, mass: Entries, jacobian: Entries) -> Design:
+    def _recipe(self, size: int, mass: MatrixEntries, jacobian: MatrixEntries) -> MatrixDesign:
         parts = (mass, jacobian)
         keys = [part.rows * size + part.columns for part in parts]
         union = np.sort(np.concatenate(keys), kind="stable")  # Quick on sorted runs.
@@ -166,7 +166,7 @@ class Matrices:
             places = part.columns * pitch + part.rows if pitch else np.searchsorted(union, key)
             source[places] = part.sources
             sources.append(source)
-        recipe = Recipe(
+        recipe = MatrixRecipe(
             n=self._n,
             size=size,
             padded_size=padded(size),
@@ -178,4 +178,4 @@ class Matrices:
         )
         if plan.scheme is not None:
             recipe.scheme = plan.scheme
-        return Design(recipe, plan)
+        return MatrixDesign(recipe, plan)

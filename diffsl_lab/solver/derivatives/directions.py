@@ -4,7 +4,7 @@ import math
 from typing import Annotated
 
 from diffsl_lab.native import Floats, Ints, Record, floor, native, sqrt
-from diffsl_lab.solver.model import Model
+from diffsl_lab.solver.model import NativeModel
 from diffsl_lab.solver.request import Request
 from diffsl_lab.solver.settings import TAPE
 from diffsl_lab.solver.sizes import Sizes
@@ -28,7 +28,9 @@ class Directions(Record):
 
 
 @native(inline=False, rolled=True)
-def reset_directions(directions: Directions, request: Request, sizes: Sizes, model: Model) -> None:
+def reset_directions(
+    directions: Directions, request: Request, sizes: Sizes, model: NativeModel
+) -> None:
     """Give each column one input; or with a tape, give its one column a blend of them all.
 
     The adjoint follows the steps of the solve. Those suit the state alone unless a sensitivity is
@@ -55,13 +57,13 @@ def blend(request: Request, i: int, count: int) -> float:
 
 
 @native
-def unseed(directions: Directions, model: Model, sizes: Sizes) -> None:
+def unseed(directions: Directions, model: NativeModel, sizes: Sizes) -> None:
     fill(model.tangent, 0.0, sizes.params)
     directions.seeded = 0
 
 
 @native(inline=True)
-def seed(directions: Directions, model: Model, column: int) -> None:
+def seed(directions: Directions, model: NativeModel, column: int) -> None:
     """Put a column's direction in the model's frame."""
     if column != directions.seeded:
         tangent, start = model.tangent, directions.start

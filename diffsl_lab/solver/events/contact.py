@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from diffsl_lab.native import Embedded, Floats, Ints, Record
-from diffsl_lab.solver.algebra.low_rank import Geometry, Short, Square
+from diffsl_lab.solver.algebra.low_rank import Short, Square, SurfaceGeometry
 
 _Each = Annotated[Floats, "surfaces"]
 _Vector = Annotated[Floats, "stride * has_surfaces"]
@@ -65,7 +65,7 @@ class Sliding(Record):
     crowd: Embedded[Crowd]
 
 
-class SlidingPoint(Geometry):
+class SlidingPoint(SurfaceGeometry):
     """All that was worked out at the last point."""
 
     t: float

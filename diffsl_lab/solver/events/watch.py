@@ -59,7 +59,7 @@ class Watch(Record):
     """Each entry's size near the root; 0 if it jumped across."""
 
 
-class Box(Record):
+class IntervalBox(Record):
     """The argument of a function's bounds, and room for two results."""
 
     given: Annotated[Floats, f"{LANES} + 2 * stride"]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from diffsl_lab.native import Address, Binding, Compiled, Floats, build
-from diffsl_lab.solver.actions import ROUNDING, Actions, BadAction, Schedule
+from diffsl_lab.solver.actions import ROUNDING, Actions, ActionSource, BadAction
 from diffsl_lab.solver.derivatives.directions import blend
 from diffsl_lab.solver.events import schedule
 from diffsl_lab.solver.events.agenda import IS_LAST, KIND, REFUSED, TARGET, TIME
@@ -26,7 +26,7 @@ class AgendaWriter:
         self._settings = tuple((each, program.settings[each]) for each in (MASS, SENS, TAPE, WATCH))
         self.actions: Actions | None = None
 
-    def write(self, planned: Schedule | None) -> None:
+    def write(self, planned: ActionSource | None) -> None:
         """Set the actions for the inputs and sensitivities that the request already holds."""
         scene, agenda = self._scene, self._agenda
         if planned is None:

@@ -9,13 +9,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from diffsl_lab.native import Address, Compiled, Floats, Ints, Record, address_of, build, native
-from diffsl_lab.solver.actions import Schedule
+from diffsl_lab.solver.actions import ActionSource
 from diffsl_lab.solver.host.program import Code
 from diffsl_lab.solver.host.workspace import Workspace
 from diffsl_lab.solver.report.explain import explain_failure
 from diffsl_lab.solver.report.remarks import put_notes_in_words
 from diffsl_lab.solver.report.tables import ROW_FIELDS
-from diffsl_lab.solver.results import FloatArray, Runs
+from diffsl_lab.solver.results import BatchResult, FloatArray
 from diffsl_lab.solver.run import Run
 from diffsl_lab.solver.status import Status
 from diffsl_lab.solver.stepping.clock import slack
@@ -45,9 +45,9 @@ def run_batch(
     ws: Workspace,
     table: FloatArray,
     u0: FloatArray | None,
-    schedules: Sequence[Schedule] | None,
+    schedules: Sequence[ActionSource] | None,
     cancelled: Callable[[], bool] | None,
-) -> tuple[Runs, int]:
+) -> tuple[BatchResult, int]:
     """Run a prepared workspace for each row. The status is PAUSED if that was cut short."""
     sizes, count = ws.run.sizes, len(table)
     y = np.full((count, sizes.block, ws.request.n_times), math.nan)
@@ -81,7 +81,9 @@ def run_batch(
         status = Status.PAUSED
     ok = np.arange(count) < batch.finished
     ok[list(reasons)] = False
-    runs = Runs(y, ok, reasons, batch.finished, sens if sizes.columns > 1 else None, notes, events)
+    runs = BatchResult(
+        y, ok, reasons, batch.finished, sens if sizes.columns > 1 else None, notes, events
+    )
     return runs, status
 
 

@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from diffsl_lab.native import Block, Floats, footprint, place
+from diffsl_lab.native import Floats, MemoryBlock, footprint, place
 from diffsl_lab.solver.algebra.linear import forget_factors
 from diffsl_lab.solver.derivatives import tape
 from diffsl_lab.solver.derivatives.cotangents import Adjoint
@@ -86,7 +86,7 @@ class Checkpointed:
     ) -> tuple[FloatArray, FloatArray] | None:
         """Return the derivatives by inputs and initial state, or None if a matrix is singular."""
         ws = self.workspace
-        block = Block(footprint(Adjoint, ws.run.sizes))
+        block = MemoryBlock(footprint(Adjoint, ws.run.sizes))
         adjoint = place(Adjoint, ws.run.sizes, block.address)
         adjoint.run, adjoint.output = ws.run, Floats(np.ascontiguousarray(by_output.T, np.float64))
         by_actions = np.zeros((ws.run.agenda.count, 2))

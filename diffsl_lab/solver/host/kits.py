@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from diffsl_lab.solver.host.workspace import Workspace
-from diffsl_lab.solver.kit import Kit, Plan
+from diffsl_lab.solver.kit import Kit, SolvePlan
 from diffsl_lab.solver.methods.method import METHOD
 from diffsl_lab.solver.report.explain import explain_failure
 from diffsl_lab.solver.settings import MASS, SPARSE, WIDTH
@@ -17,7 +17,7 @@ def make_kit(ws: Workspace, rows: int, events: int, attempts: int) -> Kit:
     sizes.output_rows, sizes.event_rows, sizes.trace_rows = rows, events, attempts
     for mode in range(sizes.stops):
         blueprint.traits.valid_modes[mode] = not ws.system.mode_error(mode, resetting=True)
-    plan = Plan(blueprint=blueprint)
+    plan = SolvePlan(blueprint=blueprint)
     designs = [ws.matrices.newton] if program.method.is_implicit else []
     settings = {**program.settings, **dict(program.method.bindings), METHOD: program.method}
     if settings[MASS]:

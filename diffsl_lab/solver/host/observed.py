@@ -8,7 +8,7 @@ from typing import Any
 
 from diffsl_lab.native import Address, Floats, Ints, Record, address_of, build, function_at, native
 from diffsl_lab.solver.algebra.matrix import Matrix
-from diffsl_lab.solver.algebra.recipes import Design
+from diffsl_lab.solver.algebra.recipes import MatrixDesign
 from diffsl_lab.solver.host.pool import Kind, Pool
 from diffsl_lab.solver.host.program import Code, entry_position
 from diffsl_lab.solver.host.solver import Solver
@@ -115,6 +115,6 @@ class _ObservedWorkspace(Workspace):
             word[0] = Activity.PYTHON.value
         return status
 
-    def _give_factors(self, matrix: Matrix, design: Design) -> None:
+    def _give_factors(self, matrix: Matrix, design: MatrixDesign) -> None:
         super()._give_factors(matrix, design)
         matrix.observe, matrix.observer = self._observe, address_of(self._word)

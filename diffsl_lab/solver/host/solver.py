@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from diffsl_lab.solver.actions import Schedule
+from diffsl_lab.solver.actions import ActionSource
 from diffsl_lab.solver.host.batches import run_batch
 from diffsl_lab.solver.host.kits import make_kit
 from diffsl_lab.solver.host.pool import Kind, Pool, kind_of
@@ -16,7 +16,7 @@ from diffsl_lab.solver.host.workspace import Workspace, until_interrupted
 from diffsl_lab.solver.kit import Kit
 from diffsl_lab.solver.report.collect import collect
 from diffsl_lab.solver.report.tables import SMOOTH_ROWS
-from diffsl_lab.solver.results import FloatArray, Gradient, Loss, Options, Runs, Trajectory
+from diffsl_lab.solver.results import BatchResult, FloatArray, Gradient, Loss, Options, Trajectory
 from diffsl_lab.solver.safeguards import SAFEGUARDS
 from diffsl_lab.solver.status import DONE
 from diffsl_lab.solver.system import System
@@ -85,8 +85,8 @@ class Solver:
         options: Options,
         cancelled: Callable[[], bool] | None = None,
         u0: FloatArray | None = None,
-        schedules: Sequence[Schedule] | None = None,
-    ) -> Runs:
+        schedules: Sequence[ActionSource] | None = None,
+    ) -> BatchResult:
         """Solve for each row of inputs, without the GIL. `cancelled` is polled now and then.
 
         `u0[run, state]` stands in for `options.u0`; NaN keeps the model's own value. Likewise

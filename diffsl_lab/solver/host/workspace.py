@@ -8,11 +8,11 @@ from time import perf_counter
 import numpy as np
 
 from diffsl_lab import linalg
-from diffsl_lab.native import Block, Floats, footprint, using
-from diffsl_lab.solver.actions import Schedule
+from diffsl_lab.native import Floats, MemoryBlock, footprint, using
+from diffsl_lab.solver.actions import ActionSource
 from diffsl_lab.solver.algebra.mass import adopt_rank
 from diffsl_lab.solver.algebra.matrix import Matrix, place_matrix
-from diffsl_lab.solver.algebra.recipes import Constraints, Design, Matrices
+from diffsl_lab.solver.algebra.recipes import Constraints, Matrices, MatrixDesign
 from diffsl_lab.solver.blueprint import lay_out, run_bytes
 from diffsl_lab.solver.host.agendas import AgendaWriter
 from diffsl_lab.solver.host.blueprints import draw_up
@@ -47,7 +47,7 @@ class Workspace:
         self.system, self.program, self.matrices = system, program, matrices
         self.blueprint = draw_up(system, matrices, program, columns, keep_states)
         with using({METHOD: program.method}):  # Under CPython, so that arrays know their lengths.
-            self.block = Block(run_bytes(self.blueprint))
+            self.block = MemoryBlock(run_bytes(self.blueprint))
             self.run = s = lay_out(self.blueprint, self.block.address)
         self._team = Team(program.threads)
         s.passes.team = self._team.address
@@ -55,8 +55,8 @@ class Workspace:
         self.scene = Scene(system, s, program.method, program.derivatives == "adjoint")
         self.request, self.output, self.params = s.request, s.tables.output, s.request.params.numpy
         self.constraints: Constraints | None = None
-        self._constraint_blocks: list[Block] = []
-        self._factors: dict[int, linalg.Workspace] = {}
+        self._constraint_blocks: list[MemoryBlock] = []
+        self._factors: dict[int, linalg.FactorSpace] = {}
         if program.method.is_implicit:
             self._give_factors(s.algebra.newton, matrices.newton)
         # A first guess of how many steps take a slice of time; the clock then corrects it.
@@ -102,7 +102,7 @@ class Workspace:
         )
         # fmt: on
 
-    def follow(self, schedule: Schedule | None) -> None:
+    def follow(self, schedule: ActionSource | None) -> None:
         """Take up a schedule, for the inputs that are set."""
         self.agenda.write(schedule)
         self._has_schedule = schedule is not None
@@ -218,13 +218,13 @@ class Workspace:
         adopt_rank(mass, rank, rates, mover)
         self.constraints = new if is_usable else old
 
-    def _new_matrix(self, design: Design) -> Matrix:
-        self._constraint_blocks.append(Block(footprint(Matrix, design.recipe)))
+    def _new_matrix(self, design: MatrixDesign) -> Matrix:
+        self._constraint_blocks.append(MemoryBlock(footprint(Matrix, design.recipe)))
         matrix = place_matrix(design.recipe, self._constraint_blocks[-1].address)
         self._give_factors(matrix, design)
         return matrix
 
-    def _give_factors(self, matrix: Matrix, design: Design) -> None:
+    def _give_factors(self, matrix: Matrix, design: MatrixDesign) -> None:
         if not matrix.pitch:
             workspace = design.plan.workspace(optimised=self.program.optimised)
             matrix.factors, self._factors[matrix.address] = workspace.factors, workspace
