@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from diffsl_lab.codegen import maths
 from diffsl_lab.codegen.maths.builder import double_literal, spell
-from diffsl_lab.codegen.writer import Writer
+from diffsl_lab.codegen.writer import Instructions
 from diffsl_lab.kernels.ir import LANES
 
 _INSTRUCTIONS = {
@@ -78,7 +78,7 @@ found:
 
 
 class Arithmetic:
-    def __init__(self, writer: Writer, lanes: int) -> None:
+    def __init__(self, writer: Instructions, lanes: int) -> None:
         self.writer, self.lanes = writer, lanes
         self.real, self.mask = spell("double", lanes), spell("i1", lanes)
 

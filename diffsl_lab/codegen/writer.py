@@ -17,7 +17,7 @@ Namer = Callable[[Access], str]
 _BLOCK_LINES = 400
 
 
-class Writer(ABC):
+class Instructions:
     """Collects instructions, and the source that each comes from.
 
     A `namer` gives loads and stores the model's own names, which changes no machine code.
@@ -67,6 +67,10 @@ class Writer(ABC):
         if index == "0":
             return pointer
         return self.value(f"getelementptr inbounds {kind}, ptr {pointer}, i64 {index}", "at")
+
+
+class Writer(Instructions, ABC):
+    """Also says where a loop's numbers and addresses come from."""
 
     @abstractmethod
     def outer_range(self, extent: int) -> tuple[str, str]:

@@ -1,0 +1,86 @@
+"""Some of a small model's programs as straight-line code, which native functions inline."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from diffsl_lab.codegen.straight import inlinable
+from diffsl_lab.kernels.ir import Buffer, T, X, Y
+from diffsl_lab.kernels.programs import Programs
+from diffsl_lab.kernels.straight import MOST_OPERATIONS, Cell, StraightLine, Tracer
+from diffsl_lab.native import Floats, Lanes
+from diffsl_lab.native.inlined import inline_ir
+from diffsl_lab.runtime.compiled import CompiledModel
+from diffsl_lab.runtime.linking import SETUP
+from diffsl_lab.solver.system import Slots
+
+_SIGNATURES = {
+    1: Callable[[Floats, float, Floats, Floats], None],
+    4: Callable[[Floats, Lanes, Floats, Floats], None],
+}
+
+
+class StraightPrograms:
+    """Keeps the contract of `diffsl_lab.solver.system`, with no `data` and no thread team.
+
+    The frame holds only what one program leaves for another. Raises `TooLongError` if a program
+    has over `limit` operations.
+    """
+
+    def __init__(
+        self,
+        compiled: CompiledModel,
+        entries: Iterable[tuple[str, str]],
+        limit: int = MOST_OPERATIONS,
+    ) -> None:
+        self.lines: dict[tuple[str, str], StraightLine] = {}
+        self._targets: dict[tuple[str, str], list[Cell]] = {}
+        self._frame: dict[Cell, int] = {}
+        programs, model = compiled.programs, compiled.lowered
+        with compiled.lock:
+            held = [each.held for name in ("switch", "surface") for each in programs.watched[name]]
+            sweeps = programs.param_tangent, programs.param_cotangent, programs.time_cotangent
+            groups = [[model.mode], [model.params], held, *([buffer] for buffer in sweeps)]
+            self.slots = Slots(-1, *map(self._reserve, groups))
+            self._write_out(programs, sorted(set(entries) - {SETUP}), limit)
+        self.frame_size = len(self._frame)
+        self.length = sum(len(line.body) for line in self.lines.values())
+
+    def function(self, entry: tuple[str, str], width: int) -> Any:
+        """Return a program as `(frame, t, x, y) -> None`, for a `Binding`."""
+        name = f"{entry[0].partition(' ')[0]}_{entry[1]}"
+        text = inlinable(name, self.lines[entry], self._targets[entry], self._frame, width)
+        return inline_ir(name, _SIGNATURES[width], text)
+
+    def _reserve(self, buffers: list[Buffer]) -> int:
+        start = len(self._frame)
+        for buffer in buffers:
+            for at in range(buffer.size):
+                self._frame[buffer, at] = len(self._frame)
+        return start
+
+    def _write_out(self, programs: Programs, entries: list[tuple[str, str]], limit: int) -> None:
+        """Trace those that write the frame first, and cut them last, when we know what is read."""
+        tracers = {SETUP: Tracer(programs, limit)}
+        tracers[SETUP].run(programs.setup(function for function, _ in entries))
+        targets: dict[tuple[str, str], list[Cell]] = {SETUP: []}
+        for entry in sorted(entries, key=lambda entry: entry[1] != "linearize"):
+            function, operation = entry
+            earlier = tracers[SETUP].stored
+            if operation in ("jvp", "vjp"):
+                earlier = earlier | tracers[function, "linearize"].stored
+            tracers[entry] = Tracer(programs, limit, earlier)
+            targets[entry] = [(Y, at) for at in range(len(tracers[entry].call(*entry)))]
+            if operation == "vjp":
+                totals = programs.param_cotangent, programs.time_cotangent
+                targets[entry] += [(b, at) for b in totals for at in range(b.size)]
+        wanted: dict[Cell, None] = {}
+        for entry, tracer in reversed(tracers.items()):
+            if entry == SETUP or entry[1] == "linearize":
+                targets[entry] += [cell for cell in wanted if cell in tracer.stored]
+            line = self.lines[entry] = tracer.line(tracer.read(*cell) for cell in targets[entry])
+            wanted |= {cell: None for cell in line.loads() if cell[0] not in (T, X)}
+        for cell in wanted:
+            self._frame.setdefault(cell, len(self._frame))
+        self._targets = targets
