@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from diffsl_lab.native import blocks, intrinsics
 from diffsl_lab.native.definitions import MARKS, Binding, CFunction
+from diffsl_lab.native.inlined import IrFunction
 from diffsl_lab.native.kinds import (
     ADDRESS,
     BOOL,
@@ -92,6 +93,9 @@ class Expressions(Emitter):
     def _lift(self, known: Any) -> Operand:
         if isinstance(known, FunctionType) and known in MARKS:
             return Operand(signature_kind(known), self.module.symbol(known), known)
+        if isinstance(known, IrFunction):
+            self.module.globals.update(known.entities)
+            return Operand(known.kind, f"@{known.name}")
         if isinstance(known, CFunction):
             *parameters, result = known.kind.parts
             return Operand(known.kind, self.declare(known.name, result, parameters, "nobuiltin"))

@@ -15,10 +15,8 @@ from diffsl_lab.runtime.compiled import CompiledModel
 from diffsl_lab.runtime.linking import SETUP
 from diffsl_lab.solver.system import Slots
 
-_SIGNATURES = {
-    1: Callable[[Floats, float, Floats, Floats], None],
-    4: Callable[[Floats, Lanes, Floats, Floats], None],
-}
+_SCALAR = Callable[[Floats, float, Floats, Floats], None]
+_VECTOR = Callable[[Floats, Lanes, Floats, Floats], None]
 
 
 class StraightPrograms:
@@ -51,7 +49,7 @@ class StraightPrograms:
         """Return a program as `(frame, t, x, y) -> None`, for a `Binding`."""
         name = f"{entry[0].partition(' ')[0]}_{entry[1]}"
         text = inlinable(name, self.lines[entry], self._targets[entry], self._frame, width)
-        return inline_ir(name, _SIGNATURES[width], text)
+        return inline_ir(name, _SCALAR if width == 1 else _VECTOR, text)
 
     def _reserve(self, buffers: list[Buffer]) -> int:
         start = len(self._frame)

@@ -53,8 +53,8 @@ def arity(name: str) -> int:
 
 def symbol(name: str, lanes: int) -> str:
     """Return the function's name in IR, without the `@`."""
-    if name not in _FUNCTIONS or lanes not in WIDTHS:
-        raise ValueError(f"there is no function {name!r} on {lanes} lanes")
+    if name not in _FUNCTIONS:
+        raise ValueError(f"there is no function {name!r}")
     return f"{name}_x{lanes}_{revision()}"
 
 
