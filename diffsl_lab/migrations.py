@@ -15,6 +15,7 @@ from types import ModuleType
 from typing import Any, ClassVar
 
 from diffsl_lab import stored
+from diffsl_lab.analysis import checked
 
 _OPTIONS = "t0 u0 rtol atol method sensitivities max_step max_steps".split()
 _STATS = "steps rejected rhs_calls jacobians factorizations".split()
@@ -57,6 +58,7 @@ class _GoneModules:
 
 
 sys.meta_path.append(_GoneModules())
+vars(checked).update(Block=Retired, Table=Retired)
 
 
 def fit_options(options: Any, states: Sequence[str]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ BELOW = {
     "limits": [],
     "simd": [],
     "stored": [],
-    "migrations": ["stored"],
+    "migrations": ["stored", "analysis"],
     "version": [],
     "progress": [],
     "lessons": [],

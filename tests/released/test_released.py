@@ -50,6 +50,12 @@ def test_a_sweep_keeps_its_reasons(more):
     assert len(runs.to_dataframe()) == 202
 
 
+def test_a_fit_opens_whatever_the_defaults_of_its_inputs_use(more):
+    params = more["every form"].params
+    assert (params["k"], params["c"]) == pytest.approx((0.5, 2), rel=0.02)
+    np.testing.assert_array_equal(params["rest"], [-0.5, -2])
+
+
 def test_a_fit_keeps_its_estimates_and_data(more):
     fit = more["fit"]
     assert fit.params == pytest.approx({"k": 0.5, "c": 2}, rel=0.02)
