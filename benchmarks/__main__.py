@@ -10,16 +10,28 @@ import tempfile
 import time
 from contextlib import ExitStack
 from dataclasses import asdict
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from importlib.util import find_spec
 from pathlib import Path
 
-from benchmarks import methods, plots, problems, races, report, scaling, startup
+from benchmarks import (
+    methods,
+    orbit_sweeps,
+    orbits,
+    plots,
+    problems,
+    races,
+    report,
+    scaling,
+    startup,
+)
 from benchmarks.contestants import OURS, PACKAGES
 from benchmarks.workers import Worker
 
 ROOT = Path(__file__).resolve().parents[1]
-ROWS = (*report.TASKS, "methods", "startup", "threads", "scaling")
+ROWS = (*report.TASKS, "methods", "orbits", "orbit_sweeps", "startup", "threads", "scaling")
+ROW_PEERS = {"orbits": "heyoka", "orbit_sweeps": "heyoka"}
+"""The rows that have a peer of their own, and its package."""
 QUICK_PROBLEMS = ("robertson", "lotka_volterra", "hires", "pk_dosing", "heat1d(1000)")
 START, END = "<!-- measured: start -->", "<!-- measured: end -->"
 
@@ -40,6 +52,8 @@ def parse_arguments():
         if not find_spec(PACKAGES[peer]):
             progress(f"leaving out {peer}: {PACKAGES[peer]} is not installed")
             arguments.peers.remove(peer)
+    missing = {row for row in arguments.rows if row in ROW_PEERS and not is_installed(row)}
+    arguments.rows = [row for row in arguments.rows if row not in missing]
     if arguments.problems is None:
         chosen = QUICK_PROBLEMS if arguments.quick else problems.ALL
         arguments.problems = [
@@ -55,6 +69,14 @@ def parse_arguments():
     return arguments
 
 
+def is_installed(row):
+    try:
+        return bool(version(ROW_PEERS[row]))
+    except PackageNotFoundError:
+        progress(f"leaving out {row}: {ROW_PEERS[row]} is not installed")
+        return False
+
+
 _STARTED = time.perf_counter()
 
 
@@ -65,7 +87,7 @@ def progress(message):
 def machine(peers):
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    packages = dict.fromkeys(["diffsl-lab", "llvmlite", *(PACKAGES[peer] for peer in peers)])
+    packages = dict.fromkeys(["diffsl-lab", "llvmlite", *peers])
     return {
         "cpu": model[1] if model else platform.processor() or platform.machine(),
         "cores": len(os.sched_getaffinity(0))
@@ -142,13 +164,20 @@ def run_scaling(arguments, effort, primed, results):
 
 def measure(arguments, results):
     effort = races.QUICK if arguments.quick else races.FULL
-    results |= {"machine": machine(arguments.peers), "effort": asdict(effort)}
+    peers = [*map(PACKAGES.get, arguments.peers), *filter(None, map(ROW_PEERS.get, arguments.rows))]
+    results |= {"machine": machine(peers), "effort": asdict(effort)}
     peer_compile = run_races(arguments, effort, results)
     for name in arguments.problems if "methods" in arguments.rows else ():
         progress(f"methods {name}")
         results.setdefault("methods", {})[name] = methods.measure(problems.load(name), effort)
+    for name, orbit in orbits.ORBITS.items() if "orbits" in arguments.rows else ():
+        progress(f"orbits {name}")
+        results.setdefault("orbits", {})[name] = orbits.measure(orbit, effort)
+    if "orbit_sweeps" in arguments.rows:
+        progress("orbit_sweeps")
+        results["orbit_sweeps"] = {"lorenz": orbit_sweeps.measure(effort)}
     with tempfile.TemporaryDirectory() as primed:
-        if set(arguments.rows) - {*report.TASKS, "methods"}:
+        if set(arguments.rows) & {"startup", "threads", "scaling"}:
             startup.prime(primed)
         if "startup" in arguments.rows:
             run_startup(arguments, primed, peer_compile, results)

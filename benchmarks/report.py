@@ -4,7 +4,7 @@ import math
 from itertools import pairwise
 from statistics import geometric_mean
 
-from benchmarks import curves, methods
+from benchmarks import curves, methods, orbit_sweeps, orbits
 from benchmarks.contestants import OURS, SWEEP_RUNS
 
 TASKS = {
@@ -17,7 +17,7 @@ TASKS = {
 
 def markdown(results):
     goals, sections = [], []
-    for part in (_races, _methods, _startup, _threads, _scaling):
+    for part in (_races, _methods, _orbits, _startup, _threads, _scaling):
         sections += part(results, goals)
     summary = _table("Goals", ["Measure", "Goal", "Measured", "Met"], goals)
     return "\n\n".join([_method(results), summary, *sections]) + "\n"
@@ -148,6 +148,24 @@ def _methods(results, goals):
     worst = max(compared, key=lambda name: compared[name][2])
     _goal(goals, f'"auto" over the best method, most ({worst})', compared[worst][2], at_most=1.3)
     yield _table("Methods", ["Problem", "At error", *methods.METHODS, "auto / best"], rows)
+
+
+def _orbits(results, goals):
+    header = ["Problem", "heyoka's tolerance", "Its error", "heyoka", 'Ours, "auto"', "Ratio"]
+    for key, title, least in (
+        ("orbits", "Non-stiff solves", 1),
+        ("orbit_sweeps", f"Non-stiff sweeps of {orbit_sweeps.RUNS:,} runs", 1.5),
+    ):
+        if not (races := results.get(key)):
+            continue
+        rows = []
+        for name, found in races.items():
+            for tolerance, at in found.items():
+                times = _time(at["theirs"]), _time(at["ours"]), _times(at["theirs"] / at["ours"])
+                rows.append([name, tolerance, f"{at['error']:.0e}", *times])
+        mean = orbits.mean_ratio(races.values())
+        _goal(goals, f"{title} against heyoka, geometric mean", mean, least)
+        yield _table(title, header, rows)
 
 
 def _startup(results, goals):

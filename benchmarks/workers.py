@@ -67,11 +67,11 @@ def _serve(pipe, cache):
             pipe.send((False, f"{type(error).__name__}: {str(error).strip()[-150:]}"))
 
 
-def timed(function):
+def timed(function, clock=time.perf_counter):
     """Return how long `function()` takes, and its result."""
-    start = time.perf_counter()
+    start = clock()
     result = function()
-    return time.perf_counter() - start, result
+    return clock() - start, result
 
 
 def best_of(run, seconds):
