@@ -83,8 +83,7 @@ def test_values_are_within_two_ulp(name):
     rows = np.column_stack([values, *inputs])[checked].tolist()
     assert len(rows) > 500
     errors = np.array([error_in_ulps(name, value, point) for value, *point in rows])
-    most = 2.5 if (name, sys.platform) == ("erf", "win32") else 2  # That one is Microsoft's.
-    assert errors.max() <= most, rows[errors.argmax()]
+    assert errors.max() <= 2, rows[errors.argmax()]
 
 
 @pytest.mark.parametrize("name", maths.NAMES)

@@ -43,8 +43,8 @@ class FunctionBody:
     """The body of a function under construction.
 
     A formula covers the usual arguments without branching, and states with `require` which those
-    are. Given any other, the scalar form calls the C library and the vector form calls the scalar
-    form on each lane. So a lane's result never depends on its neighbours.
+    are. Given any other, the scalar form calls a second formula, for the rare ones, and the vector
+    form calls the scalar form on each lane. So a lane's result never depends on its neighbours.
     """
 
     def __init__(self, lanes: int, arity: int) -> None:
@@ -254,14 +254,25 @@ def sqrt(x: Real) -> Real:
     return x.function.intrinsic("sqrt", x)
 
 
-def copysign(magnitude: Real, sign: Real) -> Real:
-    return magnitude.function.intrinsic("copysign", magnitude, sign)
+def floor(x: Real) -> Real:
+    return x.function.intrinsic("floor", x)
+
+
+def copysign(magnitude: RealLike, sign: Real) -> Real:
+    return sign.function.intrinsic("copysign", magnitude, sign)
 
 
 def add_exactly(large: RealLike, small: Real) -> tuple[Real, Real]:
     """Return the rounded sum and its error (Dekker), given |large| ≥ |small| or `large` = 0."""
     total = large + small
     return total, (large - total) + small
+
+
+def add_any_exactly(a: Real, b: Real) -> tuple[Real, Real]:
+    """Return the rounded sum and its error (Knuth), whichever is larger."""
+    total = a + b
+    share = total - a
+    return total, (a - (total - share)) + (b - share)
 
 
 def polynomial(x: Real, coefficients: Sequence[float]) -> Real:

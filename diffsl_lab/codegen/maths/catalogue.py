@@ -5,7 +5,14 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from diffsl_lab import jit
-from diffsl_lab.codegen.maths import exponential, hyperbolic, logarithmic, trigonometric
+from diffsl_lab.codegen.maths import (
+    angles,
+    exponential,
+    gaussian,
+    hyperbolic,
+    logarithmic,
+    trigonometric,
+)
 from diffsl_lab.codegen.maths.builder import (
     ATTRIBUTES,
     ConstantTable,
@@ -17,31 +24,30 @@ from diffsl_lab.codegen.maths.builder import (
 
 WIDTHS = (1, 4)
 
-# Each function's name in the C library, and our formula. Without a formula, the C library does it
-# all; with one, only the cases that the formula does not `require`.
-_FUNCTIONS: dict[str, tuple[str, Callable[..., Real] | None]] = {
-    "sin": ("sin", trigonometric.sin),
-    "cos": ("cos", trigonometric.cos),
-    "tan": ("tan", None),
-    "exp": ("exp", exponential.exp),
-    "log": ("log", logarithmic.log),
-    "log10": ("log10", logarithmic.log10),
-    "sinh": ("sinh", hyperbolic.sinh),
-    "cosh": ("cosh", hyperbolic.cosh),
-    "tanh": ("tanh", hyperbolic.tanh),
-    "arcsinh": ("asinh", logarithmic.arcsinh),
-    "arccosh": ("acosh", logarithmic.arccosh),
-    "arcsin": ("asin", None),
-    "arccos": ("acos", None),
-    "arctan": ("atan", None),
-    "arctan2": ("atan2", None),
-    "hypot": ("hypot", None),
-    "arctanh": ("atanh", logarithmic.arctanh),
-    "erf": ("erf", None),
-    "expm1": ("expm1", hyperbolic.expm1),
-    "log1p": ("log1p", logarithmic.log1p),
-    "sigmoid": ("exp", exponential.sigmoid),  # Its rare cases are NaN and x ≈ -720.
-    "pow": ("pow", logarithmic.power),
+# Each function's formula, and then one for the arguments that it does not `require`, if any.
+_FUNCTIONS: dict[str, tuple[Callable[..., Real], ...]] = {
+    "sin": (trigonometric.sin, trigonometric.far_sin),
+    "cos": (trigonometric.cos, trigonometric.far_cos),
+    "tan": (trigonometric.tan, trigonometric.far_tan),
+    "exp": (exponential.exp, exponential.far_exp),
+    "log": (logarithmic.log, logarithmic.rare_log),
+    "log10": (logarithmic.log10, logarithmic.rare_log10),
+    "sinh": (hyperbolic.sinh, hyperbolic.far_sinh),
+    "cosh": (hyperbolic.cosh, hyperbolic.far_cosh),
+    "tanh": (hyperbolic.tanh,),
+    "arcsinh": (logarithmic.arcsinh, logarithmic.rare_arcsinh),
+    "arccosh": (logarithmic.arccosh, logarithmic.rare_arccosh),
+    "arcsin": (angles.arcsin,),
+    "arccos": (angles.arccos,),
+    "arctan": (angles.arctan,),
+    "arctan2": (angles.arctan2,),
+    "hypot": (angles.hypot,),
+    "arctanh": (logarithmic.arctanh, logarithmic.rare_arctanh),
+    "erf": (gaussian.erf,),
+    "expm1": (hyperbolic.expm1, exponential.far_exp),
+    "log1p": (logarithmic.log1p, logarithmic.rare_log1p),
+    "sigmoid": (exponential.sigmoid, exponential.far_exp),  # Its rare cases are NaN and x ≈ -720.
+    "pow": (logarithmic.power, logarithmic.rare_power),
 }
 NAMES = tuple(_FUNCTIONS)
 
@@ -71,7 +77,7 @@ def declaration(name: str, lanes: int) -> str:
 
 
 def definitions(calls: Iterable[tuple[str, int]], linkage: str = "internal") -> str:
-    """Return IR that defines these (name, lanes), and calls nothing but the C library."""
+    """Return IR that defines these (name, lanes), and needs no library."""
     wanted = set(calls)
     wanted |= {(name, 1) for name, _ in wanted}  # A vector form falls back on the scalar one.
     parts: dict[str, None] = {}
@@ -82,21 +88,26 @@ def definitions(calls: Iterable[tuple[str, int]], linkage: str = "internal") -> 
 
 def _define(name: str, lanes: int, linkage: str) -> list[str]:
     """Return the function's definition, after the top-level entities that it refers to."""
-    header = f"define {linkage} {_signature(symbol(name, lanes), lanes, arity(name))} {{"
-    c_name, formula = _FUNCTIONS[name]
-    fallback = c_name if lanes == 1 else symbol(name, 1)
-    f = FunctionBody(lanes, arity(name))
-    result = formula(*f.arguments) if formula else f.call_on_lanes(fallback)
+    formula, *rare = _FUNCTIONS[name]
+    fallback, parts = symbol(name, 1), []
+    if rare and lanes == 1:
+        fallback = f"rare_{fallback}"
+        header = f"internal {_signature(fallback, 1, arity(name))} cold noinline"
+        parts = _written(header, rare[0], FunctionBody(1, arity(name)), "")
+    header = f"{linkage} {_signature(symbol(name, lanes), lanes, arity(name))}"
+    return parts + _written(header, formula, FunctionBody(lanes, arity(name)), fallback)
+
+
+def _written(
+    header: str, formula: Callable[..., Real], f: FunctionBody, fallback: str
+) -> list[str]:
+    result = formula(*f.arguments)
     f.lines.append(f"  ret {f.real} {result.name}")
     if f.has_rare_cases:
         f.lines.append("rare:")
         result = f.call_on_lanes(fallback)
         f.lines.append(f"  ret {f.real} {result.name}")
-    return [
-        f"declare {_signature(c_name, 1, arity(name))}",
-        *map(_table_definition, f.tables),
-        "\n".join([header, *f.lines, "}"]),
-    ]
+    return [*map(_table_definition, f.tables), "\n".join([f"define {header} {{", *f.lines, "}"])]
 
 
 def _signature(name: str, lanes: int, count: int) -> str:

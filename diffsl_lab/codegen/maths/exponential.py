@@ -6,7 +6,16 @@ floating-point arithmetic", ACM TOMS 15(2), 144-157.
 
 import math
 
-from diffsl_lab.codegen.maths.builder import ConstantTable, Real, fma, polynomial, require, where
+from diffsl_lab.codegen.maths.builder import (
+    ConstantTable,
+    Real,
+    bits_of,
+    copysign,
+    fma,
+    polynomial,
+    require,
+    where,
+)
 from diffsl_lab.codegen.maths.constants import EXP_LIMIT, LN2, ROUNDER
 
 _ROW_BITS = 7
@@ -48,6 +57,17 @@ def exp(x: Real) -> Real:
     require(abs(x) < EXP_LIMIT)
     scale, p = exp_parts(x)
     return fma(scale, p, scale)
+
+
+def far_exp(x: Real, correction: Real | None = None, factor: float = 1.0) -> Real:
+    """Return exp(x + `correction`) times a power of two, also where that over- or underflows."""
+    beyond = abs(x) > 800.0
+    if correction is not None:
+        correction = where(beyond, 0.0, correction)
+    scale, p = exp_parts(where(beyond, copysign(800.0, x), x), correction)
+    last = where(x > 0.0, 2.0**512, 2.0**-512)
+    scale = (scale.bits() - last.bits() + bits_of(factor)).real()
+    return fma(scale, p, scale) * last
 
 
 def sigmoid(x: Real) -> Real:

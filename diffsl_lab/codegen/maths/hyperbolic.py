@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from diffsl_lab.codegen.maths.builder import Real, copysign, fma, polynomial, require, where
 from diffsl_lab.codegen.maths.constants import EXP_LIMIT, EXP_TAIL, LN2, ROUNDER
+from diffsl_lab.codegen.maths.exponential import far_exp
 
 
 class _Reduced(NamedTuple):
@@ -67,3 +68,11 @@ def sinh(x: Real) -> Real:
 
 def cosh(x: Real) -> Real:
     return _add_angles(x, odd=False)
+
+
+def far_sinh(x: Real) -> Real:
+    return copysign(far_cosh(x), x)
+
+
+def far_cosh(x: Real) -> Real:
+    return far_exp(abs(x), factor=0.5)
