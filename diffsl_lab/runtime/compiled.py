@@ -25,7 +25,7 @@ from diffsl_lab.kernels.programs import TENSOR_NAMES, Programs
 from diffsl_lab.runtime.linking import Entry, InterpretedPrograms, LinkedPrograms, NativePrograms
 from diffsl_lab.runtime.nonfinite import explain_nonfinite
 from diffsl_lab.runtime.sharing import Sharing
-from diffsl_lab.solver.system import Dependency, Flag, Sparsity
+from diffsl_lab.solver.system import Dependency, Flag, Sparsity, WrittenOut
 
 _DEPENDS = {
     "time": Depends.TIME,
@@ -53,6 +53,7 @@ class CompiledModel:
         self.lock = threading.RLock()
         """Held while `programs` is in use."""
         self._linked: dict[frozenset[Entry], LinkedPrograms] = {}
+        self._written_out: dict[frozenset[Entry], WrittenOut | None] = {}
         self._kernels: dict[Loop, functions.Function] = {}
         self._value_code: dict[str, jit.LinkedFunction] = {}
 
@@ -157,6 +158,19 @@ class CompiledModel:
                         else InterpretedPrograms(self.programs, entries)
                     )
         return self._linked[entries]
+
+    def write_out(self, entries: Iterable[Entry]) -> WrittenOut | None:
+        from diffsl_lab.kernels.straight import TooLongError
+        from diffsl_lab.runtime.straight import StraightPrograms
+
+        entries = frozenset(entries)
+        with self.lock:
+            if self.is_native and entries not in self._written_out:
+                try:
+                    self._written_out[entries] = StraightPrograms(self.programs, entries)
+                except TooLongError:
+                    self._written_out[entries] = None
+        return self._written_out.get(entries)
 
     def compile_values(self) -> dict[str, bool]:
         """Compile the kernels of every function. Tell, by tensor, whether all were in a cache."""

@@ -11,7 +11,6 @@ from diffsl_lab.kernels.programs import Programs
 from diffsl_lab.kernels.straight import MOST_OPERATIONS, Cell, StraightLine, Tracer
 from diffsl_lab.native import Floats, Lanes
 from diffsl_lab.native.inlined import inline_ir
-from diffsl_lab.runtime.compiled import CompiledModel
 from diffsl_lab.runtime.linking import SETUP
 from diffsl_lab.solver.system import Slots
 
@@ -20,7 +19,7 @@ _VECTOR = Callable[[Floats, Lanes, Floats, Floats], None]
 
 
 class StraightPrograms:
-    """Keeps the contract of `diffsl_lab.solver.system`, with no `data` and no thread team.
+    """Implements `diffsl_lab.solver.system.WrittenOut`.
 
     The frame holds only what one program leaves for another. Raises `TooLongError` if a program
     has over `limit` operations.
@@ -28,20 +27,19 @@ class StraightPrograms:
 
     def __init__(
         self,
-        compiled: CompiledModel,
+        programs: Programs,
         entries: Iterable[tuple[str, str]],
         limit: int = MOST_OPERATIONS,
     ) -> None:
         self.lines: dict[tuple[str, str], StraightLine] = {}
         self._targets: dict[tuple[str, str], list[Cell]] = {}
         self._frame: dict[Cell, int] = {}
-        programs, model = compiled.programs, compiled.lowered
-        with compiled.lock:
-            held = [each.held for name in ("switch", "surface") for each in programs.watched[name]]
-            sweeps = programs.param_tangent, programs.param_cotangent, programs.time_cotangent
-            groups = [[model.mode], [model.params], held, *([buffer] for buffer in sweeps)]
-            self.slots = Slots(-1, *map(self._reserve, groups))
-            self._write_out(programs, sorted(set(entries) - {SETUP}), limit)
+        model = programs.model
+        held = [each.held for name in ("switch", "surface") for each in programs.watched[name]]
+        sweeps = programs.param_tangent, programs.param_cotangent, programs.time_cotangent
+        groups = [[model.mode], [model.params], held, *([buffer] for buffer in sweeps)]
+        self.slots = Slots(-1, *map(self._reserve, groups))
+        self._write_out(programs, sorted(set(entries) - {SETUP}), limit)
         self.frame_size = len(self._frame)
         self.length = sum(len(line.body) for line in self.lines.values())
 

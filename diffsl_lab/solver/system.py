@@ -38,7 +38,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from enum import IntEnum
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -120,6 +120,26 @@ class Linked(Protocol):
         """
 
 
+class WrittenOut(Protocol):
+    """Some of a small model's functions as straight-line code, over a frame of their own."""
+
+    @property
+    def frame_size(self) -> int: ...
+
+    @property
+    def slots(self) -> Slots: ...
+
+    @property
+    def length(self) -> int:
+        """How many instructions they have in all."""
+
+    def function(self, entry: Entry, width: int) -> Any:
+        """Return `(frame, t, x, y) -> None` for a `Binding`, to be inlined, with the kernels' bits.
+
+        `t`, and each entry of the arrays, is `width` doubles: one for each run.
+        """
+
+
 class System(Protocol):
     """A compiled model."""
 
@@ -177,6 +197,9 @@ class System(Protocol):
 
     def link(self, entries: frozenset[Entry]) -> Linked:
         """Compile what is missing of `entries` and `setup`, in one batch. Repeat calls are free."""
+
+    def write_out(self, entries: frozenset[Entry]) -> WrittenOut | None:
+        """Write out `entries` and `setup`, unless one is too long or the model is interpreted."""
 
     def mode_error(self, mode: int, *, resetting: bool) -> str | None:
         """Say which index is out of range when `N` is `mode`, if any. Running on is memory-safe.

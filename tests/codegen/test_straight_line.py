@@ -40,7 +40,7 @@ def compiled(text, data=None):
 
 
 def check(model, entries, width, level):
-    linked, straight = model.link(entries), StraightPrograms(model, entries, 20_000)
+    linked, straight = model.link(entries), StraightPrograms(model.programs, entries, 20_000)
     random, n = np.random.default_rng(0), model.n_params
     frames, frame = np.zeros((width, linked.frame_size)), np.zeros((straight.frame_size, width))
     for slot in ("params", "param_tangent"):
@@ -95,4 +95,5 @@ def test_dead_and_repeated_work_is_dropped():
 def test_a_long_program_is_refused(size):
     model = compiled(f"u_i {{ (0:{size}): 1 }} F_i {{ -u_i * u_i }}")
     with pytest.raises(TooLongError, match="over 100 operations"):
-        StraightPrograms(model, [("rhs", "value")], limit=100)
+        StraightPrograms(model.programs, [("rhs", "value")], limit=100)
+    assert (model.write_out([("rhs", "value")]) is None) == (size > 60)
