@@ -11,10 +11,10 @@ from diffsl_lab.native import (
     Ints,
     Record,
     address_of,
-    c_function,
     function_at,
     native,
 )
+from diffsl_lab.native.inlined import inline_ir
 from diffsl_lab.solver.model import Kernel
 
 
@@ -61,7 +61,27 @@ EXPORTED: Binding[Callable[[], None]] = Binding("exported")
 """A symbol among the library's constants."""
 STEPS: Binding[Steps] = Binding("steps")
 FUNCTION: Binding[Operations] = Binding("function")
-_strcmp = c_function("strcmp", Callable[[Address, Address], Int32])
+
+# A GPU has no `strcmp`, and native code has no bytes.
+_SAME_TEXT = """\
+define internal i1 @same_text(ptr %a, ptr %b) nounwind {
+entry:
+  br label %compare
+compare:
+  %at = phi i64 [0, %entry], [%next, %compare]
+  %a.at = getelementptr i8, ptr %a, i64 %at
+  %b.at = getelementptr i8, ptr %b, i64 %at
+  %x = load i8, ptr %a.at
+  %y = load i8, ptr %b.at
+  %next = add i64 %at, 1
+  %same = icmp eq i8 %x, %y
+  %inside = icmp ne i8 %x, 0
+  %more = and i1 %same, %inside
+  br i1 %more, label %compare, label %done
+done:
+  ret i1 %same
+}"""
+_same_text = inline_ir("same_text", Callable[[Address, Address], bool], _SAME_TEXT)
 
 
 @native(inline=True)
@@ -153,7 +173,7 @@ def initial_vjp(work: Floats, t: float, w: Floats, p_bar: Floats) -> None:
 @native(rolled=True)
 def _find_tensor(name: Address) -> int:
     for at in range(_model().tensors):
-        if not _strcmp(name, Address(_model().tensor_names[at])):
+        if _same_text(name, Address(_model().tensor_names[at])):
             return at
     return -1
 
