@@ -32,6 +32,7 @@ Types (annotate every parameter and result; a local takes the type of its first 
         a module-level `c_function("name", Signature)`.
     `Lanes`: four floats at once. `a.load(i)`, `a.store(i, v)`, `splat(x)`, `total(v)`, `v[k]`,
         arithmetic (also with floats), `abs`, `fma`, `sqrt`, `larger`, `smaller`.
+    `Number` is `Lanes`, in a formula that `lockstep.py` may also apply to floats.
 
 Statements
     Assignment (augmented, annotated, tuple), `if`, `while`, `for` over `range` or
@@ -80,6 +81,7 @@ from diffsl_lab.native.memory import (
     function_at,
 )
 from diffsl_lab.native.primitives import (
+    Number,
     atomic_add,
     atomic_compare_exchange,
     atomic_load,
@@ -116,6 +118,7 @@ __all__ = [
     "Ints",
     "Lanes",
     "MemoryBlock",
+    "Number",
     "Record",
     "Setting",
     "TranslationError",

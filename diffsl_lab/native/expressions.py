@@ -137,9 +137,10 @@ class Expressions(Emitter):
         return self.load(self.entry(owner, position))
 
     def _table_entry(self, numbers: tuple[float, ...], position: Operand) -> Operand:
-        name, kind = self.module.table(numbers)
+        kind = FLOAT if any(isinstance(number, float) for number in numbers) else INT
         if position.known is not None:
             return self.convert(constant(numbers[position.known]), kind)
+        name = self.module.table(numbers, kind)
         pointer = self.emit(ADDRESS, f"getelementptr inbounds {kind.ir}, ptr {name}, {position}")
         return self.load(Place(kind, pointer.text))
 

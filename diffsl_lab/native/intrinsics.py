@@ -23,6 +23,7 @@ from diffsl_lab.native.kinds import (
     Address,
     Kind,
     TranslationError,
+    in_lanes,
     kind_of,
 )
 from diffsl_lab.native.values import NOTHING, Emitter, Operand, constant, describe
@@ -41,6 +42,7 @@ _ARITHMETIC: dict[type, tuple[Callable[[Any, Any], Any], str, str]] = {
     ast.BitOr: (operator.or_, "or", ""),
     ast.BitXor: (operator.xor, "xor", ""),
 }
+_DIVISIONS = (ast.Div, ast.FloorDiv, ast.Mod)
 _COMPARISONS: dict[type, tuple[Callable[[Any, Any], Any], str, str]] = {
     ast.Eq: (operator.eq, "eq", "oeq"),
     ast.NotEq: (operator.ne, "ne", "une"),
@@ -49,19 +51,20 @@ _COMPARISONS: dict[type, tuple[Callable[[Any, Any], Any], str, str]] = {
     ast.Gt: (operator.gt, "sgt", "ogt"),
     ast.GtE: (operator.ge, "sge", "oge"),
 }
-_MASK = Kind("mask", "<4 x i1>")
 
 
 def arithmetic(out: Emitter, op: type, a: Operand, b: Operand) -> Operand:
     if op not in _ARITHMETIC:
         raise TranslationError(f"the operator {op.__name__} is not native")
     fold, on_ints, on_floats = _ARITHMETIC[op]
-    if not (a.kind is b.kind is BOOL and on_ints in ("and", "or", "xor")):
+    if a.kind.scalar is b.kind.scalar is BOOL and on_ints in ("and", "or", "xor"):
+        a, b = (out.convert(x, in_lanes(BOOL, max(a.kind.lanes, b.kind.lanes))) for x in (a, b))
+    else:
         a, b, *_ = out.unify(a, b, constant(0 if on_ints else 0.0))
-    instruction = on_ints if a.kind in (INT, BOOL) else on_floats
+    instruction = on_ints if a.kind.scalar in (INT, BOOL) else on_floats
     if not instruction:
         raise TranslationError(f"the operator {op.__name__} needs integers")
-    if a.known is not None and b.known:
+    if a.known is not None and b.known is not None and (b.known or op not in _DIVISIONS):
         return constant(fold(a.known, b.known))
     if op in (ast.FloorDiv, ast.Mod):
         return _floored(out, op, a, b)
@@ -89,8 +92,8 @@ def compare(out: Emitter, op: type, a: Operand, b: Operand) -> Operand:
     a, b = out.unify(a, b)
     if a.known is not None and b.known is not None:
         return constant(fold(a.known, b.known))
-    instruction = f"icmp {on_ints}" if a.kind is INT else f"fcmp {on_floats}"
-    return out.emit(_MASK if a.kind is VECTOR else BOOL, f"{instruction} {a}, {b.text}")
+    instruction = f"icmp {on_ints}" if a.kind.scalar is INT else f"fcmp {on_floats}"
+    return out.emit(in_lanes(BOOL, a.kind.lanes), f"{instruction} {a}, {b.text}")
 
 
 def _extreme(op: type, out: Emitter, *values: Operand) -> Operand:
@@ -108,7 +111,18 @@ def _exact(name: str, out: Emitter, *values: Operand) -> Operand:
     """Call one of LLVM's correctly rounded floating-point intrinsics."""
     *arguments, _ = out.unify(*values, constant(0.0))
     kind = arguments[0].kind
-    return out.call_named(kind, f"llvm.{name}.{'v4f64' if kind is VECTOR else 'f64'}", *arguments)
+    return out.call_named(kind, f"llvm.{name}.{_suffix(kind)}", *arguments)
+
+
+def _suffix(kind: Kind) -> str:
+    """Return a type as the names of LLVM's intrinsics spell it."""
+    scalar = "f64" if kind.scalar is FLOAT else kind.scalar.ir
+    return scalar if kind.lanes == 1 else f"v{kind.lanes}{scalar}"
+
+
+def _same_bits(scalar: Kind, out: Emitter, x: Operand) -> Operand:
+    kind = in_lanes(scalar, x.kind.lanes)
+    return out.emit(kind, f"bitcast {x} to {kind.ir}")
 
 
 def _libm(name: str, out: Emitter, *values: Operand) -> Operand:
@@ -123,9 +137,10 @@ def _absolute(out: Emitter, x: Operand) -> Operand:
 
 
 def _to_int(out: Emitter, x: Operand) -> Operand:
-    if x.kind is FLOAT:
-        return out.call_named(INT, "llvm.fptosi.sat.i64.f64", x)
-    return out.convert(x, INT)
+    kind = in_lanes(INT, x.kind.lanes)
+    if x.kind.scalar is FLOAT:
+        return out.call_named(kind, f"llvm.fptosi.sat.{_suffix(kind)}.{_suffix(x.kind)}", x)
+    return out.convert(x, kind)
 
 
 def _to_address(out: Emitter, x: Operand) -> Operand:
@@ -223,7 +238,7 @@ FUNCTIONS: dict[object, Callable[..., Operand]] = {
     min: functools.partial(_extreme, ast.Lt),
     max: functools.partial(_extreme, ast.Gt),
     int: _to_int,
-    float: lambda out, x: out.convert(x, FLOAT),
+    float: lambda out, x: out.convert(x, in_lanes(FLOAT, x.kind.lanes)),
     bool: Emitter.truth,
     Address: _to_address,
     memory.address_of: _address_of,
@@ -240,8 +255,8 @@ FUNCTIONS: dict[object, Callable[..., Operand]] = {
     primitives.power: functools.partial(_libm, "pow"),
     primitives.isnan: lambda out, x: compare(out, ast.NotEq, x, x),
     primitives.isfinite: lambda out, x: compare(out, ast.Lt, _absolute(out, x), constant(math.inf)),
-    primitives.float_to_bits: lambda out, x: out.emit(INT, f"bitcast {x} to i64"),
-    primitives.bits_to_float: lambda out, x: out.emit(FLOAT, f"bitcast {x} to double"),
+    primitives.float_to_bits: functools.partial(_same_bits, INT),
+    primitives.bits_to_float: functools.partial(_same_bits, FLOAT),
     primitives.splat: lambda out, x: out.convert(x, VECTOR),
     primitives.total: _total,
     primitives.atomic_load: _atomic_load,

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import collections.abc
+import functools
 from dataclasses import dataclass, field
-from typing import Annotated, Any, NewType, get_args, get_origin
+from typing import Annotated, Any, NewType, TypeVar, get_args, get_origin
 
 Address = NewType("Address", int)
 Int32 = Annotated[int, "C int"]
@@ -23,6 +24,17 @@ class Kind:
     parts: tuple[Kind, ...] = ()
     owner: Any = field(default=None, repr=False)
     """The Python class of an array or record."""
+    lanes: int = 1
+
+    @property
+    def scalar(self) -> Kind:
+        return self.parts[0] if self.lanes > 1 else self
+
+
+@functools.cache
+def in_lanes(kind: Kind, lanes: int) -> Kind:
+    """Return the type of so many numbers side by side."""
+    return kind if lanes == 1 else Kind("Lanes", f"<{lanes} x {kind.ir}>", (kind,), lanes=lanes)
 
 
 VOID = Kind("None", "void")
@@ -30,7 +42,7 @@ BOOL = Kind("bool", "i1")
 INT = Kind("int", "i64")
 INT32 = Kind("Int32", "i32")
 FLOAT = Kind("float", "double")
-VECTOR = Kind("Lanes", "<4 x double>")
+VECTOR = in_lanes(FLOAT, 4)
 ADDRESS = Kind("Address", "ptr")
 
 _PLAIN: dict[Any, Kind] = {
@@ -53,6 +65,8 @@ def kind_of(annotation: Any) -> Kind:
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin is Annotated and annotation != Int32:
         return kind_of(arguments[0])
+    if isinstance(annotation, TypeVar):
+        return VECTOR
     if origin is tuple:
         return tuple_kind(tuple(map(kind_of, arguments)))
     if origin is collections.abc.Callable:

@@ -54,12 +54,12 @@ def sqrt(x: Number) -> Number:
     return _each(np.sqrt, x)  # type: ignore[no-any-return]
 
 
-def larger(a: Lanes, b: Lanes | float) -> Lanes:
+def larger(a: Number, b: Number | float) -> Number:
     """Return `max(a, b)` in each lane."""
     return _each(max, a, b)  # type: ignore[no-any-return]
 
 
-def smaller(a: Lanes, b: Lanes | float) -> Lanes:
+def smaller(a: Number, b: Number | float) -> Number:
     """Return `min(a, b)` in each lane."""
     return _each(min, a, b)  # type: ignore[no-any-return]
 

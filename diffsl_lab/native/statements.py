@@ -8,13 +8,15 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from diffsl_lab.native import intrinsics
-from diffsl_lab.native.definitions import MARKS, Settings, syntax_tree
+from diffsl_lab.native.definitions import MARKS, Binding, Settings, syntax_tree
 from diffsl_lab.native.expressions import Expressions, Place
 from diffsl_lab.native.kinds import BOOL, INT, VOID, Kind, TranslationError, kind_of
 from diffsl_lab.native.memory import signature_kind
 from diffsl_lab.native.values import STATIC, ModuleWriter, Operand, constant, describe, passed
 
 _INLINING = {True: "alwaysinline ", False: "noinline ", None: ""}
+TRANSLATOR: Binding[type[_Function]] = Binding("translator")
+"""Stands in for the usual one."""
 
 
 def translate(entries: Mapping[str, Callable[..., Any]], settings: Settings) -> str:
@@ -25,9 +27,9 @@ def translate(entries: Mapping[str, Callable[..., Any]], settings: Settings) -> 
         *parameters, result = signature_kind(function).parts
         signature = f"{result.ir} ({', '.join(kind.ir for kind in parameters)})"
         exports.append(f'@"{name}" = alias {signature}, ptr {module.symbol(function)}')
-    definitions = []
+    definitions, translator = [], settings.get(TRANSLATOR, _Function)
     while module.pending:
-        definitions.append(_Function(module, module.pending.pop(0)).text())
+        definitions.append(translator(module, module.pending.pop(0)).text())
     return "\n".join([*exports, *definitions, *module.globals.values(), *module.metadata(), ""])
 
 
@@ -144,14 +146,16 @@ class _Function(Expressions):
         self.end(f"ret {self.convert(value, self.result)}")
 
     def _If(self, node: ast.If) -> None:
-        condition = self.test(node.test)
+        self._if(self.test(node.test), node.body, node.orelse)
+
+    def _if(self, condition: Operand, then: list[ast.stmt], orelse: list[ast.stmt]) -> None:
         if condition.known is not None:
-            self._body(node.body if condition.known else node.orelse)
+            self._body(then if condition.known else orelse)
             return
         yes, no, join = self.fresh("then"), self.fresh("else"), self.fresh("endif")
-        self.branch(condition, yes, no if node.orelse else join)
-        joined = not node.orelse
-        for label, body in ((yes, node.body), (no, node.orelse)):
+        self.branch(condition, yes, no if orelse else join)
+        joined = not orelse
+        for label, body in ((yes, then), (no, orelse)):
             if body:
                 self.begin(label)
                 self._body(body)

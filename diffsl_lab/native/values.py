@@ -13,10 +13,10 @@ from diffsl_lab.native.kinds import (
     FLOAT,
     INT,
     INT32,
-    VECTOR,
     VOID,
     Kind,
     TranslationError,
+    in_lanes,
 )
 
 STATIC = Kind("Python object", "")
@@ -72,12 +72,11 @@ class ModuleWriter:
             self.pending.append(function)
         return self._symbols[function]
 
-    def table(self, numbers: tuple[float, ...]) -> tuple[str, Kind]:
-        kind = FLOAT if any(isinstance(number, float) for number in numbers) else INT
+    def table(self, numbers: tuple[float, ...], kind: Kind) -> str:
         items = ", ".join(str(constant(float(x) if kind is FLOAT else int(x))) for x in numbers)
         name = self._symbols.setdefault(items, f"@table.{len(self._symbols)}")
         self.globals[name] = f"{name} = private constant [{len(numbers)} x {kind.ir}] [{items}]"
-        return name, kind
+        return name
 
     def alias_tag(self, label: str) -> str:
         """Return the suffix of a load or store that only touches memory with this label."""
@@ -160,31 +159,33 @@ class Emitter:
             return value
         if have.name == kind.name == "record" and issubclass(have.owner, kind.owner):
             return Operand(kind, value.text)
-        if kind is VECTOR and have in (BOOL, INT, FLOAT):
-            first = self.emit(
-                kind, f"insertelement {kind.ir} poison, {self.convert(value, FLOAT)}, i32 0"
-            )
-            return self.emit(
-                kind, f"shufflevector {first}, {kind.ir} poison, <4 x i32> zeroinitializer"
-            )
-        cast = _CASTS.get((have, kind))
+        if kind.lanes > have.lanes == 1:
+            return self._splat(self.convert(value, kind.scalar), kind)
+        cast = _CASTS.get((have.scalar, kind.scalar)) if have.lanes == kind.lanes else None
         if cast is None:
             raise TranslationError(f"expected {describe(kind)}, found {describe(have)}")
         if value.known is not None and kind in (INT, FLOAT):
             return constant(int(value.known) if kind is INT else float(value.known))
         return self.emit(kind, f"{cast} {value} to {kind.ir}")
 
+    def _splat(self, value: Operand, kind: Kind) -> Operand:
+        if value.known is not None:
+            return Operand(kind, f"splat ({value})")
+        first = self.emit(kind, f"insertelement {kind.ir} poison, {value}, i32 0")
+        everywhere = f"<{kind.lanes} x i32> zeroinitializer"
+        return self.emit(kind, f"shufflevector {first}, {kind.ir} poison, {everywhere}")
+
     def widen(self, value: Operand) -> Operand:
         return self.convert(value, INT) if value.kind is INT32 else value
 
     def unify(self, *values: Operand) -> list[Operand]:
         """Convert numbers to the widest type among them."""
-        kinds = [value.kind for value in values]
-        kind = VECTOR if VECTOR in kinds else FLOAT if FLOAT in kinds else INT
+        scalar = FLOAT if any(value.kind.scalar is FLOAT for value in values) else INT
+        kind = in_lanes(scalar, max(value.kind.lanes for value in values))
         return [self.convert(value, kind) for value in values]
 
     def truth(self, value: Operand) -> Operand:
-        if value.kind is BOOL:
+        if value.kind.scalar is BOOL:
             return value
         if value.kind in (INT, FLOAT) and value.known is not None:
             return constant(bool(value.known))
