@@ -31,16 +31,14 @@ from diffsl_lab.solver.safeguards.positivity import has_strayed, lift
 from diffsl_lab.solver.safeguards.rescues import finds_edge_root, is_off_constraints
 from diffsl_lab.solver.safeguards.sensitivity_jumps import watch_for_jump
 from diffsl_lab.solver.safeguards.small_inputs import doubt_scales, follow_scales, wants_second_try
-from diffsl_lab.solver.settings import BOUNDS, EPS, MASS, SENS, SURFACES, TAPE, WATCH
+from diffsl_lab.solver.settings import BOUNDS, MASS, SENS, SURFACES, TAPE, WATCH
 from diffsl_lab.solver.sizes import columns_of, width_of
 from diffsl_lab.solver.status import Phase, Setback, Start, Status
-from diffsl_lab.solver.stepping.clock import reset_clock, slack
+from diffsl_lab.solver.stepping.clock import is_sliver, reset_clock, slack
 from diffsl_lab.solver.stepping.launch import launch
 from diffsl_lab.solver.stepping.tolerances import reset_tolerances
 from diffsl_lab.solver.stepping.vectors import all_finite, copy, dot, fill
 
-_SLIVER = 1e-8
-"""So small a part of a step is extrapolated over: in its Newton matrix, rounding would drown J."""
 _FEWEST_SAMPLES = 41 * math.pi
 """Of a condition that reads the time. Irrational, so as not to fall in with its period."""
 _BENDS_PER_LIMIT = 10_000
@@ -91,7 +89,7 @@ def _step(s: Run) -> int:
         surfaces.hold_crowd(s)
         return _start_afresh(s, clock.t, is_strayed=False)
     began, limit = clock.t, _next_limit(s)
-    if abs(limit - began) <= 16.0 * EPS * abs(began - clock.origin) + _SLIVER * clock.h:
+    if is_sliver(clock, limit):
         return _reach(s, limit, limit)
     if SENS.value:
         watch_for_jump(s.tolerances.jumps, clock)

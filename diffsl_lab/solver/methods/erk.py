@@ -35,19 +35,19 @@ from diffsl_lab.solver.safeguards.positivity import overshoots
 from diffsl_lab.solver.settings import MASS, SENS
 from diffsl_lab.solver.sizes import columns_of, offset_of, stride_of, width_of
 from diffsl_lab.solver.status import Setback, Status
-from diffsl_lab.solver.stepping.clock import aim, shorten, tick
-from diffsl_lab.solver.stepping.history import differences
+from diffsl_lab.solver.stepping.clock import Clock, aim, stage_time, tick
+from diffsl_lab.solver.stepping.history import History, differences
 from diffsl_lab.solver.stepping.passes import run_pass
-from diffsl_lab.solver.stepping.stepper import MethodMemory
-from diffsl_lab.solver.stepping.tolerances import usual_rtol, weight
+from diffsl_lab.solver.stepping.stepper import Attempt, MethodMemory, reject
+from diffsl_lab.solver.stepping.tolerances import first_stretch, weight
 from diffsl_lab.solver.stepping.vectors import copy, rough_exp2, rough_log2
 
 TABLEAU: Binding[Tableau] = Binding("tableau")
 NOTES_STIFFNESS = Setting("notes_stiffness", 1)
-_SKIPS: Binding[tuple[int, ...]] = Binding("skips")
+SKIPS: Binding[tuple[int, ...]] = Binding("skips")
 """For each stage, the first after stage 0 that it uses."""
 _INTERPOLANT = Taped.STAGE + 1
-_CUBIC = 3
+CUBIC = 3
 _STIFF_STEPS = 15
 _CALM_STEPS = 6
 
@@ -80,7 +80,7 @@ def _memory(s: Run) -> Erk:
 
 
 @native(inline=True)
-def _a(stage: int, earlier: int) -> float:
+def coupling(stage: int, earlier: int) -> float:
     return TABLEAU.value.a[stage * (stage - 1) // 2 + earlier]
 
 
@@ -97,9 +97,13 @@ def _rows(history: Floats, i: int) -> Floats:
 @native
 def start(run: Address) -> float:
     s = Run.at(run)
-    erk = _memory(s)
+    forget(_memory(s))
+    return first_stretch(s.tolerances)
+
+
+@native(inline=True)
+def forget(erk: Erk) -> None:
     erk.last_error, erk.stiff_steps, erk.calm_steps = -3.0, 0, 0
-    return rough_exp2(-0.25 * rough_log2(usual_rtol(s.tolerances)))
 
 
 @native
@@ -109,9 +113,8 @@ def step(run: Address, limit: float) -> int:
         return Status.COLLAPSED
     erk, s.attempt.order = _memory(s), TABLEAU.value.order
     calls, factorizations = s.counts.rhs_calls, s.counts.factorizations
-    # So short or long a step that its powers would leave the doubles gets only the cubic.
     is_full = TABLEAU.value.stages == TABLEAU.value.last + 1 or (
-        needs_interpolant(s) and 1e-30 < abs(s.clock.taken) < 1e30
+        needs_interpolant(s) and allows_powers(s.clock.taken)
     )
     end = TABLEAU.value.stages if is_full else TABLEAU.value.last + 1
     status = _take_stages(s, erk, end)
@@ -119,7 +122,7 @@ def step(run: Address, limit: float) -> int:
         s.counts.rhs_calls, s.counts.factorizations = calls, factorizations
         return status
     if status == Status.SINGULAR:
-        return _reject(s, Setback.SINGULAR, 0.25)
+        return reject(s.attempt, s.clock, Setback.SINGULAR, 0.25)
     error = 0.0
     for column in range(columns_of(s.sizes)):
         job = _Job(run=s, erk=erk, stage=end, column=column)
@@ -128,15 +131,25 @@ def step(run: Address, limit: float) -> int:
             s.notes.peak = max(s.notes.peak, length)
         if not squares < math.inf:
             s.fault.column = column
-            return _reject(s, Setback.NONFINITE, 0.25)
+            return reject(s.attempt, s.clock, Setback.NONFINITE, 0.25)
         error = max(error, squares / s.sizes.n)
     size = 0.5 * rough_log2(error)
     if error > 1.0:
-        shrinkage = -1.0 / TABLEAU.value.order * size - 0.2
-        return _reject(s, Setback.ERROR, rough_exp2(max(shrinkage, -3.0)))
+        return reject(s.attempt, s.clock, Setback.ERROR, shrinkage(size))
     if overshoots(s, _of_stage(s, erk.points, TABLEAU.value.last)):
-        return _reject(s, Setback.OVERSHOT, 0.25)
-    return _accept(s, erk, size, TABLEAU.value.degree if is_full else _CUBIC)
+        return reject(s.attempt, s.clock, Setback.OVERSHOT, 0.25)
+    return _accept(s, erk, size, TABLEAU.value.degree if is_full else CUBIC)
+
+
+@native(inline=True)
+def allows_powers(h: float) -> bool:
+    """So short or long a step that its powers would leave the doubles gets only the cubic."""
+    return 1e-30 < abs(h) < 1e30
+
+
+@native(inline=True)
+def shrinkage(size: float) -> float:
+    return rough_exp2(max(-1.0 / TABLEAU.value.order * size - 0.2, -3.0))
 
 
 @native(inline=True)
@@ -145,8 +158,7 @@ def _take_stages(s: Run, erk: Erk, end: int) -> int:
     for stage in range(1, end):
         job = _Job(run=s, erk=erk, stage=stage, column=0)
         run_pass(s.passes, _stage_point, address_of(job), width_of(s.sizes))
-        node = TABLEAU.value.nodes[stage]
-        t = fma(node, clock.taken, clock.t) if node < 1.0 else clock.t_new
+        t = stage_time(clock, TABLEAU.value.nodes[stage])
         status = _evaluate(s, t, _of_stage(s, erk.points, stage), _of_stage(s, erk.slopes, stage))
         if status:
             return status
@@ -162,9 +174,11 @@ def _slope(job: _Job, stage: int, i: int) -> Lanes:
 
 @native(inline=True)
 def _mean_slope(job: _Job, stage: int, i: int) -> Lanes:
-    mean = _slope(job, 0, i) * _a(stage, 0)
-    for earlier in range(_SKIPS.value[stage], stage):
-        mean = fma(_a(stage, earlier), _of_stage(job.run, job.erk.slopes, earlier).load(i), mean)
+    mean = _slope(job, 0, i) * coupling(stage, 0)
+    for earlier in range(SKIPS.value[stage], stage):
+        mean = fma(
+            coupling(stage, earlier), _of_stage(job.run, job.erk.slopes, earlier).load(i), mean
+        )
     return mean
 
 
@@ -232,7 +246,7 @@ def _fit_interpolant(arguments: Address, lo: int, hi: int, sums: Floats) -> None
     for i in range(lo, hi, LANES):
         first, mean, final = _slope(job, 0, i), _mean_slope(job, last, i), _slope(job, last, i)
         rows = _rows(s.history.rows, i)
-        if s.history.degree > _CUBIC:
+        if s.history.degree > CUBIC:
             _fit_beyond_cubic(job, rows, i, per_time)
         new, weights = _of_stage(s, job.erk.points, last).load(i), s.tolerances.weights.load(i)
         turn = (final - _slope(job, TABLEAU.value.twin, i)) * weights
@@ -249,31 +263,40 @@ def _fit_interpolant(arguments: Address, lo: int, hi: int, sums: Floats) -> None
 @native(inline=True)
 def _fit_beyond_cubic(job: _Job, rows: Floats, i: int, per_time: float) -> None:
     factor = per_time
-    for q in range(TABLEAU.value.degree - _CUBIC):
+    for q in range(TABLEAU.value.degree - CUBIC):
         term = splat(0.0)
         for stage in range(TABLEAU.value.stages):
             share = TABLEAU.value.dense[q * TABLEAU.value.stages + stage]
             if share != 0.0:
                 term = fma(share, _slope(job, stage, i), term)
-        rows.store((_CUBIC + 1 + q) * LANES, term * per_time * per_time * factor)
+        rows.store((CUBIC + 1 + q) * LANES, term * per_time * per_time * factor)
         factor *= per_time
 
 
 @native(inline=True)
 def _accept(s: Run, erk: Erk, size: float, degree: int) -> int:
-    """Finish a step whose error has the logarithm `size`, and choose the next by PI control."""
-    clock, h = s.clock, s.clock.taken
-    job = _Job(run=s, erk=erk, stage=0, column=0)
-    s.history.degree, s.history.nodes[2], s.history.nodes[3] = degree, h, h
-    for j in range(_CUBIC + 1, TABLEAU.value.degree):
-        s.history.nodes[j] = 0.5 * h
+    h, job = s.clock.taken, _Job(run=s, erk=erk, stage=0, column=0)
+    set_nodes(s.history, h, degree)
     slopes, points = run_pass(s.passes, _fit_interpolant, address_of(job), width_of(s.sizes))
-    tick(clock)
-    growth = TABLEAU.value.damping * erk.last_error - TABLEAU.value.gain * size - 0.2
-    clock.h = abs(h) * rough_exp2(min(growth, 0.0 if s.attempt.failures else 3.0))
-    s.attempt.failures, erk.last_error = 0, max(size, -13.0)
+    move_on(erk, s.attempt, s.clock, size)
     erk.turn, erk.gap = h * h * slopes, points
     return _judge_stiffness(s, erk) if NOTES_STIFFNESS.value else Status.GOING
+
+
+@native(inline=True)
+def set_nodes(history: History, h: float, degree: int) -> None:
+    history.degree, history.nodes[2], history.nodes[3] = degree, h, h
+    for j in range(CUBIC + 1, TABLEAU.value.degree):
+        history.nodes[j] = 0.5 * h
+
+
+@native(inline=True)
+def move_on(erk: Erk, attempt: Attempt, clock: Clock, size: float) -> None:
+    """Finish a step whose error has the logarithm `size`, and choose the next by PI control."""
+    tick(clock)
+    growth = TABLEAU.value.damping * erk.last_error - TABLEAU.value.gain * size - 0.2
+    clock.h = abs(clock.taken) * rough_exp2(min(growth, 0.0 if attempt.failures else 3.0))
+    attempt.failures, erk.last_error = 0, max(size, -13.0)
 
 
 @native(inline=True)
@@ -284,14 +307,20 @@ def is_beyond(erk: Erk, share: float) -> bool:
 
 
 @native(inline=True)
-def _judge_stiffness(s: Run, erk: Erk) -> int:
+def seems_stiff(erk: Erk) -> bool:
+    """Take the last step into account."""
     if is_beyond(erk, 1.0):
         erk.stiff_steps, erk.calm_steps = erk.stiff_steps + 1, 0
     else:
         erk.calm_steps += 1
         if erk.calm_steps == _CALM_STEPS:
             erk.stiff_steps = 0
-    if erk.stiff_steps >= _STIFF_STEPS and isnan(s.notes.stiff_at):
+    return erk.stiff_steps >= _STIFF_STEPS
+
+
+@native(inline=True)
+def _judge_stiffness(s: Run, erk: Erk) -> int:
+    if seems_stiff(erk) and isnan(s.notes.stiff_at):
         s.notes.stiff_at, s.notes.noteworthy = s.clock.t, True
     # Stiffness may pass, or an event may end the solve: give up only after a fair try.
     left = s.request.max_steps - s.counts.steps
@@ -299,19 +328,11 @@ def _judge_stiffness(s: Run, erk: Erk) -> int:
     return Status.STIFF if erk.stiff_steps > 1000 * _STIFF_STEPS and hopeless else Status.GOING
 
 
-@native(inline=True)
-def _reject(s: Run, setback: int, factor: float) -> int:
-    s.attempt.setback = setback
-    s.attempt.failures += 1
-    shorten(s.clock, factor)
-    return Status.REJECTED
-
-
 @native
 def record(run: Address, began: float) -> None:
     s = Run.at(run)
     erk, h, stride = _memory(s), s.clock.taken, s.sizes.stride
-    is_full = s.history.degree > _CUBIC
+    is_full = s.history.degree > CUBIC
     for stage in range(1, TABLEAU.value.stages if is_full else TABLEAU.value.last + 1):
         node = TABLEAU.value.nodes[stage]
         t = began + node * h if node < 1.0 else s.clock.t
@@ -341,12 +362,12 @@ def _undo_interpolant(bar: Adjoint, stride: int, h: float, degree: int) -> None:
         mean = -second - 2.0 * third
         for stage in range(TABLEAU.value.stages):
             slope, power = splat(0.0), h * h
-            for q in range(degree - _CUBIC):
+            for q in range(degree - CUBIC):
                 power *= h
                 share = TABLEAU.value.dense[q * TABLEAU.value.stages + stage]
-                slope += rows.load((_CUBIC + 1 + q) * LANES) / power * share
+                slope += rows.load((CUBIC + 1 + q) * LANES) / power * share
             if stage < last:
-                slope += mean * _a(last, stage)
+                slope += mean * coupling(last, stage)
             elif stage == last:
                 slope += rows.load(LANES) + second + third
             bar.stages.store(stage * stride + i, slope if stage else slope + third)
@@ -372,9 +393,9 @@ def _undo_stage(s: Run, bar: Adjoint, header: Floats, x: Floats) -> int:
         if stage == TABLEAU.value.last:
             point = rows.load(0)  # That stage's point is the new state.
         for earlier in range(stage):
-            at, share = earlier * stride + i, _a(stage, earlier)
+            at, share = earlier * stride + i, coupling(stage, earlier)
             if earlier < TABLEAU.value.last < stage:  # Its point is taken as from the new state.
-                share -= _a(TABLEAU.value.last, earlier)
+                share -= coupling(TABLEAU.value.last, earlier)
             if share != 0.0:
                 bar.stages.store(at, fma(h * share, point, bar.stages.load(at)))
         if stage == 1:
@@ -402,6 +423,6 @@ def explicit_method(name: str, tableau: Tableau) -> Method:
         bindings=(
             (TABLEAU, tableau),
             (DEPTH, tableau.degree + 1),
-            (_SKIPS, _leading_zeros(tableau)),
+            (SKIPS, _leading_zeros(tableau)),
         ),
     )

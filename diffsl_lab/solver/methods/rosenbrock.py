@@ -18,6 +18,7 @@ from diffsl_lab.native import (
     LANES,
     Address,
     Floats,
+    Number,
     Record,
     address_of,
     fma,
@@ -40,17 +41,17 @@ from diffsl_lab.solver.safeguards.stale_jacobian import is_frozen, unchanged_par
 from diffsl_lab.solver.settings import EPS
 from diffsl_lab.solver.sizes import stride_of
 from diffsl_lab.solver.status import Setback, Status
-from diffsl_lab.solver.stepping.clock import aim, shorten, tick
-from diffsl_lab.solver.stepping.history import differences
+from diffsl_lab.solver.stepping.clock import Clock, aim, stage_time, tick
+from diffsl_lab.solver.stepping.history import History, differences
 from diffsl_lab.solver.stepping.passes import Pass, run_pass
-from diffsl_lab.solver.stepping.stepper import MethodMemory
-from diffsl_lab.solver.stepping.tolerances import usual_rtol, weight
+from diffsl_lab.solver.stepping.stepper import Attempt, MethodMemory, reject
+from diffsl_lab.solver.stepping.tolerances import first_stretch, weight
 from diffsl_lab.solver.stepping.vectors import rough_exp2, rough_log2
 
 STAGES = len(RODAS5P.nodes)
-_LAST = STAGES - 1
-_DEGREE = 4
-_PROBED = 0.45
+LAST = STAGES - 1
+DEGREE = 4
+PROBED = 0.45
 """Where in the step the interpolant's defect is measured: near its greatest."""
 _DEFECT_ALLOWED = 25.0
 """Squared, in tolerances. Unlike those of the steps, errors of interpolation do not add up."""
@@ -73,7 +74,7 @@ class Rosenbrock(MethodMemory):
     residual: _Vector
     """The last right-hand side, in tolerances."""
     new: _Vector
-    bends: Annotated[Floats, f"{_DEGREE - 1} * stride"]
+    bends: Annotated[Floats, f"{DEGREE - 1} * stride"]
     """The interpolant is the chord plus θ (1 - θ) times the polynomial in θ that these give."""
     last_error: float
     last_length: float
@@ -107,8 +108,13 @@ def _k(job: _Job, stage: int) -> Floats:
 @native
 def start(run: Address) -> float:
     s = Run.at(run)
-    _memory(s).last_error = _memory(s).last_length = math.nan
-    return rough_exp2(-0.25 * rough_log2(usual_rtol(s.tolerances)))
+    forget(_memory(s))
+    return first_stretch(s.tolerances)
+
+
+@native(inline=True)
+def forget(own: Rosenbrock) -> None:
+    own.last_error = own.last_length = math.nan
 
 
 @native
@@ -129,26 +135,36 @@ def step(run: Address, limit: float) -> int:
     for stage in range(STAGES):
         if stage:
             _run(s, own, _stage_point, stage)
-            node = RODAS5P.nodes[stage]
-            t = fma(node, clock.taken, clock.t) if node < 1.0 else clock.t_new
-            evaluate_rhs(s, t, own.new, s.work.f)
+            evaluate_rhs(s, stage_time(clock, RODAS5P.nodes[stage]), own.new, s.work.f)
         residual, unchanged = _solve_stage(s, own, stage)
-    squares, length = _run(s, own, _finish, _LAST)
+    squares, length = _run(s, own, _finish, LAST)
     if not squares < math.inf:
         return _reject(s, Setback.NONFINITE, -2.0)
     s.notes.peak = max(s.notes.peak, length)
     if squares <= n:
         if is_frozen(residual, unchanged, squares + 0.01 * n):
             return _reject(s, Setback.DIVERGED, -2.0)
-        defect = _measure_defect(s, own)
-        squares = max(squares, defect / _DEFECT_ALLOWED if defect < math.inf else 0.0)
+        squares = with_defect(squares, _measure_defect(s, own))
     size = 0.5 * rough_log2(squares / n)
     if squares > n:
-        return _reject(s, Setback.ERROR, max(_SAFETY - size / RODAS5P.order, _MOST_SHRINKAGE))
+        return _reject(s, Setback.ERROR, shrinkage(size))
     if overshoots(s, own.new):
         return _reject(s, Setback.OVERSHOT, -2.0)
-    _accept(s, own, size)
+    _run(s, own, _store_interpolant, 0)
+    set_nodes(s.history, clock.taken)
+    move_on(own, s.attempt, clock, size)
+    s.algebra.has_jacobian = False
     return Status.GOING
+
+
+@native(inline=True)
+def with_defect(squares: float, defect: float) -> float:
+    return max(squares, defect / _DEFECT_ALLOWED if defect < math.inf else 0.0)
+
+
+@native(inline=True)
+def shrinkage(size: float) -> float:
+    return max(_SAFETY - size / RODAS5P.order, _MOST_SHRINKAGE)
 
 
 @native(inline=True)
@@ -215,18 +231,23 @@ def _right_hand_side(arguments: Address, lo: int, hi: int, sums: Floats) -> None
         if s.model.is_forced and stage < STAGES:
             rhs = fma(c * s.clock.taken * RODAS5P.d[stage], own.by_time.load(i), rhs)
         b.store(i, rhs)
-        if stage == _LAST - 1:
+        if stage == LAST - 1:
             own.residual.store(i, rhs)
-        elif stage == _LAST:
+        elif stage == LAST:
             weights = s.tolerances.weights.load(i)
-            moved = abs(_k(job, _LAST - 1).load(i)) - 100.0 * EPS * abs(own.new.load(i))
             left = unchanged_part(own.residual.load(i), rhs) * weights
-            left = smaller(left, larger(moved, 0.0) * 1e300)
+            left = if_moved(left, _k(job, LAST - 1).load(i), own.new.load(i))
             squares, unchanged = (
                 fma(rhs * weights, rhs * weights, squares),
                 fma(left, left, unchanged),
             )
     sums[0], sums[1] = total(squares), total(unchanged)
+
+
+@native(inline=True)
+def if_moved(value: Number, move: Number, x: Number) -> Number:
+    """Return `value`, or 0 if the move is lost in the rounding errors of `x`."""
+    return smaller(value, larger(abs(move) - 100.0 * EPS * abs(x), 0.0) * 1e300)
 
 
 @native(inline=False, rolled=True)
@@ -253,17 +274,15 @@ def _finish(arguments: Address, lo: int, hi: int, sums: Floats) -> None:
         squares = fma(error * weights, error * weights, squares)
         length = fma(new * weights, new * weights, length)
         bend = bend_slope = splat(0.0)
-        for j in reversed(range(_DEGREE - 1)):
-            term = error * RODAS5P.dense[j * STAGES + _LAST]
-            for stage in range(_LAST):
+        for j in reversed(range(DEGREE - 1)):
+            term = error * RODAS5P.dense[j * STAGES + LAST]
+            for stage in range(LAST):
                 term = fma(RODAS5P.dense[j * STAGES + stage], _k(job, stage).load(i), term)
             own.bends.store(j * stride + i, term)
-            bend, bend_slope = fma(_PROBED, bend, term), fma(_PROBED, bend_slope, bend)
-        s.work.point.store(i, fma(_PROBED, fma(1.0 - _PROBED, bend, new - old), old))
-        slope = fma(
-            _PROBED * (1.0 - _PROBED), bend_slope, fma(1.0 - 2.0 * _PROBED, bend, new - old)
-        )
-        own.carried.store(i, slope * -RODAS5P.gamma)
+            bend, bend_slope = fma(PROBED, bend, term), fma(PROBED, bend_slope, bend)
+        point, carried = at_probe(old, new, bend, bend_slope)
+        s.work.point.store(i, point)
+        own.carried.store(i, carried)
         own.new.store(i, new)
         s.attempt.error.store(i, error)
         s.tolerances.weights.store(i, weights)
@@ -271,9 +290,16 @@ def _finish(arguments: Address, lo: int, hi: int, sums: Floats) -> None:
 
 
 @native(inline=True)
+def at_probe(old: Number, new: Number, bend: Number, bend_slope: Number) -> tuple[Number, Number]:
+    """Return the interpolant's value there, and what a stage with its slope would carry."""
+    slope = fma(PROBED * (1.0 - PROBED), bend_slope, fma(1.0 - 2.0 * PROBED, bend, new - old))
+    return fma(PROBED, fma(1.0 - PROBED, bend, new - old), old), slope * -RODAS5P.gamma
+
+
+@native(inline=True)
 def _measure_defect(s: Run, own: Rosenbrock) -> float:
     """Return the squared size of the move that would make the interpolant obey the equations."""
-    evaluate_rhs(s, fma(_PROBED, s.clock.taken, s.clock.t), s.work.point, s.work.f)
+    evaluate_rhs(s, fma(PROBED, s.clock.taken, s.clock.t), s.work.point, s.work.f)
     _solve_stage(s, own, STAGES)
     squares, _ = _run(s, own, _size_up_solution, STAGES)
     return squares
@@ -296,39 +322,38 @@ def _store_interpolant(arguments: Address, lo: int, hi: int, sums: Floats) -> No
         rows, new, factor = differences(s.history.rows, DEPTH.value, i), own.new.load(i), -per_time
         rows.store(0, new)
         rows.store(LANES, (new - s.work.x.load(i)) * per_time)
-        for j in range(_DEGREE - 1):
+        for j in range(DEGREE - 1):
             factor *= per_time
             rows.store((j + 2) * LANES, own.bends.load(j * stride_of(s.sizes) + i) * factor)
         s.work.x.store(i, new)
 
 
 @native(inline=True)
-def _accept(s: Run, own: Rosenbrock, size: float) -> None:
+def set_nodes(history: History, h: float) -> None:
+    history.degree = DEGREE if 1e-70 < abs(h) < 1e70 else 1  # Or h⁴ would leave the doubles.
+    for j in range(1, DEGREE):
+        history.nodes[j] = h
+
+
+@native(inline=True)
+def move_on(own: Rosenbrock, attempt: Attempt, clock: Clock, size: float) -> None:
     """Finish a step whose error has the logarithm `size`. The next is the shorter of the usual one
     and of Gustafsson's, which expects the error to go on changing as it has.
     """
-    h = s.clock.taken
-    _run(s, own, _store_interpolant, 0)
-    tick(s.clock)
-    s.history.degree = _DEGREE if 1e-70 < abs(h) < 1e70 else 1  # Or h⁴ would leave the doubles.
-    for j in range(1, _DEGREE):
-        s.history.nodes[j] = h
-    growth, length = _SAFETY - size / RODAS5P.order, rough_log2(h)
+    tick(clock)
+    growth, length = _SAFETY - size / RODAS5P.order, rough_log2(clock.taken)
     trend = length - own.last_length + (own.last_error - size) / RODAS5P.order
     growth = max(growth + min(0.0, trend), _MOST_SHRINKAGE)
-    s.clock.h = abs(h) * rough_exp2(min(growth, 0.0 if s.attempt.failures else _MOST_GROWTH))
-    own.last_error, own.last_length = max(size, -6.6), length
-    s.attempt.failures, s.algebra.has_jacobian = 0, False
+    clock.h = abs(clock.taken) * rough_exp2(min(growth, 0.0 if attempt.failures else _MOST_GROWTH))
+    own.last_error, own.last_length, attempt.failures = max(size, -6.6), length, 0
 
 
 @native(inline=False)
 def _reject(s: Run, setback: int, growth: float) -> int:
-    s.attempt.setback, s.fault.column = setback, 0
-    s.attempt.failures += 1
-    if setback == Setback.SINGULAR or (setback == Setback.NONFINITE and s.attempt.failures > 2):
+    s.fault.column = 0
+    if setback == Setback.SINGULAR or (setback == Setback.NONFINITE and s.attempt.failures > 1):
         s.algebra.has_jacobian = False
-    shorten(s.clock, rough_exp2(growth))
-    return Status.REJECTED
+    return reject(s.attempt, s.clock, setback, rough_exp2(growth))
 
 
 ROSENBROCK = Method(
@@ -336,9 +361,9 @@ ROSENBROCK = Method(
     Rosenbrock,
     start,
     step,
-    degree=_DEGREE,
+    degree=DEGREE,
     stages=0,
     is_implicit=True,
     needs_time_derivative=True,
-    bindings=((DEPTH, _DEGREE + 1),),
+    bindings=((DEPTH, DEGREE + 1),),
 )

@@ -6,6 +6,8 @@ from diffsl_lab.solver.safeguards import SUBFLOAT_STEPS
 from diffsl_lab.solver.settings import EPS
 
 _SHORTEST_STEP = 1e-150
+_SLIVER = 1e-8
+"""In the Newton matrix of so small a part of a step, rounding would drown J."""
 
 
 class Clock(Record):
@@ -42,14 +44,28 @@ def slack(clock: Clock, t: float) -> float:
 def aim(clock: Clock, limit: float) -> bool:
     """Choose `t_new` and `taken` for the next attempt; False if time can no longer move."""
     h = min(clock.h, clock.max_step)
-    if h <= fma(2.0 * EPS, abs(clock.t), _SHORTEST_STEP) or clock.lag != 0.0:
+    if is_too_short(clock, h) or clock.lag != 0.0:
         return SUBFLOAT_STEPS.value != 0 and _aim_between_floats(clock, h, limit)
-    if abs(limit - clock.t) <= min(1.1 * h, clock.max_step):
-        clock.t_new = limit
-    else:
-        clock.t_new = fma(clock.direction, h, clock.t)
-    clock.taken, clock.lag_new = clock.t_new - clock.t, 0.0
+    aim_at_float(clock, h, limit)
     return True
+
+
+@native(inline=True)
+def is_too_short(clock: Clock, h: float) -> bool:
+    return h <= fma(2.0 * EPS, abs(clock.t), _SHORTEST_STEP)
+
+
+@native(inline=True)
+def aim_at_float(clock: Clock, h: float, limit: float) -> None:
+    is_last = abs(limit - clock.t) <= min(1.1 * h, clock.max_step)
+    clock.t_new = limit if is_last else fma(clock.direction, h, clock.t)
+    clock.taken, clock.lag_new = clock.t_new - clock.t, 0.0
+
+
+@native(inline=True)
+def is_sliver(clock: Clock, limit: float) -> bool:
+    """Say whether what is left up to `limit` is extrapolated over, and not worth a step."""
+    return abs(limit - clock.t) <= 16.0 * EPS * abs(clock.t - clock.origin) + _SLIVER * clock.h
 
 
 @native(inline=False)
@@ -72,6 +88,11 @@ def _aim_between_floats(clock: Clock, h: float, limit: float) -> bool:
         clock.t_new, clock.lag_new = fma(clock.direction, length, t), 0.0
         clock.taken = clock.t_new - t - clock.direction * clock.lag
     return h > fma(2.0 * EPS, abs(t - clock.started) + clock.lag, _SHORTEST_STEP)
+
+
+@native(inline=True)
+def stage_time(clock: Clock, node: float) -> float:
+    return fma(node, clock.taken, clock.t) if node < 1.0 else clock.t_new
 
 
 @native(inline=True)

@@ -16,10 +16,12 @@ from diffsl_lab.solver.safeguards.floors import set_floors
 from diffsl_lab.solver.settings import EPS, MASS, SENS, SURFACES, TAPE
 from diffsl_lab.solver.sizes import columns_of, width_of
 from diffsl_lab.solver.status import Setback, Start, Status
+from diffsl_lab.solver.stepping.clock import Clock
 from diffsl_lab.solver.stepping.history import start_history
-from diffsl_lab.solver.stepping.tolerances import usual_rtol, weight
+from diffsl_lab.solver.stepping.tolerances import Tolerances, usual_rtol, weight
 from diffsl_lab.solver.stepping.vectors import all_finite, combine, copy, norm
 
+_SHORTEST = 64.0 * EPS
 _LONGEST_FIRST_STEP = 1e-3 / math.pi
 """As a share of the span; irrational, so as not to fall in with the period of a forcing."""
 
@@ -125,14 +127,24 @@ def _weigh_slopes(s: Run) -> float:
 def _choose_first_step(s: Run, speed: float, stretch: float) -> None:
     """Set `h` from the curvature that a short Euler step shows."""
     span, clock = span_of(s.request), s.clock
-    shortest = 64.0 * EPS * abs(clock.t)
-    length = max(min(1e-6 * span, 0.01 / (sqrt(usual_rtol(s.tolerances)) * speed)), shortest)
+    length = probe_length(clock, s.tolerances, span, speed)
     probe = (clock.t + clock.direction * length) - clock.t
     curvature = _probe(s, probe) if probe else 0.0
     if TAPE.value:
         tape.record_launch(s, probe if isfinite(curvature) else 0.0)
     h = (0.7 / sqrt(curvature) if isfinite(curvature) else length) * stretch
-    clock.h = min(h or length, max(_LONGEST_FIRST_STEP * span, shortest))
+    clock.h = limit_first_step(clock, span, h or length)
+
+
+@native(inline=True)
+def probe_length(clock: Clock, tolerances: Tolerances, span: float, speed: float) -> float:
+    length = min(1e-6 * span, 0.01 / (sqrt(usual_rtol(tolerances)) * speed))
+    return max(length, _SHORTEST * abs(clock.t))
+
+
+@native(inline=True)
+def limit_first_step(clock: Clock, span: float, h: float) -> float:
+    return min(h, max(_LONGEST_FIRST_STEP * span, _SHORTEST * abs(clock.t)))
 
 
 @native

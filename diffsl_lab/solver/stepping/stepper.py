@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from typing import Annotated
 
-from diffsl_lab.native import Address, Floats, Record
+from diffsl_lab.native import Address, Floats, Record, native
+from diffsl_lab.solver.status import Status
+from diffsl_lab.solver.stepping.clock import Clock, shorten
 
 
 class MethodMemory(Record):
@@ -33,3 +35,11 @@ class Attempt(Record):
     """How many in a row were rejected."""
     error: Annotated[Floats, "width"]
     """The estimate of the local error, up to a factor."""
+
+
+@native(inline=True)
+def reject(attempt: Attempt, clock: Clock, setback: int, factor: float) -> int:
+    attempt.setback = setback
+    attempt.failures += 1
+    shorten(clock, factor)
+    return Status.REJECTED

@@ -2,11 +2,12 @@
 
 from typing import Annotated
 
-from diffsl_lab.native import Embedded, Floats, Lanes, Record, fma, larger, native, smaller
+from diffsl_lab.native import Embedded, Floats, Lanes, Number, Record, fma, larger, native, smaller
 from diffsl_lab.solver.request import Request
 from diffsl_lab.solver.safeguards.sensitivity_jumps import SensitivityJumps, relaxed_weight
 from diffsl_lab.solver.settings import EPS, SENS, TAPE
 from diffsl_lab.solver.sizes import Sizes, columns_of
+from diffsl_lab.solver.stepping.vectors import rough_exp2, rough_log2
 
 LEAST_ATOL = 1e-100
 _MOST_TIGHTENING = 0.01
@@ -62,12 +63,23 @@ def weight(tolerances: Tolerances, column: int, i: int, a: Lanes, b: Lanes, x: F
     """Return the reciprocal of the tolerance of entries that go from `a` to `b`, near state `x`."""
     rtol, size, atol = tolerances.rtol, larger(abs(a), abs(b)), tolerances.atol.load(i)
     if SENS.value and column:
-        # A sensitivity that dwarfs its state is mostly a shift in time, and what is left once that
-        # has passed is no more accurate than the state's size allows: so that size counts.
         scale = tolerances.atol_scale[column]
-        least = size * max(_MOST_TIGHTENING, 100.0 * EPS / rtol)
         of_state = abs(x.load(i)) * scale
-        size, atol = smaller(size, larger(of_state, least)), atol * scale
+        size, atol = sensitivity_size(size, of_state, rtol), atol * scale
         if tolerances.jumps.is_near:
             return relaxed_weight(tolerances.jumps, i, fma(rtol, larger(size, of_state), atol))
     return 1.0 / fma(rtol, size, atol)
+
+
+@native(inline=True)
+def sensitivity_size(size: Number, of_state: Number, rtol: float) -> Number:
+    """A sensitivity that dwarfs its state is mostly a shift in time, and what is left once that has
+    passed is no more accurate than the state's size allows: so that size counts.
+    """
+    return smaller(size, larger(of_state, size * max(_MOST_TIGHTENING, 100.0 * EPS / rtol)))
+
+
+@native(inline=True)
+def first_stretch(tolerances: Tolerances) -> float:
+    """Return how many times longer than one of order 1 the first step of a one-step method is."""
+    return rough_exp2(-0.25 * rough_log2(usual_rtol(tolerances)))
