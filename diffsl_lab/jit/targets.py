@@ -21,7 +21,7 @@ class Target:
 # The list is fixed because LLVM ends the process over a name that it does not know.
 FOREIGN_TARGETS = {
     "aarch64": Target("aarch64-unknown-linux-gnu", "generic", "+neon"),
-    "nvptx64": Target("nvptx64-nvidia-cuda", "sm_75"),
+    "nvptx64": Target("nvptx64-nvidia-cuda", "sm_70"),
     "riscv64": Target("riscv64-unknown-linux-gnu", "generic-rv64", "+m,+a,+f,+d,+c", "lp64d"),
     "wasm32": Target("wasm32-unknown-unknown", "generic", "+simd128"),
     "x86_64": Target("x86_64-unknown-linux-gnu", "x86-64-v3"),

@@ -3,8 +3,6 @@
 import ctypes
 import itertools
 import math
-import shutil
-import subprocess
 import sys
 
 import mpmath as mp
@@ -16,6 +14,7 @@ from diffsl_lab import jit
 from diffsl_lab.codegen import maths
 from diffsl_lab.codegen.maths import constants
 from diffsl_lab.codegen.maths.catalogue import arity
+from ptxas import assemble
 
 EXACT = {name: getattr(mp, name.replace("arc", "a"), None) for name in maths.NAMES}
 EXACT |= {"sigmoid": lambda x: 1 / (1 + mp.exp(-x)), "pow": mp.power}
@@ -95,6 +94,14 @@ def test_zeros_infinities_and_nans_are_those_of_c(name):
     assert (np.signbit(values) == np.signbit(other))[~np.isnan(other)].all()
 
 
+@pytest.mark.parametrize("name", ["sin", "cos", "tan"])
+def test_huge_angles_are_reduced_exactly(name):
+    # The first is the double closest to a multiple of π/2; the rest reach each row of the table.
+    angles = [6381956970095103 * 2.0**797, *(math.pi * 2.0**k for k in range(19, 1023, 3))]
+    values = maths.apply(name, angles).tolist()
+    assert max(error_in_ulps(name, y, [x]) for x, y in zip(angles, values, strict=True)) < 1
+
+
 def test_results_that_a_double_can_hold_are_exact():
     base, exponent = np.meshgrid(np.arange(-20.0, 21), np.arange(13))
     expected = base.astype(int) ** exponent
@@ -104,6 +111,7 @@ def test_results_that_a_double_can_hold_are_exact():
     np.testing.assert_array_equal(maths.apply("pow", n / 7, 1), n / 7)
     np.testing.assert_array_equal(maths.apply("log10", [10.0**k for k in range(23)]), range(23))
     assert maths.apply("log", maths.apply("exp", 1)) == 1
+    assert maths.apply("hypot", [3, 3e300, 0], [4, 0, 5e-324]).tolist() == [5, 3e300, 5e-324]
     assert maths.apply("sigmoid", [-900, 0, 900]).tolist() == [0, 0.5, 1]
 
 
@@ -169,12 +177,11 @@ def test_bits_do_not_depend_on_lanes_neighbours_or_optimisation(linked, level):
 
 
 @pytest.mark.parametrize("target", jit.FOREIGN_TARGETS)
-def test_definitions_build_for_every_target(target, tmp_path):
+def test_definitions_build_for_every_target(target):
     assembly = jit.render(CALLERS + maths.definitions(CALLS), "asm", 1, target)
     assert all(maths.symbol(*call) in assembly for call in CALLS)
-    if target == "nvptx64" and shutil.which("ptxas"):
-        (tmp_path / "maths.ptx").write_text(assembly)
-        subprocess.run(["ptxas", "-c", "-O0", "-arch=sm_75", "maths.ptx"], cwd=tmp_path, check=True)
+    if target == "nvptx64":
+        assemble(assembly)
 
 
 def test_apply_takes_any_array():

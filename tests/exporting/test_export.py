@@ -7,6 +7,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import diffsl_lab as dl
+from diffsl_lab.analysis.functions import SIGNATURES
+from ptxas import ARCHITECTURES, assemble
 
 MODEL = """
 in_i { k = 0.5, (1:3): c = 2 }
@@ -162,8 +164,36 @@ def test_the_ending_and_the_target_choose_the_format(tmp_path, name, target, mar
     model.export(tmp_path / name, target, solver=name.endswith(".ptx"))
     assert mark in (tmp_path / name).read_bytes()
     assert "void m_rhs(" in (tmp_path / "m.h").read_text()
-    if name.endswith(".ptx") and shutil.which("ptxas"):
-        subprocess.run(["ptxas", "-c", name, "-o", "m.cubin"], cwd=tmp_path, check=True)
+    if name.endswith(".ptx"):
+        assemble((tmp_path / name).read_text() + CALLER)
+
+
+# ptxas drops what no kernel calls.
+CALLER = """
+.visible .entry caller(.param .u64 given) {
+  .reg .b64 %at; ld.param.u64 %at, [given];
+  { .param .b64 a; .param .b64 b; .param .b64 c; .param .b64 d; .param .b64 e; .param .b64 r;
+    st.param.b64 [a], %at; st.param.b64 [b], %at; st.param.b64 [c], %at;
+    st.param.b64 [d], %at; st.param.b64 [e], %at;
+    call.uni (r), m_tensor, (a, b, c, d, e); }
+  ret;
+}"""
+
+
+@pytest.mark.slow
+def test_ptx_with_every_function_links_by_itself(tmp_path):
+    arguments = {1: "u", 2: "u, k"}
+    calls = [
+        f"{name}({arguments[signature.count(',') + 1]})"
+        for name, signature in SIGNATURES.items()
+        if name not in ("interp1d", "piecewise")
+    ]
+    calls += ["interp1d(X_k, X_k, u)", "piecewise(u - 1, k, u)"]
+    model = dl.compile(f"in {{ k = 1 }} X_i {{ 0, 1 }} u {{ 1 }} F {{ {' + '.join(calls)} }}")
+    model.export(tmp_path / "m.ptx")
+    for architecture in ARCHITECTURES:
+        report = assemble((tmp_path / "m.ptx").read_text() + CALLER, architecture)
+        assert "rare_pow" in report
 
 
 @pytest.mark.parametrize(("name", "target"), [("m.exe", None), ("m.o", "z80")])
