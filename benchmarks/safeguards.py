@@ -102,16 +102,6 @@ CASES = {
         lambda _: _LIMITED,
         _at(1e-5),
     ),
-    "noise_from_shrinking": Case(
-        "a rectifier", _RECTIFIER, [0.06], np.linspace(3, 30, 10), options=_at(1e-7)
-    ),
-    "noise_for_sensitivities": Case(
-        "Van der Pol's sensitivity",
-        "in { mu = 1 } u_i { x = 2, v = 0 } F_i { v, mu * (1 - x * x) * v - x }",
-        np.linspace(100, 3000, 9),
-        [700, 1000],
-        options=_at(1e-5, sensitivities=(0,)),
-    ),
     "curvature": Case(
         "a rectifier at a loose tolerance",
         _RECTIFIER,

@@ -5,9 +5,6 @@ import pytest
 from benchmarks import safeguards
 from diffsl_lab.solver.safeguards import SAFEGUARDS
 
-# These are worth too little on their cases for a test to rest on: see docs/solver-notes.md.
-MARGINAL = {"noise_from_shrinking", "noise_for_sensitivities"}
-
 
 def test_every_safeguard_has_a_case():
     assert set(safeguards.CASES) == set(SAFEGUARDS)
@@ -18,6 +15,5 @@ def test_every_safeguard_has_a_case():
 def test_a_case_is_right_with_its_safeguard_and_worse_without(name):
     kept = safeguards.measure(name)
     assert kept.error < 100  # Errors of the steps add up to as many tolerances.
-    if name not in MARGINAL:
-        dropped = safeguards.measure(name, (name,))
-        assert dropped.error > 100 or dropped.work > 2 * kept.work
+    dropped = safeguards.measure(name, (name,))
+    assert dropped.error > 100 or dropped.work > 2 * kept.work

@@ -38,7 +38,6 @@ from diffsl_lab.solver.methods.corrector import (
 )
 from diffsl_lab.solver.methods.method import DEPTH, Method
 from diffsl_lab.solver.methods.order import (
-    HOLD_FROM,
     MAX_ORDER,
     POINTS,
     Formula,
@@ -51,8 +50,8 @@ from diffsl_lab.solver.methods.order import (
 )
 from diffsl_lab.solver.model import LINEARIZE, RHS, call
 from diffsl_lab.solver.run import Run
+from diffsl_lab.solver.safeguards.curvature import curvature_rate
 from diffsl_lab.solver.safeguards.full_newton import count_divergence, wants_full_newton
-from diffsl_lab.solver.safeguards.newton_noise import count_change_of_step, note_sizes
 from diffsl_lab.solver.safeguards.positivity import overshoots
 from diffsl_lab.solver.settings import MASS, SENS, WIDTH
 from diffsl_lab.solver.sizes import columns_of, offset_of, stride_of
@@ -134,14 +133,13 @@ def step(run: Address, limit: float) -> int:
 def _predict_columns(s: Run, bdf: Bdf) -> None:
     job = _Column(run=s, bdf=bdf, column=0)
     state, _ = run_pass(s.passes, _predict, address_of(job), stride_of(s.sizes))
-    largest, s.notes.peak = state, max(s.notes.peak, state)
+    s.notes.peak = max(s.notes.peak, state)
     if SENS.value:
         for column in range(1, s.sizes.columns):
             job.column = column
-            squares, _ = run_pass(s.passes, _predict, address_of(job), stride_of(s.sizes))
-            largest = max(largest, squares)
+            run_pass(s.passes, _predict, address_of(job), stride_of(s.sizes))
         bdf.corrector.checked_column = 1 + s.counts.steps % (s.sizes.columns - 1)
-    note_sizes(bdf.corrector.noise, s.sizes.n, state, largest)
+    bdf.corrector.curvature = curvature_rate(state, s.sizes.n)
 
 
 @native(inline=True)
@@ -248,7 +246,6 @@ def _accept(s: Run, bdf: Bdf, error: float) -> None:
     control.steps_at_order += 1
     order, growth = choose_order(control, bdf.formula, lower / n, error, higher / n)
     set_order(control, order)
-    count_change_of_step(bdf.corrector.noise, growth < HOLD_FROM)
     s.clock.h = next_length(control, abs(s.clock.taken), growth, not s.attempt.failures)
     s.attempt.failures = 0
 

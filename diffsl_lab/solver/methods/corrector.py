@@ -37,7 +37,6 @@ from diffsl_lab.solver.safeguards.full_newton import (
     suspect_kink,
 )
 from diffsl_lab.solver.safeguards.huge_residual import is_huge, is_wild, stays_huge
-from diffsl_lab.solver.safeguards.newton_noise import NewtonNoise, allowance, curvature_rate
 from diffsl_lab.solver.safeguards.stale_jacobian import is_frozen, needs_proof, unchanged_part
 from diffsl_lab.solver.settings import SENS
 from diffsl_lab.solver.sizes import offset_of, stride_of
@@ -45,6 +44,8 @@ from diffsl_lab.solver.status import Setback, Status
 from diffsl_lab.solver.stepping.passes import run_pass
 
 MAX_ITERATIONS = 5
+_ALLOWANCE = 0.1 * 0.1
+"""The mean square of the error that the iteration may leave, in tolerances."""
 _FIRST_DRIFT = 0.05
 _DISTRUST = 1.08
 """What `drift` is multiplied by at each step, so that it gets measured again before long."""
@@ -69,14 +70,15 @@ class Corrector(Record):
     was_small: bool
     """Whether its last move was within the allowance."""
     last_residual: float
-    noise: Embedded[NewtonNoise]
+    curvature: float
+    """What a loose tolerance adds to the rate."""
     full: Embedded[FullNewton]
 
 
 @native(inline=True)
 def start_corrector(corrector: Corrector, is_first: bool) -> None:
     corrector.drift, corrector.resume_at = _FIRST_DRIFT, 0
-    corrector.noise.shrinking_steps = corrector.full.divergence_score = 0
+    corrector.full.divergence_score = 0
     corrector.full.has_met_kink &= not is_first
 
 
@@ -208,8 +210,8 @@ def correct(s: Run, corrector: Corrector, column: int) -> tuple[int, float]:
         # Halfway between what is right for stiff components and for the others.
         scale = 2.0 * matrix.c / (corrector.c + matrix.c)
         mismatch = abs(scale - 1.0)
-    age, allowed = corrector.age + _YOUNGEST, allowance(corrector.noise, s.sizes.n, column)
-    rate = min(fma(corrector.drift, age, mismatch + curvature_rate(corrector.noise)), 0.9)
+    age, allowed = corrector.age + _YOUNGEST, _ALLOWANCE * s.sizes.n
+    rate = min(fma(corrector.drift, age, mismatch + corrector.curvature), 0.9)
     moved = corrected = residual = 0.0
     converged, may_be_huge = False, s.model.has_exponentials and not column
     for iteration in range(MAX_ITERATIONS):
@@ -252,7 +254,7 @@ def correct_fully(s: Run, corrector: Corrector) -> tuple[int, float]:
     If a factorisation needs memory, it sets `resume_at`, and the next call goes on from there.
     """
     iteration, corrector.resume_at = corrector.resume_at, 0
-    allowed = allowance(corrector.noise, s.sizes.n, 0)
+    allowed = _ALLOWANCE * s.sizes.n
     while True:
         before = corrector.last_residual
         corrector.last_residual, _ = _evaluate(s, corrector, 0, iteration == 0, False)

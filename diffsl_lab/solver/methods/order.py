@@ -27,7 +27,7 @@ _EXPONENT = tuple(0.5 / (k + 1) for k in range(MAX_ORDER + 1))
 
 _TARGET = -4.0
 """Of the squared error: steps aim at a quarter of the tolerance."""
-HOLD_FROM, _HOLD_TO = -0.025, 0.45
+_HOLD_FROM, _HOLD_TO = -0.025, 0.45
 """Within this range the step stays as it is, and with it the Newton matrix."""
 _RISE_GAIN, _FALL_GAIN = 0.7, 2.0
 _MOST_GROWTH = (0.0, 1.2, 1.0, 0.8, 0.6, 0.4)
@@ -129,7 +129,7 @@ def set_order(control: OrderControl, order: int) -> None:
 
 @native(inline=True)
 def next_length(control: OrderControl, h: float, growth: float, may_grow: bool) -> float:
-    if growth < HOLD_FROM:
+    if growth < _HOLD_FROM:
         return h * rough_exp2(max(_FALL_GAIN * growth, -1.0))
     if control.is_starting:
         return h * rough_exp2(min(growth, _MOST_GROWTH_AT_START))
