@@ -12,7 +12,7 @@ from time import thread_time
 from typing import Any, TypeVar
 
 from diffsl_lab.progress import Progress
-from diffsl_lab.study.executors import remote_executor
+from diffsl_lab.study.clusters import remote_executor
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

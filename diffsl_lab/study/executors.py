@@ -20,6 +20,7 @@ from diffsl_lab.core import Core
 from diffsl_lab.request import Problem
 from diffsl_lab.request.options import options_from_plain, plain_options
 from diffsl_lab.request.schedule import Schedule
+from diffsl_lab.study.clusters import remote_executor
 from diffsl_lab.threads import available_cores
 
 
@@ -78,16 +79,6 @@ def hire(problem: Problem, executor: Any) -> Iterator[Workers]:
     finally:
         if executor is None:
             pool.shutdown(wait=False, cancel_futures=True)
-
-
-def remote_executor(given: Any) -> tuple[Any, int]:
-    """Return something with `submit`, and its number of workers if that can be told."""
-    if hasattr(given, "get_executor"):
-        return given.get_executor(pure=False), sum(given.nthreads().values())
-    if hasattr(given, "submit"):
-        return given, getattr(given, "_max_workers", 0)
-    kind = type(given).__name__
-    raise TypeError(f"executor must be a concurrent.futures executor or a Dask client, not {kind}")
 
 
 _compiling = threading.Lock()

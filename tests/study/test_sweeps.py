@@ -1,11 +1,11 @@
 """Sweeps: on threads, processes and a Dask cluster."""
 
+import asyncio
 import multiprocessing
 import os
 import pickle
 import signal
 import threading
-import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
@@ -174,32 +174,32 @@ def test_a_worker_process_compiles_once(fates):
 def test_a_dask_cluster_survives_losing_a_worker(predators, tmp_path):
     from distributed import Client, LocalCluster
 
-    times, table = [300, 600], around(480)
-    expected = predators.sweep(times, table).y
+    class Unlucky(Client):
+        """Loses a worker at the worst time: its first result has come, but is not handed on."""
+
+        victim = None
+
+        async def _gather(self, futures, *args, **kwargs):
+            results = await super()._gather(futures, *args, **kwargs)
+            if self.victim is None:
+                (holder,) = cluster.scheduler.tasks[futures[0].key].who_has
+                self.victim = holder.address
+                os.kill(pids[self.victim], getattr(signal, "SIGKILL", signal.SIGTERM))
+                while futures[0].status == "finished":
+                    await asyncio.sleep(0)
+            return results
+
+    times, table = TIMES, around(40)
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "local_directory": tmp_path}
     with (
         LocalCluster(n_workers=2, threads_per_worker=1, silence_logs=50, **local) as cluster,
-        Client(cluster) as client,
-        ThreadPoolExecutor(1) as background,
+        Unlucky(cluster) as client,
     ):
         pids = client.run(os.getpid)
-        sweeping = background.submit(predators.sweep, times, table, executor=client)
-        victim = None
-        while victim is None:
-            assert not sweeping.done(), "the sweep ended before a worker could be killed"
-            time.sleep(0.005)
-            busy = [w for w in list(cluster.scheduler.workers.values()) if w.processing]
-            if _has_results(cluster):
-                victim = next((worker.address for worker in busy), None)
-        os.kill(pids[victim], getattr(signal, "SIGKILL", signal.SIGTERM))
-        runs = sweeping.result(120)
-        assert victim not in client.nthreads()
-    assert runs.ok.all()
-    assert_array_equal(runs.y, expected)
-
-
-def _has_results(cluster):
-    return any(step.finish == "memory" for step in list(cluster.scheduler.transition_log))
+        runs = predators.sweep(times, table, executor=client)
+        assert client.victim in pids.keys() - client.nthreads()
+    assert runs.reasons == {}
+    assert_array_equal(runs.y, predators.sweep(times, table).y)
 
 
 def test_a_column_may_give_a_state_its_start():
