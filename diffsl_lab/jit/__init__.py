@@ -1,5 +1,6 @@
 """From LLVM IR text to machine code: targets, optimisation, linking and the caches."""
 
+from diffsl_lab.jit.aside import Aside
 from diffsl_lab.jit.c_library import c_address
 from diffsl_lab.jit.disk import digest
 from diffsl_lab.jit.library import Library
@@ -11,6 +12,7 @@ from diffsl_lab.jit.targets import FOREIGN_TARGETS, find_target
 __all__ = [
     "FOREIGN_TARGETS",
     "SPIN_HINT",
+    "Aside",
     "Library",
     "LinkedFunction",
     "c_address",

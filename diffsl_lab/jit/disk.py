@@ -68,7 +68,7 @@ def read(key: str, level: int) -> ObjectCode | None:
         content = path.read_bytes()
     except (OSError, ValueError):
         return None
-    if digest(_toolchain(), content) != name:
+    if digest(toolchain(), content) != name:
         return None
     header, _, code = content.partition(b"\n")
     batch = ObjectCode(code, *json.loads(header))
@@ -84,7 +84,7 @@ def write(batch: ObjectCode) -> None:
     """Store `batch` so that each of its functions can be found, if the folder lets us."""
     header = json.dumps([batch.level, batch.exports, batch.imports])
     content = header.encode() + b"\n" + batch.code
-    name = digest(_toolchain(), content)
+    name = digest(toolchain(), content)
     root = folder()
     with suppress(OSError):
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -119,11 +119,11 @@ def _trim(root: Path) -> None:
 
 
 def _key_file(key: str, level: int) -> str:
-    return f"{digest(_toolchain(), str(level), key)}.key"
+    return f"{digest(toolchain(), str(level), key)}.key"
 
 
 @functools.cache
-def _toolchain() -> str:
+def toolchain() -> str:
     """Identify everything but the IR and the level that shapes object code."""
     versions = (__version__, llvmlite.__version__)
     recipe = [Path(__file__).with_name(name).read_bytes() for name in ("pipeline.py", "disk.py")]

@@ -6,11 +6,12 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from queue import Empty, SimpleQueue
 from weakref import WeakValueDictionary
 
 from diffsl_lab.jit import disk
+from diffsl_lab.jit.aside import is_aside
 from diffsl_lab.jit.library import Library
 from diffsl_lab.jit.pipeline import check_level, translate
 from diffsl_lab.jit.targets import host
@@ -133,15 +134,14 @@ def _find(key: str, level: int, offered: Mapping[str, Library]) -> Library | Non
 
 
 def _compile(ir: str, keys: list[str], level: int, offered: Mapping[str, Library]) -> Library:
-    code = translate(ir, "object", level, host())
-    imports = {
-        name: library
-        for name, library in offered.items()
-        if name not in keys and name.encode() in code
-    }
-    batch = disk.ObjectCode(
-        code, level, keys, {name: found.level for name, found in imports.items()}
-    )
+    imports = {name: found for name, found in offered.items() if name not in keys and name in ir}
+    batch = disk.ObjectCode(b"", level, keys, {name: each.level for name, each in imports.items()})
+    if is_aside():
+        from diffsl_lab.jit.apart import compile_apart
+
+        if code := compile_apart(ir, batch):
+            return _link(replace(batch, code=code), imports)
+    batch = replace(batch, code=translate(ir, "object", level, host()))
     library = _link(batch, imports)
     disk.write(batch)
     return library

@@ -1,16 +1,10 @@
 """Show or export a module at any stage of the pipeline, for this machine or another."""
 
-import os
-import subprocess
-import sys
 from typing import Literal, overload
 
-import llvmlite.binding as llvm
-
+from diffsl_lab.jit.apart import translate_apart
 from diffsl_lab.jit.pipeline import STAGES, check_level, translate
 from diffsl_lab.jit.targets import Target, find_target, host, standalone_host
-
-_CHILD = "from diffsl_lab.jit.rendering import _serve; _serve()"
 
 
 @overload
@@ -47,7 +41,7 @@ def trace(ir: str, level: int, target: str | None = None) -> tuple[str, str]:
     machine = find_target(target)
     triple = "" if machine == host() else machine.triple
     options = "-print-changed", "-print-before-changed", "-print-module-scope"
-    child = _translate_apart(ir, "asm", level, triple, *options)
+    child = translate_apart(ir, "asm", level, triple, *options)
     return child.stdout.decode(), child.stderr.decode(errors="replace").replace("\r\n", "\n")
 
 
@@ -59,35 +53,4 @@ def _render(ir: str, stage: str, level: int, machine: Target) -> bytes:
         raise ValueError("PTX has no object files: ask for its assembly, and give that to ptxas")
     if machine in (host(), standalone_host()):
         return translate(ir, stage, level, machine)
-    return _translate_apart(ir, stage, level, machine.triple).stdout
-
-
-def _translate_apart(
-    ir: str, stage: str, level: int, triple: str, *options: str
-) -> subprocess.CompletedProcess[bytes]:
-    """Translate in a subprocess: LLVM ends the process over anything that a target lacks."""
-    child = subprocess.run(
-        [sys.executable, "-P", "-c", _CHILD, stage, str(level), triple, *options],
-        input=ir.encode(),
-        capture_output=True,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
-        check=False,
-    )
-    if child.returncode != 0:
-        reason = child.stderr.decode(errors="replace").strip()
-        reason = reason[max(0, reason.find("LLVM ERROR")) :][:2000]
-        raise RuntimeError(f"LLVM could not build this code for {triple}: {reason}")
-    return child
-
-
-def _serve() -> None:
-    stage, level, triple, *options = sys.argv[1:]
-    for option in options:
-        llvm.set_option("diffsl-lab", option)
-    try:
-        output = translate(
-            sys.stdin.buffer.read().decode(), stage, int(level), find_target(triple or None)
-        )
-    except RuntimeError as error:
-        sys.exit(str(error))
-    sys.stdout.buffer.write(output)
+    return translate_apart(ir, stage, level, machine.triple).stdout

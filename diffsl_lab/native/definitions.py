@@ -6,14 +6,14 @@ import ast
 import contextlib
 import enum
 import functools
-import hashlib
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
+from pathlib import Path
 from types import FunctionType, MappingProxyType, ModuleType
-from typing import Any, Generic, TypeVar, get_origin, overload
+from typing import Any, Generic, TypeVar, overload
 
 from diffsl_lab import jit
 from diffsl_lab.native.kinds import Kind, TranslationError, kind_of
@@ -136,54 +136,71 @@ _TRANSLATOR = ("kinds", "blocks", "values", "intrinsics", "expressions", "statem
 @functools.cache
 def fingerprint(module: str) -> str:
     """Digest everything that can shape the code of a module's native functions."""
-    facts = [_source(f"{__package__}.{part}") for part in _TRANSLATOR]
+    facts = [_translator_facts()]
+    package = module.partition(".")[0]
     pending: list[Any] = [sys.modules[module]]
-    seen = {id(pending[0])}
+    seen = set(pending)
     while pending:
-        own, refers_to = _facts_of(pending.pop(), package=module.partition(".")[0])
+        own, refers_to = _facts_of(pending.pop(), package)
         facts.append(own)
-        for reached in refers_to:
-            if id(reached) not in seen:
-                seen.add(id(reached))
-                pending.append(reached)
-    return hashlib.sha256("\0".join(facts).encode()).hexdigest()
+        pending += [reached for reached in refers_to if reached not in seen]
+        seen.update(refers_to)
+    return jit.digest("".join(facts))
+
+
+@functools.cache
+def _translator_facts() -> str:
+    return jit.digest(
+        *(Path(__file__).with_name(f"{part}.py").read_bytes() for part in _TRANSLATOR)
+    )
 
 
 @functools.cache
 def _facts_of(item: Any, package: str) -> tuple[str, list[Any]]:
+    """Digest a module, a record class or an enumeration, and list those that it refers to."""
     facts: list[str] = []
-    reached = list(_describe(item, facts, package))
-    return "\0".join(facts), reached
-
-
-def _describe(item: Any, facts: list[str], package: str) -> Iterator[Any]:
-    """Add the facts of a module or record class, and yield those that it refers to."""
-    if not isinstance(item, ModuleType):
-        facts.append(repr((item._fields, list(item._arrays.values()))))
+    reached: list[Any] = []
+    if isinstance(item, ModuleType):
+        reached += _describe_module(item, facts, package)
+    elif isinstance(item, enum.EnumMeta):
+        facts += (f"{name}={each._value_!r}" for name, each in item._member_map_.items())
+    else:
+        facts += item._arrays.values()
         for field in item._fields.values():
-            yield from (k.owner for k in (field.kind, *field.kind.parts) if k.name == "record")
-        return
-    facts.append(_SOURCES.get(item.__name__, ""))
-    for name, value in list(vars(item).items()):
-        if isinstance(value, FunctionType) and value in MARKS:
-            yield sys.modules[value.__module__]
+            facts.append(f"{field.label}@{field.position}: {_spell(field.kind, reached)}")
+    return jit.digest("\0".join(facts)), list(dict.fromkeys(reached))
+
+
+def _spell(kind: Kind, records: list[Any]) -> str:
+    if kind.name == "record":
+        records.append(kind.owner)
+        return str(kind.owner.__name__)
+    return kind.name + str([_spell(part, records) for part in kind.parts] or "")
+
+
+def _describe_module(module: ModuleType, facts: list[str], package: str) -> Iterator[Any]:
+    facts.append(_SOURCES.get(module.__name__, ""))
+    for name, value in list(vars(module).items()):
+        if type(value) is FunctionType:
+            if value in MARKS:
+                yield sys.modules[value.__module__]
+        elif isinstance(value, type):
+            if issubclass(value, (Record, enum.Enum)):
+                yield value
         elif isinstance(value, ModuleType):
             # A package's attributes depend on what has been imported so far.
-            is_submodule = value.__name__ == f"{item.__name__}.{name}"
+            is_submodule = value.__name__ == f"{module.__name__}.{name}"
             if value.__name__.partition(".")[0] == package and not is_submodule:
                 yield value
-        elif isinstance(value, enum.EnumMeta):
-            facts.append(repr(dict(value.__members__)))
-        elif isinstance(value, type) and issubclass(value, Record):
-            yield value
-        elif _is_constant(value) or get_origin(value) is Callable:
+        elif _is_constant(value):
             facts.append(f"{name}={value!r}")
 
 
 def _is_constant(value: object) -> bool:
     if isinstance(value, tuple):
         return all(isinstance(item, int | float) for item in value)
-    return isinstance(value, int | float | Binding | CFunction)
+    is_signature = getattr(value, "__origin__", None) is Callable
+    return is_signature or isinstance(value, (int, float, Binding, CFunction))
 
 
 def describe_bound(value: object) -> str:

@@ -11,6 +11,7 @@ from functools import lru_cache, partial
 
 import numpy as np
 
+from diffsl_lab import jit
 from diffsl_lab.analysis.support import FloatArray, IntArray
 from diffsl_lab.codegen import functions
 from diffsl_lab.codegen.layout import TEAM_SLOT, Layout, space_of
@@ -38,7 +39,7 @@ _SECONDS_PER_INSTRUCTION = 2e-4
 _SECONDS_PER_BANDED_POINT = 1e-7
 _PATIENCE = 0.25
 _LONGEST_WAIT = 0.5
-"""A build that would take longer runs beside the solves, in a thread of its own."""
+"""A build that would take longer runs beside the solves."""
 MOST_INSTRUCTIONS_TO_OPTIMISE = 30_000
 
 
@@ -104,7 +105,7 @@ class NativePrograms(LinkedPrograms):
         )
         self._may_optimise = size <= MOST_INSTRUCTIONS_TO_OPTIMISE
         self._patience = _PATIENCE * self._build_seconds if self._may_optimise else math.inf
-        self._builder: threading.Thread | None = None
+        self._builder: jit.Aside | None = None
         self._lock = threading.Lock()
 
     def pointers(self, entry: Entry) -> tuple[int, int]:
@@ -120,20 +121,13 @@ class NativePrograms(LinkedPrograms):
             return False
         if self._build_seconds <= _LONGEST_WAIT:
             self.optimise()
-        elif not self._is_built_aside(wait=math.isinf(seconds)):
-            return False
+        else:
+            with self._lock:
+                self._builder = self._builder or jit.Aside(self.optimise)
+            if not self._builder.is_done(wait=seconds if math.isinf(seconds) else 0.0):
+                return False
         self._patience = math.inf
         return True
-
-    def _is_built_aside(self, *, wait: bool) -> bool:
-        with self._lock:
-            if self._builder is None:
-                name = "diffsl-lab-optimise"
-                self._builder = threading.Thread(target=self.optimise, name=name, daemon=True)
-                self._builder.start()
-        if wait:
-            self._builder.join()
-        return not self._builder.is_alive()
 
     def optimise(self) -> bool:
         """Swap in the optimised build, unless another thread has or is about to."""

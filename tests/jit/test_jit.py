@@ -171,7 +171,7 @@ def test_code_from_another_machine_or_version_is_not_used(forget, monkeypatch):
     name = key(1)
     jit.load([name], adders, level=0)
     forget()
-    monkeypatch.setattr(disk, "_toolchain", lambda: "another")
+    monkeypatch.setattr(disk, "toolchain", lambda: "another")
     assert not jit.is_cached(name, 0)
 
 

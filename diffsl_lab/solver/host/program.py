@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Mapping
+from time import perf_counter
 from typing import Any, Literal, NamedTuple, get_args
 
-from diffsl_lab import native
+from diffsl_lab import jit, native
 from diffsl_lab.native import Binding, Compiled, Ints
 from diffsl_lab.solver import driver
 from diffsl_lab.solver.algebra.recipes import Matrices
@@ -44,6 +46,10 @@ _WIDEST_UNROLLED = 8
 # solves a model again and again, or for long.
 _SOLVES_BEFORE_OPTIMISING = 2
 _SECONDS_BEFORE_OPTIMISING = 0.25
+# Solves that keep coming compete with the build for cores, and timing them would mislead. So after
+# this much of them, they make way for it once.
+_SECONDS_BESIDE_A_BUILD = 0.25
+_LONGEST_WAIT = 0.8
 
 
 class _Part(NamedTuple):
@@ -65,6 +71,11 @@ class _Part(NamedTuple):
 def _compile(part: _Part, level: int) -> list[Compiled[..., Any]]:
     """Code stays loaded for good, so that a solve may keep running what has been replaced."""
     return native.build_all(part.functions, dict(part.settings), level=level)
+
+
+@functools.cache
+def _build_aside(part: _Part) -> jit.Aside:
+    return jit.Aside(functools.partial(part.compile, 2))
 
 
 class Code(NamedTuple):
@@ -94,6 +105,12 @@ class Program:
         self._levels = [2 if part.is_optimised() else 0 for part in self._parts]
         self.optimised = 0 not in self._levels
         self._solves, self._seconds = 0, 0.0
+        self._patience, self._deadline = _SECONDS_BESIDE_A_BUILD, 0.0
+        self._builds: list[jit.Aside] = []
+        # Making room for factors caches their code. A large matrix has the best from the start.
+        plan = matrices.newton.plan if method.is_implicit else None
+        has_tiers = plan and plan.kind != "dense" and not self.settings[LARGE]
+        self._other_builds = [jit.Aside(plan.workspace)] if plan and has_tiers else []
         self.code = self._gather()
         wants_team = system.n_states >= FEWEST_STATES_SHARED or self.linked.threads > 1
         if wants_team or (method.is_implicit and matrices.newton.plan.threaded):
@@ -105,19 +122,30 @@ class Program:
         """Note that solves are about to start; `code` may then be faster."""
         self._solves += solves
         if self._solves > _SOLVES_BEFORE_OPTIMISING:
-            self._optimise()
+            self._optimise(0.0)
 
     def account(self, seconds: float) -> None:
-        """Note time spent solving; `code` may then be faster."""
-        self._seconds += seconds
+        """Note time spent solving; `code` may then be faster. After infinity it is the fastest."""
+        if not self.optimised:
+            self._seconds += seconds
+            if self._builds or self._seconds > _SECONDS_BEFORE_OPTIMISING:
+                self._optimise(seconds)
         if self.linked.account(seconds):
             self.code = self._gather()
-        if not self.optimised and self._seconds > _SECONDS_BEFORE_OPTIMISING:
-            self._optimise()
 
-    def _optimise(self) -> None:
-        self._levels = [2] * len(self._parts)
-        self.optimised, self.code = True, self._gather()
+    def _optimise(self, seconds: float) -> None:
+        """Have the better code built beside the solves, and take it up once it is all there."""
+        if not self._builds:
+            missing = (part for part in self._parts if not part.is_optimised())
+            self._builds = [*map(_build_aside, missing), *self._other_builds]
+        if self._patience >= 0 > self._patience - seconds:
+            self._deadline = perf_counter() + _LONGEST_WAIT
+        self._patience -= seconds
+        deadline = math.inf if math.isinf(seconds) else self._deadline
+        running = [build for build in self._builds if not build.is_done()]
+        if all(build.is_done(wait=deadline - perf_counter()) for build in running):
+            self._levels = [2] * len(self._parts)
+            self.optimised, self.code = True, self._gather()
 
     def ir(self) -> str:
         """Return the LLVM IR of the stepper."""
