@@ -67,7 +67,8 @@ def translate(rows: Rows, states: int) -> NDArray[np.bool_]:
     rows.require((extra == 0) | (column("II") > 0) | ~is_dose, "ADDL needs a positive II")
     if "CMT" not in headers:
         rows.require((column("ADM") <= 1) | ~is_dose, "ADM is not supported: name the state in CMT")
-    duration = np.divide(np.nan_to_num(amount), rate, where=rate > 0, out=np.zeros(rows.count))
+    with np.errstate(all="ignore"):  # A duration that is not finite is refused later.
+        duration = np.where(rate > 0, np.nan_to_num(amount) / rate, 0)
     for name in _DURATIONS:
         given = column(name)
         # Data sets often hold both, rounded.

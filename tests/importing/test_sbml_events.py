@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+
+import diffsl_lab as dl
 from sbml_pieces import (
     DECAY,
     TIGHT,
@@ -16,8 +18,6 @@ from sbml_pieces import (
     species,
     variable,
 )
-
-import diffsl_lab as dl
 
 XYZ = variable("x", 1), variable("y", 0), variable("z", 0)
 RAMPS = rate("x", "1"), rate("y", "-1")

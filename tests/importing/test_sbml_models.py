@@ -6,6 +6,9 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+
+import diffsl_lab as dl
+from diffsl_lab import cli
 from sbml_pieces import (
     COMP,
     CORE,
@@ -27,9 +30,6 @@ from sbml_pieces import (
     variable,
 )
 from sbml_pieces import math as mathml
-
-import diffsl_lab as dl
-from diffsl_lab import cli
 
 T = np.linspace(0, 2, 5)
 

@@ -4,6 +4,8 @@ import subprocess
 import sys
 
 import pytest
+
+import diffsl_lab as dl
 from sbml_pieces import (
     CORE,
     DECAY,
@@ -21,8 +23,6 @@ from sbml_pieces import (
     species,
     variable,
 )
-
-import diffsl_lab as dl
 
 X = variable("x", 1)
 DOUBLINGS = [function("f0", "lambda(a, a * a)")]

@@ -1,13 +1,8 @@
-"""Mutate valid models at random. The only outcomes allowed are a model or a `CompileError`.
-
-Run it alone as `python tests/syntax/fuzzing.py FIRST_SEED LAST_SEED`, or with `make fuzz`.
-"""
+"""Mutate valid models at random. The only outcomes allowed are a model or a `CompileError`."""
 
 import json
 import random
 import re
-import sys
-import traceback
 import warnings
 from pathlib import Path
 
@@ -72,7 +67,7 @@ def kind(token):
     return "number" if token[:1].isdigit() else token
 
 
-def exercise(text, solve=True):
+def exercise(text):
     """Return whether `text` is a model. If it is, evaluate, differentiate and solve it."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", dl.ModelWarning)
@@ -87,8 +82,7 @@ def exercise(text, solve=True):
         u = model.y0()
         model.jvp(0.5, u, model.vjp(0.5, u, model.rhs(0.5, u)))
         model.jacobian(0.5, u)
-        if solve:
-            model.solve(1.0, max_steps=300)
+        model.solve(1.0, max_steps=300)
     except IndexError as error:
         assert "with N = 0" in str(error)
     except dl.SolveError as error:
@@ -96,17 +90,10 @@ def exercise(text, solve=True):
     return True
 
 
-def main(first, last):
-    models = failures = 0
-    for seed in range(first, last):
-        try:
-            models += exercise(mutant(seed))
-        except Exception:
-            failures += 1
-            print(f"seed {seed}:\n{mutant(seed)}\n{traceback.format_exc(-2)}", flush=True)
-    print(f"{last - first} mutants, {models} of them models, {failures} failures")
-    return bool(failures)
-
-
-if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+def check(seed):
+    text = mutant(seed)
+    try:
+        return exercise(text)
+    except Exception as error:
+        error.add_note(f"Seed {seed}:\n{text}")
+        raise
