@@ -189,9 +189,11 @@ class Emitter:
             return value
         if value.kind in (INT, FLOAT) and value.known is not None:
             return constant(bool(value.known))
-        if value.kind is FLOAT:
-            return self.emit(BOOL, f"fcmp une {value}, 0.0")
-        return self.emit(BOOL, f"icmp ne {self.convert(value, INT)}, 0")
+        kind, lanes = in_lanes(BOOL, value.kind.lanes), value.kind.lanes
+        if value.kind.scalar is FLOAT:
+            return self.emit(kind, f"fcmp une {value}, zeroinitializer")
+        number = self.convert(value, in_lanes(INT, lanes))
+        return self.emit(kind, f"icmp ne {number}, zeroinitializer")
 
     def element(self, array: Operand, position: Operand) -> str:
         """Return the address of an array's element."""

@@ -5,8 +5,10 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from diffsl_lab.native import Address, Compiled, Floats, Ints, Record, address_of, build, native
 from diffsl_lab.solver.actions import ActionSource
@@ -15,16 +17,49 @@ from diffsl_lab.solver.host.workspace import Workspace
 from diffsl_lab.solver.report.explain import explain_failure
 from diffsl_lab.solver.report.remarks import put_notes_in_words
 from diffsl_lab.solver.report.tables import ROW_FIELDS
-from diffsl_lab.solver.results import BatchResult, FloatArray
+from diffsl_lab.solver.results import BatchResult, FloatArray, Options
 from diffsl_lab.solver.run import Run
 from diffsl_lab.solver.status import Status
 from diffsl_lab.solver.stepping.clock import slack
 from diffsl_lab.solver.stepping.vectors import copy
 
+INTERRUPTED = -1
+
+
+class RunTable(NamedTuple):
+    """What a sweep is asked for. `u0` and `schedules`, if any, stand in for those of `options`."""
+
+    times: FloatArray
+    table: FloatArray
+    options: Options
+    u0: FloatArray | None
+    schedules: Sequence[ActionSource] | None
+
+    @classmethod
+    def of(
+        cls,
+        times: FloatArray,
+        table: FloatArray,
+        options: Options,
+        u0: FloatArray | None,
+        schedules: Sequence[ActionSource] | None,
+    ) -> RunTable:
+        """Make the arrays contiguous, and give each run a schedule if its actions may differ."""
+        if schedules is None and options.schedule is not None and not options.schedule.is_fixed:
+            schedules = [options.schedule] * len(table)
+        starts = None if u0 is None else np.ascontiguousarray(u0)
+        return cls(times, np.ascontiguousarray(table), options, starts, schedules)
+
+    @property
+    def has_actions(self) -> bool:
+        return bool(self.schedules or self.options.schedule)
+
 
 class Batch(Record):
     run: Run
     advance: Callable[[Address], int]
+    rows: Ints
+    """Which of the runs to solve."""
     table: Floats
     has_u0: bool
     u0: Floats
@@ -33,7 +68,7 @@ class Batch(Record):
     sens: Floats
     """[run, sensitivity, output, time]"""
     events: Ints
-    n_runs: int
+    n_rows: int
     finished: int
     planned: int
     """How many runs have had their actions written. The host does that for each in turn."""
@@ -43,48 +78,42 @@ class Batch(Record):
 
 def run_batch(
     ws: Workspace,
-    table: FloatArray,
-    u0: FloatArray | None,
-    schedules: Sequence[ActionSource] | None,
-    cancelled: Callable[[], bool] | None,
-) -> tuple[BatchResult, int]:
-    """Run a prepared workspace for each row. The status is PAUSED if that was cut short."""
-    sizes, count = ws.run.sizes, len(table)
-    y = np.full((count, sizes.block, ws.request.n_times), math.nan)
-    sens, events = (
-        np.full((count, sizes.columns - 1, *y.shape[1:]), math.nan),
-        np.zeros(count, "i8"),
+    runs: RunTable,
+    rows: NDArray[np.int64],
+    result: BatchResult,
+    pause: Callable[[], bool],
+) -> tuple[int, int]:
+    """Solve some of the runs into `result`. Return how many, and DONE, PAUSED or INTERRUPTED."""
+    times, table, options, u0, schedules = runs
+    ws.prepare(
+        times, options._replace(trace=False, schedule=None if schedules else options.schedule)
     )
-    batch = Batch(run=ws.run, table=np.ascontiguousarray(table), y=y, sens=sens, events=events)
-    batch.n_runs, batch.planned = count, count if schedules is None else 0
+    batch = Batch(run=ws.run, rows=rows, table=table, y=result.y, events=result.events)
+    batch.n_rows, batch.planned = len(rows), 0 if schedules else len(rows)
+    if result.sens is not None:
+        batch.sens = Floats(result.sens)
     if u0 is not None:
-        batch.u0, batch.has_u0, ws.request.has_u0 = Floats(np.ascontiguousarray(u0)), True, True
-    reasons: dict[int, str] = {}
-    notes: dict[int, tuple[str, ...]] = {}
+        batch.u0, batch.has_u0, ws.request.has_u0 = Floats(u0), True, True
 
     def enter(code: Code) -> int:
         batch.advance = code.functions["advance"]
         while (status := _row_runner().raw(batch.address)) == Status.NEEDS_ACTIONS:
             assert schedules is not None
-            ws.follow(schedules[batch.finished])
+            ws.follow(schedules[rows[batch.finished]])
             batch.planned += 1
         return status
 
     try:
-        while (status := ws.drive(enter, cancelled and (lambda _: cancelled()))) > Status.PAUSED:
+        while (status := ws.drive(enter, lambda _: pause())) > Status.PAUSED:
+            run = int(rows[batch.finished])
             if ws.run.notes.noteworthy and (words := put_notes_in_words(ws.scene)):
-                notes[batch.finished] = words
+                result.notes[run] = words
             if status != Status.HAS_NOTES:
-                reasons[batch.finished] = explain_failure(ws.scene, status).message
+                result.reasons[run] = explain_failure(ws.scene, status).message
             batch.is_reported = True
     except KeyboardInterrupt:
-        status = Status.PAUSED
-    ok = np.arange(count) < batch.finished
-    ok[list(reasons)] = False
-    runs = BatchResult(
-        y, ok, reasons, batch.finished, sens if sizes.columns > 1 else None, notes, events
-    )
-    return runs, status
+        status = INTERRUPTED
+    return batch.finished, status
 
 
 @functools.cache
@@ -98,11 +127,12 @@ def run_rows(address: Address) -> int:
     batch = Batch.at(address)
     s = batch.run
     request, sizes = s.request, s.sizes
-    while batch.finished < batch.n_runs:
+    while batch.finished < batch.n_rows:
+        run = batch.rows[batch.finished]
         if request.is_new:
-            copy(request.params, batch.table[batch.finished * sizes.params :], sizes.params)
+            copy(request.params, batch.table[run * sizes.params :], sizes.params)
             if batch.has_u0:
-                copy(request.u0, batch.u0[batch.finished * sizes.n :], sizes.n)
+                copy(request.u0, batch.u0[run * sizes.n :], sizes.n)
         if batch.planned == batch.finished:
             return Status.NEEDS_ACTIONS
         if not batch.is_reported:
@@ -111,24 +141,24 @@ def run_rows(address: Address) -> int:
                 return status
             if s.notes.noteworthy:
                 return Status.HAS_NOTES
-        _keep_results(s, batch)
+        _keep_results(s, batch, run)
         batch.finished += 1
         batch.is_reported, request.is_new = False, True
     return Status.DONE
 
 
 @native(rolled=True)
-def _keep_results(s: Run, batch: Batch) -> None:
+def _keep_results(s: Run, batch: Batch, run: int) -> None:
     request, sizes, output, count = s.request, s.sizes, s.tables.output, s.cursor.next_time
     if s.course.stopped and count < request.n_times:
         count += abs(request.times[count] - s.clock.t) <= abs(slack(s.clock, s.clock.t))
     length = sizes.block * request.n_times
-    y = batch.y[batch.finished * length :]
-    sens = batch.sens[batch.finished * (sizes.columns - 1) * length :]
-    for time in range(count):
+    y = batch.y[run * length :]
+    sens = batch.sens[run * (sizes.columns - 1) * length :]
+    for time in range(request.n_times):
         row = output.data[time * output.width + ROW_FIELDS :]
         for i in range(sizes.block):
-            y[i * request.n_times + time] = row[i]
+            y[i * request.n_times + time] = row[i] if time < count else math.nan
         for i in range((sizes.columns - 1) * sizes.block):
-            sens[i * request.n_times + time] = row[sizes.block + i]
-    batch.events[batch.finished] = s.tables.events.count
+            sens[i * request.n_times + time] = row[sizes.block + i] if time < count else math.nan
+    batch.events[run] = s.tables.events.count

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from diffsl_lab.solver.actions import ActionSource
-from diffsl_lab.solver.host.batches import run_batch
 from diffsl_lab.solver.host.kits import make_kit
+from diffsl_lab.solver.host.lanes import LaneTier
 from diffsl_lab.solver.host.pool import Kind, Pool, kind_of
 from diffsl_lab.solver.host.pullback import Pullback
 from diffsl_lab.solver.host.workspace import Workspace, until_interrupted
@@ -33,6 +33,7 @@ class Solver:
         """`without` names safeguards to leave out, so as to measure what they are worth."""
         self._pool = Pool(system, {SAFEGUARDS[name]: 0 for name in without})
         self._last = Options(), _kind(Options(), keep_states=True)
+        self._tiers: dict[tuple[str, bool, int, bool], LaneTier] = {}
 
     def solve(
         self,
@@ -86,21 +87,28 @@ class Solver:
         cancelled: Callable[[], bool] | None = None,
         u0: FloatArray | None = None,
         schedules: Sequence[ActionSource] | None = None,
+        into: tuple[FloatArray, FloatArray | None] | None = None,
     ) -> BatchResult:
         """Solve for each row of inputs, without the GIL. `cancelled` is polled now and then.
 
         `u0[run, state]` stands in for `options.u0`; NaN keeps the model's own value. Likewise
-        `schedules` has one for each run.
+        `schedules` has one for each run. `into` is the memory for the result's `y` and `sens`.
         """
-        kind = _kind(options, keep_states=False)
-        ws = self._pool.take(kind, solves=len(table))
-        if schedules is None and options.schedule is not None and not options.schedule.is_fixed:
-            schedules = [options.schedule] * len(table)
-        shared = options.schedule if schedules is None else None
-        ws.prepare(times, options._replace(trace=False, schedule=shared))
-        runs, status = run_batch(ws, table, u0, schedules, cancelled)
-        self._pool.give_back(kind, ws, status)
-        return runs
+        from diffsl_lab.solver.host.batches import RunTable
+        from diffsl_lab.solver.host.sweeps import Sweep
+
+        runs = RunTable.of(times, table, options, u0, schedules)
+        tier = self.lane_tier(options, has_actions=runs.has_actions)
+        return Sweep(self._pool, tier, runs, cancelled or (lambda: False), into).run()
+
+    def lane_tier(self, options: Options, *, has_actions: bool) -> LaneTier:
+        """Return the small stepper's code for sweeps with these options, or its makings."""
+        name, is_tight, derivatives, columns, _ = _kind(options, keep_states=False)
+        key = name, is_tight, columns, has_actions
+        if key not in self._tiers:
+            method = self._pool.program(name, is_tight, derivatives).method
+            self._tiers.setdefault(key, LaneTier(self._pool.system, method, columns, has_actions))
+        return self._tiers[key]
 
     def ir(self, options: Options) -> str:
         """Return the LLVM IR of the stepper that a solve with these options runs."""

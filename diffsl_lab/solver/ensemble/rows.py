@@ -1,0 +1,62 @@
+"""Reading a member's history, and writing its outputs."""
+
+from diffsl_lab.native import Floats, fma, isnan, native
+from diffsl_lab.solver.actions import ROUNDING
+from diffsl_lab.solver.ensemble.job import MODEL
+from diffsl_lab.solver.ensemble.member import Member, copy, hand_back, push, width
+from diffsl_lab.solver.methods.method import DEPTH
+
+
+@native(rolled=True)
+def read_history(m: Member, t: float, x: Floats, v: Floats) -> None:
+    for i in range(width()):
+        x[i], v[i] = _horner(m, t - m.clock.t, m.history.rows[i:])
+
+
+@native
+def _horner(m: Member, elapsed: float, rows: Floats) -> tuple[float, float]:
+    value, slope = rows[(DEPTH.value - 1) * width()], 0.0
+    for j in reversed(range(DEPTH.value - 1)):
+        offset, row, counts = elapsed + m.history.nodes[j], rows[j * width()], j < m.history.degree
+        slope = fma(offset, slope, value) if counts else 0.0
+        value = fma(offset, value, row) if counts else row
+    return value, slope
+
+
+@native
+def emit(m: Member) -> None:
+    """Write the rows up to `reached`."""
+    job, direction = m.job, m.clock.direction
+    last = m.reached + direction * ROUNDING * abs(m.reached) if m.reached == m.due else m.reached
+    while (m.next_time - last) * direction <= 0.0:
+        x, t = Floats.zeros(width()), m.next_time
+        read_at = m.reached if (t - m.reached) * direction > 0.0 else t
+        read_history(m, read_at, x, Floats.zeros(width()))
+        _write_row(m, t, x)
+        m.row, m.y_at, m.sens_at = m.row + 1, m.y_at + job.per_time, m.sens_at + job.per_time
+        m.next_time = job.times[m.row]
+
+
+@native(rolled=True)
+def _write_row(m: Member, t: float, x: Floats) -> None:
+    job, outputs, block = m.job, MODEL.value.outputs, Floats.zeros(MODEL.value.block)
+    if outputs and MODEL.value.columns > 1:
+        MODEL.value.out.linearize(m.frame, t, x, block)
+    elif outputs:
+        MODEL.value.out.value(m.frame, t, x, block)
+    for i in range(outputs):
+        if isnan(block[i]):
+            hand_back(m)
+    _write_block(m, job.y, m.y_at, block, x)
+    for column in range(1, MODEL.value.columns):
+        own = x[column * MODEL.value.n :]
+        if outputs:
+            push(m, MODEL.value.out.jvp, column, own, block)
+        _write_block(m, job.sens[(column - 1) * job.per_column :], m.sens_at, block, own)
+
+
+@native(rolled=True)
+def _write_block(m: Member, target: Floats, at: int, block: Floats, x: Floats) -> None:
+    copy(block[MODEL.value.outputs :], x, MODEL.value.block - MODEL.value.outputs)
+    for i in range(MODEL.value.block):
+        target[i * m.job.per_output :][at] = block[i]

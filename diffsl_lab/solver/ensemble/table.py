@@ -1,0 +1,110 @@
+"""Which methods and models the small stepper takes, and the settings that build it for them."""
+
+from __future__ import annotations
+
+from diffsl_lab.native.definitions import Settings
+from diffsl_lab.native.lockstep import in_lockstep
+from diffsl_lab.solver.algebra.matrix import CONSTANTS
+from diffsl_lab.solver.algebra.recipes import Matrices
+from diffsl_lab.solver.ensemble import explicit, implicit
+from diffsl_lab.solver.ensemble.course import SMALL_METHOD, SmallMethod
+from diffsl_lab.solver.ensemble.job import MODEL, InlinedFunction, SmallModel
+from diffsl_lab.solver.methods import erk, rosenbrock
+from diffsl_lab.solver.methods.method import Method
+from diffsl_lab.solver.system import Entry, Function, System
+
+SMALL_METHODS = {
+    erk.step: SmallMethod(explicit.start, explicit.step),
+    rosenbrock.step: SmallMethod(implicit.start, implicit.step),
+}
+"""By the step of the full solver's method."""
+MOST_VALUES = 64
+"""States times columns."""
+MOST_STIFF_STATES = 12
+MOST_OPERATIONS = 3000
+
+_LACKS: dict[Function, str] = {
+    "mass": "a mass matrix",
+    "stop": "events",
+    "switch": "conditions on the time",
+    "surface": "conditions on its states",
+    "pulse": "terms that could hide a pulse",
+}
+
+
+class UnsuitedError(ValueError):
+    """The message completes "The small stepper cannot take it, since"."""
+
+
+def small_settings(
+    system: System,
+    method: Method,
+    columns: int,
+    *,
+    has_actions: bool,
+    keep_states: bool = False,
+    lanes: int = 1,
+) -> Settings:
+    """Return what to build `course.solve_runs` with, or raise `UnsuitedError`."""
+    _check(system, method, columns)
+    n, outputs, is_forced = system.n_states, system.size("out"), system.depends_on("rhs", "time")
+    functions: list[Function] = ["init", "rhs", "out"] if outputs else ["init", "rhs"]
+    entries: set[Entry] = {(function, "value") for function in functions}
+    is_timed = method.needs_time_derivative and is_forced
+    for function in functions if columns > 1 else functions[1:2] if is_timed else ():
+        entries |= {(function, "linearize"), (function, "jvp")}
+    jacobian = _dense_jacobian(system) if method.needs_time_derivative else ()
+    if jacobian:
+        entries.add(("rhs", "jacobian"))
+    written = system.write_out(frozenset(entries))
+    if written is None or written.length > MOST_OPERATIONS:
+        raise UnsuitedError("the model is too long to write out, or is interpreted")
+    code = {entry: written.function(entry, lanes) for entry in entries}
+    init, rhs, out = (
+        InlinedFunction._make(code.get((function, each)) for each in InlinedFunction._fields)
+        for function in ("init", "rhs", "out")
+    )
+    model = SmallModel(
+        written.function(("setup", "value"), lanes),
+        init,
+        rhs,
+        out,
+        n=n,
+        columns=columns,
+        params=system.n_params,
+        outputs=outputs,
+        block=outputs + (n if keep_states or not outputs else 0),
+        frame=written.frame_size,
+        mode_slot=written.slots.mode,
+        params_slot=written.slots.params,
+        tangent_slot=written.slots.param_tangent,
+        is_forced=is_forced,
+        has_kinks=system.has_kinks,
+        has_actions=has_actions,
+        jacobian=jacobian,
+    )
+    own = {MODEL: model, SMALL_METHOD: SMALL_METHODS[method.step]}
+    return {**dict(method.bindings), **own, **in_lockstep(lanes)}
+
+
+def _check(system: System, method: Method, columns: int) -> None:
+    if method.step not in SMALL_METHODS:
+        raise UnsuitedError(f'the method that would run is "{method.name}"')
+    for function, feature in _LACKS.items():
+        if system.size(function):
+            raise UnsuitedError(f"the model has {feature}")
+    if system.mode_error(0, resetting=False):
+        raise UnsuitedError("an index of the model is out of range")
+    if system.n_states * columns > MOST_VALUES:
+        raise UnsuitedError(f"it has over {MOST_VALUES} states and sensitivities")
+
+
+def _dense_jacobian(system: System) -> tuple[int, ...]:
+    n = system.n_states
+    if n > MOST_STIFF_STATES:
+        raise UnsuitedError(f"a stiff method takes at most {MOST_STIFF_STATES} states")
+    recipe = Matrices(system).newton.recipe
+    if recipe.size != n or not recipe.pitch:
+        raise UnsuitedError("the model's Jacobian is not kept as a dense matrix")
+    sources = recipe.jacobian_source.numpy.reshape(recipe.pitch, -1)[:n, :n]
+    return tuple((sources.ravel() - CONSTANTS).clip(-1).tolist())

@@ -1,0 +1,76 @@
+"""Writing a job for the small stepper."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from diffsl_lab.native import Floats, Ints
+from diffsl_lab.solver.actions import BadAction
+from diffsl_lab.solver.ensemble.job import EnsembleJob
+from diffsl_lab.solver.events.agenda import IS_LAST, TIME
+from diffsl_lab.solver.host.agendas import action_rows
+from diffsl_lab.solver.host.batches import RunTable
+from diffsl_lab.solver.results import BatchResult, FloatArray
+from diffsl_lab.solver.stepping.tolerances import LEAST_ATOL
+
+MOST_ATTEMPTS = 1_000_000
+"""Nothing can interrupt a run of the small stepper, so a longer one is the full solver's."""
+_ATTEMPTS_IN_A_SLICE = 50_000
+
+
+def make_job(runs: RunTable, result: BatchResult, n: int) -> tuple[EnsembleJob, list[int]]:
+    """Return a job that fills `result.y` and `result.sens`, and the runs for which that is void."""
+    options, y, sens = runs.options, result.y, result.sens
+    varied, u0 = options.sensitivities, options.u0 if runs.u0 is None else runs.u0
+    job = EnsembleJob(
+        t0=options.t0,
+        t_end=runs.times[-1],
+        rtol=options.rtol,
+        max_step=options.max_step,
+        mode=options.mode,
+        budget=_ATTEMPTS_IN_A_SLICE,
+        most_attempts=min(options.max_steps, MOST_ATTEMPTS),
+        times=np.append(runs.times, math.nan),
+        params=runs.table,
+        varied=np.array(varied, np.int64),
+        atols=np.maximum(np.full(n, options.atol), LEAST_ATOL),
+        y=y,
+        y_per_run=math.prod(y.shape[1:]),
+        per_output=y.shape[2],
+        per_time=1,
+        finished=np.zeros(len(y), np.int64),
+    )
+    if sens is not None:
+        job.sens, job.per_column = Floats(sens), job.y_per_run
+        job.sens_per_run = len(varied) * job.per_column
+    if u0 is not None:
+        given = np.zeros((len(varied), n)) if options.u0_sens is None else options.u0_sens
+        job.u0, job.u0_sens = (Floats(np.ascontiguousarray(each)) for each in (u0, given))
+        job.has_u0, job.u0_per_run = True, 0 if runs.u0 is None else n
+    return job, _write_actions(job, runs) if runs.has_actions else []
+
+
+def _write_actions(job: EnsembleJob, runs: RunTable) -> list[int]:
+    """Return the runs whose actions make no sense, or come with a note."""
+    varied, count = runs.options.sensitivities, len(runs.table)
+    end = np.zeros((1, TIME + 2 * (1 + len(varied))))
+    end[0, [IS_LAST, TIME]] = 1.0, math.inf
+    tables: list[FloatArray] = [end]
+    first, size, void = np.zeros(count, np.int64), end.size, []
+    for run, schedule in enumerate(runs.schedules or [runs.options.schedule]):
+        assert schedule is not None
+        try:
+            actions = schedule.actions(runs.table[run], varied)
+        except BadAction:
+            actions = None
+        if actions is None or actions.notes:
+            void += [run] if runs.schedules else range(count)
+            continue
+        rows = action_rows(actions, np.asarray(np.array(varied)[:, None] == actions.inputs, float))
+        first[run if runs.schedules else slice(None)] = size
+        tables += [rows, end]
+        size += rows.size + end.size
+    job.actions, job.first_actions = Floats(np.concatenate(tables)), Ints(first)
+    return void

@@ -1,0 +1,94 @@
+"""Sharing the runs of a sweep between the small stepper and the full solver."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from time import perf_counter
+
+import numpy as np
+from numpy.typing import NDArray
+
+from diffsl_lab.solver.host.batches import INTERRUPTED, RunTable, run_batch
+from diffsl_lab.solver.host.lanes import LaneTier
+from diffsl_lab.solver.host.pool import Pool, kind_of
+from diffsl_lab.solver.results import BatchResult, FloatArray
+from diffsl_lab.solver.status import Status
+
+
+class Sweep:
+    """The full solver works until the small stepper is ready, and redoes what that hands back."""
+
+    def __init__(
+        self,
+        pool: Pool,
+        tier: LaneTier,
+        runs: RunTable,
+        cancelled: Callable[[], bool],
+        into: tuple[FloatArray, FloatArray | None] | None,
+    ) -> None:
+        self._pool, self._tier, self._runs, self._cancelled = pool, tier, runs, cancelled
+        count, varied = len(runs.table), len(runs.options.sensitivities)
+        shape = pool.system.size("out") or pool.system.n_states, len(runs.times)
+        y, sens = into or (
+            np.empty((count, *shape)),
+            np.empty((count, varied, *shape)) if varied else None,
+        )
+        self._result = BatchResult(y, np.zeros(count, bool), {}, 0, sens, {}, np.zeros(count, "i8"))
+        self._kind = kind_of(runs.options, "forward" if varied else "none", 1 + varied, False)
+        self._finished = 0
+
+    def run(self) -> BatchResult:
+        result, count = self._result, len(self._runs.table)
+        with suppress(KeyboardInterrupt):
+            if self._tier.code is None:
+                self._until_lanes_are_ready()
+            if self._finished < count and not self._cancelled():
+                self._on_lanes()
+        result.ok[: self._finished] = True
+        result.ok[list(result.reasons)] = False
+        for values in (result.y, result.sens) if self._finished < count else ():
+            if values is not None:
+                values[self._finished :] = math.nan
+        return result._replace(finished=self._finished)
+
+    def _until_lanes_are_ready(self) -> None:
+        tier, since = self._tier, math.nan
+
+        def pause() -> bool:
+            nonlocal since
+            seconds, since = perf_counter() - since, perf_counter()
+            if seconds >= 0:
+                tier.account(seconds)
+            return self._cancelled() or tier.code is not None
+
+        self._in_full(np.arange(len(self._runs.table)), len(self._runs.table), pause)
+
+    def _on_lanes(self) -> None:
+        from diffsl_lab.solver.host.ensembles import make_job
+
+        assert self._tier.code is not None
+        job, void = make_job(self._runs, self._result, self._pool.system.n_states)
+        count, is_done = len(self._runs.table), job.finished.numpy
+        while (first := self._finished) < count:
+            end = self._tier.code.raw(job.address, first, count)
+            is_done[void] = 0
+            if is_done[first:end].all():
+                self._finished = end
+            else:
+                self._in_full(first + np.flatnonzero(is_done[first:end] == 0), end, self._cancelled)
+            if self._cancelled():
+                return
+
+    def _in_full(self, rows: NDArray[np.int64], end: int, pause: Callable[[], bool]) -> None:
+        """Solve the runs that are missing before `end`."""
+        ws = self._pool.take(self._kind, solves=len(rows))
+        pause()
+        solved, status = run_batch(ws, self._runs, rows, self._result, pause)
+        self._finished = int(rows[solved]) if solved < len(rows) else end
+        if status == INTERRUPTED:
+            raise KeyboardInterrupt
+        self._pool.give_back(self._kind, ws, status)
+        if status != Status.PAUSED:
+            pause()
