@@ -22,7 +22,6 @@ from diffsl_lab.codegen.maths.catalogue import arity
 from diffsl_lab.core import Core
 from diffsl_lab.exporting import solves
 from diffsl_lab.exporting.preparing import Solves
-from diffsl_lab.jit import disk
 from diffsl_lab.native import Record
 from diffsl_lab.native.definitions import Settings
 from diffsl_lab.native.libraries import Constants, SharedModule
@@ -140,12 +139,7 @@ def _model_ir(programs: list[functions.Function]) -> str:
 
 
 def _assemble(ir: str, level: int = 2) -> bytes:
-    key = f"wasm_{jit.digest(ir)}"
-    if batch := disk.read(key, level):
-        return batch.code
-    code = _without_notes(jit.render(ir, "object", level, "wasm32"))
-    disk.write(disk.ObjectCode(code, level, [key], {}))
-    return code
+    return _without_notes(jit.render_cached(ir, "object", level, "wasm32"))
 
 
 def _without_notes(module: bytes) -> bytes:

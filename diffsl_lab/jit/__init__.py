@@ -6,7 +6,7 @@ from diffsl_lab.jit.disk import digest
 from diffsl_lab.jit.library import Library
 from diffsl_lab.jit.loader import LinkedFunction, is_cached, load
 from diffsl_lab.jit.pipeline import SPIN_HINT
-from diffsl_lab.jit.rendering import render, render_standalone, trace
+from diffsl_lab.jit.rendering import render, render_cached, render_standalone, trace
 from diffsl_lab.jit.targets import FOREIGN_TARGETS, find_target
 
 __all__ = [
@@ -21,6 +21,7 @@ __all__ = [
     "is_cached",
     "load",
     "render",
+    "render_cached",
     "render_standalone",
     "trace",
 ]

@@ -2,6 +2,7 @@
 
 from typing import Literal, overload
 
+from diffsl_lab.jit import disk
 from diffsl_lab.jit.apart import translate_apart
 from diffsl_lab.jit.pipeline import STAGES, check_level, translate
 from diffsl_lab.jit.targets import Target, find_target, host, standalone_host
@@ -31,6 +32,17 @@ def render_standalone(ir: str, stage: str, level: int, target: str | None = None
     """Like `render`, but for a C toolchain, which on Windows wants other code than we run."""
     machine = find_target(target)
     return _render(ir, stage, level, standalone_host() if machine == host() else machine)
+
+
+def render_cached(ir: str, stage: str, level: int, target: str) -> bytes:
+    """Like `render`, for another machine, through the cache on disk."""
+    machine = find_target(target)
+    key = f"{stage}_{disk.digest(ir, repr(machine))}"
+    if batch := disk.read(key, level):
+        return batch.code
+    code = _render(ir, stage, level, machine)
+    disk.write(disk.ObjectCode(code, level, [key], {}))
+    return code
 
 
 def trace(ir: str, level: int, target: str | None = None) -> tuple[str, str]:
