@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ _MOST_ROWS = 12
 _MOST_TENSORS = 40
 _MOST_VALUES_LISTED = 4
 _BARS = "▁▂▃▄▅▆▇█"
+_IN_ASCII = str.maketrans(_BARS + "×", "_.,-=+*#x")
 _SPARK_LENGTH = 32
 
 
@@ -33,13 +35,23 @@ class StaticView:
         return "\n".join(filter(None, [*lines, _failure(session)]))
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
-        session, bundle = self._session, {"text/plain": repr(self)}
+        session, bundle = self._session, {"text/plain": _printable(repr(self))}
         if self._pictures and session.run and len(session.run.solution.t):
             from kernel_magics.picture import picture
 
             words = _title(session), _failure(session), _remarks(session)
             bundle["image/png"] = picture(session.run.solution, *words)
         return bundle
+
+
+def _printable(text: str) -> str:
+    """Without a kernel IPython prints the text, and a pipe on Windows takes no block characters."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    try:
+        text.encode(encoding)
+    except UnicodeEncodeError:
+        return text.translate(_IN_ASCII).encode(encoding, "backslashreplace").decode(encoding)
+    return text
 
 
 def _title(session: Session) -> str:

@@ -1,7 +1,9 @@
 """`%%diffsl` and `%diffsl_load`, in a real IPython shell."""
 
 import base64
+import io
 import math
+import re
 import subprocess
 import sys
 
@@ -311,3 +313,11 @@ def test_terminal_ipython_prints_text_and_loads_no_matplotlib(tmp_path):
     assert "pk: 1 state, 1 input, 1 output" in done.stdout
     assert "0.1353" in done.stdout
     assert "'matplotlib'" not in done.stdout
+
+
+def test_text_is_printed_in_what_the_output_can_encode(shell, monkeypatch):
+    run(shell, "%%diffsl --quiet\nu { `Ca²⁺` = 1 } F { -`Ca²⁺` }")
+    workbench = shell.user_ns["model"].explore(1)
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    text = workbench._repr_mimebundle_()[0]["text/plain"]
+    assert text.encode("cp1252") and re.search(r"Ca²\\u207a .* #+\*.*_+\n", text)

@@ -101,10 +101,11 @@ def test_python_examples_run(page):
 @pages_with(blocks, "ipython")
 def test_cells_run_in_ipython(page, tmp_path):
     """A page's Python may use what its cells bind, so both run in the one shell."""
-    environment = os.environ | {"MPLBACKEND": "agg", "IPYTHONDIR": str(tmp_path), "PYTHONUTF8": "1"}
+    environment = os.environ | {"MPLBACKEND": "agg", "IPYTHONDIR": str(tmp_path)}
+    environment["PYTHONIOENCODING"] = "cp1252"  # That of a pipe on Windows.
     command = [sys.executable, "-c", RUN_CELLS, *blocks(page, "ipython", "python")]
     done = subprocess.run(command, env=environment, capture_output=True, timeout=120)
-    assert done.returncode == 0, (done.stdout + done.stderr).decode()
+    assert done.returncode == 0, (done.stdout + done.stderr).decode("cp1252")
     assert b"The solve failed" not in done.stdout
 
 
