@@ -39,13 +39,12 @@ _OPERATIONS: dict[str, Callable[..., Array]] = {
 
 def numpy_functions(name: str, *args: FloatArray) -> FloatArray:
     """Apply NumPy's or SciPy's version of a transcendental function."""
-    function: Callable[..., FloatArray]
-    if name in ("erf", "sigmoid"):
+    name = {"pow": "power", "sigmoid": "expit"}.get(name, name)
+    function: Callable[..., FloatArray] | None = getattr(np, name, None)
+    if function is None:
         from scipy import special
 
-        function = special.erf if name == "erf" else special.expit
-    else:
-        function = getattr(np, "power" if name == "pow" else name)
+        function = getattr(special, name)
     return function(*args)
 
 
