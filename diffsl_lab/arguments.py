@@ -18,7 +18,7 @@ DOUBLE = np.dtype(np.float64)
 
 def reals(value: Any, name: str, *, copy: bool = True) -> FloatArray:
     """Return `value` as a contiguous array of doubles: a new one, unless it is only to be read."""
-    if type(value) is np.ndarray and value.dtype is DOUBLE:
+    if type(value) is np.ndarray and value.dtype == DOUBLE:
         return (
             value.copy()
             if copy or not (value.flags.c_contiguous and value.flags.aligned)

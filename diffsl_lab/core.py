@@ -98,7 +98,8 @@ class Core(Stored):
         self.outputs = Entries([outputs], "output") if outputs else self.states
         self.defaults = self.compiled.lowered.defaults
         self.defaults.flags.writeable = False
-        self.recent_requests: dict[tuple[Any, ...], tuple[FloatArray | float, Options]] = {}
+        self.last_request: tuple[Any, Any, Options, Any, Any] = None, None, Options(), None, None
+        """What `request.pose` was last given, and what it made of that."""
 
     def _plain(self) -> dict[str, Any]:
         return dict(vars(self.recipe))

@@ -78,7 +78,7 @@ class Entries:
         if (
             type(given) is np.ndarray
             and given.shape == self._shape
-            and given.dtype is arguments.DOUBLE
+            and given.dtype == arguments.DOUBLE
         ):
             values = given.copy()
         elif not is_by_name(given):

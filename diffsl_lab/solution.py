@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -55,21 +56,26 @@ class Solution(Stored):
 
     def __init__(self, problem: Problem, result: Trajectory) -> None:
         self._problem, self._result = problem, result
-        self._core, _, self._params, self._options = problem
         self.t: FloatArray = result.t
         self.y: FloatArray = result.y
-        self.sens: FloatArray | None = result.sens
         self.events: tuple[Event, ...] = result.events
         self.notes: tuple[str, ...] = result.notes
-        self.stats: Stats = result.stats
+
+    @cached_property
+    def sens(self) -> FloatArray | None:
+        return self._result.sens
+
+    @cached_property
+    def stats(self) -> Stats:
+        return self._result.stats
 
     def _plain(self) -> dict[str, Any]:
         result = self._result
         return {
-            "model": self._core,
+            "model": self._problem.core,
             "times": self._problem.times,
-            "params": self._params,
-            "options": plain_options(self._options),
+            "params": self._problem.params,
+            "options": plain_options(self._problem.options),
             **{name: getattr(result, name) for name in _PLAIN_FIELDS},
             "events": [(event.t, event.index, event.dt_dp) for event in result.events],
             "notes": [(str(note), isinstance(note, Doubt)) for note in result.notes],
@@ -87,7 +93,6 @@ class Solution(Stored):
             notes=tuple(Doubt(note) if is_doubt else note for note, is_doubt in data["notes"]),
             stats=Stats(**data["stats"]),
             failure=data["failure"] and Failure(*data["failure"]),
-            trace=None,
         )
         result.stats.methods = data.get("methods", {})
         return cls(Problem(data["model"], data["times"], data["params"], options), result)
@@ -98,12 +103,12 @@ class Solution(Stored):
     @property
     def output_names(self) -> list[str]:
         """The name of each row of `y`."""
-        return list(self._core.outputs.names)
+        return list(self._problem.core.outputs.names)
 
     @property
     def sens_names(self) -> list[str]:
         """The name of each parameter in `sens`."""
-        return [self._core.inputs.names[at] for at in self._options.sensitivities]
+        return [self._problem.core.inputs.names[at] for at in self._problem.options.sensitivities]
 
     def __getitem__(self, name: str) -> FloatArray:
         """Return any tensor, label, output or state over time, which is the last axis.
@@ -111,12 +116,12 @@ class Solution(Stored):
         `sol["N"]` is the mode: the entry of `stop` that fired last. Where the solution slides along
         a jump, outputs are the blend of its two sides, but other tensors show one side.
         """
-        result = self._result
-        if isinstance(name, str) and name in ("t", "N") and name not in self._core.checked.symbols:
+        core, result = self._problem.core, self._result
+        if isinstance(name, str) and name in ("t", "N") and name not in core.checked.symbols:
             return self.t.copy() if name == "t" else result.modes.astype(np.int64)
         if (stored := self._stored(name, result.y, result.states)) is not None:
             return stored
-        return self._over_time(name, [self._core.points.tensor(name, p) for p in self._points()])
+        return self._over_time(name, [core.points.tensor(name, p) for p in self._points()])
 
     def __call__(self, t: ArrayLike) -> FloatArray:
         """Return the outputs at any times within the solve, from the solver's own interpolant.
@@ -124,7 +129,7 @@ class Solution(Stored):
         Nothing is stored for this: each call takes the same steps again, so pass many at once.
         """
         times = arguments.reals(t, "t")
-        flat, start = times.ravel(), self._options.t0
+        flat, start = times.ravel(), self._problem.options.t0
         result = self._result
         end = result.failure.t if result.failure else self._problem.end
         if result.stopped or result.interrupted:
@@ -149,7 +154,7 @@ class Solution(Stored):
         The axes of a vector input come first, then those of the output.
         """
         curves = np.array([self._derivative(output, row) for row in self._sens_rows(input)])
-        return curves.reshape(self._core.inputs.positions(input).shape + curves.shape[1:])
+        return curves.reshape(self._problem.core.inputs.positions(input).shape + curves.shape[1:])
 
     def plot(
         self,
@@ -170,10 +175,11 @@ class Solution(Stored):
         from diffsl_lab.plots.series import select_series
         from diffsl_lab.plots.solutions import plot_against, plot_solution
 
-        series, marks = select_series(self._core, names), self._marks()
+        core = self._problem.core
+        series, marks = select_series(core, names), self._marks()
         if x is None or x == "t":
             return plot_solution(self, series, marks, ax, logx, logy)
-        return plot_against(self, series, select_series(self._core, x), marks, ax, logx, logy)
+        return plot_against(self, series, select_series(core, x), marks, ax, logx, logy)
 
     def plot_sensitivities(
         self,
@@ -193,7 +199,7 @@ class Solution(Stored):
         rows = self._sens_rows(inputs)
         return plot_sensitivities(
             self,
-            select_series(self._core, outputs),
+            select_series(self._problem.core, outputs),
             rows,
             self._marks(),
             chose_outputs=outputs is not None,
@@ -217,7 +223,7 @@ class Solution(Stored):
     @property
     def _sens_values(self) -> FloatArray:
         """The value of each of `sens_names`."""
-        return self._params[list(self._options.sensitivities)]
+        return self._problem.params[list(self._problem.options.sensitivities)]
 
     def to_dataframe(self, names: str | Iterable[str] | None = None) -> DataFrame:
         """Return a pandas table of the outputs, or of any names, indexed by the time `t`."""
@@ -249,7 +255,7 @@ class Solution(Stored):
 
     def _stored(self, name: str, y: FloatArray, states: FloatArray | None) -> FloatArray | None:
         """Return the rows of `y` or `states` that `name` stands for, unless it must be computed."""
-        core = self._core
+        core = self._problem.core
         if (rows := core.output_rows(name)) is not None:
             return y[rows]
         if states is not None and (rows := core.states.find(name)) is not None:
@@ -260,19 +266,19 @@ class Solution(Stored):
     def _sens_rows(self, inputs: str | Iterable[str] | None) -> list[int]:
         """Return where some inputs, or all, stand in `sens`."""
         if self.sens is None:
-            if not self._core.inputs.count:
+            if not self._problem.core.inputs.count:
                 raise ValueError("there are no sensitivities: the model has no inputs")
             raise ValueError("there are no sensitivities: solve with `sensitivities=True`")
-        rows = {at: row for row, at in enumerate(self._options.sensitivities)}
-        wanted = list(rows) if inputs is None else self._core.inputs.select(inputs)
+        rows = {at: row for row, at in enumerate(self._problem.options.sensitivities)}
+        wanted = list(rows) if inputs is None else self._problem.core.inputs.select(inputs)
         if not wanted:
             raise ValueError("the list of inputs is empty")
-        if missing := [self._core.inputs.names[at] for at in wanted if at not in rows]:
+        if missing := [self._problem.core.inputs.names[at] for at in wanted if at not in rows]:
             raise ValueError(f"{missing[0]!r} was not among the `sensitivities` of this solve")
         return [rows[at] for at in wanted]
 
     def _ending(self) -> Ending:
-        result, options = self._result, self._options
+        result, options = self._result, self._problem.options
         if not len(self.t) or result.states is None:
             raise ValueError("start has no state to go on from: it ended before its first time")
         pending: tuple[int, ...] = ()
@@ -280,17 +286,17 @@ class Solution(Stored):
             pending = tuple(event.index for event in self.events if event.t == self.events[-1].t)
         elif result.is_pending:
             pending = options.pending or ()
-        stops = self._core.compiled.size("stop")
+        stops = self._problem.core.compiled.size("stop")
         state, mode = result.states[:, -1].copy(), int(result.modes[-1])
-        names = self._core.states.names
+        names = self._problem.core.states.names
         return Ending(self.t.item(-1), state, mode, pending, stops, names, self._last_doses(state))
 
     def _last_doses(self, state: FloatArray) -> Doses | None:
         """Return the boluses that ended the solve, by setting off an entry of `stop`."""
-        schedule, end = self._options.schedule, self.t.item(-1)
+        schedule, end = self._problem.options.schedule, self.t.item(-1)
         if not self._result.stopped or not isinstance(schedule, Schedule):
             return None
-        due, added = schedule.boluses_at(self._params, end)
+        due, added = schedule.boluses_at(self._problem.params, end)
         if not added.any():
             return None
         before = attempt(self._problem.at([end]))._result.states  # A final time takes no dose.
@@ -299,18 +305,18 @@ class Solution(Stored):
 
     def _doses_given(self) -> list[tuple[float, float]]:
         """Return the time and the duration of each dose within the solution."""
-        schedule = self._options.schedule
+        schedule = self._problem.options.schedule
         if not isinstance(schedule, Schedule) or not len(self.t):
             return []
-        return [dose for dose in schedule.spans(self._params) if dose[0] < self.t[-1]]
+        return [dose for dose in schedule.spans(self._problem.params) if dose[0] < self.t[-1]]
 
     def _inputs(self) -> list[tuple[FloatArray, NDArray[np.bool_]]]:
         """Return the inputs in force at each time, and which of them no change has replaced."""
-        schedule, t = self._options.schedule, self.t
+        schedule, t = self._problem.options.schedule, self.t
         if not isinstance(schedule, Schedule):
-            return [(self._params, np.ones(len(self._params), bool))] * len(t)
+            return [(self._problem.params, np.ones(len(self._problem.params), bool))] * len(t)
         is_after = (np.diff(t, prepend=np.nan) == 0) & isinstance(self._problem.times, float)
-        return schedule.params_over(self._params, t, is_after)
+        return schedule.params_over(self._problem.params, t, is_after)
 
     def _points(self) -> list[Point]:
         result = self._result
@@ -319,7 +325,7 @@ class Solution(Stored):
         return [Point(t, state, params, int(mode)) for t, state, (params, _), mode in rows]
 
     def _over_time(self, name: str, values: list[FloatArray]) -> FloatArray:
-        shape = self._core.checked.symbols[name].shape
+        shape = self._problem.core.checked.symbols[name].shape
         stacked = np.moveaxis(np.array(values).reshape(len(values), *shape), 0, -1)
         return stacked.reshape(-1) if np.prod(shape) == 1 else stacked
 
@@ -328,10 +334,10 @@ class Solution(Stored):
         assert sens is not None and states is not None
         if (stored := self._stored(name, sens[row], states[row])) is not None:
             return stored
-        direction = np.zeros(len(self._params))
-        direction[self._options.sensitivities[row]] = 1
+        direction = np.zeros(len(self._problem.params))
+        direction[self._problem.options.sensitivities[row]] = 1
         rows = zip(self._points(), states[row].T, self._inputs(), strict=True)
-        tensor = self._core.points.tensor
+        tensor = self._problem.core.points.tensor
         values = [tensor(name, p, (du, direction * is_given)) for p, du, (_, is_given) in rows]
         return self._over_time(name, values)
 

@@ -62,7 +62,8 @@ class Fit(Estimates):
         trial, keys = optimum.trial, [arm.key for arm in study.arms]
         self.solutions = dict(zip(keys, trial.predictions.solutions, strict=True))
         self.experiments: dict[Hashable, dict[str, Any]] = {
-            key: study.core.named_params(solved._params) for key, solved in self.solutions.items()
+            key: study.core.named_params(solved._problem.params)
+            for key, solved in self.solutions.items()
         }
         self.params = self._gathered_params(study)
         sizes, allowance = trial.values[len(self.names) :], self._variance**0.5
@@ -100,10 +101,12 @@ class Fit(Estimates):
             Column(**each.state, error=None, sides=np.zeros(len(each.state["values"])))
             for each in data["columns"]
         ]
-        options = migrations.fit_options(solved._options, solved._core.states.names)
-        arm = Arm(None, "", np.arange(len(data["times"])), solved._params, options)
+        options = migrations.fit_options(solved._problem.options, solved._problem.core.states.names)
+        arm = Arm(None, "", np.arange(len(data["times"])), solved._problem.params, options)
         sources = {position: at for at, position in enumerate(old["positions"])}
-        study = Study(solved._core, solved._params, data["times"], columns, [arm], [sources])
+        study = Study(
+            solved._problem.core, solved._problem.params, data["times"], columns, [arm], [sources]
+        )
         likelihood = study.least_squares()
         unknowns = Unknowns.make(*(old[n] for n in ("names", "start", "low", "high", "is_log")))
         values = state["_values"]

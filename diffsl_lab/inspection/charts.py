@@ -136,9 +136,13 @@ def event_marks(solution: Solution, log_start: float | None) -> Data:
 
 def _actions(solution: Solution, log_start: float | None, omitted: list[str]) -> Data:
     """Return by kind when each was given, its amount, rate or value, and to which of `names`."""
-    if (schedule := solution._options.schedule) is None or not len(solution.t):
+    if (schedule := solution._problem.options.schedule) is None or not len(solution.t):
         return {}
-    actions, core, found = schedule.actions(solution._params, ()), solution._core, {}
+    actions, core, found = (
+        schedule.actions(solution._problem.params, ()),
+        solution._problem.core,
+        {},
+    )
     for kind, noun in _ACTIONS.items():
         if len(given := np.flatnonzero((actions.kind == kind) & (actions.t < solution.t[-1]))):
             kept = given[_spread(actions.t[given], log_start, f"{noun}s", omitted)]
@@ -174,7 +178,7 @@ def sensitivity_chart(
     """
     influence = choices.influence(solution, series, log_start is not None)
     names, sizes = solution.sens_names, choices.input_sizes(solution)
-    is_zero = solution._params[list(solution._options.sensitivities)] == 0
+    is_zero = solution._problem.params[list(solution._problem.options.sensitivities)] == 0
     ranked = np.lexsort((-influence, is_zero))[:_MOST_RANKED].tolist()
     drawn, shown = sorted(ranked[:_MOST_SENSITIVE_CURVES]), series[:_MOST_SENSITIVE_PANELS]
     omitted = []
@@ -220,7 +224,10 @@ def step_chart(solution: Solution) -> Data:
     """Return each step's end, size, order and method, and each rejected one's start and size."""
     trace, omitted = solution._result.trace, list[str]()
     assert trace
-    sizes, way = np.abs(trace.step), np.copysign(1, solution._problem.end - solution._options.t0)
+    sizes, way = (
+        np.abs(trace.step),
+        np.copysign(1, solution._problem.end - solution._problem.options.t0),
+    )
     # A step that passes an event ends there, where the next begins.
     following = np.append(trace.t[1:], solution.t[-1] if solution._result.stopped else way * np.inf)
     ends = way * np.minimum(way * trace.t + sizes, way * following[: len(sizes)])

@@ -41,9 +41,13 @@ def choose_end_time(model: Model, params: Any = None, **options: Any) -> tuple[f
 
 def _last_action(probe: Solution) -> float:
     """Return the time of the last dose or change, unless the model stops by itself."""
-    if (schedule := probe._options.schedule) is None or probe._result.stopped or not len(probe.t):
+    if (
+        (schedule := probe._problem.options.schedule) is None
+        or probe._result.stopped
+        or not len(probe.t)
+    ):
         return -math.inf
-    return float(schedule.actions(probe._params, ()).t.max(initial=-math.inf))
+    return float(schedule.actions(probe._problem.params, ()).t.max(initial=-math.inf))
 
 
 def _telling_span(probe: Solution, t0: float) -> tuple[float, str]:

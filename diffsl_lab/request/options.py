@@ -135,13 +135,23 @@ OPTIONS: dict[str, Option] = {
 }
 
 
-def check_options(core: Core, given: Mapping[str, Any]) -> Options:
+# What `Model.solve` passes for an option that was left out. None of these needs a check.
+_UNSET = {name: getattr(DEFAULTS, name, None) for name in OPTIONS}
+_UNSET |= {"sensitivities": False, "max_step": None}
+
+
+def check_options(core: Core, given: Mapping[str, Any], keep_states: bool = True) -> Options:
     for name in given:
         if name not in OPTIONS:
             raise TypeError(arguments.unknown_name(name, "option", OPTIONS))
-    checked = {name: OPTIONS[name].check(core, value) for name, value in given.items()}
-    doses, changes, start = (checked.pop(name, None) for name in ("doses", "changes", "start"))
-    options = Options(**checked)
+    checked = {
+        name: OPTIONS[name].check(core, value)
+        for name, value in given.items()
+        if value is not _UNSET[name]
+    }
+    doses, changes = checked.pop("doses", None), checked.pop("changes", None)
+    start = checked.pop("start", None)
+    options = Options(keep_states=keep_states, **checked)
     if start is not None:
         options = _going_on(options, start)
     if doses is not None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,9 +12,8 @@ from diffsl_lab.core import Core
 from diffsl_lab.request.options import check_options
 from diffsl_lab.solver import Options
 
-_MOST_REQUESTS_KEPT = 16
 _MOST_TIMES_KEPT = 2000
-_IMMUTABLE = frozenset({bytes, float, np.float64, int, bool, str, type(None)})
+_IMMUTABLE = frozenset({float, np.float64, int, bool, str, type(None)})
 
 
 class Problem(NamedTuple):
@@ -33,53 +31,50 @@ class Problem(NamedTuple):
 
     def at(self, t: Any) -> Problem:
         """Return the same problem at other times."""
-        moved = self._replace(times=arguments.output_times(t, self.options.t0))
-        if self.options.schedule is not None and moved.end < self.options.t0:
-            raise ValueError("doses and changes cannot be given to a solve that runs backwards")
-        return moved._held()
+        return self._replace(times=_check_times(self.core, t, self.options))
 
     def with_options(self, **checked: Any) -> Problem:
         """Return the same problem with some fields of `options` replaced."""
-        return self._replace(options=self.options._replace(**checked))._held()
-
-    def _held(self) -> Problem:
-        """Return it, unless its result would be too large to hold."""
-        core, options = self.core, self.options
-        has_both = options.keep_states and core.outputs is not core.states
-        rows = core.outputs.count + (core.states.count if has_both else 0)
-        entries = rows * np.size(self.times) * (1 + len(options.sensitivities))
-        arguments.result_size(int(entries), "ask for fewer times or sensitivities")
-        return self
+        options = self.options._replace(**checked)
+        _check_size(self.core, self.times, options)
+        return self._replace(options=options)
 
 
 def pose(
-    core: Core, t: Any, params: Any, options: Mapping[str, Any], *, keep_states: bool = True
+    core: Core, t: Any, params: Any, options: dict[str, Any], *, keep_states: bool = True
 ) -> Problem:
     """Check the arguments of a solve.
 
-    The checks would take a fifth of a small solve's time, so recent results are kept. Types are
-    part of their key, since `1 == True` though only one of them may be valid.
+    The checks would take as long as a small solve, so options and times that are the same as the
+    last ones are not checked again. Types count, since `1 == True` though only one may be valid.
     """
     values = core.params(params)
-    if type(t) is np.ndarray and t.size <= _MOST_TIMES_KEPT and t.dtype == arguments.DOUBLE:
-        given, shape = (t.tobytes(), *options.values()), t.shape
-    else:
-        given, shape = (t, *options.values()), None
-    types = tuple(map(type, given))
-    if not _IMMUTABLE.issuperset(types):
-        return _check(core, t, values, options, keep_states)
-    key, recent = (given, types, shape, keep_states, *options), core.recent_requests
-    if (known := recent.get(key)) is not None:
-        return tuple.__new__(Problem, (core, known[0], values, known[1]))  # The quickest way.
-    problem = _check(core, t, values, options, keep_states)
-    if len(recent) >= _MOST_REQUESTS_KEPT:
-        recent.clear()
-    recent[key] = problem.times, problem.options
-    return problem
+    types = [keep_states, *map(type, options.values())]
+    last_types, last_options, checked, last_t, times = core.last_request
+    if types != last_types or options != last_options:
+        checked, last_t = check_options(core, options, keep_states), None
+        last_options = dict(options) if _IMMUTABLE.issuperset(types[1:]) else None
+    is_plain = type(t) is np.ndarray and t.size <= _MOST_TIMES_KEPT and t.dtype == arguments.DOUBLE
+    this_t = (t.tobytes(), t.ndim) if is_plain else None
+    if this_t is None or this_t != last_t:
+        times = _check_times(core, t, checked)
+        if last_options is not None:
+            core.last_request = types, last_options, checked, this_t, times
+    return tuple.__new__(Problem, (core, times, values, checked))  # Twice as fast as `Problem()`.
 
 
-def _check(
-    core: Core, t: Any, values: FloatArray, options: Mapping[str, Any], keep_states: bool
-) -> Problem:
-    checked = check_options(core, options)._replace(keep_states=keep_states)
-    return Problem(core, checked.t0, values, checked).at(t)
+def _check_times(core: Core, t: Any, options: Options) -> FloatArray | float:
+    times = arguments.output_times(t, options.t0)
+    if options.schedule is not None and np.ravel(times)[-1] < options.t0:
+        raise ValueError("doses and changes cannot be given to a solve that runs backwards")
+    _check_size(core, times, options)
+    return times
+
+
+def _check_size(core: Core, times: FloatArray | float, options: Options) -> None:
+    """Refuse a result that would be too large to hold."""
+    has_both = options.keep_states and core.outputs is not core.states
+    rows = core.outputs.count + (core.states.count if has_both else 0)
+    count = 1 if isinstance(times, float) else len(times)
+    entries = rows * count * (1 + len(options.sensitivities))
+    arguments.result_size(entries, "ask for fewer times or sensitivities")

@@ -9,8 +9,16 @@ STEP_COST = 16
 
 
 class Request(Record):
-    t0: float
     t_end: float
+    n_times: int
+    """0 asks for a row at each of the solver's own steps."""
+    spacing: float
+    """Without output times, the longest gap between rows; 0 for the usual."""
+    budget: int
+    """How much more work to do before pausing."""
+    is_new: bool
+    """Whether the solve has yet to begin."""
+    t0: float
     rtol: float
     atol: float
     max_step: float
@@ -19,19 +27,11 @@ class Request(Record):
     """`N` at the start."""
     goes_on: bool
     """Whether an earlier solve ended here, with the resets of `pending` still to come."""
-    n_times: int
-    """0 asks for a row at each of the solver's own steps."""
-    spacing: float
-    """Without output times, the longest gap between rows; 0 for the usual."""
     has_u0: bool
     has_u0_sens: bool
     has_atols: bool
     """Whether `atols` counts in place of `atol`."""
     tracing: bool
-    budget: int
-    """How much more work to do before pausing."""
-    is_new: bool
-    """Whether the solve has yet to begin."""
     times: Floats
     params: Annotated[Floats, "params"]
     varied: Annotated[Ints, "columns - 1"]

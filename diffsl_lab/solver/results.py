@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -98,7 +98,7 @@ class Doubt(str):
     """A note about derivatives, which matters even to someone who sees no solution."""
 
 
-class Trajectory(NamedTuple):
+class Trajectory:
     """The result of a solve, complete up to any `failure` or interruption."""
 
     t: FloatArray
@@ -112,17 +112,26 @@ class Trajectory(NamedTuple):
     """[parameter, output, time]"""
     state_sens: FloatArray | None
     """[parameter, state, time]"""
-    events: tuple[Event, ...]
-    notes: tuple[str, ...]
+    events: tuple[Event, ...] = ()
+    notes: tuple[str, ...] = ()
     stats: Stats
-    stopped: bool
+    stopped: bool = False
     """Whether the last column is that of a terminal event."""
-    failure: Failure | None
-    interrupted: bool
+    failure: Failure | None = None
+    interrupted: bool = False
     """Whether Ctrl-C ended the solve. The caller should raise `KeyboardInterrupt` again."""
-    trace: Trace | None
+    trace: Trace | None = None
     is_pending: bool = False
     """Whether it ended on an event whose reset is still to come."""
+
+    def __new__(cls, *parts: Any, **named: Any) -> Self:
+        """Pickles of the first release give the parts in their order."""
+        made = super().__new__(cls)
+        vars(made).update(zip(Trajectory.__annotations__, parts, strict=False), **named)
+        return made
+
+    def _replace(self, **parts: Any) -> Self:
+        return type(self)(**vars(self) | parts)
 
 
 class Gradient(NamedTuple):

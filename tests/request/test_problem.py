@@ -74,3 +74,19 @@ def test_columns_can_be_chosen_by_name(tmp_path, capsys):
 def test_times_that_came_from_a_pickle_are_checked_only_once():
     core, t = dl.compile(TEXT)._core, pickle.loads(pickle.dumps(np.arange(3.0)))
     assert pose(core, t, None, {}).options is pose(core, t, None, {}).options
+
+
+def test_a_solve_remembers_nothing_that_has_changed():
+    model, t, u0 = dl.compile("u { x = 1 } F { -x }"), np.array([1.0, 2.0]), np.ones(1)
+    for _ in range(2):
+        for t0 in (0.0, 0.0, 0.5):
+            t += 0.25
+            np.testing.assert_allclose(model.solve(t, t0=t0).y[0], np.exp(t0 - t), rtol=1e-4)
+        for _ in range(2):
+            u0 *= 2
+            np.testing.assert_allclose(model.solve(t, u0=u0).y[0], u0 * np.exp(-t), rtol=1e-4)
+    model.solve(t)
+    with pytest.raises(ValueError, match="one side of t0"):
+        model.solve(t, t0=t.mean())
+    with pytest.raises(ValueError, match="shape"):
+        model.solve(t[None])

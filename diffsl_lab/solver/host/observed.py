@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from enum import IntEnum
+from functools import cached_property
 from typing import Any
 
 from diffsl_lab.native import Address, Floats, Ints, Record, address_of, build, function_at, native
 from diffsl_lab.solver.algebra.matrix import Matrix
 from diffsl_lab.solver.algebra.recipes import MatrixDesign
 from diffsl_lab.solver.host.pool import Kind, Pool
-from diffsl_lab.solver.host.program import Code, entry_position
+from diffsl_lab.solver.host.program import Choices, Code, entry_position
 from diffsl_lab.solver.host.solver import Solver
 from diffsl_lab.solver.host.workspace import Workspace
 from diffsl_lab.solver.model import Kernel
@@ -54,25 +55,33 @@ def _observe_algebra(word: Address, is_working: int) -> None:
 class ObservedSolver(Solver):
     """Keeps its `Activity` in `word[0]`. It is for one thread, and one kind of solve."""
 
+    _pool: _ObservedPool
+
     def __init__(self, system: System) -> None:
         super().__init__(system)
-        self._pool = self._own = _ObservedPool(system, {OBSERVED: 1})
-        self.word = self._own.word = Ints.zeros(1)
+        self.word = self._pool.word
+
+    @staticmethod
+    def _make_pool(system: System, choices: Choices) -> _ObservedPool:
+        return _ObservedPool(system, {**choices, OBSERVED: 1})
 
     @property
     def entries(self) -> frozenset[Entry]:
         """The model's functions that the last solve could call."""
-        return self._own.workspace.program.entries
+        return self._pool.workspace.program.entries
 
     def divert(self, pointers: Mapping[tuple[str, str], tuple[int, int]]) -> None:
         """Have later solves call other code for some of `entries`."""
-        self._own.workspace.diverted = pointers
-        self._own.workspace.install()
+        self._pool.workspace.diverted = pointers
+        self._pool.workspace.install()
 
 
 class _ObservedPool(Pool):
-    word: Ints
     workspace: _ObservedWorkspace
+
+    @cached_property
+    def word(self) -> Ints:
+        return Ints.zeros(1)
 
     def take(self, kind: Kind, solves: int = 1) -> Workspace:
         if not hasattr(self, "workspace"):

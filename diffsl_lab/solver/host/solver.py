@@ -11,6 +11,7 @@ from diffsl_lab.solver.actions import ActionSource
 from diffsl_lab.solver.host.kits import make_kit
 from diffsl_lab.solver.host.lanes import LaneTier
 from diffsl_lab.solver.host.pool import Kind, Pool, kind_of
+from diffsl_lab.solver.host.program import Choices
 from diffsl_lab.solver.host.pullback import Pullback
 from diffsl_lab.solver.host.workspace import Workspace, until_interrupted
 from diffsl_lab.solver.kit import Kit
@@ -31,9 +32,13 @@ class Solver:
 
     def __init__(self, system: System, without: Iterable[str] = ()) -> None:
         """`without` names safeguards to leave out, so as to measure what they are worth."""
-        self._pool = Pool(system, {SAFEGUARDS[name]: 0 for name in without})
+        self._pool = self._make_pool(system, {SAFEGUARDS[name]: 0 for name in without})
         self._last = Options(), _kind(Options(), keep_states=True)
         self._tiers: dict[tuple[str, bool, int, bool], LaneTier] = {}
+
+    @staticmethod
+    def _make_pool(system: System, choices: Choices) -> Pool:
+        return Pool(system, choices)
 
     def solve(
         self,

@@ -32,10 +32,10 @@ MOST_ROW_BYTES = 2**28
 _SLICE_SECONDS = 0.05
 _FIRST_SLICE_WORK = 10**7
 _MOST_IDLE_BYTES = 2**24
-_REQUEST = Request.packing(
-    *"t0 t_end rtol atol max_step max_steps mode goes_on n_times spacing".split(),
-    *"has_u0 has_u0_sens has_atols tracing budget is_new".split(),
+_OPTIONS = Request.packing(
+    *"t0 rtol atol max_step max_steps mode goes_on has_u0 has_u0_sens has_atols tracing".split()
 )
+_SPAN = Request.packing("t_end", "n_times", "spacing", "budget", "is_new")
 
 
 class Workspace:
@@ -63,24 +63,32 @@ class Workspace:
         work = columns * (220 + s.sizes.frame + 10 * s.sizes.jacobian_entries)
         self._first_budget = 1 + STEP_COST * _FIRST_SLICE_WORK // work
         self._times, self._rows = np.empty(0), np.empty((self.output.width, 0))
-        self._varied: tuple[int, ...] = ()
+        self._options: Options | None = None
         self.agenda, self._has_schedule = AgendaWriter(self.scene, program), False
         self.install()
 
     def prepare(self, times: float | FloatArray, options: Options, spacing: float = 0.0) -> None:
         """Set up a solve, but for its inputs."""
-        request, u0, u0_sens, atol = self.request, options.u0, options.u0_sens, options.atol
+        if options is not self._options:  # Like requests share theirs.
+            self._take_options(options)
         if isinstance(times, np.ndarray):
             count, t_end = len(times), times.item(-1)
             if count != len(self._times):
                 self._times = np.empty(count)
-                request.times = Floats(self._times)
+                self.request.times = Floats(self._times)
                 self._reserve(self.output, count + 1)
             self._times[...] = times
         else:
             count, t_end = 0, times
-        if options.sensitivities != self._varied:
-            request.varied.numpy[:] = self._varied = options.sensitivities
+        if options.schedule is not None or self._has_schedule:
+            self.follow(options.schedule)
+        _SPAN.pack_into(self.request.memory, 0, t_end, count, spacing, self._first_budget, True)
+
+    def _take_options(self, options: Options) -> None:
+        request, u0, u0_sens, atol = self.request, options.u0, options.u0_sens, options.atol
+        self._options = None
+        if options.sensitivities:
+            request.varied.numpy[:] = options.sensitivities
         if u0 is not None:
             request.u0.numpy[:] = u0
         if u0_sens is not None:
@@ -90,17 +98,15 @@ class Workspace:
         if (pending := options.pending) is not None:
             request.pending.numpy[:] = 0
             request.pending.numpy[list(pending)] = 1
-        if options.schedule is not None or self._has_schedule:
-            self.follow(options.schedule)
         # fmt: off
-        _REQUEST.pack_into(
+        _OPTIONS.pack_into(
             request.memory, 0,
-            options.t0, t_end, options.rtol, atol, options.max_step, options.max_steps,
-            options.mode, pending is not None, count, spacing,
+            options.t0, options.rtol, atol, options.max_step, options.max_steps,
+            options.mode, pending is not None,
             u0 is not None, u0_sens is not None, has_atols, options.trace,
-            self._first_budget, True,
         )
         # fmt: on
+        self._options = options
 
     def follow(self, schedule: ActionSource | None) -> None:
         """Take up a schedule, for the inputs that are set."""
@@ -120,7 +126,9 @@ class Workspace:
 
     def advance(self, progress: Progress | None = None) -> int:
         """Run the solve until it ends or fails, or its tape is full."""
-        return (self.drive if self._team.address else self._drive)(self._enter_solve, progress)
+        if self._team.address:
+            return self.drive(self._enter_solve, progress)
+        return self._drive(self._enter_solve, progress)
 
     def _enter_solve(self, code: Code) -> int:
         status: int = code.functions["advance"].raw(self.run.address)

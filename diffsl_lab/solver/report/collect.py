@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 import numpy as np
 
 from diffsl_lab.solver.report.explain import explain_failure
@@ -13,12 +15,48 @@ from diffsl_lab.solver.run import Run
 from diffsl_lab.solver.status import DONE, Status
 
 _TALLY = Run.packing(
-    "course.stopped",
-    "course.is_pending",
-    "notes.noteworthy",
-    *(f"counts.{name}" for name in Stats._fields),
-    "request.tracing",
+    "notes.noteworthy", *(f"counts.{name}" for name in Stats._fields), "request.tracing"
 )
+_ENDING = Run.packing("course.stopped", "course.is_pending")
+
+
+class _Collected(Trajectory):
+    """Makes most parts only when they are read: all would take as long as a small solve."""
+
+    _rows: FloatArray
+    _layout: tuple[slice, slice | None, int]
+    _work: list[int]
+    _methods: dict[str, int]
+
+    @cached_property
+    def states(self) -> FloatArray | None:  # type: ignore[override]
+        return None if self._layout[1] is None else self._rows[self._layout[1]]
+
+    @cached_property
+    def modes(self) -> FloatArray:  # type: ignore[override]
+        return self._rows[1]
+
+    @cached_property
+    def sens(self) -> FloatArray | None:  # type: ignore[override]
+        return self._derivatives(self._layout[0])
+
+    @cached_property
+    def state_sens(self) -> FloatArray | None:  # type: ignore[override]
+        return self._derivatives(self._layout[1])
+
+    @cached_property
+    def stats(self) -> Stats:  # type: ignore[override]
+        stats = Stats(*self._work)
+        stats.methods = self._methods
+        return stats
+
+    def _derivatives(self, of: slice | None) -> FloatArray | None:
+        block = self._layout[2]
+        rest = self._rows[ROW_FIELDS + block :]
+        if of is None or not len(rest):
+            return None
+        blocks = rest.reshape(len(rest) // block, block, rest.shape[1])
+        return blocks[:, of.start - ROW_FIELDS : of.stop - ROW_FIELDS]
 
 
 def collect(scene: Scene, rows: FloatArray, status: int) -> Trajectory:
@@ -26,38 +64,24 @@ def collect(scene: Scene, rows: FloatArray, status: int) -> Trajectory:
 
     The status PAUSED stands for an interruption.
     """
-    n_out, block = scene.n_out, scene.block
-    tally = _TALLY.unpack_from(scene.run.memory)
-    stopped, is_pending, noteworthy, tracing = tally[0], tally[1], tally[2], tally[-1]
-    states: FloatArray | None
-    y = states = rows[ROW_FIELDS : ROW_FIELDS + (n_out or block)]
-    if n_out:
-        states = rows[ROW_FIELDS + n_out : ROW_FIELDS + block] if block > n_out else None
-    sens = state_sens = None
-    if scene.columns > 1:
-        sens = state_sens = rows[ROW_FIELDS + block :].reshape(
-            scene.columns - 1, block, rows.shape[1]
-        )
-        if n_out:
-            sens, state_sens = sens[:, :n_out], sens[:, n_out:] if block > n_out else None
-    whole = status == DONE
-    fields = (
-        rows[0],
-        y,
-        states,
-        rows[1],
-        sens,
-        state_sens,
-        _events(scene) if scene.has_stops else (),
-        put_notes_in_words(scene) if noteworthy else (),
-        _stats(scene, tally[3:-1]),
-        stopped != 0,
-        None if whole or status == Status.PAUSED else explain_failure(scene, status),
-        not whole and status == Status.PAUSED,
-        _trace(scene) if tracing else None,
-        is_pending != 0,
-    )
-    return tuple.__new__(Trajectory, fields)  # The constructor's time shows in a small solve.
+    noteworthy, *work, tracing = _TALLY.unpack_from(scene.run.memory)
+    result = object.__new__(_Collected)
+    result.t, result.y = rows[0], rows[scene.y_rows]
+    result._rows, result._layout, result._work = rows, scene.row_layout, work
+    steps = work[0]
+    result._methods = _shares(scene, steps) if len(scene.members) > 1 else {scene.method: steps}
+    if scene.has_stops:
+        stopped, is_pending = _ENDING.unpack_from(scene.run.memory)
+        result.stopped, result.is_pending = stopped != 0, is_pending != 0
+        result.events = _events(scene)
+    if noteworthy:
+        result.notes = put_notes_in_words(scene)
+    if tracing:
+        result.trace = _trace(scene)
+    if status != DONE:
+        result.interrupted = status == Status.PAUSED
+        result.failure = None if result.interrupted else explain_failure(scene, status)
+    return result
 
 
 def _events(scene: Scene) -> tuple[Event, ...]:
@@ -72,14 +96,9 @@ def _events(scene: Scene) -> tuple[Event, ...]:
     return tuple(map(Event, times, entries, flat.reshape(-1, width)[:, EVENT_FIELDS:].copy()))
 
 
-def _stats(scene: Scene, counts: tuple[int, ...]) -> Stats:
-    stats = tuple.__new__(Stats, counts)
-    if len(scene.members) == 1:
-        stats.methods = {scene.method: counts[0]}
-    elif counts[0]:
-        shares = zip(scene.members, scene.member_steps.tolist(), strict=False)
-        stats.methods = {name: steps for name, steps in shares if steps}
-    return stats
+def _shares(scene: Scene, total: int) -> dict[str, int]:
+    shares = zip(scene.members, scene.member_steps.tolist(), strict=False)
+    return {name: steps for name, steps in shares if steps and total}
 
 
 def _trace(scene: Scene) -> Trace:

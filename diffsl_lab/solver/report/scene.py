@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from diffsl_lab.solver.methods.method import Method
-from diffsl_lab.solver.report.tables import rows_of
+from diffsl_lab.solver.report.tables import ROW_FIELDS, rows_of
 from diffsl_lab.solver.run import Run
 from diffsl_lab.solver.system import System
 
@@ -27,6 +27,10 @@ class Scene:
         """The inputs in force."""
         self.n, self.n_out, self.block = sizes.n, sizes.outputs, sizes.block
         self.columns, self.has_stops = sizes.columns, sizes.stops > 0
+        self.y_rows = slice(ROW_FIELDS, ROW_FIELDS + (self.n_out or self.block))
+        states = slice(ROW_FIELDS + self.n_out, ROW_FIELDS + self.block)
+        self.row_layout = self.y_rows, states if self.block > self.n_out else None, self.block
+        """Which rows of the results are the outputs, which the states, and how many are both."""
         self.schedule_notes: tuple[str, ...] = ()
         self.refusal = ""
         """Why the schedule makes no sense with these inputs."""
