@@ -16,7 +16,7 @@ _INSTRUCTIONS = {
     **{op: f"f{op}" for op in ("add", "sub", "mul", "div", "neg")},
     **{op: f"fcmp o{op}" for op in ("lt", "le", "eq")},
 }
-_INTRINSICS = {"abs": "fabs", **{op: op for op in ("sqrt", "copysign", "floor", "ceil")}}
+_INTRINSICS = {"abs": "fabs", **{op: op for op in ("sqrt", "copysign", "floor", "ceil", "fma")}}
 
 # The table holds n, then n knots, then n values.
 INTERPOLATE = """\

@@ -43,7 +43,7 @@ def kernel(loop: Loop, namer: Namer | None = None) -> Function:
     """Write `void (args, frame, low, high)`, which runs a range of the loop's first dimension."""
     writer = KernelWriter(namer)
     write_loop(loop, writer)
-    return _finish("kernel", writer.PARAMETERS, writer, writer.arguments, best_level=1)
+    return finish("kernel", writer.PARAMETERS, writer, writer.arguments, best_level=1)
 
 
 def program(loops: Iterable[Loop], layout: Layout, namer: Namer | None = None) -> Function:
@@ -54,10 +54,10 @@ def program(loops: Iterable[Loop], layout: Layout, namer: Namer | None = None) -
         writer.statement(f"store double %t, ptr {writer.pointer(T, 0)}")
     for loop in loops:
         write_loop(loop, writer)
-    return _finish("program", writer.PARAMETERS, writer, [], best_level=2)
+    return finish("program", writer.PARAMETERS, writer, [], best_level=2)
 
 
-def _finish(
+def finish(
     kind: str, parameters: str, writer: Writer, arguments: list[Argument], best_level: int
 ) -> Function:
     writer.statement("ret void")

@@ -71,13 +71,13 @@ class Layout:
     def _place_loop(self, loop: Loop) -> None:
         self._place_table(loop.nest.bounds)
         for access in loop.accesses():
-            self._place(access.buffer)
+            self.place_buffer(access.buffer)
             self._place_table(access.table)
         for instr in loop.body:
             if isinstance(instr.data, Buffer):
-                self._place(instr.data)
+                self.place_buffer(instr.data)
 
-    def _place(self, buffer: Buffer) -> None:
+    def place_buffer(self, buffer: Buffer) -> None:
         if buffer in self.offsets:
             return
         if buffer.values is not None:

@@ -59,6 +59,7 @@ class Solves:
             layout = linked.layout
             layout.place(loop for loops in fused.values() for loop in loops)
             written = {entry: functions.program(loops, layout) for entry, loops in fused.items()}
+        written |= linked.written
         self._keys = {entry: function.key for entry, function in written.items()}
         self.programs = {function.key: function for function in written.values()}
         self._image, self._frame_size = Floats(layout.image()), layout.frame_size

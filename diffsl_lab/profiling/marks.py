@@ -50,6 +50,7 @@ class MarkedCode:
             entry: self._marked(functions.program(loops, layout), slot)
             for entry, loops in values.items()
         }
+        marked |= {entry: self._marked(each, slot) for entry, each in linked.written.items()}
         self._symbols = functions.load(marked.values())
         self.pointers = {
             entry: (self._symbols[function.key].address, self._image.ctypes.data)

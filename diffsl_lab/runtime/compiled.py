@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections import Counter
 from collections.abc import Iterable
@@ -74,6 +75,14 @@ class CompiledModel:
     @property
     def has_kinks(self) -> bool:
         return any(tensor.has_kink for tensor in self.programs.dynamics)
+
+    @cached_property
+    def series_cost(self) -> float:
+        if not self.is_native:
+            return math.inf
+        with self.lock:
+            loops = self.programs.program("rhs", "value")
+        return sum(loop.nest.points * len(loop.body) for loop in loops)
 
     @property
     def has_exponentials(self) -> bool:

@@ -24,10 +24,11 @@ from diffsl_lab.kernels.programs import Programs
 from diffsl_lab.native.memory import data_address
 from diffsl_lab.runtime.runner import runner
 from diffsl_lab.runtime.sharing import Sharing
-from diffsl_lab.solver.system import Slots
+from diffsl_lab.solver.system import HIGHEST_ORDER, Slots
 
 Entry = tuple[str, str]
 SETUP = ("setup", "value")
+SERIES = ("rhs", "series")
 
 _POINTER = ctypes.c_void_p
 _PROGRAM = ctypes.CFUNCTYPE(None, _POINTER, _POINTER, ctypes.c_double, _POINTER, _POINTER)
@@ -52,7 +53,7 @@ class LinkedPrograms(ABC):
         model = programs.model
         entries = sorted(set(entries) - {SETUP})
         self.programs = programs
-        self.loops = {entry: programs.program(*entry) for entry in entries}
+        self.loops = {entry: programs.program(*entry) for entry in entries if entry != SERIES}
         self.loops[SETUP] = programs.setup(function for function, _ in entries)
         held = [each.held for name in ("switch", "surface") for each in programs.watched[name]]
         sweeps = [programs.param_tangent, programs.param_cotangent, programs.time_cotangent]
@@ -60,6 +61,15 @@ class LinkedPrograms(ABC):
             [model.mode, model.params, *held, *sweeps],
             (loop for loops in self.loops.values() for loop in loops),
         )
+        self.written: dict[Entry, functions.Function] = {}
+        """The programs that are not made of loops."""
+        if SERIES in entries:
+            from diffsl_lab.codegen.series import series_function
+            from diffsl_lab.kernels.series import recurrences
+
+            self.written[SERIES] = series_function(
+                recurrences(programs), self.layout, HIGHEST_ORDER
+            )
         self.frame_size = self.layout.frame_size
         at = self.layout.offsets
         first_held = at[model.params] + model.params.size
@@ -96,6 +106,7 @@ class NativePrograms(LinkedPrograms):
         every_loop = [loop for loops in self.loops.values() for loop in loops]
         self.threads = sharing.threads if any(map(sharing.splits, every_loop)) else 1
         self._link_kernels(self.loops, kernel)
+        self._link_whole(self.written)
         size = sum(fused_length(loops) for entry, loops in self.loops.items() if entry != SETUP)
         points = sum(loop.nest.points for loop in every_loop if may_be_banded(loop))
         self._build_seconds = (
@@ -153,11 +164,14 @@ class NativePrograms(LinkedPrograms):
             else:
                 whole[entry] = functions.program(fused, self.layout)
         self._link_kernels(shared, functions.kernel)
+        self._link_whole(whole)
+        return True
+
+    def _link_whole(self, whole: dict[Entry, functions.Function]) -> None:
         symbols = functions.load(whole.values())
         self._alive.append(symbols)
         for entry, function in whole.items():
             self._pointers[entry] = symbols[function.key].address, self._image.ctypes.data
-        return True
 
     def _link_kernels(
         self, programs: dict[Entry, list[Loop]], kernel: Callable[[Loop], functions.Function]

@@ -7,9 +7,9 @@ from diffsl_lab.native import Address, Floats, Ints, Record, copy_record, functi
 from diffsl_lab.solver.settings import SURFACES
 
 # A function plus an operation is a position in `Model.entries`.
-VALUE, JACOBIAN, LINEARIZE, JVP, VJP, BOUND = range(0, 12, 2)
-SETUP, INIT, RHS, MASS_TIMES, OUT, STOP, RESET, SWITCH, SURFACE, PULSE, UNTIMED = range(0, 132, 12)
-ENTRY_WORDS = 132
+VALUE, JACOBIAN, LINEARIZE, JVP, VJP, BOUND, SERIES = range(0, 14, 2)
+SETUP, INIT, RHS, MASS_TIMES, OUT, STOP, RESET, SWITCH, SURFACE, PULSE, UNTIMED = range(0, 154, 14)
+ENTRY_WORDS = 154
 
 Kernel = Callable[[Address, Floats, float, Floats, Floats], None]
 

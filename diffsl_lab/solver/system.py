@@ -30,6 +30,9 @@ The operations on each:
                likewise; `t` is ignored
     bounds     y = lower bounds of f and then upper ones, for times from x[0] to x[1] and states
                from x[4:] to x[4 + stride:], where the stride is n rounded up to a multiple of 4
+    series     y = the Taylor coefficients, from order 0 to x[0], of the solution of du/dt = f + r
+               through the state x[4:], where r is x[4 + stride:]. Each order fills a stride.
+               Only `rhs` has it.
 
 Derivatives by `p` are total: they include every tensor between the inputs and the function.
 """
@@ -46,11 +49,13 @@ from numpy.typing import NDArray
 Function = Literal[
     "setup", "init", "rhs", "mass", "out", "stop", "reset", "switch", "surface", "pulse", "untimed"
 ]
-Operation = Literal["value", "jacobian", "linearize", "jvp", "vjp", "bounds"]
+Operation = Literal["value", "jacobian", "linearize", "jvp", "vjp", "bounds", "series"]
 Watchable = Literal["stop", "switch", "surface"]
 Dependency = Literal["time", "params", "state", "mode"]
 Entry = tuple[Function, Operation]
 
+HIGHEST_ORDER = 27
+"""Of a `series`."""
 FEWEST_STATES_SHARED = 32_768
 """Shorter vectors fit one core's cache, and moving them to another costs more than it saves."""
 
@@ -168,6 +173,10 @@ class System(Protocol):
     @property
     def has_kinks(self) -> bool:
         """Whether the Jacobian may jump as the state moves."""
+
+    @property
+    def series_cost(self) -> float:
+        """About how many operations `rhs` has, written out. Infinite if it offers no `series`."""
 
     @property
     def has_exponentials(self) -> bool:

@@ -29,7 +29,12 @@ class Activity(IntEnum):
     BOUNDS = 6
 
 
-_ACTIVITIES = {"value": Activity.VALUE, "jacobian": Activity.JACOBIAN, "bounds": Activity.BOUNDS}
+_ACTIVITIES = {
+    "series": Activity.VALUE,
+    "value": Activity.VALUE,
+    "jacobian": Activity.JACOBIAN,
+    "bounds": Activity.BOUNDS,
+}
 
 
 class _Call(Record):

@@ -183,6 +183,8 @@ def _needed_entries(system: System, method: Method, derivatives: Derivatives) ->
         entries.append(("rhs", "jacobian"))
     if method.needs_time_derivative and system.depends_on("rhs", "time"):
         entries += [("rhs", "linearize"), ("rhs", "jvp")]
+    if method.needs_series:
+        entries.append(("rhs", "series"))
     if "mass" in functions:
         entries.append(("mass", "jacobian"))
     if _has_timetable(system):

@@ -34,6 +34,8 @@ class Method(NamedTuple):
     """Given the `Adjoint`, and the header and body of one of those entries, undoes it."""
     needs_time_derivative: bool = False
     """Whether it takes dF/dt, by `jvp`, from a model whose `F` reads the time."""
+    needs_series: bool = False
+    """Whether it takes the model's Taylor series."""
     members: tuple[str, ...] = ()
     """The names of the methods that it switches between, if any."""
     reads: tuple[Setting, ...] = ()

@@ -8,8 +8,9 @@ and e the time elapsed since the step's end, it is D0 + (e + nodes[0]) (D1 + (e 
 from typing import Annotated
 
 from diffsl_lab.native import LANES, Floats, Lanes, Record, fma, native, splat
+from diffsl_lab.solver.system import HIGHEST_ORDER
 
-MAX_DEPTH = 10
+MAX_DEPTH = HIGHEST_ORDER + 1
 
 
 class History(Record):

@@ -1,0 +1,267 @@
+"""The Taylor method: a step sums the series that the model itself writes down.
+
+The order follows from the tolerance, and the step from the last two coefficients, as in Jorba & Zou
+(2005). Those may vanish, or miss what begins later. So each step is also checked at its end, where
+the slope of its polynomial must agree with F. That costs little, as the next series begins with F.
+"""
+
+import math
+from typing import Annotated
+
+from diffsl_lab.native import (
+    LANES,
+    Address,
+    Floats,
+    address_of,
+    fma,
+    isnan,
+    native,
+    smaller,
+    splat,
+    sqrt,
+    total,
+)
+from diffsl_lab.solver.methods.erk import NOTES_STIFFNESS
+from diffsl_lab.solver.methods.method import DEPTH, Method
+from diffsl_lab.solver.model import RHS, SERIES, call_kernel
+from diffsl_lab.solver.run import Run, evaluate_rhs
+from diffsl_lab.solver.safeguards.positivity import overshoots
+from diffsl_lab.solver.settings import EPS
+from diffsl_lab.solver.sizes import stride_of
+from diffsl_lab.solver.status import Setback, Status
+from diffsl_lab.solver.stepping.clock import aim, tick
+from diffsl_lab.solver.stepping.history import differences
+from diffsl_lab.solver.stepping.stepper import MethodMemory, reject
+from diffsl_lab.solver.stepping.tolerances import usual_rtol, weight
+from diffsl_lab.solver.stepping.vectors import combine, copy, rough_exp2, rough_log2
+from diffsl_lab.solver.system import HIGHEST_ORDER
+
+_LAST_TERMS = -2.0
+"""The logarithm of the size, in tolerances, that a step gives them."""
+_LARGEST_DEFECT = 4.0
+"""Times the step, in tolerances. The error is less: by the order, if the series is right."""
+_ROUNDING = 64.0 * EPS
+_MOST_GROWTH = 8.0
+_WIDEST_RANGE = 600.0
+"""In bits, of the powers of a step: the coefficients must make up for them within the doubles."""
+_STEPS_BETWEEN_PROBES = 8
+_NEAR_BOUND = 0.75
+_STIFF_STEPS = 15
+
+
+class Taylor(MethodMemory):
+    series: Annotated[Floats, "2 * depth * stride"]
+    """The coefficients at `x`, a row for each order; and those at the end of the attempt."""
+    current: int
+    """Where the former begin."""
+    given: Annotated[Floats, f"{LANES} + 2 * stride"]
+    """The argument of the model's `series`: the order, a state, and the rates of infusions."""
+    order: int
+    """That of the coefficients at `x`, or 0 until they have been found."""
+    usual_order: int
+    wait: int
+    """How many more steps to take before looking for stiffness."""
+    is_held: bool
+    """Whether the last step was nearly as long as a stable one can be."""
+    held_steps: int
+
+
+@native(inline=True)
+def _memory(s: Run) -> Taylor:
+    return Taylor.at(address_of(s.stepper.own))
+
+
+@native(inline=True)
+def usual_order(s: Run) -> int:
+    """Higher than Jorba and Zou's, as the time of a step grows little faster than its order."""
+    return min(int(7.5 - 0.42 * rough_log2(usual_rtol(s.tolerances))), HIGHEST_ORDER)
+
+
+@native(inline=True)
+def stable_up_to(order: int) -> float:
+    """The region of stability is nearly a half disc, with this radius."""
+    return 0.375 * order + 1.3
+
+
+@native
+def start(run: Address) -> float:
+    s = Run.at(run)
+    own, stride = _memory(s), stride_of(s.sizes)
+    own.order, own.usual_order, own.current = 0, usual_order(s), 0
+    own.wait, own.is_held, own.held_steps = _STEPS_BETWEEN_PROBES, False, 0
+    copy(
+        own.given[LANES + stride :], s.agenda.rates if s.model.is_infusing else s.work.zeros, stride
+    )
+    return 1.0 / usual_rtol(s.tolerances)
+
+
+@native
+def step(run: Address, limit: float) -> int:
+    s = Run.at(run)
+    own, clock = _memory(s), s.clock
+    if not own.order:
+        _begin(s, own)
+    if not aim(clock, limit):
+        return Status.COLLAPSED
+    s.attempt.order, other = own.order, DEPTH.value * stride_of(s.sizes) - own.current
+    _sum_series(s, own)
+    order = _expand(s, own, clock.t_new, clock.taken, own.series[other:])
+    defect, length = _measure_defect(s, own, own.series[other:])
+    if not defect < math.inf:
+        s.fault.column = 0
+        return reject(s.attempt, s.clock, Setback.NONFINITE, 0.25)
+    if defect > _LARGEST_DEFECT and defect > _ROUNDING * sqrt(length):
+        return reject(s.attempt, s.clock, Setback.ERROR, 0.25 if s.attempt.failures else 0.7)
+    s.notes.peak = max(s.notes.peak, length)
+    if overshoots(s, own.given[LANES:]):
+        return reject(s.attempt, s.clock, Setback.OVERSHOT, 0.25)
+    _store_interpolant(s, own)
+    tick(clock)
+    own.current, own.order = other, order
+    growth, s.attempt.failures = 1.0 if s.attempt.failures else _MOST_GROWTH, 0
+    clock.h = min(_longest_step(s, own), growth * abs(clock.taken))
+    own.wait -= 1
+    return Status.GOING if own.wait > 0 else _look_for_stiffness(s, own, length)
+
+
+@native(inline=False)
+def _begin(s: Run, own: Taylor) -> None:
+    copy(own.given[LANES:], s.work.x, stride_of(s.sizes))
+    own.order = _expand(s, own, s.clock.t, s.clock.h, own.series)
+    s.clock.h = min(s.clock.h, _longest_step(s, own))
+
+
+@native(inline=True)
+def _expand(s: Run, own: Taylor, t: float, h: float, series: Floats) -> int:
+    """Find the series at the `given` state, for steps about as long as `h`. Return its order."""
+    order, bits = own.usual_order, abs(rough_log2(h))
+    if order * bits > _WIDEST_RANGE:
+        order = max(int(_WIDEST_RANGE / bits), 2)
+    own.given[0] = order
+    call_kernel(s.model, RHS + SERIES, t, own.given, series)
+    s.counts.rhs_calls += 1
+    return order
+
+
+@native(inline=True)
+def _sum_series(s: Run, own: Taylor) -> None:
+    """Set the `given` state to the end of the attempt, and `change` to the slope there.
+
+    Horner's rule runs in the square of the step, on the even and the odd terms side by side.
+    """
+    h, stride, series = s.clock.taken, stride_of(s.sizes), own.series[own.current :]
+    square, top = h * h, own.order // 2 * 2
+    for i in range(0, stride, LANES):
+        even = series.load(top * stride + i)
+        odd = series.load((top + 1) * stride + i) if top < own.order else splat(0.0)
+        even_slope = odd_slope = splat(0.0)
+        for k in range(top - 2, -1, -2):
+            even_slope, odd_slope = fma(square, even_slope, even), fma(square, odd_slope, odd)
+            even = fma(square, even, series.load(k * stride + i))
+            odd = fma(square, odd, series.load((k + 1) * stride + i))
+        own.given.store(LANES + i, fma(h, odd, even))
+        s.work.change.store(i, fma(h + h, fma(h, odd_slope, even_slope), odd))
+
+
+@native(inline=True)
+def _measure_defect(s: Run, own: Taylor, following: Floats) -> tuple[float, float]:
+    """Return the size of the step times its defect, and the squared size of its end."""
+    stride, x, defects, length = stride_of(s.sizes), s.work.x, splat(0.0), splat(0.0)
+    for i in range(0, stride, LANES):
+        new = own.given.load(LANES + i)
+        weights = weight(s.tolerances, 0, i, new, new, x)
+        error = (following.load(stride + i) - s.work.change.load(i)) * s.clock.taken
+        either = smaller(weights, weight(s.tolerances, 0, i, x.load(i), x.load(i), x))
+        s.attempt.error.store(i, error)
+        s.tolerances.weights.store(i, weights)
+        defects += fma(abs(error), either, new * 0.0)
+        length = fma(new * weights, new * weights, length)
+    return total(defects), total(length)
+
+
+@native(inline=True)
+def _store_interpolant(s: Run, own: Taylor) -> None:
+    """The partial sums of Horner's rule are the differences for the end, and then the start."""
+    h, stride, series = s.clock.taken, stride_of(s.sizes), own.series[own.current :]
+    s.history.degree = own.order
+    for i in range(0, stride, LANES):
+        rows, partial = differences(s.history.rows, DEPTH.value, i), splat(0.0)
+        for k in reversed(range(1, own.order + 1)):
+            partial = fma(h, partial, series.load(k * stride + i))
+            rows.store(k * LANES, partial)
+        rows.store(0, own.given.load(LANES + i))
+        s.work.x.store(i, own.given.load(LANES + i))
+    for k in range(1, DEPTH.value):
+        s.history.nodes[k] = h
+
+
+@native(inline=True)
+def _longest_step(s: Run, own: Taylor) -> float:
+    """Return the step that the series at `x` allows, up to the last order that is finite."""
+    last, before = _size(s, own, own.order), _size(s, own, own.order - 1)
+    if not last + before < math.inf:
+        _lower_order(s, own)
+        if own.order == 1:
+            return math.inf  # Euler's method, whose defect alone limits the step.
+        last, before = _size(s, own, own.order), _size(s, own, own.order - 1)
+    by_last = (_LAST_TERMS - rough_log2(last)) * (1.0 / own.order)
+    by_before = (_LAST_TERMS - rough_log2(before)) * (1.0 / (own.order - 1))
+    return rough_exp2(min(by_last, by_before) if own.order > 2 else by_last)
+
+
+@native(inline=True)
+def _size(s: Run, own: Taylor, order: int) -> float:
+    """A sum of magnitudes, unlike one of squares, has the whole range of the doubles."""
+    stride, sizes = stride_of(s.sizes), splat(0.0)
+    row = own.series[own.current + order * stride :]
+    for i in range(0, stride, LANES):
+        sizes += abs(row.load(i)) * s.tolerances.weights.load(i)
+    return total(sizes)
+
+
+@native(inline=False, rolled=True)
+def _lower_order(s: Run, own: Taylor) -> None:
+    order = 1
+    while order < own.order and _size(s, own, order + 1) < 1e300:
+        order += 1
+    own.order = order
+
+
+@native(inline=False, rolled=True)
+def _look_for_stiffness(s: Run, own: Taylor, length: float) -> int:
+    """The fastest mode rules the last coefficient, so F tells its rate along that direction."""
+    stride, series, work = stride_of(s.sizes), own.series[own.current :], s.work
+    distance = 1.0 + 1e-8 * sqrt(length)
+    factor, turn = distance / _size(s, own, own.order), splat(0.0)
+    if factor < math.inf:
+        combine(work.point, work.x, factor, series[own.order * stride :], stride)
+        evaluate_rhs(s, s.clock.t, work.point, work.change)
+        for i in range(0, stride, LANES):
+            turn += abs(work.change.load(i) - series.load(stride + i)) * s.tolerances.weights.load(
+                i
+            )
+    own.is_held = (
+        abs(s.clock.taken) * total(turn) > _NEAR_BOUND * stable_up_to(own.order) * distance
+    )
+    own.held_steps = own.held_steps + 1 if own.is_held else own.held_steps // 2
+    own.wait = 1 if own.held_steps else _STEPS_BETWEEN_PROBES
+    if not NOTES_STIFFNESS.value:
+        return Status.GOING
+    if own.held_steps >= _STIFF_STEPS and isnan(s.notes.stiff_at):
+        s.notes.stiff_at, s.notes.noteworthy = s.clock.t, True
+    left = s.request.max_steps - s.counts.steps
+    hopeless = abs(s.request.t_end - s.clock.t) > s.clock.h * left
+    return Status.STIFF if own.held_steps > 1000 * _STIFF_STEPS and hopeless else Status.GOING
+
+
+TAYLOR = Method(
+    "taylor",
+    Taylor,
+    start,
+    step,
+    degree=HIGHEST_ORDER,
+    stages=0,
+    is_implicit=False,
+    needs_series=True,
+    bindings=((DEPTH, HIGHEST_ORDER + 1),),
+)
