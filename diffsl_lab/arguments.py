@@ -12,6 +12,7 @@ import numpy as np
 
 from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.limits import MAX_RESULT_ENTRIES
+from diffsl_lab.phrases import abridged
 
 DOUBLE = np.dtype(np.float64)
 
@@ -34,8 +35,9 @@ def reals(value: Any, name: str, *, copy: bool = True) -> FloatArray:
             return np.array(filled, np.float64, order="C")
     except (TypeError, ValueError, OverflowError):
         pass
-    shown = repr(value)
-    raise TypeError(f"{name} must hold real numbers, not {shown[:60]}{'...' * (len(shown) > 60)}")
+    if len(shown := repr(value)) > 60:
+        shown = f"{shown[:60]}..."
+    raise TypeError(f"{name} must hold real numbers, not {shown}")
 
 
 def vector(value: Any, name: str, length: int, entries: str, *, copy: bool = True) -> FloatArray:
@@ -164,4 +166,4 @@ def unknown_name(name: Any, kind: str, known: Iterable[str]) -> str:
         return f"{message}: did you mean {lowered[near[0]]!r}?"
     if not names:
         return f"{message}: the model has none"
-    return f"{message}: choose from {', '.join(names[:12])}{', ...' * (len(names) > 12)}"
+    return f"{message}: choose from {abridged(names[:12], len(names))}"

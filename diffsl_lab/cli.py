@@ -20,6 +20,7 @@ from diffsl_lab.errors import CompileError, SolveError
 from diffsl_lab.importing import as_diffsl
 from diffsl_lab.lessons import copy_lessons
 from diffsl_lab.model import Model, compile, load
+from diffsl_lab.phrases import counted
 from diffsl_lab.request import flags
 from diffsl_lab.solution import Solution
 from diffsl_lab.syntax.files import decode
@@ -189,7 +190,7 @@ def _load(options: argparse.Namespace) -> Model:
 def _check(options: argparse.Namespace) -> None:
     core = _load(options)._core
     counts = {"state": core.states.count, "input": core.inputs.count, "output": core.outputs.count}
-    print("ok:", ", ".join(f"{n} {kind}{'s' * (n != 1)}" for kind, n in counts.items()))
+    print("ok:", ", ".join(counted(n, kind) for kind, n in counts.items()))
 
 
 def _ir(options: argparse.Namespace) -> None:

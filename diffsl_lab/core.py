@@ -20,6 +20,7 @@ from diffsl_lab.analysis.support import FloatArray, IntArray
 from diffsl_lab.entries import Entries
 from diffsl_lab.errors import CompileError
 from diffsl_lab.faults import with_faults_of_tables
+from diffsl_lab.phrases import abridged
 from diffsl_lab.runtime import CompiledModel
 from diffsl_lab.runtime.points import Point, Points
 from diffsl_lab.solver import Options, Solver
@@ -42,9 +43,9 @@ class Build:
 
     def __str__(self) -> str:
         stages = ", ".join(f"{stage} {1e3 * time:.1f}" for stage, time in self.seconds.items())
-        names = ", ".join(self.compiled[:8]) + ", ..." * (len(self.compiled) > 8)
+        names = f" ({abridged(self.compiled[:8], len(self.compiled))})" if self.compiled else ""
         return (
-            f"compiled {len(self.compiled)}{f' ({names})' * bool(names)}, reused {len(self.reused)}"
+            f"compiled {len(self.compiled)}{names}, reused {len(self.reused)}"
             f" in {1e3 * sum(self.seconds.values()):.0f} ms ({stages})"
         )
 

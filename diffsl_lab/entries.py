@@ -11,7 +11,7 @@ import numpy as np
 
 from diffsl_lab import arguments
 from diffsl_lab.analysis.checked import SPECIAL_NAMES, Tensor
-from diffsl_lab.analysis.names import block_entries, vector_names
+from diffsl_lab.analysis.names import block_entries, indexed, vector_names
 from diffsl_lab.analysis.support import FloatArray, IntArray
 from diffsl_lab.syntax.names import from_key
 
@@ -147,9 +147,7 @@ def _shaped(positions: IntArray, shape: tuple[int, ...]) -> IntArray:
 
 def entry_headers(name: str, shape: tuple[int, ...]) -> list[str]:
     """Return a header for each entry of something called `name`, such as "c[0]" and "c[1]"."""
-    return [
-        f"{name}[{','.join(map(str, point))}]" if point else name for point in np.ndindex(shape)
-    ]
+    return [indexed(name, point) for point in np.ndindex(shape)]
 
 
 def is_by_name(given: Any) -> bool:

@@ -248,7 +248,7 @@ class Solution(Stored):
 
     def __repr__(self) -> str:
         span = f", t from {self.t[0]:g} to {self.t[-1]:g}" if len(self.t) else ""
-        events = f", events: {len(self.events)}" * bool(self.events)
+        events = f", events: {len(self.events)}" if self.events else ""
         shape = f"{len(self.y)} x {len(self.t)}"
         head = f"<Solution: y is {shape}{span}, steps: {self.stats.steps}{events}>"
         return "\n".join([head, *(f"note: {note}" for note in self.notes)])

@@ -51,7 +51,7 @@ def parse_line(line: str, namespace: Mapping[str, Any], takes_file: bool) -> arg
     """Return the options. A value is a number, or the name of a variable in `namespace`."""
     given = parser(takes_file).parse_intermixed_args(_words(line))
     if not given.name.isidentifier() or keyword.iskeyword(given.name):
-        hint = f": for the end time, write `--time {given.name}`" * _is_number(given.name)
+        hint = f": for the end time, write `--time {given.name}`" if _is_number(given.name) else ""
         raise UsageError(f"{given.name!r} cannot be the name of a Python variable{hint}")
     for flag in (*_NUMBERS, *flags.FLAGS):
         field = flag[2:].replace("-", "_")

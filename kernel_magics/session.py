@@ -60,7 +60,7 @@ class Session:
             return
         if self.t is None:
             self.t, reason = inspection.choose_end_time(self.model, self.values, **self.options)
-            because = f", as {reason}" * bool(reason)
+            because = f", as {reason}" if reason else ""
             self.time_note = f"No end time was given, so it is {self.t:g}{because}."
         self._solve_in_a_cell()
 

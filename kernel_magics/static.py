@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from diffsl_lab import inspection
+from diffsl_lab.inspection import abridged, counted
 from kernel_magics.session import Session
 
 _MOST_ROWS = 12
@@ -31,7 +32,7 @@ class StaticView:
         table = [
             "  " + "  ".join(map(str.ljust, cells, widths)).rstrip() for cells in (header, *rows)
         ]
-        lines = [_title(session), *table * bool(rows), *_remarks(session)]
+        lines = [_title(session), *(table if rows else []), *_remarks(session)]
         return "\n".join(filter(None, [*lines, _failure(session)]))
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
@@ -66,23 +67,21 @@ def summary(session: Session) -> str:
     return ", ".join(counted(count, kind[:-1]) for kind, count in session.sizes.items())
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def _failure(session: Session) -> str:
     return (session.run and session.run.failure) or ""
 
 
 def _remarks(session: Session) -> list[str]:
     if session.run is None:
-        return [f"Add to it with `%%diffsl {session.name} --extend`."] * bool(session.missing)
+        return [f"Add to it with `%%diffsl {session.name} --extend`."] if session.missing else []
     solution = session.run.solution
     reached = solution.t[-1] if len(solution.t) else session.t0
-    events = f", with {counted(len(solution.events), 'event')}" * bool(solution.events)
+    events = f", with {counted(len(solution.events), 'event')}" if solution.events else ""
     work = f"Solved to t = {reached:g} in {counted(solution.stats.steps, 'step')}{events}."
-    time_note = [f"{session.time_note} Choose it with --time."] * bool(session.time_note)
-    return [*[work] * (not session.run.failure), *time_note, *session.gaps(), *solution.notes]
+    remarks = [] if session.run.failure else [work]
+    if session.time_note:
+        remarks.append(f"{session.time_note} Choose it with --time.")
+    return [*remarks, *session.gaps(), *solution.notes]
 
 
 def _output_table(session: Session) -> tuple[list[str], list[list[str]]]:
@@ -134,8 +133,7 @@ def _values_text(session: Session, name: str, shape: tuple[int, ...]) -> str:
         text = np.array2string(values, threshold=25, edgeitems=2, formatter=style, separator=", ")
     elif "entries" in found:
         pairs = list(zip(found["places"], found["entries"], strict=True))[:_MOST_VALUES_LISTED]
-        text = ", ".join(f"({place}): {value:.6g}" for place, value in pairs)
-        text += ", ..." * (found["count"] > len(pairs))
+        text = abridged([f"({place}): {value:.6g}" for place, value in pairs], found["count"])
     else:
         text = ""
     return " ".join([*text.split(), *found["remarks"]])

@@ -6,6 +6,7 @@ import re
 from difflib import get_close_matches
 
 from diffsl_lab.analysis.checked import Rejected
+from diffsl_lab.phrases import counted
 from diffsl_lab.syntax import ast
 
 _UNARY = (
@@ -56,7 +57,7 @@ def check_call(call: ast.Call, names_a_tensor: bool, names_a_state: bool) -> Non
     elif count == wanted or ast.is_reduction(call):
         return
     else:
-        takes = f"{wanted} argument{'s' * (wanted > 1)}"
+        takes = counted(wanted, "argument")
     raise Rejected(call.span, f"`{name}` takes {takes}, not {count}", f"write `{SIGNATURES[name]}`")
 
 

@@ -34,13 +34,13 @@ def entry_names(tensor: Tensor, limit: int | None = None) -> list[str]:
         ranges = [range(min(block.lengths[axis], len(entries))) for axis in block.own_axes]
         for entry, point in zip(entries, islice(product(*ranges), len(entries)), strict=True):
             if 0 <= entry < count:
-                names[entry] = _indexed(label.name, point)
+                names[entry] = indexed(label.name, point)
     unnamed = np.array([entry for entry, name in enumerate(names) if not name], np.int64)
     keys = unnamed if tensor.keys is None else tensor.keys[unnamed]
     is_bare = tensor.size == 1 and tensor.name not in SPECIAL_NAMES
     coords = [along.tolist() for along in unravel(keys, tensor.shape or (1,))]
     for entry, *place in zip(unnamed.tolist(), *coords, strict=True):
-        names[entry] = _indexed(from_key(tensor.name), () if is_bare else tuple(place))
+        names[entry] = indexed(from_key(tensor.name), () if is_bare else tuple(place))
     return names
 
 
@@ -49,5 +49,6 @@ def vector_names(tensors: Iterable[Tensor]) -> list[str]:
     return [name for tensor in tensors for name in entry_names(tensor)]
 
 
-def _indexed(name: str, point: tuple[int, ...]) -> str:
+def indexed(name: str, point: tuple[int, ...]) -> str:
+    """Return "c[1,2]"; or "c", for no axes."""
     return f"{name}[{','.join(map(str, point))}]" if point else name

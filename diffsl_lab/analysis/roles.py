@@ -12,6 +12,7 @@ from diffsl_lab.analysis.scope import START, Scope
 from diffsl_lab.analysis.support import EVERYWHERE, unravel
 from diffsl_lab.errors import Span
 from diffsl_lab.limits import MAX_ENTRIES
+from diffsl_lab.phrases import abridged
 
 _SOURCES = {
     Depends.DUDT: "`dudt`",
@@ -93,8 +94,8 @@ def _check_role(tensor: Tensor, scope: Scope) -> None:
         raise Rejected(span, "`M` must be linear in `dudt`", hint + "passed to a function")
     states = scope.model.special("u")
     if name in ("dudt", "M", "F", "reset") and states and states.size != tensor.size:
-        names = entry_names(states, limit=8) + ["..."] * (states.size > 8)
-        hint = f"it needs one entry for each state: {', '.join(names)}"
+        names = abridged(entry_names(states, limit=8), states.size)
+        hint = f"it needs one entry for each state: {names}"
         if not tensor.shape and not tensor.depends:
             hint = _reserved(name)
         elif not tensor.shape:

@@ -26,6 +26,7 @@ from diffsl_lab.dynamics.rest import (
     refined,
 )
 from diffsl_lab.entries import entry_headers
+from diffsl_lab.phrases import abridged
 from diffsl_lab.progress import Progress
 from diffsl_lab.request import Problem, check_options
 from diffsl_lab.request.options import options_from_plain, plain_options
@@ -203,7 +204,9 @@ def _outputs_move(rest: Rest) -> bool:
 
 
 def _notes_on_jumps(root: Root) -> tuple[str, ...]:
-    return (_HELD,) if root.field.pulls else (_TWO_FACED,) * root.is_two_faced
+    if root.field.pulls:
+        return (_HELD,)
+    return (_TWO_FACED,) if root.is_two_faced else ()
 
 
 def found_by_search(root: Root, problem: Problem, notes: tuple[str, ...] = ()) -> Equilibrium:
@@ -246,7 +249,7 @@ def show_spectrum(eigenvalues: spectrum.Spectrum) -> str:
         f"{z.real:.4g} ± {z.imag:.4g}i" if z.imag else f"{z.real:.4g}"
         for z in eigenvalues[eigenvalues.imag >= 0][: _MOST_SHOWN + 1]
     ]
-    return ", ".join(parts[:_MOST_SHOWN] + ["..."] * (len(parts) > _MOST_SHOWN)) or "none"
+    return abridged(parts[:_MOST_SHOWN], len(parts)) or "none"
 
 
 def _plain_number(value: FloatArray) -> Any:

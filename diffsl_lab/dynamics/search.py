@@ -95,7 +95,9 @@ def find_equilibria(
     roots = sorted(search.roots, key=lambda root: tuple(np.round(root.u / search.sizes, 9)))
     return [
         found_by_search(
-            root, problem, (*notes, *[_ON_A_CURVE] * (search.has_curve and root.zeros > 0))
+            root,
+            problem,
+            (*notes, _ON_A_CURVE) if search.has_curve and root.zeros else tuple(notes),
         )
         for root in roots
     ]

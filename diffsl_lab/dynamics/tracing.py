@@ -45,7 +45,7 @@ def trace(problem: Problem, position: int, span: tuple[float, float], progress: 
             value = span[0] + nudge * (span[1] - span[0])
             if first := _first_station(problem, position, span, value, progress):
                 late = f"it starts at {name} = {value:.6g}, as an eigenvalue is zero at {span[0]:g}"
-                track = _extend(Track([first], notes=[late] * (nudge > 0)), [], progress)
+                track = _extend(Track([first], notes=[late] if nudge > 0 else []), [], progress)
                 track.notes += _left_out(track, name)
                 return track
     raise ValueError(

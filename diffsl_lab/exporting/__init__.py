@@ -64,4 +64,4 @@ def _kinds(core: Core, options: Mapping[str, Any]) -> list[Options]:
     checked = check_options(core, options)._replace(keep_states=False)
     if "sensitivities" not in options:
         checked = checked._replace(sensitivities=tuple(range(core.inputs.count)))
-    return [checked._replace(sensitivities=()), *[checked] * bool(checked.sensitivities)]
+    return [checked._replace(sensitivities=()), checked] if checked.sensitivities else [checked]

@@ -10,6 +10,7 @@ from diffsl_lab.core import Core
 from diffsl_lab.entries import Entries
 from diffsl_lab.exporting.c_solves import FAILURES
 from diffsl_lab.exporting.library import CLibrary, Export
+from diffsl_lab.phrases import abridged
 from diffsl_lab.solver import Options
 
 _MOST_LISTED = 200
@@ -124,7 +125,7 @@ def _order(title: str, entries: Entries) -> str:
 
 
 def _listed(title: str, first: list[str], count: int) -> str:
-    text = f"{title}: {', '.join(first) or 'none'}{', ...' * (count > len(first))}"
+    text = f"{title}: {abridged(first, count) or 'none'}"
     return textwrap.fill(text, 100, initial_indent=" * ", subsequent_indent=" *   ")
 
 

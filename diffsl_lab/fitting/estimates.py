@@ -17,6 +17,7 @@ from diffsl_lab.fitting.optimiser import Optimum
 from diffsl_lab.fitting.profiles import Profile, profile
 from diffsl_lab.fitting.uncertainty import Geometry, clusters, geometry
 from diffsl_lab.fitting.unknowns import Unknowns
+from diffsl_lab.phrases import counted
 from diffsl_lab.stored import Stored
 from diffsl_lab.study.report import Report, listed
 
@@ -239,7 +240,7 @@ class Estimates(Report, Stored):
 
     def _table(self) -> tuple[str, Sequence[str], Sequence[Sequence[str]]]:
         count, experiments = len(self._likelihood.measurements.values), self._likelihood.experiments
-        title = f"Fit to {count:,} observation{'s' if count > 1 else ''}"
+        title = f"Fit to {counted(count, 'observation')}"
         title += f" in {len(experiments):,} experiments" if len(experiments) > 1 else ""
         title += f": {self._summary()}"
         if len(self.starts):

@@ -28,6 +28,7 @@ from diffsl_lab.inspection.outcomes import (
 from diffsl_lab.inspection.spy import matrix_spies, tensor_spy
 from diffsl_lab.inspection.tree import Tree, shape_text
 from diffsl_lab.inspection.values import label_layouts, tensor_values
+from diffsl_lab.phrases import abridged, counted
 from diffsl_lab.progress import Progress
 from diffsl_lab.request import flags
 from diffsl_lab.request.options import DEFAULTS, METHODS
@@ -48,12 +49,14 @@ __all__ = [
     "Progress",
     "ShownRun",
     "Tree",
+    "abridged",
     "changes",
     "check_arguments",
     "choose_end_time",
     "code_listing",
     "code_passes",
     "compile_cell",
+    "counted",
     "equations",
     "event_marks",
     "flags",

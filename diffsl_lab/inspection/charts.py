@@ -201,7 +201,8 @@ def sensitivity_chart(
         kept = _thin(curves, most, "points", omitted)
         panels.append(
             {
-                "caption": one.label(entry) + ", the most sensitive entry" * (one.size > 1),
+                "caption": one.label(entry)
+                + (", the most sensitive entry" if one.size > 1 else ""),
                 "labels": labels,
                 "t": solution.t[kept],
                 "curves": curves[:, kept],

@@ -149,9 +149,9 @@ class Tree:
         return _row("block", " ".join(words), shape, block.nodes[-1].depends)
 
     def _quote(self, start: int, end: int) -> str:
-        return self._text[start : min(end, start + _LONGEST_LABEL)] + "…" * (
-            end - start > _LONGEST_LABEL
-        )
+        if end - start > _LONGEST_LABEL:
+            return self._text[start : start + _LONGEST_LABEL] + "…"
+        return self._text[start:end]
 
 
 def shape_text(shape: Sequence[int]) -> str:

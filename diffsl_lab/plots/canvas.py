@@ -94,7 +94,7 @@ def dress(ax: Axes, *, has_time_label: bool = True) -> Axes:
     ax.margins(x=0.01)
     ax.ticklabel_format(scilimits=(-3, 5), useMathText=True)
     ax.tick_params(labelbottom=has_time_label)
-    ax.set_xlabel("t" * has_time_label)
+    ax.set_xlabel("t" if has_time_label else "")
     return ax
 
 

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from diffsl_lab.analysis.support import FloatArray, IntArray
+from diffsl_lab.phrases import counted
 from diffsl_lab.plots import canvas, choices
 from diffsl_lab.plots.choices import Panel
 from diffsl_lab.plots.series import Series, TimeCourse
@@ -150,7 +151,7 @@ def _say_how_it_ended(ax: Axes, t: FloatArray, marks: Marks) -> None:
     elif marks.stopped:
         text = f"stopped by an event at t = {t[-1]:.6g}"
     else:
-        text = ", ".join(f"{n:,} {noun}{'s' * (n > 1)}" for noun, n in counts.items() if n)
+        text = ", ".join(counted(n, noun) for noun, n in counts.items() if n)
     if text:
         colour = "0.4" if marks.failed_at is None else _ALARM
         ax.set_title(text, loc="right", fontsize="small", color=colour)
@@ -243,12 +244,14 @@ def _draw_ranking(
     colours = [f"C{rank}" if rank < coloured else "0.75" for rank in range(len(top))]
     bars = ax.barh(range(len(top)), influence[top], height=0.7, color=colours)
     ax.bar_label(bars, [f"{value:.2g}" for value in influence[top]], padding=3, fontsize="small")
-    labels = [canvas.shortened(names[by], 24) + " (per unit)" * bool(is_zero[by]) for by in top]
+    labels = [
+        canvas.shortened(names[by], 24) + (" (per unit)" if is_zero[by] else "") for by in top
+    ]
     ax.set_yticks(range(len(top)), labels, fontsize="small")
     ax.set_ylim(max(len(top), 8) - 0.5, -0.5)
     ax.set_xlim(0, 1.25 * (influence[top[0]] or 1))
     ax.set_xticks([])
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
-    of_all = f", top {len(top)} of {len(ranked):,}" * (len(top) < len(ranked))
+    of_all = f", top {len(top)} of {len(ranked):,}" if len(top) < len(ranked) else ""
     ax.set_title(f"influence{of_all}\nrms of p · ∂y/∂p / max |y|", loc="left", fontsize="medium")

@@ -13,6 +13,7 @@ from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 
 from diffsl_lab.analysis.support import FloatArray, IntArray
+from diffsl_lab.phrases import counted
 from diffsl_lab.plots import canvas, choices
 
 _MOST_RUNS_AS_CURVES = 50
@@ -65,9 +66,11 @@ def plot_runs(
         axes[0].figure.colorbar(lines, ax=axes, label=key.name, aspect=30, pad=0.02)
     elif is_shared or not as_curves:
         canvas.legend(axes[0])
-    remarks = [f"{len(y):,} run{'s' * (len(y) > 1)}"]
-    remarks += [f"{runs.failed:,} that failed left out"] * (runs.failed > 0)
-    remarks += [f"{len(rows)} of {len(wanted):,} outputs"] * (len(rows) < len(wanted))
+    remarks = [counted(len(y), "run")]
+    if runs.failed:
+        remarks.append(f"{runs.failed:,} that failed left out")
+    if len(rows) < len(wanted):
+        remarks.append(f"{len(rows)} of {len(wanted):,} outputs")
     axes[0].set_title(", ".join(remarks), loc="right", fontsize="small", color="0.4")
     return axes[0]
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Self
 
 from diffsl_lab.analysis.support import IntArray
 from diffsl_lab.native import Ints
+from diffsl_lab.phrases import counted
 from diffsl_lab.profiling.marks import MarkedCode
 from diffsl_lab.profiling.sampling import sampling
 from diffsl_lab.request import Problem
@@ -54,8 +55,8 @@ class TimeProfile(Report, Stored):
     def method(self) -> str:
         """How this was measured."""
         return (
-            f"Measured by sampling. While the optimised code solved {self.solves:,}"
-            f" time{'s' * (self.solves != 1)}, a second thread looked {self.samples:,} times at"
+            f"Measured by sampling. While the optimised code solved"
+            f" {counted(self.solves, 'time')}, a second thread looked {self.samples:,} times at"
             f" which part was at work, so each share is good to about"
             f" {100 / math.sqrt(self.samples):.1g} in 100 on a quiet machine. The model's share was"
             " divided among its lines in a second run, of a copy of its code that notes each line"

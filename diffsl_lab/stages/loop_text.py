@@ -73,7 +73,7 @@ def loop_lines(loop: Loop, names: Names) -> Iterator[Line]:
     nest = loop.nest
     for dim, extent in enumerate(nest.extents):
         bounds = f"0..{extent}" if nest.bounds is None or not dim else "rows[i]..rows[i + 1]"
-        lanes = f" by vectors of {LANES}" * (dim == vector_dimension(nest))
+        lanes = f" by vectors of {LANES}" if dim == vector_dimension(nest) else ""
         keyword = "for" if dim < nest.kept else "sum"
         yield f"{'  ' * dim}{keyword} {_COUNTERS[dim]} in {bounds}{lanes}:", None
     indent = "  " * len(nest.extents)

@@ -51,9 +51,9 @@ class Source:
         first = max(start, min(span.start - _EXCERPT_LEAD, end - _EXCERPT_LENGTH))
         last = min(end, first + _EXCERPT_LENGTH)
         stop = max(span.start, min(span.end, last))
-        before = "..." * (first > start) + _printable(self.text[first : span.start])
+        before = ("..." if first > start else "") + _printable(self.text[first : span.start])
         marked = _printable(self.text[span.start : stop])
-        after = _printable(self.text[stop:last]) + "..." * (last < end)
+        after = _printable(self.text[stop:last]) + ("..." if last < end else "")
         return Diagnostic(
             message,
             line,

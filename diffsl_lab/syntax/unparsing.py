@@ -99,7 +99,7 @@ def _blocks(array: ast.Array) -> Iterator[str]:
     positions = coords.T.tolist()
     for position, value in zip(positions, values, strict=True):
         # A bare 0 would take its entry out of the pattern.
-        yield f"{_position(position)}: {_literal(value)}{' * 1' * (value == 0)}"
+        yield f"{_position(position)}: {_literal(value)}{' * 1' if value == 0 else ''}"
     corner = [length - 1 for length in array.shape]
     if not positions or coords.max(axis=1).tolist() != corner:
         yield f"{_position(corner)}: 0"

@@ -53,10 +53,10 @@ def page(session: Session, methods: Sequence[str] | None = None) -> str:
         "name": session.name,
         "summary": summary(session),
         "solvable": True,
-        "without": _LEFT_OUT + ["Dynamics"] * (not live["dynamics"]),
+        "without": _LEFT_OUT if live["dynamics"] else [*_LEFT_OUT, "Dynamics"],
         "controls": solving.controls() | {"methods": live["methods"]},
         "series": live["series"],
-        "unoffered": [_ONLY_STORED] * (len(live["series"]) < len(offered["series"])),
+        "unoffered": [_ONLY_STORED] if len(live["series"]) < len(offered["series"]) else [],
         "solution": solving.solution(),
     }
     saved = {
