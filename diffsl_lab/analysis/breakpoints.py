@@ -6,6 +6,8 @@ change. A bend in time is a condition that nothing reads. A pulse is a term that
 
 from __future__ import annotations
 
+import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -17,6 +19,7 @@ _SIGMOIDS = ("tanh", "sigmoid", "erf", "arctan")
 _EXPONENTIALS = ("exp", "expm1")
 _BENDS = ("abs", "min", "max", "interp1d")
 _STEEP = 10
+_MOST_NODES_BOUNDED = 150
 
 
 class KinkGraph(Protocol):
@@ -75,7 +78,7 @@ def is_time_less_fixed(block: CheckedBlock, time: Tensor) -> bool:
     return node.data == View(time, (), ()) and (depth <= 1 or not block.is_directed)
 
 
-def may_pulse(nodes: Sequence[Node], node: Node) -> bool:
+def may_pulse(nodes: Sequence[Node], node: Node, has_mass: bool) -> bool:
     """Tell whether a node can do, between two steps, what neither of them shows.
 
     Whatever curves in time can. States are resolved by the steps, so a term that they alone drive
@@ -90,14 +93,40 @@ def may_pulse(nodes: Sequence[Node], node: Node) -> bool:
             return nodes[node.args[1]].data not in (1, 2, 3, 4)
         is_bend = op in _BENDS and op != "abs" and bool(depends & Depends.MOVING)
         return is_bend or op in (*_SIGMOIDS, *_EXPONENTIALS, "sin", "cos", "/")
-    if not given & Depends.MOVING or given & Depends.SUMMED:
+    if not given & Depends.MOVING:
+        return False
+    first, last = nodes[node.args[0]], nodes[node.args[-1]]
+    if op in _EXPONENTIALS:
+        return bool(first.depends & Depends.FOLDED)
+    if given & Depends.MIXED:  # Networks and PDEs: bounds would cost many times what F does.
         return False
     if op in _SIGMOIDS:
-        return bool(nodes[node.args[0]].args)
-    if op in (*_EXPONENTIALS, "min", "max"):
-        shapes = Depends.FOLDED if op in _EXPONENTIALS else Depends.FOLDED | Depends.CLAMPED
-        return any(nodes[arg].depends & shapes for arg in node.args)
-    return op == "interp1d" or (op == "/" and _is_steep_logistic(nodes, nodes[node.args[1]]))
+        return bool(first.args)
+    if op in ("min", "max"):
+        return bool((first.depends | last.depends) & (Depends.FOLDED | Depends.CLAMPED))
+    if op == "pow":
+        exponent = last.data if isinstance(last.data, float) else math.inf
+        is_sharp = exponent > 4 or (exponent < 0 and Depends.CENTRED in first.depends)
+        return is_sharp and Depends.FOLDED in first.depends
+    if op == "/":
+        is_peak = Depends.FOLDED | Depends.CENTRED in given
+        if Depends.CURVED in given:
+            return is_peak or _is_steep_logistic(nodes, last)
+        # A rate that saturates has a pole just beyond its limit. `positivity` guards a limit of
+        # zero, but not through a constraint.
+        is_at_zero = last.op == "+" and Depends.MOVING in first.depends and not node.axes
+        return Depends.CENTRED in given & first.depends or (is_at_zero and has_mass)
+    return op == "interp1d"
+
+
+def is_too_long_to_bound(root: Tensor) -> bool:
+    """Tell a long function of sums of states, such as a battery's voltage. Its bounds would be
+    wide, and cost more than all the rest of a step.
+    """
+    nodes = (node for tensor in root.upstream() for block in tensor.blocks for node in block.nodes)
+    kinds = Counter(node.depends for node in nodes)
+    summed = sum(count for depends, count in kinds.items() if depends & Depends.SUMMED)
+    return summed > _MOST_NODES_BOUNDED
 
 
 def _is_steep_logistic(nodes: Sequence[Node], divisor: Node) -> bool:
@@ -114,7 +143,7 @@ def _gain(nodes: Sequence[Node], node: Node) -> float:
         core, *others = sorted(node.args, key=lambda arg: not nodes[arg].depends & Depends.MOVING)
         for factor in (nodes[other].data for other in others):
             if not isinstance(factor, float) or not factor:
-                return float("inf")
+                return math.inf
             gain *= abs(factor) if node.op == "*" else 1 / abs(factor)
         node = nodes[core]
     return gain

@@ -23,21 +23,26 @@ class Depends(IntFlag):
     MOVING = 256
     """Changes with the states even while every switch is held."""
     FOLDED = 512
-    """Does so through something that turns back, such as `abs` or a square."""
+    """Does so through something that turns back, such as `abs` or a product."""
     CLAMPED = 1024
     """Does so through `min` or `max`."""
     SUMMED = 2048
     """Does so through a sum over an index."""
+    MIXED = 4096
+    """Does so through a vector of such sums."""
+    CENTRED = 8192
+    """Does so through the distance from a fixed place, as `x - 5` and `cosh(x)` do."""
     CHANGING = SLOPED | MOVING
     VARYING = TIME | STATE | DUDT
 
 
 _STEPS = ("heaviside", "negative", "copysign", "floor")
 _SHAPES = {
-    **dict.fromkeys(("abs", "square", "hypot", "cosh", "sin", "cos"), Depends.FOLDED),
+    **dict.fromkeys(("abs", "square", "hypot", "sin", "cos"), Depends.FOLDED),
+    "cosh": Depends.FOLDED | Depends.CENTRED,
     **dict.fromkeys(("min", "max"), Depends.CLAMPED),
 }
-_HELD = Depends.CHANGING | Depends.CURVED | Depends.FOLDED | Depends.CLAMPED | Depends.SUMMED
+_HELD = Depends(2 * Depends.CENTRED - Depends.SLOPED)  # All from `SLOPED` on.
 
 
 def dependency_class(depends: Depends) -> str:
@@ -78,6 +83,13 @@ def combine(op: str, args: tuple[Depends, ...]) -> Depends:
         depends |= arg
     if op in _SHAPES and depends & Depends.MOVING:
         depends |= _SHAPES[op]
+    movers = sum(bool(arg & Depends.MOVING) for arg in args)
+    if op == "*" and movers == 2:
+        depends |= Depends.FOLDED
+    elif op == "-" and movers == 1:
+        depends |= Depends.CENTRED
+    elif op in ("+", "-") and movers == 2 and depends & Depends.CURVED:
+        depends &= ~Depends.CENTRED
     for flag, bent in (
         (Depends.DUDT, Depends.NONLINEAR_IN_DUDT),
         (Depends.CHANGING, Depends.CURVED),

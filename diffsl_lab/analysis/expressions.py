@@ -379,7 +379,8 @@ class Expression:
         if kept == self.nodes[term].axes:
             return term
         depends = self.nodes[term].depends
-        depends |= Depends.SUMMED if depends & Depends.MOVING else Depends.NOTHING
+        if depends & Depends.MOVING:
+            depends |= Depends.SUMMED | Depends.MIXED if kept else Depends.SUMMED
         self.nodes.append(Node("sum", (term,), kept, depends, None, span))
         return len(self.nodes) - 1
 

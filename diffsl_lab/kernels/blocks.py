@@ -9,14 +9,13 @@ parent needs, so `W_ij * log(x_i - x_j)` takes logarithms only where `W` has ent
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
-from diffsl_lab.analysis.breakpoints import may_pulse
 from diffsl_lab.analysis.checked import CheckedBlock, Kink, KnotTable, Node, Tensor, View
 from diffsl_lab.analysis.dependencies import Depends, condition_places, is_switch
 from diffsl_lab.analysis.support import EVERYWHERE, NOWHERE, Axes, FloatArray, Support, ravel
@@ -74,7 +73,9 @@ class BlockLowering:
         block: CheckedBlock,
         storage: Mapping[Tensor, Storage],
         table: Callable[[KnotTable], Buffer],
+        may_pulse: Callable[[Sequence[Node], Node], bool],
     ) -> None:
+        self._may_pulse = may_pulse
         self.watched: list[Watched] = []
         self._kinks = {kink.call: kink for kink in block.kinks}
         self._tensor, self._block, self._storage, self._table = tensor, block, storage, table
@@ -140,7 +141,7 @@ class BlockLowering:
                         pending.append(arg)
                 if position in self._kinks:
                     self._watch(self._kinks[position], support)
-                if may_pulse(nodes, node):
+                if self._may_pulse(nodes, node):
                     self._stage(position, support, "pulse", node)
             else:
                 stage.sources[position] = self._stage(position, support, "value", node)

@@ -2,12 +2,16 @@
 
 This is interval arithmetic (Moore 1966, "Interval Analysis"), without directed rounding: the solver
 uses bounds to decide where to look, never as a proof. A bound that is NaN says nothing.
+
+Intervals alone are far too wide where two operands move together, as in `t * t - 2 * c * t`. But
+all values here follow one path, in time. So each also has a *chord*, and where two meet, the
+result is narrowed to what its own chord allows. Chords that nothing reads are left out.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import reduce
 from typing import NamedTuple
 
@@ -15,9 +19,11 @@ import numpy as np
 
 from diffsl_lab.kernels.builder import Builder, Value
 from diffsl_lab.kernels.ir import MASK_OPS, Access, Buffer, Instr, Loop, make_loop
+from diffsl_lab.kernels.partials import PARTIALS
 
-Ends = tuple[Buffer, Buffer]
-"""The buffers that hold the lower and the upper bounds of another."""
+PARTS = ("low", "high", "first", "last", "bow")
+"""What is kept of each buffer that ranges: its `Interval`, and then its `Chord`."""
+_JUMPING = (*MASK_OPS, "floor", "ceil", "copysign", "arctan2", "interp")
 
 
 class Interval(NamedTuple):
@@ -38,39 +44,145 @@ class Interval(NamedTuple):
         return ((self.low > 0) | (self.high < 0)).select(otherwise, chosen)
 
 
-def bound(loop: Loop, ranging: Mapping[Buffer, Ends]) -> Loop:
-    """Return the loop that stores both bounds. Buffers that are not `ranging` are exact."""
-    builder = Builder()
-    exact = builder.copy(loop.body)
-    bounds: dict[int, Interval] = {}
+class Chord(NamedTuple):
+    """At the share s of the path, a value is within 4 s (1 - s) `bow` of the line from `first` to
+    `last`.
+    """
 
-    def of(position: int) -> Interval:
-        if position in bounds:
-            return bounds[position]
-        value = exact[position]
+    first: Value
+    last: Value
+    bow: Value
+
+    def narrow(self, bounds: Interval) -> Interval:
+        excess = _larger(self.bow - (self.last - self.first).call("abs") * 0.25, self.bow * 0)
+        low, high = _hull([self.first, self.last])
+        low, high = low - excess, high + excess
+        return Interval(
+            (low > bounds.low).select(low, bounds.low),
+            (high < bounds.high).select(high, bounds.high),
+        )
+
+
+def bound(
+    loop: Loop, ranging: Mapping[Buffer, Sequence[Buffer]], sums: Collection[Buffer], chords: bool
+) -> Loop:
+    """Return the loop that stores the `PARTS`, or without `chords` just the bounds.
+
+    Buffers that are not `ranging` are exact. Those that hold `sums` have yet to be narrowed.
+    """
+    bounder = _Bounder(loop)
+    builder, exact = bounder.builder, bounder.exact
+    for position, instr in enumerate(loop.body):
+        value, builder.span = exact[position], instr.span
+        bounder.reached = value.position
+        if isinstance(instr.data, Access) and instr.data.buffer in ranging:
+            parts = [builder.load(instr.data.on(part)) for part in ranging[instr.data.buffer]]
+            bounds, chord = Interval(*parts[:2]), Chord(*parts[2:])
+            is_wide = instr.data.buffer in sums
+        elif any(arg in bounder.bounds for arg in value.instr.args):
+            bounds, is_wide = bounder.apply(value), _meet(value.instr, bounder.bounds, builder.body)
+            chord = bounder.chord_of(value) if chords else Chord(value, value, value)
+        else:
+            continue
+        bounder.chords[value.position] = chord
+        bounder.bounds[value.position] = chord.narrow(bounds) if chords and is_wide else bounds
+    (store,) = loop.stores
+    stored = exact[store.value]
+    parts = [*bounder.range_of(stored), *(bounder.known_chord(stored) if chords else ())]
+    stores = [
+        store._replace(access=store.access.on(buffer), value=value.position)
+        for buffer, value in zip(ranging[store.access.buffer], parts, strict=False)
+    ]
+    return make_loop(loop.nest, builder.body, stores, loop.owner)
+
+
+def needs_chords(loop: Loop, ranging: Collection[Buffer]) -> bool:
+    """Tell whether any values that range meet in a loop."""
+    found: set[int] = set()
+    for position, instr in enumerate(loop.body):
+        if _meet(instr, found, loop.body):
+            return True
+        is_given = isinstance(instr.data, Access) and instr.data.buffer in ranging
+        if is_given or any(arg in found for arg in instr.args):
+            found.add(position)
+    return loop.nest.sums
+
+
+def _meet(instr: Instr, ranging: Collection[int], body: Sequence[Instr]) -> bool:
+    op, args = _recognise(instr, body)
+    return op in ("add", "sub", "mul", "div", "pow") and all(arg in ranging for arg in args)
+
+
+class _Bounder:
+    """What is known of the values of one loop, by their positions in `builder`."""
+
+    def __init__(self, loop: Loop) -> None:
+        self.builder = Builder()
+        self.exact = self.builder.copy(loop.body)
+        self.bounds: dict[int, Interval] = {}
+        self.chords: dict[int, Chord] = {}
+        self.reached = 0
+        """All the values before this position are in `bounds`, or exact."""
+
+    def range_of(self, value: Value) -> Interval:
+        if value.position in self.bounds:
+            return self.bounds[value.position]
         value = value.select(1, 0) if value.instr.op in MASK_OPS else value
         return Interval(value, value)
 
-    for position, instr in enumerate(loop.body):
-        op, args, data, builder.span = instr
-        if isinstance(data, Access) and data.buffer in ranging:
-            bounds[position] = Interval(*(builder.load(data.on(b)) for b in ranging[data.buffer]))
-        elif not any(arg in bounds for arg in args):
-            continue
-        elif isinstance(data, Buffer):
-            bounds[position] = _interpolated(data, of(args[0]))
-        elif op == "select" and args[0] not in bounds:
-            ends = zip(of(args[1]), of(args[2]), strict=True)
-            bounds[position] = Interval(*(exact[args[0]].select(a, b) for a, b in ends))
-        else:
-            op, args = _recognise(instr, loop.body)
-            bounds[position] = BOUNDS[op](*map(of, args))
-    (store,) = loop.stores
-    stores = [
-        store._replace(access=store.access.on(buffer), value=value.position)
-        for buffer, value in zip(ranging[store.access.buffer], of(store.value), strict=True)
-    ]
-    return make_loop(loop.nest, builder.body, stores, loop.owner)
+    def known_chord(self, value: Value) -> Chord:
+        return self.chords.get(value.position) or Chord(value, value, self.builder.const(0))
+
+    def apply(self, value: Value) -> Interval:
+        """Bound an operation by the bounds of its operands."""
+        instr = value.instr
+        if isinstance(instr.data, Buffer):
+            return _interpolated(instr.data, self.range_of(*self._values(instr.args)))
+        if instr.op == "select" and instr.args[0] not in self.bounds:
+            mask, *sides = self._values(instr.args)
+            return Interval(*map(mask.select, *map(self.range_of, sides)))
+        op, args = _recognise(instr, self.builder.body)
+        return BOUNDS[op](*map(self.range_of, self._values(args)))
+
+    def chord_of(self, value: Value) -> Chord:
+        op, positions, data, _ = value.instr
+        args, emit = self._values(positions), self.builder.emit
+        chords = [*map(self.known_chord, args)]
+        first, last = (emit(op, *(chord[end] for chord in chords), data=data) for end in (0, 1))
+        if op in _JUMPING:
+            low, high = self.apply(value)
+            return Chord(first, last, (low < high).select(math.inf, 0))
+        if op == "select":
+            bow = chords[0].first.select(chords[1].bow, chords[2].bow)
+            is_fixed = positions[0] not in self.bounds
+            return Chord(first, last, bow if is_fixed else bow + chords[0].bow)
+        # By the mean value theorem, from the bounds of the partial derivatives.
+        bows = []
+        for arg, chord, partial in zip(args, chords, PARTIALS[op](value, *args), strict=True):
+            if arg.position not in self.bounds or partial == 0:
+                continue
+            if isinstance(partial, int):
+                bows.append(chord.bow)
+                continue
+            slope = self._range_of_new(partial)
+            bows.append(_absolute(slope).high.call("zmul", chord.bow))
+            if not slope.is_point:
+                bows.append(
+                    (slope.high - slope.low) * (chord.last - chord.first).call("abs") * 0.25
+                )
+        return Chord(first, last, reduce(Value.__add__, bows) if bows else self.builder.const(0))
+
+    def _range_of_new(self, value: Value) -> Interval:
+        """Bound a value that may not be one of the loop's own."""
+        if value.position not in self.bounds and value.position >= self.reached:
+            for arg in self._values(value.instr.args):
+                self._range_of_new(arg)
+            if any(arg in self.bounds for arg in value.instr.args):
+                self.bounds[value.position] = self.apply(value)
+        return self.range_of(value)
+
+    def _values(self, positions: Sequence[int]) -> list[Value]:
+        return [Value(self.builder, position) for position in positions]
 
 
 def _recognise(instr: Instr, body: Sequence[Instr]) -> tuple[str, tuple[int, ...]]:
@@ -226,6 +338,7 @@ BOUNDS: dict[str, Rule] = {
     "sub": lambda x, y: Interval(x.low - y.high, x.high - y.low),
     "neg": lambda x: Interval(-x.high, -x.low),
     "mul": lambda x, y: _corners("mul", x, y),
+    "zmul": lambda x, y: _corners("zmul", x, y),
     "square": _square,
     "div": _quotient,
     "pow": _power,

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 from textwrap import shorten
 
 import numpy as np
 
-from diffsl_lab.analysis.checked import CheckedModel, KnotTable, Rejected, Tensor
+from diffsl_lab.analysis.breakpoints import is_too_long_to_bound, may_pulse
+from diffsl_lab.analysis.checked import CheckedModel, KnotTable, Node, Rejected, Tensor
 from diffsl_lab.analysis.dependencies import Depends
 from diffsl_lab.analysis.support import FloatArray, TooLargeError, check_entries
 from diffsl_lab.errors import CompileError
@@ -89,7 +91,7 @@ class LoweredModel:
         for block in tensor.blocks:
             if block.literal is not None:
                 continue
-            lowering = BlockLowering(tensor, block, self.storage, self._table)
+            lowering = BlockLowering(tensor, block, self.storage, self._table, self._may_pulse)
             for loop in lowering.loops():
                 target = loop.stores[0].access.buffer
                 if target.values is not None:
@@ -104,6 +106,16 @@ class LoweredModel:
             self.watched += lowering.watched
         if tensor.depends:
             self.producers[storage.buffer] = merge_small(own, self.merged)
+
+    def _may_pulse(self, nodes: Sequence[Node], node: Node) -> bool:
+        has_mass = self.rate.size > 0
+        is_on_sums = node.depends & (Depends.SUMMED | Depends.SLOPED) == Depends.SUMMED
+        return not (is_on_sums and self._has_long_sums) and may_pulse(nodes, node, has_mass)
+
+    @cached_property
+    def _has_long_sums(self) -> bool:
+        rhs = self.checked.special("F")
+        return rhs is None or is_too_long_to_bound(rhs)
 
     @staticmethod
     def _literals(tensor: Tensor, storage: Storage) -> list[Loop]:

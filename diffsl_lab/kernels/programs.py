@@ -18,12 +18,12 @@ from diffsl_lab.analysis.checked import Tensor
 from diffsl_lab.analysis.dependencies import Depends
 from diffsl_lab.analysis.support import Mask, TooLargeError
 from diffsl_lab.kernels.blocks import Watched
-from diffsl_lab.kernels.bounds import bound
+from diffsl_lab.kernels.bounds import PARTS, bound, needs_chords
 from diffsl_lab.kernels.ir import LANES, Access, Buffer, Loop, T, X, Y
 from diffsl_lab.kernels.jacobian import Jacobian, differentiate
 from diffsl_lab.kernels.lowering import LoweredModel
 from diffsl_lab.kernels.partials import Linearisation, linearise
-from diffsl_lab.kernels.shaping import accumulate, copy
+from diffsl_lab.kernels.shaping import accumulate, copy, fill
 from diffsl_lab.kernels.sweeps import Tape, forward_sweep, reverse_sweep
 
 TENSOR_NAMES = {"rhs": "F", "mass": "M", "out": "out", "stop": "stop", "reset": "reset"}
@@ -170,7 +170,7 @@ class Programs:
         if operation.endswith("jacobian"):
             return given, self.jacobian(function, operation).values.size
         if operation == "bounds":
-            return LANES + 2 * _padded(given), 2 * result
+            return LANES + len(PARTS) * _padded(given), 2 * result
         return (result, given) if operation == "vjp" else (given, result)
 
     def argument(self, function: str) -> Buffer:
@@ -239,21 +239,23 @@ class Programs:
             self.model.state,
             next(reversed(self.schedule(function))),
         )
-        ends = {
-            buffer: (
-                Buffer(f"{buffer.name}.low", buffer.size),
-                Buffer(f"{buffer.name}.high", buffer.size),
-            )
+        ranging = {
+            buffer: [Buffer(f"{buffer.name}.{part}", buffer.size) for part in PARTS]
             for buffer in (time, state, *(loop.stores[0].access.buffer for loop in loops))
         }
-        before, after = [], []
-        for side in range(2):
-            starts = {time: side, state: LANES + side * _padded(state.size)}
-            for given, start in starts.items():
-                before.append(copy(X, ends[given][side], given.size, result.name, (start, 0)))
-            at = 0, side * result.size
-            after.append(copy(ends[result][side], Y, result.size, result.name, at))
-        bounded = [bound(loop, ends) for loop in loops]
+        ranging[time][2:4] = ranging[time][:2]
+        name, stride = result.name, _padded(state.size)
+        before = [copy(X, ranging[time][end], 1, name, (end, 0)) for end in range(2)]
+        before.append(fill(ranging[time][-1], 1, name))
+        for row, part in enumerate(ranging[state]):
+            before.append(copy(X, part, state.size, name, (LANES + row * stride, 0)))
+        after = [
+            copy(ranging[result][side], Y, result.size, name, (0, side * result.size))
+            for side in range(2)
+        ]
+        sums = {loop.stores[0].access.buffer for loop in loops if loop.nest.sums}
+        chords = any(needs_chords(loop, ranging) for loop in loops)
+        bounded = [bound(loop, ranging, sums, chords) for loop in loops]
         return without_dead_stores([*before, *bounded, *after], [Y]), {}
 
     def _linearize(self, function: str) -> tuple[list[Loop], dict[Buffer, Buffer]]:

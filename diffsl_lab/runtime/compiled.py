@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import threading
-from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
 from textwrap import shorten
@@ -12,7 +11,8 @@ from textwrap import shorten
 import numpy as np
 
 from diffsl_lab import jit
-from diffsl_lab.analysis.checked import CheckedModel, Tensor
+from diffsl_lab.analysis.breakpoints import is_too_long_to_bound
+from diffsl_lab.analysis.checked import CheckedModel
 from diffsl_lab.analysis.dependencies import Depends
 from diffsl_lab.analysis.names import entry_names, vector_names
 from diffsl_lab.analysis.support import FloatArray, IntArray
@@ -37,7 +37,6 @@ _DEPENDS = {
 
 _FAST_GROWING = ("exp", "expm1", "sinh", "cosh", "pow")
 _MANY = 32
-_MOST_NODES_BOUNDED = 150
 
 
 class CompiledModel:
@@ -125,7 +124,7 @@ class CompiledModel:
         found = np.where(self.checked.directed, Flag.DIRECTED, 0).astype(np.int64)
         found[self.programs.timed] |= Flag.TIMED
         stop = self.checked.triggers
-        for block in stop.blocks if stop and not _is_too_long_to_bound(stop) else ():
+        for block in stop.blocks if stop and not is_too_long_to_bound(stop) else ():
             first = block.start[0] if block.start else 0
             found[first : first + block.size] |= _curvature(block.nodes[-1].depends)
         return found
@@ -222,13 +221,3 @@ class CompiledModel:
 
 def _curvature(depends: Depends) -> int:
     return Flag.CURVED if depends & Depends.CURVED else 0
-
-
-def _is_too_long_to_bound(stop: Tensor) -> bool:
-    """Tell a long function of sums of states, such as a battery's voltage. Its bounds would be
-    wide, and cost more than all the rest of a step.
-    """
-    nodes = (node for tensor in stop.upstream() for block in tensor.blocks for node in block.nodes)
-    kinds = Counter(node.depends for node in nodes)
-    summed = sum(count for depends, count in kinds.items() if depends & Depends.SUMMED)
-    return summed > _MOST_NODES_BOUNDED

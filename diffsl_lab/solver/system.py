@@ -28,8 +28,9 @@ The operations on each:
     jvp        y = df/dx x + df/dp frame[param_tangent] + df/dt t, at the point of `linearize`
     vjp        y = x df/dx, frame[param_cotangent] = x df/dp and frame[time_cotangent] = x df/dt,
                likewise; `t` is ignored
-    bounds     y = lower bounds of f and then upper ones, for times from x[0] to x[1] and states
-               from x[4:] to x[4 + stride:], where the stride is n rounded up to a multiple of 4
+    bounds     y = lower bounds of f and then upper ones, as time goes from x[0] up to x[1]. From
+               x[4] come the `PARTS` of `kernels/bounds.py` for the states, a stride each: that is
+               n rounded up to a multiple of 4.
     series     y = the Taylor coefficients, from order 0 to x[0], of the solution of du/dt = f + r
                through the state x[4:], where r is x[4 + stride:]. Each order fills a stride.
                Only `rhs` has it.

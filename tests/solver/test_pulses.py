@@ -1,5 +1,7 @@
 """However a short pulse in time is written, the solver does not step over it."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -92,3 +94,58 @@ def test_floor_and_ceil_of_time_keep_their_values(backend):
         -1e15 - 0.5,
     ]:
         assert model.rhs(t, [0, 0]).tolist() == [np.floor(t), np.ceil(t)]
+
+
+ROOT_PI = np.sqrt(np.pi)
+SHAPES = {
+    "exp(-(z - c) * (z - c) / w^2)": ROOT_PI,
+    "exp(-(z * z - 2 * c * z + c * c) / w^2)": ROOT_PI,
+    "(z / c * exp(1 - z / c))^((c / w)^2)": np.sqrt(2 * np.pi),
+    "tanh(10 * (z - c) / w) - tanh(10 * (z - c - w) / w)": 2,
+    "1 / cosh((z - c) / w)^2": 2,
+    "(1 + ((z - c) / w)^2)^-3": 3 * np.pi / 8,
+    "max(0, (z - c) * (c + w - z)) / w^2": 1 / 6,
+}
+CLOCKS = {
+    "time": "u_i { s = 0, r = 0, x = 0 } z { t }",
+    "a state": "u_i { z = 0, r = 0, x = 0 }",
+    "a sum of states": "u_i { (0:2): s = 0, x = 0 } k_i { 3, -2 } z { k_i * s_i }",
+}
+
+
+@pytest.mark.parametrize("clock", CLOCKS)
+def test_a_smooth_pulse_is_found_however_it_is_written(clock):
+    centres = np.linspace(61.7, 933.3, len(SHAPES))
+    terms = [
+        re.sub(r"\bc\b", str(c), f"({shape})") for shape, c in zip(SHAPES, centres, strict=True)
+    ]
+    total = " + ".join(terms)
+    model = dl.compile(f"w {{ 0.03 }} {CLOCKS[clock]} F_i {{ 1, 1, ({total}) / w }} out {{ x }}")
+    for method in ("bdf", "tsit5"):
+        found = np.diff(model.solve(centres + 60, method=method).y[0], prepend=0)
+        assert found == pytest.approx([*SHAPES.values()], rel=2e-3)
+
+
+def test_no_step_takes_in_the_flank_of_a_pulse_beyond_its_tolerance():
+    model = dl.compile("in_i { c = 1, w = 1 } u { x = 200 } F { exp(-((t - c) / w)^2) / w }")
+    random = np.random.default_rng(0)
+    table = {"c": random.uniform(1, 90, 500), "w": 10 ** random.uniform(-3, -1, 500)}
+    ends = model.sweep([100], table, method="tsit5").y
+    assert abs(ends - 200 - ROOT_PI).max() < 20 * 200e-6  # Some twenty steps lie in a pulse.
+
+
+@pytest.mark.parametrize(
+    ("source", "limit"),
+    [
+        ("u { x = 0 } F { (1 - x) / (1.0001 - x) }", 1),
+        (
+            "u_i { c = 1, r = 1 } dudt_i { dc = 0, dr = 0 } M_i { dc, 0 }"
+            "F_i { -r, r - c / (1e-7 + c) }",
+            0,
+        ),
+    ],
+)
+def test_a_rate_that_saturates_is_not_carried_past_its_pole(source, limit):
+    model = dl.compile(source)
+    for rtol in (1e-2, 1e-3, 1e-6):
+        assert model.solve([5], rtol=rtol).y[0, 0] == pytest.approx(limit, abs=1e-5)

@@ -11,21 +11,23 @@ def bound(s: Run, function: int, reads_states: bool, a: float, b: float, y: Floa
     given = s.work.box.given
     given[0], given[1] = min(a, b), max(a, b)
     if reads_states:
-        _bound_states(s, a, b, given[LANES:], given[LANES + s.sizes.stride :])
+        _bound_states(s, given[0], given[1], given[LANES:])
     call(s.model, function + BOUND, a, given, y)
     s.request.budget -= 1
 
 
 @native
-def _bound_states(s: Run, a: float, b: float, low: Floats, high: Floats) -> None:
-    """Within a step the states are resolved, so a parabola tells how far they pass their ends."""
-    middle = s.work.point
-    read_history(s, a, 1, low)
-    read_history(s, b, 1, high)
-    read_history(s, 0.5 * (a + b), 1, middle)
-    for i in range(0, s.sizes.stride, LANES):
-        first, last = low.load(i), high.load(i)
-        bend = middle.load(i) - 0.5 * (first + last)
-        excess = larger(2.0 * abs(bend) - 0.25 * abs(last - first), 0.0)
-        low.store(i, smaller(first, last) - excess)
-        high.store(i, larger(first, last) + excess)
+def _bound_states(s: Run, a: float, b: float, parts: Floats) -> None:
+    """Within a step the states are resolved, so a parabola tells how far they bow."""
+    stride = s.sizes.stride
+    firsts, lasts, bows = parts[2 * stride :], parts[3 * stride :], parts[4 * stride :]
+    read_history(s, a, 1, firsts)
+    read_history(s, b, 1, lasts)
+    read_history(s, 0.5 * (a + b), 1, bows)
+    for i in range(0, stride, LANES):
+        first, last = firsts.load(i), lasts.load(i)
+        bow = 2.0 * abs(bows.load(i) - 0.5 * (first + last))
+        excess = larger(bow - 0.25 * abs(last - first), 0.0)
+        parts.store(i, smaller(first, last) - excess)
+        parts.store(stride + i, larger(first, last) + excess)
+        bows.store(i, bow)

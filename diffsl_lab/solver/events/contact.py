@@ -5,6 +5,8 @@ from typing import Annotated
 from diffsl_lab.native import Embedded, Floats, Ints, Record
 from diffsl_lab.solver.algebra.low_rank import Short, Square, SurfaceGeometry
 
+MOST_PIECES = 128
+_Pieces = Annotated[Floats, f"{MOST_PIECES} * min(pulses, 1)"]
 _Each = Annotated[Floats, "surfaces"]
 _Vector = Annotated[Floats, "stride * has_surfaces"]
 
@@ -109,3 +111,7 @@ class Pulses(Record):
     """How many times in a row the solve went back to that time."""
     suspicion: Annotated[Floats, "pulses"]
     """The width of each term's bounds, if they call for a closer look; else 0."""
+    # The pieces of a step that are left to search, and the widths of their bounds.
+    starts: _Pieces
+    ends: _Pieces
+    widths: _Pieces

@@ -8,11 +8,11 @@ back, and a later one must end at that time.
 
 import math
 
-from diffsl_lab.native import isnan, native
+from diffsl_lab.native import native
 from diffsl_lab.solver.algebra.linear import measure_effect
 from diffsl_lab.solver.derivatives.columns import column_rates
 from diffsl_lab.solver.events.bounds import bound
-from diffsl_lab.solver.events.contact import Pulses
+from diffsl_lab.solver.events.contact import MOST_PIECES, Pulses
 from diffsl_lab.solver.events.roots import sample
 from diffsl_lab.solver.model import MASS_TIMES, PULSE, call
 from diffsl_lab.solver.run import Run, evaluate_rhs, read_history
@@ -29,11 +29,12 @@ _SLIGHT = 0.05
 """A range below this share of the term's size is only the top of a curve."""
 _NEGLIGIBLE = 1e-9
 _MOST_SUSPECTS = 8
-_MOST_SHRINKING = 8
+_TIE = 1.01
+"""Of pieces whose widths are this near, the newest is taken."""
 _MOST_RETREATS = 8
 _MOST_FORESIGHT = 64.0
 _STRAIN = 0.95
-_GLARING = 100.0
+_GLARING = 20.0
 """The defect, in tolerances, that no interpolant's own error explains."""
 
 
@@ -64,8 +65,11 @@ def finds_pulse(s: Run, began: float) -> bool:
         if pulses.suspicion[worst] == 0.0:
             break
         t, length = _home_in(s, worst, began, end)
+        _, _, low, high = _ranges(s, worst)
+        is_pole = s.model.pulses_read_states and low == -math.inf and high == math.inf
         # At any one time, a poor interpolant may have the right slope by chance.
-        if not isnan(t) and (_matters(s, t) or _matters(s, t + 0.4 * length)):
+        if is_pole or _matters(s, t) or _matters(s, t - 0.4 * length):
+            t = began + 0.5 * (t - began) if is_pole else t  # That may only be approached.
             pulses.retreats = pulses.retreats + 1 if began == pulses.retreated_to else 1
             pulses.landmark, pulses.retreated_to = t, began
             return True
@@ -124,24 +128,32 @@ def _ranges(s: Run, i: int) -> tuple[float, float, float, float]:
 def _home_in(s: Run, term: int, a: float, b: float) -> tuple[float, float]:
     """Return the middle and length of a flank of a term's pulse, and clear suspects it explains.
 
-    Bounds that keep shrinking with the piece show only that a value is used twice: that gives NaN.
+    The piece with the widest bounds is split next, so one whose bounds were only loose drops out.
     """
-    suspicion, width, shrinking, middle = s.pulses.suspicion, math.inf, 0, a
-    while shrinking < _MOST_SHRINKING:
+    pulses, count, middle = s.pulses, 1, a
+    starts, ends, widths = pulses.starts, pulses.ends, pulses.widths
+    starts[0], ends[0], widths[0] = a, b, 0.0
+    for _ in range(MOST_PIECES - 1):
+        k = 0
+        for other in range(count):
+            k = other if _TIE * widths[other] >= widths[k] else k
+        a, b = starts[k], ends[k]
         middle = _bound_halves(s, a, b)
         left, right, low, high = _ranges(s, term)
-        shrinking, width = shrinking + 1 if high - low < 0.7 * width else 0, high - low
-        if not max(left, right) >= _LOPSIDED * width > 0.0:
+        is_short = abs(b - a) < 64.0 * EPS * max(abs(middle), s.clock.h)
+        if max(left, right) >= _LOPSIDED * (high - low) > 0.0 and not is_short:
+            starts[k], widths[k] = middle, right
+            starts[count], ends[count], widths[count], count = a, middle, left, count + 1
+        elif _TIE * (high - low) < widths[k]:
+            widths[k] = high - low
+        else:
             break
-        if abs(b - a) < 64.0 * EPS * max(abs(middle), s.clock.h):
-            break
-        a, b = (middle, b) if right > 1.01 * left else (a, middle)
     for i in range(s.sizes.pulses):
         left, right, low, high = _ranges(s, i)
         is_resolved = max(left, right) < _LOPSIDED * (high - low)
-        if i == term or (is_resolved and high - low >= 0.25 * suspicion[i]):
-            suspicion[i] = 0.0
-    return middle if shrinking < _MOST_SHRINKING else math.nan, b - a
+        if i == term or (is_resolved and high - low >= 0.25 * pulses.suspicion[i]):
+            pulses.suspicion[i] = 0.0
+    return middle, b - a
 
 
 @native(rolled=True)

@@ -62,7 +62,7 @@ class Watch(Record):
 class IntervalBox(Record):
     """The argument of a function's bounds, and room for two results."""
 
-    given: Annotated[Floats, f"{LANES} + 2 * stride"]
+    given: Annotated[Floats, f"{LANES} + 5 * stride"]
     first: Annotated[Floats, "2 * longest_result"]
     second: Annotated[Floats, "2 * longest_result"]
 
