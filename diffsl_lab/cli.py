@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import csv
 import errno
 import io
 import os
@@ -24,6 +23,7 @@ from diffsl_lab.phrases import counted
 from diffsl_lab.request import flags
 from diffsl_lab.solution import Solution
 from diffsl_lab.syntax.files import decode
+from diffsl_lab.tables.writing import write_header, write_rows
 from diffsl_lab.version import __version__
 
 _INTERRUPTED = 130
@@ -117,7 +117,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _add_model(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
-    parser.add_argument("model", help="a DiffSL file, or - for standard input")
+    parser.add_argument("model", help="a DiffSL or SBML file, or - for standard input")
     parser.add_argument(
         "--data",
         type=_assignment,
@@ -274,9 +274,8 @@ def _print_csv(solution: Solution, names: list[str] | None) -> None:
     outputs, values = solution._columns(names)
     headers = ["t", *outputs, *(f"d{y}/d{p}" for p in solution.sens_names for y in outputs)]
     blocks = [solution.t, values, *(solution._columns(names, p)[1] for p in solution.sens_names)]
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(headers)
-    writer.writerows(row.tolist() for row in np.vstack(blocks).T)
+    write_header(sys.stdout, headers)
+    write_rows(sys.stdout, (row.tolist() for row in np.vstack(blocks).T))
 
 
 if __name__ == "__main__":

@@ -32,7 +32,7 @@ def parser(takes_file: bool) -> argparse.ArgumentParser:
     made = _Parser(prog="%diffsl_load" if takes_file else "%%diffsl", add_help=False)
     add = made.add_argument
     if takes_file:
-        add("file", metavar="FILE", help="a DiffSL file")
+        add("file", metavar="FILE", help="a DiffSL or SBML file")
     add("name", metavar="NAME", nargs="?", default="model", help="the variable to bind (model)")
     for flag, meaning in _NUMBERS.items():
         add(flag, metavar="X", help=meaning)

@@ -42,6 +42,11 @@ def test_solve_prints_every_bit(run):
     assert_array_equal(read(out)[1], [sol.t, sol["x"]])
 
 
+def test_no_header_is_a_formula_to_a_spreadsheet(run):
+    _, out, _ = run("solve m.ds --time 1", "u_i { `=1+1` = 1, `a,b` = 2 } F_i { -u_i }")
+    assert read(out)[0] == ["t", "'=1+1", "a,b"]
+
+
 def test_inputs_sensitivities_times_and_a_picture(run, tmp_path):
     status, out, _ = run("solve m.ds --t0 -1e0 --time 1 --points 3 --set k=2 --sens --plot p.png")
     headers, (t, x, by_k) = read(out)

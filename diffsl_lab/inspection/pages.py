@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import csv
 import io
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from diffsl_lab.model import Model
 from diffsl_lab.plots.series import Series, output_captions
 from diffsl_lab.request import check_options
 from diffsl_lab.solution import Solution
+from diffsl_lab.tables.writing import write_header, write_rows
 
 Data = dict[str, Any]
 
@@ -61,15 +61,11 @@ def stored_series(model: Model, series: Series) -> Data | None:
 
 
 def csv_header(model: Model) -> str:
-    """Name the columns as the charts do, but so that no spreadsheet takes one for a formula."""
-    names = (f"'{x}" if x.startswith(tuple("=+-@")) else x for x in output_captions(model._core))
-    return _lines([["t", *names]])
+    """Name the columns as the charts do."""
+    write_header(text := io.StringIO(), ["t", *output_captions(model._core)])
+    return text.getvalue()
 
 
 def csv_rows(solution: Solution) -> str:
-    return _lines(np.vstack([solution.t, solution.y]).T.tolist())
-
-
-def _lines(rows: Iterable[Iterable[object]]) -> str:
-    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(rows)
+    write_rows(text := io.StringIO(), np.vstack([solution.t, solution.y]).T.tolist())
     return text.getvalue()
