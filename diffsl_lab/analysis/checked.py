@@ -147,6 +147,11 @@ class Tensor:
         return prod(self.shape)
 
     @property
+    def formulas(self) -> Sequence[CheckedBlock]:
+        """The blocks, but for any that are known to be plain numbers without labels."""
+        return self.blocks
+
+    @property
     def entries(self) -> int:
         return self.size if self.keys is None else len(self.keys)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from math import prod
 from string import ascii_lowercase
 
@@ -25,10 +26,12 @@ from diffsl_lab.analysis.expressions import (
     literal_value,
     with_indices,
 )
+from diffsl_lab.analysis.listed import listed_tensor
 from diffsl_lab.analysis.scope import Scope
 from diffsl_lab.analysis.support import Mask
 from diffsl_lab.limits import MAX_POSITIONS, MAX_RANK
 from diffsl_lab.syntax import ast
+from diffsl_lab.syntax.source import Source
 from diffsl_lab.syntax.spelling import keep_by_quoting
 
 _VARIABLES = {"in": Depends.PARAMS, "u": Depends.STATE | Depends.MOVING, "dudt": Depends.DUDT}
@@ -37,10 +40,11 @@ _VARIABLES = {"in": Depends.PARAMS, "u": Depends.STATE | Depends.MOVING, "dudt":
 def check_definition(definition: ast.Definition, is_input: bool, scope: Scope) -> None:
     """Add `definition` to the model. If it has a fault, report that and add its names as broken."""
     name = definition.key
-    labels = [block.label for block in definition.blocks if block.label]
+    labels = [block.label for block in definition.formulas if block.label]
     symbols: dict[int, Symbol] = {}
     with scope.reporting(name, definition.header):
-        tensor = written = _tensor(definition, scope)
+        is_plain = not is_input and name not in SPECIAL_NAMES
+        tensor = written = (is_plain and _listed(definition, scope)) or _tensor(definition, scope)
         scope.model.tensors.append(written)
         if is_input or name in _VARIABLES:
             depends = _VARIABLES.get(name, Depends.PARAMS)
@@ -53,6 +57,20 @@ def check_definition(definition: ast.Definition, is_input: bool, scope: Scope) -
     scope.define(name, definition.header, symbols.get(0))
     for number, label in enumerate(labels, 1):
         scope.define(label.key, label.span, symbols.get(number))
+
+
+def _listed(definition: ast.Definition, scope: Scope) -> Tensor | None:
+    indices = definition.indices
+    if (
+        not isinstance(definition, ast.NumberList)
+        or not len(set(indices)) == len(indices) <= MAX_RANK
+    ):
+        return None
+    return listed_tensor(definition, partial(_alone, definition, scope.source))
+
+
+def _alone(definition: ast.Definition, source: Source) -> Tensor:
+    return _tensor(definition, Scope(ast.Module(None, (definition,), source), (0,), {}))
 
 
 def _triggers(definition: ast.Definition, stop: Tensor, scope: Scope) -> Tensor:
@@ -214,7 +232,7 @@ def _check_position(syntax: ast.Block, definition: ast.Definition) -> bool:
 
 
 def _labels(tensor: Tensor, written: Tensor, scope: Scope) -> list[Symbol]:
-    labelled = [(block, block.syntax.label) for block in written.blocks if block.syntax.label]
+    labelled = [(block, block.syntax.label) for block in written.formulas if block.syntax.label]
     if tensor is written:
         may_share = bool(labelled)
     else:  # The entries of a variable have one value, but a diagonal's box holds others too.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from diffsl_lab.analysis.checked import SPECIAL_NAMES, CheckedBlock, Node, Rejected, Tensor, View
+from diffsl_lab.analysis.listed import ListedTensor
 from diffsl_lab.analysis.scope import TOO_LARGE_HINT, Scope
 from diffsl_lab.analysis.support import (
     EVERYWHERE,
@@ -41,7 +42,7 @@ def find_patterns(scope: Scope) -> None:
             break
         if tensor.initial and tensor.initial in inputs:
             tensor.keys = tensor.initial.keys
-        if not tensor.blocks:
+        if not tensor.formulas:
             continue
         with scope.reporting(tensor.name, tensor.span):
             for block in tensor.blocks:
@@ -64,6 +65,8 @@ def find_patterns(scope: Scope) -> None:
 
 
 def _plain_entries(tensor: Tensor) -> int:
+    if isinstance(tensor, ListedTensor):
+        return tensor.entries
     return sum(b.size for b in tensor.blocks if b.literal is not None and not b.is_zero)
 
 

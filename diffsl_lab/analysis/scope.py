@@ -35,7 +35,7 @@ class Scope:
         """Where each name in the whole text is first defined."""
         for definition in module.definitions:
             self.declared.setdefault(definition.key, (definition.header, definition))
-            for block in definition.blocks:
+            for block in definition.formulas:
                 if block.label:
                     self.declared.setdefault(block.label.key, (block.label.span, definition))
         self.broken |= module.unread - {"t", *self.declared}

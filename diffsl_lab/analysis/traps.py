@@ -91,7 +91,7 @@ def warn_of_misread_conditions(scope: Scope) -> None:
     named: set[str] = set()
     for definition in scope.model.module.definitions:
         found = []
-        for block in definition.blocks:
+        for block in definition.formulas:
             zero_if_false: set[ast.Expr | ast.Read] = set()
             for node in _subexpressions(block):
                 if isinstance(node, ast.Call):
@@ -107,9 +107,9 @@ def warn_of_misread_conditions(scope: Scope) -> None:
                     "write the comparison as the whole entry, which fires when it becomes true",
                 )
         if definition.key not in ("in", "u"):
-            blocks = zip(definition.blocks, found, strict=True)
+            blocks = zip(definition.formulas, found, strict=True)
             named.update(block.label.key for block, is_one in blocks if is_one and block.label)
-            named.update([definition.key] if all(found) else [])
+            named.update([definition.key] if found and all(found) else [])
 
 
 def _subexpressions(block: ast.Block) -> Iterator[ast.Expr]:

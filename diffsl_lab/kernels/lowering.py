@@ -88,7 +88,7 @@ class LoweredModel:
         storage = Storage.allocate(tensor.name, tensor.shape, tensor.keys, tensor.depends)
         self.storage[tensor] = storage
         own = self._literals(tensor, storage)
-        for block in tensor.blocks:
+        for block in tensor.formulas:
             if block.literal is not None:
                 continue
             lowering = BlockLowering(tensor, block, self.storage, self._table, self._may_pulse)
@@ -131,7 +131,7 @@ class LoweredModel:
 
     def _check_tables(self, tensor: Tensor) -> None:
         """A table must be sound even if no loop reads it."""
-        for block in tensor.blocks:
+        for block in tensor.formulas:
             for node in block.nodes:
                 if isinstance(node.data, KnotTable):
                     self._table(node.data)

@@ -6,8 +6,9 @@ deep. Brackets and unary plus leave no node.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -145,6 +146,38 @@ class Definition(_Named):
     header: Span
     span: Span
     is_quoted: bool = False
+
+    @property
+    def formulas(self) -> tuple[Block, ...]:
+        """The blocks, but for any that are known to be plain numbers without labels."""
+        return self.blocks
+
+
+class NumberList(Definition):
+    """A definition that lists many plain numbers. Its `blocks` are parsed only on demand.
+
+    `starts[axis, block]` and `lengths` are the positions, and `values[block]` the numbers.
+    """
+
+    def __init__(
+        self,
+        head: Definition,
+        starts: NDArray[np.int64],
+        lengths: NDArray[np.int64],
+        values: NDArray[np.float64],
+        parse: Callable[[], tuple[Block, ...]],
+    ) -> None:
+        super().__init__(head.name, head.indices, (), head.header, head.span, head.is_quoted)
+        del self.blocks
+        self.starts, self.lengths, self.values, self._parse = starts, lengths, values, parse
+
+    @cached_property
+    def blocks(self) -> tuple[Block, ...]:  # type: ignore[override]
+        return self._parse()
+
+    @property
+    def formulas(self) -> tuple[Block, ...]:
+        return ()
 
 
 @dataclass(slots=True, eq=False)

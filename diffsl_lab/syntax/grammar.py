@@ -7,15 +7,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
-
-from lark import Transformer
 
 from diffsl_lab.errors import Span
 from diffsl_lab.limits import MAX_INTEGER
-from diffsl_lab.syntax import ast, names
+from diffsl_lab.syntax import ast, names, number_lists
 from diffsl_lab.syntax.lalr import Parser
-from diffsl_lab.syntax.lexer import EXTENT, Token
+from diffsl_lab.syntax.lexer import EXTENT, Token, tokenize
 from diffsl_lab.syntax.source import Mistake
 
 GRAMMAR = r"""
@@ -23,6 +22,7 @@ start:       input_list definitions | definitions
 input_list:  IN "=" "[" (NAME ("," NAME)* ","?)? "]"
 definitions: definition*
 definition:  name "{" blocks ","? "}"
+           | name "{" NUMBER_LIST "}"                   -> number_list
 blocks:      block | blocks "," block
 
 block:       value | position value
@@ -50,7 +50,7 @@ literal:     NUMBER | PLACEHOLDER
 ?name:       NAME | SUBSCRIPTED
 
 %declare NAME SUBSCRIPTED NUMBER PLACEHOLDER STRING IN POSITION PLAIN_POSITION DOTS
-%declare POWER COMPARISON AND OR NOT HYPOT
+%declare POWER COMPARISON AND OR NOT HYPOT NUMBER_LIST
 """
 
 
@@ -82,7 +82,7 @@ def _identifier(token: Token) -> ast.Identifier:
     return ast.Identifier(name, token.span, is_quoted)
 
 
-class _Builder(Transformer[Any, Any]):
+class _Builder:
     """One method for each rule. It keeps no state, so threads can share it."""
 
     def start(self, parts: list[Any]) -> tuple[ast.InputList | None, tuple[ast.Definition, ...]]:
@@ -100,6 +100,13 @@ class _Builder(Transformer[Any, Any]):
         name, indices, is_quoted = names.split(header.text)
         span = Span(header.start, parts[-1].end)
         return ast.Definition(name, indices, tuple(parts[2]), header.span, span, is_quoted)
+
+    def number_list(self, parts: list[Token]) -> ast.NumberList:
+        header, _, listed, closing = parts
+        name, indices, is_quoted = names.split(header.text)
+        span = Span(header.start, closing.end)
+        plain = ast.Definition(name, indices, (), header.span, span, is_quoted)
+        return ast.NumberList(plain, *number_lists.read(listed.text), partial(_blocks_of, listed))
 
     def blocks(self, parts: list[Any]) -> list[Any]:
         if len(parts) == 1:
@@ -188,6 +195,15 @@ class _Builder(Transformer[Any, Any]):
         if isinstance(token, Placeholder):
             return token.fill(token)
         return ast.Number(float(token.text), Span(token.start, token.end))
+
+
+def _blocks_of(listed: Token) -> tuple[ast.Block, ...]:
+    tokens = tokenize(f"x{{{listed.text}}}")
+    for token in tokens:
+        token.start += listed.start - 2
+        token.end += listed.start - 2
+    blocks: tuple[ast.Block, ...] = PARSER.parse(tokens, 0)[1][0].blocks
+    return blocks
 
 
 def _whole(node: ast.Number | ast.Array, place: str) -> int:

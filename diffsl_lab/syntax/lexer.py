@@ -9,6 +9,7 @@ import re
 from dataclasses import dataclass
 
 from diffsl_lab.errors import Span
+from diffsl_lab.syntax import number_lists
 from diffsl_lab.syntax.names import BARE, QUOTED
 
 
@@ -36,7 +37,7 @@ _PLAIN_POSITION = rf"\((?![0-9]+\)){EXTENT.pattern}(?:,[ ]?{EXTENT.pattern})*\):
 _TOKEN = re.compile(
     rf"""
     \s*+ (?: (?:{COMMENT}) \s*+ )*+
-    (?: (?P<NUMBER>      (?: [0-9]+ (?: \.(?!\.) [0-9]* )? | \.[0-9]+ ) (?: [eE][+-]?[0-9]+ )? )
+    (?: (?P<NUMBER>      {number_lists.NUMBER} )
       | (?P<PLACEHOLDER> \{{\{{ [^{{}}]* \}}\}} )
       | (?P<PLAIN_POSITION> {_PLAIN_POSITION} )
       | (?P<PUNCTUATION> [-+(),:{{}}\[\]%^] | \*\*? | /(?!\*) | =(?!=) | \.\. )
@@ -91,11 +92,14 @@ def plain_characters(text: str) -> str:
     return _PASTED.sub(lambda match: "-" if match[0] in _DASHES else " ", text)
 
 
-def tokenize(text: str) -> list[Token]:
-    """Return the tokens of `text`. The last is `$END`."""
-    tokens = []
-    for match in _TOKEN.finditer(plain_characters(text)):
-        kind = match.lastgroup or ""
+def tokenize(text: str, *, whole_lists: bool = False) -> list[Token]:
+    """Return the tokens of `text`. The last is `$END`.
+
+    With `whole_lists`, a long list of plain numbers between braces is one token.
+    """
+    tokens, plain = [], plain_characters(text)
+    matches = _TOKEN.finditer(plain)
+    while (kind := (match := next(matches)).lastgroup or "END") != "END":
         start, end = match.span(kind)
         word = match[kind]
         if kind == "PUNCTUATION":
@@ -105,14 +109,19 @@ def tokenize(text: str) -> list[Token]:
         elif kind == "QUOTED":
             word = text[start:end]
             kind = _kind_of_quoted(word)
-        elif kind == "END":
-            break
         tokens.append(Token(kind, word, start, end))
+        if kind == "LBRACE" and whole_lists and (last := number_lists.find_end(plain, end)):
+            tokens.append(Token("NUMBER_LIST", plain[end:last], end, last))
+            matches = _TOKEN.finditer(plain, last)
     tokens.append(Token("$END", "", len(text), len(text)))
     _settle_by_context(tokens)
     if "and" in text or "or" in text or "not" in text:
         _find_operator_words(tokens)
     return _with_pybamm_operators(tokens) if "inner" in text or "hypot" in text else tokens
+
+
+def starts_definition(tokens: list[Token], at: int) -> bool:
+    return tokens[at].type in (*NAMES, "BAD_NAME") and tokens[at + 1].type == "LBRACE"
 
 
 def _kind_of_quoted(word: str) -> str:

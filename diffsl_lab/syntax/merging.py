@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from diffsl_lab.syntax import ast
 from diffsl_lab.syntax.lexer import COMMENT
-from diffsl_lab.syntax.parser import parse_with
+from diffsl_lab.syntax.parser import as_zero, parse_with
 
 _REST_OF_LINE = re.compile(rf"(?:[^\S\n]*+(?:{COMMENT}))*+[^\S\n]*+\n?")
 
@@ -56,7 +56,7 @@ def merge(old_text: str, new_text: str) -> str:
 
 def _split(text: str) -> tuple[list[_Piece], str]:
     """Return the pieces of `text`, each ending its line, and what follows the last."""
-    module = parse_with(text, "<model>", lambda token: ast.Number(0.0, token.span))
+    module = parse_with(text, "<model>", as_zero)
     text = module.source.text
     pieces, done = [], 0
     for statement in filter(None, (module.inputs, *module.definitions)):
@@ -68,14 +68,14 @@ def _split(text: str) -> tuple[list[_Piece], str]:
         if isinstance(statement, ast.InputList):
             pieces.append(_Piece("in", lead, own, is_input_list=True))
         else:
-            labels = (block.label.key for block in statement.blocks if block.label)
+            labels = (block.label.key for block in statement.formulas if block.label)
             defines = (statement.key, *labels)
             pieces.append(_Piece(statement.key, lead, own, defines, tuple(_names_used(statement))))
     return pieces, text[done:]
 
 
 def _names_used(definition: ast.Definition) -> Iterator[str]:
-    for block in definition.blocks:
+    for block in definition.formulas:
         if not isinstance(block.value, ast.Read):
             nodes = ast.postorder(block.value)
             yield from (node.key for node in nodes if isinstance(node, ast.Reference))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from diffsl_lab.errors import Span
 from diffsl_lab.syntax import names, spelling
-from diffsl_lab.syntax.lexer import ENDS_OPERAND, NAMES, STARTS_OPERAND, Token
+from diffsl_lab.syntax.lexer import ENDS_OPERAND, NAMES, STARTS_OPERAND, Token, starts_definition
 from diffsl_lab.syntax.source import Mistake, Source
 from diffsl_lab.syntax.spelling import quoted
 
@@ -16,10 +16,6 @@ _MISSPELT_COMPARISONS = {"=<": "<=", "=>": ">=", "<>": "!=", "===": "==", "!==":
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _DEFINITION_HINT = "a model is a list of definitions such as `k { 2 }` and `u_i { x = 1, y = 0 }`"
 _POSITION_HINT = "write `(2): x`, `(0:3, 1): x` or `(0..3, 0..3): x`; sizes can come from `{{n}}`"
-
-
-def starts_definition(tokens: list[Token], at: int) -> bool:
-    return tokens[at].type in (*NAMES, "BAD_NAME") and tokens[at + 1].type == "LBRACE"
 
 
 @dataclass

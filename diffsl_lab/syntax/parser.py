@@ -12,9 +12,7 @@ from diffsl_lab.syntax import ast, names
 from diffsl_lab.syntax.files import normalize
 from diffsl_lab.syntax.grammar import PARSER, Fill, Placeholder
 from diffsl_lab.syntax.lalr import Stopped
-from diffsl_lab.syntax.lexer import ENDS_OPERAND, Token, tokenize
-from diffsl_lab.syntax.mistakes import explain, starts_definition
-from diffsl_lab.syntax.placeholders import Placeholders
+from diffsl_lab.syntax.lexer import ENDS_OPERAND, Token, starts_definition, tokenize
 from diffsl_lab.syntax.source import Mistake, Source
 
 
@@ -34,10 +32,18 @@ def parse(
 
     Raises `CompileError` with the first error of each definition that has one.
     """
+    if "{{" not in text:
+        return parse_with(text, filename, as_zero)
+    from diffsl_lab.syntax.placeholders import Placeholders
+
     placeholders = Placeholders(data)
     module = parse_with(text, filename, placeholders.fill)
     module.data = placeholders.used
     return module
+
+
+def as_zero(placeholder: Token) -> ast.Number:
+    return ast.Number(0.0, placeholder.span)
 
 
 def parse_with(text: str, filename: str, fill: Fill) -> ast.Module:
@@ -47,19 +53,31 @@ def parse_with(text: str, filename: str, fill: Fill) -> ast.Module:
         hint = "bring large tables in with `read('file.tns')` or a `{{placeholder}}`"
         raise CompileError([Source(text[:80], filename).diagnostic(Span(0, 0), message, hint)])
     source = Source(normalize(text), filename)
-    tokens = tokenize(source.text)
-    if "{{" in text:
-        tokens = [
-            Placeholder(t.type, t.text, t.start, t.end, fill) if t.type == "PLACEHOLDER" else t
-            for t in tokens
-        ]
+    tokens = _tokens(source.text, fill, whole_lists=True)
     try:
         inputs, definitions = PARSER.parse(tokens, 0)
+    except Stopped:
+        raise _error(source, _tokens(source.text, fill, whole_lists=False)) from None
+    return ast.Module(inputs, definitions, source, tuple(_warnings(source, tokens, definitions)))
+
+
+def _tokens(text: str, fill: Fill, whole_lists: bool) -> list[Token]:
+    tokens = tokenize(text, whole_lists=whole_lists)
+    if "{{" not in text:
+        return tokens
+    return [
+        Placeholder(t.type, t.text, t.start, t.end, fill) if t.type == "PLACEHOLDER" else t
+        for t in tokens
+    ]
+
+
+def _error(source: Source, tokens: list[Token]) -> ParseError:
+    try:
+        PARSER.parse(tokens, 0)
     except Stopped as stop:
         error = ParseError(map(source.report, _mistakes(source, tokens, stop)))
         error.head = _head(source, tokens, stop.at)
-        raise error from None
-    return ast.Module(inputs, definitions, source, tuple(_warnings(source, tokens, definitions)))
+    return error
 
 
 def _head(source: Source, tokens: list[Token], failed: int) -> ast.Module | None:
@@ -74,6 +92,8 @@ def _head(source: Source, tokens: list[Token], failed: int) -> ast.Module | None
 
 def _mistakes(source: Source, tokens: list[Token], stop: Stopped) -> Iterator[Mistake]:
     """Yield the mistake behind `stop`, and the first in each later definition."""
+    from diffsl_lab.syntax.mistakes import explain
+
     first = 0
     reported: set[str] = set()
     for _ in range(MAX_SYNTAX_ERRORS):
