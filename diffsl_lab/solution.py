@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -17,9 +17,7 @@ from diffsl_lab.entries import entry_headers
 from diffsl_lab.errors import SolveError
 from diffsl_lab.progress import Progress
 from diffsl_lab.request import Problem
-from diffsl_lab.request.doses import Doses
 from diffsl_lab.request.options import Ending, options_from_plain, plain_options
-from diffsl_lab.request.schedule import Schedule
 from diffsl_lab.runtime.points import Point
 from diffsl_lab.solver.results import Doubt, Event, Failure, Loss, Stats, Trajectory
 from diffsl_lab.stored import Stored
@@ -30,6 +28,8 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
     from diffsl_lab.plots.solutions import Marks
+    from diffsl_lab.request.doses import Doses
+    from diffsl_lab.request.schedule import Schedule
 
 _PLAIN_FIELDS = "t y states modes sens state_sens stopped interrupted is_pending".split()
 
@@ -291,10 +291,14 @@ class Solution(Stored):
         names = self._problem.core.states.names
         return Ending(self.t.item(-1), state, mode, pending, stops, names, self._last_doses(state))
 
+    @property
+    def _schedule(self) -> Schedule | None:
+        return cast("Schedule | None", self._problem.options.schedule)
+
     def _last_doses(self, state: FloatArray) -> Doses | None:
         """Return the boluses that ended the solve, by setting off an entry of `stop`."""
-        schedule, end = self._problem.options.schedule, self.t.item(-1)
-        if not self._result.stopped or not isinstance(schedule, Schedule):
+        schedule, end = self._schedule, self.t.item(-1)
+        if not self._result.stopped or schedule is None:
             return None
         due, added = schedule.boluses_at(self._problem.params, end)
         if not added.any():
@@ -305,15 +309,15 @@ class Solution(Stored):
 
     def _doses_given(self) -> list[tuple[float, float]]:
         """Return the time and the duration of each dose within the solution."""
-        schedule = self._problem.options.schedule
-        if not isinstance(schedule, Schedule) or not len(self.t):
+        schedule = self._schedule
+        if schedule is None or not len(self.t):
             return []
         return [dose for dose in schedule.spans(self._problem.params) if dose[0] < self.t[-1]]
 
     def _inputs(self) -> list[tuple[FloatArray, NDArray[np.bool_]]]:
         """Return the inputs in force at each time, and which of them no change has replaced."""
-        schedule, t = self._problem.options.schedule, self.t
-        if not isinstance(schedule, Schedule):
+        schedule, t = self._schedule, self.t
+        if schedule is None:
             return [(self._problem.params, np.ones(len(self._problem.params), bool))] * len(t)
         is_after = (np.diff(t, prepend=np.nan) == 0) & isinstance(self._problem.times, float)
         return schedule.params_over(self._problem.params, t, is_after)

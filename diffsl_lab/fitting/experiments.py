@@ -17,7 +17,7 @@ from diffsl_lab.fitting.parallel import Crew, poll
 from diffsl_lab.request import Problem, check_options
 from diffsl_lab.request.options import options_from_plain, plain_options
 from diffsl_lab.solution import Solution
-from diffsl_lab.solver import Pullback
+from diffsl_lab.solver.host.pullback import Pullback
 from diffsl_lab.threads import available_cores
 
 _FEW_INPUTS = 12

@@ -15,8 +15,9 @@ from diffsl_lab.analysis.functions import SIGNATURES
 from diffsl_lab.core import Core, Recipe
 from diffsl_lab.errors import CompileError, Diagnostic
 from diffsl_lab.model import Model
-from diffsl_lab.syntax import ast, merge, names, parse
+from diffsl_lab.syntax import ast, names, parse
 from diffsl_lab.syntax.lexer import tokenize
+from diffsl_lab.syntax.merging import merge
 from diffsl_lab.syntax.placeholders import Placeholders
 
 _PYTHON_NAME = re.compile(r"[^\W\d]\w*")

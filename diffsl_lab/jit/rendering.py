@@ -3,7 +3,6 @@
 from typing import Literal, overload
 
 from diffsl_lab.jit import disk
-from diffsl_lab.jit.apart import translate_apart
 from diffsl_lab.jit.pipeline import STAGES, check_level, translate
 from diffsl_lab.jit.targets import Target, find_target, host, standalone_host
 
@@ -50,6 +49,8 @@ def trace(ir: str, level: int, target: str | None = None) -> tuple[str, str]:
 
     LLVM prints only to the standard error, by options that hold for a whole process.
     """
+    from diffsl_lab.jit.apart import translate_apart
+
     machine = find_target(target)
     triple = "" if machine == host() else machine.triple
     options = "-print-changed", "-print-before-changed", "-print-module-scope"
@@ -65,4 +66,6 @@ def _render(ir: str, stage: str, level: int, machine: Target) -> bytes:
         raise ValueError("PTX has no object files: ask for its assembly, and give that to ptxas")
     if machine in (host(), standalone_host()):
         return translate(ir, stage, level, machine)
+    from diffsl_lab.jit.apart import translate_apart
+
     return translate_apart(ir, stage, level, machine.triple).stdout

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import gc
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ParamSpec, Protocol, TypeVar, cast
 
 from diffsl_lab import jit
 from diffsl_lab.native.definitions import NO_SETTINGS, Settings, describe_bound, fingerprint
 from diffsl_lab.native.kinds import Address
 from diffsl_lab.native.memory import FunctionPointer, signature_kind
-from diffsl_lab.native.statements import translate
 
 Parameters = ParamSpec("Parameters")
 Result_co = TypeVar("Result_co", covariant=True)
@@ -37,6 +37,18 @@ def _key(function: Callable[..., Any], settings: Settings) -> str:
     return f"{function.__name__}_{digest}"
 
 
+def _translate(entries: Mapping[str, Callable[..., Any]], settings: Settings) -> str:
+    from diffsl_lab.native.statements import translate  # Cached code needs no translator.
+
+    if not gc.isenabled():
+        return translate(entries, settings)
+    gc.disable()  # Syntax trees are many objects, and no garbage.
+    try:
+        return translate(entries, settings)
+    finally:
+        gc.enable()
+
+
 def build_all(
     functions: Sequence[Callable[..., Any]], settings: Settings = NO_SETTINGS, *, level: int = 2
 ) -> list[Compiled[..., Any]]:
@@ -45,7 +57,7 @@ def build_all(
     by_key = dict(keyed)
     symbols = jit.load(
         list(by_key),
-        lambda missing: translate({key: by_key[key] for key in missing}, settings),
+        lambda missing: _translate({key: by_key[key] for key in missing}, settings),
         level=level,
     )
     return [FunctionPointer(symbols[k].address, signature_kind(f), symbols[k]) for k, f in keyed]
@@ -67,4 +79,4 @@ def is_built(
 
 def llvm_ir(function: Callable[..., Any], settings: Settings = NO_SETTINGS) -> str:
     """Return the module that `build` compiles, before optimisation."""
-    return translate({_key(function, settings): function}, settings)
+    return _translate({_key(function, settings): function}, settings)

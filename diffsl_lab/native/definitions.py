@@ -65,16 +65,28 @@ def _source(module: str) -> str:
 
 
 @functools.cache
-def _syntax_trees(module: str) -> dict[str, ast.FunctionDef]:
-    body = ast.parse(_source(module)).body
-    return {node.name: node for node in body if isinstance(node, ast.FunctionDef)}
+def _lines(module: str) -> list[str]:
+    return _source(module).split("\n")
 
 
+@functools.cache
 def syntax_tree(function: Callable[..., Any]) -> ast.FunctionDef:
-    tree = _syntax_trees(function.__module__).get(function.__qualname__)
-    if tree is None or function not in MARKS:
+    """Parse just this function: a build needs few of most modules."""
+    if function not in MARKS or "." in function.__qualname__:
         raise TranslationError(f"{function.__qualname__} is not a module-level native function")
-    return tree
+    code, lines = function.__code__, _lines(function.__module__)
+    first, end = code.co_firstlineno - 1, max(line or 0 for _, _, line in code.co_lines())
+    while True:
+        while end < len(lines) and lines[end][:1] in " )":
+            end += 1
+        try:
+            tree = ast.parse("\n" * first + "\n".join(lines[first:end])).body[0]
+        except SyntaxError:  # That was no end, but a line of a string, say.
+            if (end := end + 1) > len(lines):
+                raise
+        else:
+            assert isinstance(tree, ast.FunctionDef)
+            return tree
 
 
 @dataclass(frozen=True)

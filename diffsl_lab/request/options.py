@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
 
 import numpy as np
 
@@ -12,10 +12,12 @@ from diffsl_lab import arguments, solver
 from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.core import Core
 from diffsl_lab.entries import is_by_name
-from diffsl_lab.request.changes import read_changes
-from diffsl_lab.request.doses import Doses, read_doses, without
-from diffsl_lab.request.schedule import Schedule
 from diffsl_lab.solver import Options
+
+if TYPE_CHECKING:
+    from diffsl_lab.request.changes import Changes
+    from diffsl_lab.request.doses import Doses
+    from diffsl_lab.request.schedule import Schedule
 
 METHODS = tuple(solver.METHODS)
 DEFAULTS = Options()
@@ -112,6 +114,22 @@ def _max_step(_: Core, given: Any) -> float:
     return math.inf if given is None else arguments.positive(given, "max_step", finite=False)
 
 
+def _doses(core: Core, given: Any) -> Doses | None:
+    if given is None:
+        return None
+    from diffsl_lab.request.doses import read_doses
+
+    return read_doses(core, given)
+
+
+def _changes(core: Core, given: Any) -> Changes | None:
+    if given is None:
+        return None
+    from diffsl_lab.request.changes import read_changes
+
+    return read_changes(core, given)
+
+
 OPTIONS: dict[str, Option] = {
     "t0": Option(lambda _, x: arguments.number(x, "t0"), "the start time", "number"),
     "u0": Option(_initial_state, "the initial state"),
@@ -123,14 +141,8 @@ OPTIONS: dict[str, Option] = {
     "max_steps": Option(
         lambda _, x: arguments.whole(x, "max_steps", 1), "the most steps", "number"
     ),
-    "doses": Option(
-        lambda core, x: None if x is None else read_doses(core, x), "doses to give", "table"
-    ),
-    "changes": Option(
-        lambda core, x: None if x is None else read_changes(core, x),
-        "new values that inputs take",
-        "table",
-    ),
+    "doses": Option(_doses, "doses to give", "table"),
+    "changes": Option(_changes, "new values that inputs take", "table"),
     "start": Option(_start, "a solution to go on from"),
 }
 
@@ -158,11 +170,15 @@ def check_options(core: Core, given: Mapping[str, Any], keep_states: bool = True
         doses = still_due(doses, start)
     if doses is None and changes is None:
         return options
+    from diffsl_lab.request.schedule import Schedule
+
     return options._replace(schedule=Schedule(core, doses, changes, options.t0, start is not None))
 
 
 def still_due(doses: Doses, start: Ending | None) -> Doses:
     """Leave out those that the earlier solve has given at its very end."""
+    from diffsl_lab.request.doses import without
+
     return doses if start is None or start.given is None else without(doses, start.given)
 
 
@@ -181,9 +197,11 @@ def plain_options(options: Options) -> dict[str, Any]:
     """Return checked options as plain data, for a pickle or another process."""
     plain = options._asdict()
     del plain["progress"], plain["trace"]
-    return plain | {"schedule": options.schedule and cast(Schedule, options.schedule).plain()}
+    return plain | {"schedule": options.schedule and cast("Schedule", options.schedule).plain()}
 
 
 def options_from_plain(core: Core, data: dict[str, Any]) -> Options:
+    from diffsl_lab.request.schedule import Schedule
+
     schedule = data.get("schedule")
     return Options(**data)._replace(schedule=schedule and Schedule.from_plain(core, schedule))

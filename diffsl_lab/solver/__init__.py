@@ -6,7 +6,6 @@ failures put into words, and `standalone` does without. docs/solver-notes.md has
 """
 
 from diffsl_lab.solver.algebra.rank import find_rank
-from diffsl_lab.solver.host.pullback import Pullback
 from diffsl_lab.solver.host.solver import Solver
 from diffsl_lab.solver.methods.table import METHODS
 from diffsl_lab.solver.results import (
@@ -33,7 +32,6 @@ __all__ = [
     "Gradient",
     "Loss",
     "Options",
-    "Pullback",
     "Solver",
     "Stats",
     "Trace",

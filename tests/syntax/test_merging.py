@@ -3,7 +3,7 @@
 import pytest
 
 from diffsl_lab.errors import CompileError
-from diffsl_lab.syntax import merge
+from diffsl_lab.syntax.merging import merge
 
 MODEL = "// decay\nk { 1 } // per hour\n\nu { x = 1 }\nF { -k * x }\n"
 

@@ -11,7 +11,8 @@ from numpy.testing import assert_allclose
 
 import diffsl_lab as dl
 from diffsl_lab import cli, inspection
-from diffsl_lab.syntax import merge, spell
+from diffsl_lab.syntax import spell
+from diffsl_lab.syntax.merging import merge
 
 INPUT, STATE, TENSOR = r"$\k$ */ #error ??/", '_<b>"x",</b>&amp; %0 é', "llvm.0 {{a}} `; \\"
 K, X, V = map(spell, (INPUT, STATE, TENSOR))

@@ -10,7 +10,6 @@ import numpy as np
 from diffsl_lab.native import Address, Binding, Compiled, Floats, build
 from diffsl_lab.solver.actions import ROUNDING, Actions, ActionSource, BadAction
 from diffsl_lab.solver.derivatives.directions import blend
-from diffsl_lab.solver.events import schedule
 from diffsl_lab.solver.events.agenda import IS_LAST, KIND, REFUSED, TARGET, TIME
 from diffsl_lab.solver.host.program import Program
 from diffsl_lab.solver.report.scene import Scene
@@ -69,4 +68,6 @@ def action_rows(actions: Actions, directions: FloatArray) -> FloatArray:
 
 @functools.cache
 def _connector(settings: tuple[tuple[Binding[Any], Any], ...]) -> Compiled[[Address], None]:
+    from diffsl_lab.solver.events import schedule
+
     return build(schedule.connect, dict(settings))

@@ -12,7 +12,6 @@ from diffsl_lab import jit, native
 from diffsl_lab.native import Binding, Compiled, Ints
 from diffsl_lab.solver import driver
 from diffsl_lab.solver.algebra.recipes import Matrices
-from diffsl_lab.solver.derivatives import adjoint
 from diffsl_lab.solver.methods.method import Method
 from diffsl_lab.solver.model import ENTRY_WORDS
 from diffsl_lab.solver.settings import (
@@ -250,5 +249,7 @@ def _choose_parts(method: Method, settings: Choices, safeguards: Choices) -> lis
         part(method.step, method.start, reads=(WIDTH, LARGE, SENS, SURFACES, *method.reads)),
     ]
     if settings[TAPE]:
+        from diffsl_lab.solver.derivatives import adjoint
+
         parts.append(part(method.record, method.transpose, adjoint.unwind, reads=(MASS, SURFACES)))
     return parts

@@ -4,23 +4,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from diffsl_lab.solver.actions import ActionSource
-from diffsl_lab.solver.host.kits import make_kit
-from diffsl_lab.solver.host.lanes import LaneTier
 from diffsl_lab.solver.host.pool import Kind, Pool, kind_of
 from diffsl_lab.solver.host.program import Choices
-from diffsl_lab.solver.host.pullback import Pullback
 from diffsl_lab.solver.host.workspace import Workspace, until_interrupted
-from diffsl_lab.solver.kit import Kit
 from diffsl_lab.solver.report.collect import collect
 from diffsl_lab.solver.report.tables import SMOOTH_ROWS
 from diffsl_lab.solver.results import BatchResult, FloatArray, Gradient, Loss, Options, Trajectory
 from diffsl_lab.solver.safeguards import SAFEGUARDS
 from diffsl_lab.solver.status import DONE
 from diffsl_lab.solver.system import System
+
+if TYPE_CHECKING:
+    from diffsl_lab.solver.host.lanes import LaneTier
+    from diffsl_lab.solver.host.pullback import Pullback
+    from diffsl_lab.solver.kit import Kit
 
 
 class Solver:
@@ -69,6 +71,8 @@ class Solver:
 
     def pullback(self, times: FloatArray, params: FloatArray, options: Options) -> Pullback:
         """Solve, and keep what it takes to turn a cotangent of the outputs into a gradient."""
+        from diffsl_lab.solver.host.pullback import Pullback
+
         return Pullback(self._pool, times, params, options)
 
     def gradient(
@@ -108,6 +112,8 @@ class Solver:
 
     def lane_tier(self, options: Options, *, has_actions: bool) -> LaneTier:
         """Return the small stepper's code for sweeps with these options, or its makings."""
+        from diffsl_lab.solver.host.lanes import LaneTier
+
         name, is_tight, derivatives, columns, _ = _kind(options, keep_states=False)
         key = name, is_tight, columns, has_actions
         if key not in self._tiers:
@@ -127,6 +133,8 @@ class Solver:
         The method, the number of sensitivities and `keep_states` are fixed. The mass matrix is
         analysed at `params` and `t0`. Raises ValueError if the model needs a host.
         """
+        from diffsl_lab.solver.host.kits import make_kit
+
         kind = _kind(options, options.keep_states)
         ws = self._pool.take(kind, solves=0)
         ws.params[...] = params

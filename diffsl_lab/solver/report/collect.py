@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 
-from diffsl_lab.solver.report.explain import explain_failure
 from diffsl_lab.solver.report.remarks import put_notes_in_words
 from diffsl_lab.solver.report.scene import Scene
 from diffsl_lab.solver.report.tables import EVENT_FIELDS, ROW_FIELDS, rows_of
@@ -79,6 +78,8 @@ def collect(scene: Scene, rows: FloatArray, status: int) -> Trajectory:
     if tracing:
         result.trace = _trace(scene)
     if status != DONE:
+        from diffsl_lab.solver.report.explain import explain_failure
+
         result.interrupted = status == Status.PAUSED
         result.failure = None if result.interrupted else explain_failure(scene, status)
     return result
