@@ -111,7 +111,7 @@ class Station:
         return Root(*self.curve.at(self.value), self.x[:-1].copy(), sizes)
 
 
-class Tracer:
+class Follower:
     """Steps along a curve. It measures each state by the largest that it has been."""
 
     def __init__(self, curve: Curve, x: FloatArray) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.dynamics.algebra import SingularError
-from diffsl_lab.dynamics.continuation import Curve, Station, Stuck, Tracer
+from diffsl_lab.dynamics.continuation import Curve, Follower, Station, Stuck
 from diffsl_lab.dynamics.crossings import Crossing, find_crossings, ways_aside
 from diffsl_lab.dynamics.field import VectorField
 from diffsl_lab.dynamics.laws import find_laws, moved_laws
@@ -84,15 +84,15 @@ def forks(track: Track, progress: Report) -> list[Track]:
         if any(_is_at(c, [point]) for other in found for c in other.crossings):
             continue
         at = track.stations.index(point.station)
-        tracer = Tracer(point.station.curve, point.station.x)
+        follower = Follower(point.station.curve, point.station.x)
         before, after = track.stations[max(at - 1, 0)], track.stations[: at + 2][-1]
         along = point.station.tangent
-        chord = tracer.unit(after.x - before.x)
-        along = tracer.unit(along) if tracer.dot(tracer.unit(along), chord) > 0.99 else chord
-        low, high = sorted(tracer.curve.span)
+        chord = follower.unit(after.x - before.x)
+        along = follower.unit(along) if follower.dot(follower.unit(along), chord) > 0.99 else chord
+        low, high = sorted(follower.curve.span)
         with np.errstate(all="ignore"):
             ways = [
-                way for way in ways_aside(tracer, point.station, along) if low < way.value < high
+                way for way in ways_aside(follower, point.station, along) if low < way.value < high
             ]
             halves = [_extend(Track([way]), points, progress) for way in ways[:1]]
             if halves and not any(_is_at(c, [point]) for c in halves[0].crossings):
@@ -116,17 +116,17 @@ def _joined(point: Crossing, ahead: Track, behind: Track | None = None) -> Track
 
 def _is_at(crossing: Crossing, others: Sequence[Crossing]) -> bool:
     x = crossing.station.x
-    tracer = Tracer(crossing.station.curve, x)
-    return any(tracer.length(other.station.x - x) < 1e-4 for other in others)
+    follower = Follower(crossing.station.curve, x)
+    return any(follower.length(other.station.x - x) < 1e-4 for other in others)
 
 
 def _extend(track: Track, ends: Sequence[Crossing], progress: Report) -> Track:
     """Go on from its last station, to the edge of the range or to one of the `ends`."""
     here = track.stations[-1]
-    curve, tracer = here.curve, Tracer(here.curve, here.x)
+    curve, follower = here.curve, Follower(here.curve, here.x)
     try:
-        for here, there in tracer.follow(track.stations[-1]):
-            for crossing in find_crossings(tracer, here, there):
+        for here, there in follower.follow(track.stations[-1]):
+            for crossing in find_crossings(follower, here, there):
                 track.crossings.append(crossing)
                 if crossing.station is not here and crossing.station is not there:
                     track.stations.append(crossing.station)
@@ -167,7 +167,7 @@ def _first_station(
     curve = Curve(root.field, position, span, laws, do_move, sizes, options.t0, options.u0, gained)
     x, heading = np.append(root.u, value), np.append(np.zeros(len(start)), span[1] - span[0])
     try:
-        station = Tracer(curve, x).correct(x, heading, fix_input=True)
+        station = Follower(curve, x).correct(x, heading, fix_input=True)
     except SingularError:
         return None
     # Size the states that have only been zero by how far they set out to move.
