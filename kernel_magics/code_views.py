@@ -50,11 +50,15 @@ class CodeViews:
         with_code = {*build.compiled, *build.reused}
         names = [name for name in layouts if name in with_code] or list(layouts)
         names.sort(key=lambda name: name != "F")
-        listed = names[:_MOST_KERNELS_LISTED]
+        listed, can_solve = (
+            names[:_MOST_KERNELS_LISTED],
+            not inspection.missing_tensors(self._model),
+        )
         return {
             "kernels": [{"name": name, "span": self._spans[name]} for name in listed],
             "unlisted": len(names) - len(listed),
-            "solver": not inspection.missing_tensors(self._model) and "solver" not in layouts,
+            "solver": can_solve and "solver" not in layouts,
+            "sweep": can_solve and "sweep" not in layouts,
             "comparable": self._previous is not None,
         }
 

@@ -85,7 +85,7 @@ def listing(
     derivative: str | None = None,
     fused: bool = False,
 ) -> Listing:
-    """Return the kernels of the tensor `name`, or the solver if that is "solver".
+    """Return the kernels of the tensor `name`; or the "solver", or the GPU's kernel of a "sweep".
 
     With `fused`, return the optimised build of all that goes into the tensor, which takes over
     once a model has run for a while.
@@ -96,8 +96,11 @@ def listing(
     machine = jit.find_target(target)
     if name == "solver" and name not in core.checked.symbols:
         return _solver_listing(core, stage, target)
+    if name == "sweep" and name not in core.checked.symbols:
+        return _sweep_listing(core, stage, target)
     if name not in core.checked.symbols:
-        raise KeyError(arguments.unknown_name(name, "tensor", [*core.checked.symbols, "solver"]))
+        known = [*core.checked.symbols, "solver", "sweep"]
+        raise KeyError(arguments.unknown_name(name, "tensor", known))
     parts = select(core, name, derivative, whole=fused)
     if not parts:
         why = "is computed when the model is compiled" if derivative is None else "plays no part"
@@ -231,4 +234,25 @@ def _solver_listing(core: Core, stage: str, target: str | None) -> Listing:
     assert isinstance(text, str)
     lines = ((line, None) for line in text.splitlines())
     note = "This is a step of the BDF method. It has no lines of the model's to link to."
+    return replace(Listing.of(lines, "asm" if stage == "asm" else "llvm"), note=note)
+
+
+def _sweep_listing(core: Core, stage: str, target: str | None) -> Listing:
+    from diffsl_lab.gpu.kernel import DEFAULT_METHOD, TARGET, kernel_for
+
+    if stage == "loops":
+        raise ValueError('a sweep has no loop IR: ask for "llvm", "optimized" or "asm"')
+    if jit.find_target(target or TARGET) != jit.find_target(TARGET):
+        raise ValueError(f"the kernel of a sweep is for {TARGET} alone: leave the target out")
+    try:
+        kernel = kernel_for(core.solver, Options(method=DEFAULT_METHOD), has_actions=False)
+    except ValueError as error:
+        return Listing.of([(f"; no code: {error}", None)], "llvm")
+    text = kernel.ptx if stage == "asm" else jit.render(kernel.ir, stage, _SOLVER_LEVEL, TARGET)
+    assert isinstance(text, str)
+    note = (
+        'This is what sweep(..., device="cuda") launches: the stepper with the model written into'
+        " it. Each thread solves one run."
+    )
+    lines = ((line, None) for line in text.splitlines())
     return replace(Listing.of(lines, "asm" if stage == "asm" else "llvm"), note=note)

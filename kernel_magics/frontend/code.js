@@ -99,11 +99,13 @@ export function codeTab({ channel, habits }) {
     stage.firstChild.disabled = stage.lastChild.disabled = derivative.disabled = isSolver;
     fused.disabled = isSolver;
     fused.hidden = diff.hidden = isPasses;
+    const isSweep = isSolver && kernel.value === "sweep";
     target.disabled = stage.value === "loops";
+    target.hidden = isSweep;
     const choice = {
       name: kernel.value,
       stage: stage.value,
-      target: (!target.disabled && target.value) || null,
+      target: (!target.disabled && !isSweep && target.value) || null,
       derivative: derivative.value || null,
       fused: fused.on,
     };
@@ -261,6 +263,7 @@ export function codeTab({ channel, habits }) {
     kernel.offer([
       ...kernels.map(({ name }) => [name, name]),
       ...(offer.solver ? [["solver", "the solver"]] : []),
+      ...(offer.sweep ? [["sweep", "a sweep on a GPU"]] : []),
     ]);
     put(unlisted, offer.unlisted > 0 && `${whole(offer.unlisted)} more: see model.ir`);
     diff.disabled = !offer.comparable;

@@ -1,0 +1,118 @@
+"""Solving a table of runs on the GPU, as many at a launch as it can work on at once."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from diffsl_lab.gpu.cuda import THREADS_IN_A_BLOCK, Gpu, find_gpu
+from diffsl_lab.gpu.kernel import NAME, Launch, kernel_for
+from diffsl_lab.native import Address, Floats
+from diffsl_lab.solver import Solver
+from diffsl_lab.solver.ensemble.job import EnsembleJob
+from diffsl_lab.solver.host.batches import RunTable
+from diffsl_lab.solver.host.ensembles import make_job
+from diffsl_lab.solver.results import BatchResult
+
+_MOST_BYTES = 2**30
+"""Of one launch. Ctrl-C waits while its results are copied."""
+_RUNS_CHECKED = 4
+_AGREEMENT = 1e-9
+"""Of an output's largest value. We expect the same bits."""
+
+
+def solve_on_gpu(
+    solver: Solver, runs: RunTable, result: BatchResult, report: Callable[[float], None]
+) -> None:
+    """Fill `y`, `sens` and `ok` for the runs that the kernel finishes. The others get NaN."""
+    kernel, gpu = kernel_for(solver, runs.options, has_actions=runs.has_actions), find_gpu()
+    per_run = result.y, result.sens, runs.table, runs.u0
+    run_bytes = 16 + sum(array[:1].nbytes for array in per_run if array is not None)
+    start, total = 0, len(runs.table)
+    with gpu.loaded(kernel.ptx, NAME) as function, gpu.flag() as stop:
+        room = min(gpu.free_bytes() // 2, _MOST_BYTES)
+        size = max(1, min(gpu.threads_at_once(function), room // run_bytes))
+        fewest = min(size, gpu.processors * THREADS_IN_A_BLOCK)
+        while start < total:
+            rows = slice(start, min(start + size, total))
+            part, own = _some(runs, rows), _share_of(result, rows)
+            try:
+                job, void = make_job(part, own, kernel.states)
+                was_stopped = not _launch(gpu, function, job, kernel.poll_mask, stop)
+                is_done = job.finished.numpy != 0
+                is_done[void] = False
+                if is_done.any() and not kernel.is_checked:
+                    _check(solver, part, own, np.flatnonzero(is_done), gpu.name)
+                    kernel.is_checked = True
+                if was_stopped and size > fewest and is_done.mean() < 0.5:
+                    size = max(fewest, size // 4)  # Fewer threads have more arithmetic each.
+                else:
+                    own.ok[:], start = is_done, rows.stop
+            finally:
+                for values in (own.y, own.sens):
+                    if values is not None:
+                        values[~own.ok] = np.nan
+            report(start / total)
+
+
+def _some(runs: RunTable, rows: slice) -> RunTable:
+    u0, schedules = None if runs.u0 is None else runs.u0[rows], runs.schedules
+    return runs._replace(table=runs.table[rows], u0=u0, schedules=schedules and schedules[rows])
+
+
+def _share_of(result: BatchResult, rows: slice) -> BatchResult:
+    sens = None if result.sens is None else result.sens[rows]
+    return result._replace(y=result.y[rows], ok=result.ok[rows], sens=sens)
+
+
+def _launch(
+    gpu: Gpu, function: Any, job: EnsembleJob, poll_mask: int, stop: tuple[ctypes.c_double, int]
+) -> bool:
+    """Do a job on a copy of its arrays, and say whether it ended by itself."""
+    flag, flag_address = stop
+    launch = Launch(job=job, stop=Floats.at(Address(flag_address)), poll_mask=poll_mask)
+    results = []
+    with ExitStack() as memory:
+        for name, field in job._fields.items():
+            array = getattr(job, name)
+            if field.kind.name == "array" and array.address:
+                address = memory.enter_context(gpu.memory(array.numpy.nbytes or 8))
+                setattr(launch.job, name, array.at(Address(address)))
+                if name not in ("y", "sens") and array.numpy.size:
+                    gpu.upload(address, array.numpy)
+                if name in ("y", "sens", "finished"):
+                    results.append((array.numpy, address))
+        address = memory.enter_context(gpu.memory(launch.memory.nbytes))
+        gpu.upload(address, np.asarray(launch.memory))
+        flag.value = 0.0
+        ended = gpu.run(
+            function, address, len(job.finished.numpy), lambda: setattr(flag, "value", 1)
+        )
+        for values, source in results:
+            gpu.download(values, source)
+    return ended
+
+
+def _check(
+    solver: Solver, runs: RunTable, found: BatchResult, done: NDArray[np.intp], device: str
+) -> None:
+    """Solve a few of the runs that are `done` again on the CPU, and raise if any differs."""
+    for run in np.unique(done[np.linspace(0, len(done) - 1, _RUNS_CHECKED).astype(int)]).tolist():
+        times, table, options, u0, schedules = _some(runs, slice(run, run + 1))
+        own = solver.sweep(times, table, options, None, u0, schedules)
+        if not own.finished:
+            raise KeyboardInterrupt
+        for expected, given in ((own.y, found.y), (own.sens, found.sens)):
+            if expected is None or given is None:
+                continue
+            sizes = np.where(np.isfinite(expected), abs(expected), 0).max(axis=-1, keepdims=True)
+            if not np.isclose(given[run], expected, 0, _AGREEMENT * sizes, equal_nan=True).all():
+                raise RuntimeError(
+                    f"the {device} and the CPU give different results for the inputs "
+                    f"{table[0].tolist()}, so the sweep was given up: leave `device` out"
+                )
