@@ -5,7 +5,7 @@ BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 # Each file on one core, so that its fixtures are made once. ARGS="-n 0" runs them all in one process.
 PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
 
-.PHONY: lab test slow suites platforms emulated bench lint fuzz package notebooks site
+.PHONY: lab test slow suites platforms emulated gpu bench lint fuzz package notebooks site
 
 # Works on copies, which git ignores and which are never overwritten. An editable install leaves
 # out our JupyterLab extension, so Jupyter is told where it is.
@@ -30,6 +30,11 @@ platforms: $(VENV)/pyvenv.cfg
 
 emulated: $(VENV)/.has-dev
 	$(BIN)/python tools/platforms.py aarch64 old-x86 -- $(ARGS)
+
+# Needs an NVIDIA GPU: see docs/gpu.md.
+gpu: $(VENV)/.has-dev $(VENV)/.has-gpu
+	DIFFSL_LAB_REAL_GPU=1 $(BIN)/python -m pytest tests/gpu -m "" -k on_a_device
+	$(BIN)/python -m benchmarks.gpu $(ARGS)
 
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -97,7 +97,7 @@ def _parser() -> argparse.ArgumentParser:
     _add_solve_arguments(_add_model(command("solve", _solve, "solve a model and print CSV")))
     _add_model(command("check", _check, "report a model's errors and warnings"))
     ir = _add_model(command("ir", _ir, "print the code that computes a tensor"))
-    ir.add_argument("name", nargs="?", default="F", help="a tensor, or `solver` (default: F)")
+    ir.add_argument("name", nargs="?", default="F", help="a tensor, solver or sweep (default: F)")
     ir.add_argument("--stage", choices=["loops", "llvm", "optimized", "asm"], default="llvm")
     ir.add_argument("--derivative", choices=["jvp", "vjp", "jacobian"])
     ir.add_argument("--target", help=_TARGET_HELP)
