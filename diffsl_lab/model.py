@@ -20,7 +20,6 @@ from diffsl_lab.request import pose
 from diffsl_lab.request.options import DEFAULTS
 from diffsl_lab.solution import Solution
 from diffsl_lab.stored import Stored
-from diffsl_lab.syntax import unparse
 from diffsl_lab.syntax.ast import Module
 
 if TYPE_CHECKING:
@@ -207,6 +206,8 @@ class Model(Stored):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as plain DiffSL, with its placeholders filled in."""
+        from diffsl_lab.syntax.unparsing import unparse
+
         text = unparse(self.ast)
         Path(path).write_text(text, encoding="utf-8")
 
