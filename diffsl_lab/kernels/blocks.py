@@ -11,6 +11,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from math import prod
 from typing import Literal, NamedTuple, get_args
 
@@ -46,6 +47,7 @@ class Watched(NamedTuple):
     """How many times it bends, if it is the place of a time in a table."""
 
 
+@cache
 def frequency(depends: Depends) -> int:
     """Rank how often a value changes: never, with the inputs, or on every call."""
     return 2 if depends & Depends.VARYING else int(bool(depends))

@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable, Sequence
 from functools import cached_property
+from graphlib import TopologicalSorter
 from textwrap import shorten
 
 import numpy as np
 
 from diffsl_lab.analysis.breakpoints import is_too_long_to_bound, may_pulse
-from diffsl_lab.analysis.checked import CheckedModel, KnotTable, Node, Rejected, Tensor
+from diffsl_lab.analysis.checked import (
+    CheckedBlock,
+    CheckedModel,
+    KnotTable,
+    Node,
+    Rejected,
+    Tensor,
+)
 from diffsl_lab.analysis.dependencies import Depends
 from diffsl_lab.analysis.support import FloatArray, TooLargeError, check_entries
-from diffsl_lab.errors import CompileError
+from diffsl_lab.errors import CompileError, Diagnostic, Span
 from diffsl_lab.kernels.blocks import BlockLowering, Watched
+from diffsl_lab.kernels.gathering import Gathering, gather
 from diffsl_lab.kernels.interpreter import Functions, Interpreter
 from diffsl_lab.kernels.ir import Access, Buffer, Instr, Loop
-from diffsl_lab.kernels.shaping import assign, merge_small
+from diffsl_lab.kernels.shaping import Member, assign, merge_small
 from diffsl_lab.kernels.storage import Storage
 
 
@@ -28,12 +38,15 @@ class LoweredModel:
         self.storage: dict[Tensor, Storage] = {}
         self.producers: dict[Buffer, list[Loop]] = {}
         """The loops that fill each buffer. They read only buffers listed earlier, or none here."""
-        self.merged: list[list[Loop]] = []
-        """The groups of small loops that became one each."""
+        self.merged: dict[Loop, list[Member]] = {}
+        """The loops that stand for many small ones."""
+        self.guests: defaultdict[str, set[str]] = defaultdict(set)
+        """By the owner of loops, the other tensors that some of them work for."""
         self.watched: list[Watched] = []
         self.nonfinite: list[tuple[Tensor, Loop]] = []
         """The loops that gave a constant a NaN or an infinity, in the order in which they ran."""
         self._functions = functions
+        self._errors: list[Diagnostic] = []
         self._tables: dict[KnotTable, Buffer] = {}
         self.time = self._variable(checked.time, "t")
         self.mode = self._variable(checked.mode, "N")
@@ -60,6 +73,17 @@ class LoweredModel:
                     pending += self.producers[access.buffer]
         return sorted(found, key=self._order.__getitem__)
 
+    def owners(self, name: str) -> set[str]:
+        """Return the owners of the loops that may work for the tensor `name`."""
+        return {name, *(owner for owner, guests in self.guests.items() if name in guests)}
+
+    def source_of(self, loop: Loop, place: int, span: Span | None) -> Span | None:
+        """Return what a span in `loop` stands for, where the loop stores to `place`."""
+        members = self.merged.get(loop, [])
+        if not members or span not in members[0].spans:
+            return span
+        return next(m for m in members if place in m.places).spans[members[0].spans.index(span)]
+
     def _variable(self, tensor: Tensor | None, name: str) -> Buffer:
         if tensor is None:
             return Buffer(name, 0)
@@ -68,28 +92,56 @@ class LoweredModel:
 
     def _lower_tensors(self) -> None:
         rates = self.checked.special("dudt")
-        source, errors = self.checked.module.source, []
-        for tensor in self.checked.tensors:
+        unused = rates.initial if rates else None
+        tensors = [t for t in self.checked.tensors if t not in self.storage and t is not unused]
+        self._for_each(tensors, self._allocate)
+        self._for_each([tensor for tensor in tensors if not tensor.depends], self._lower)
+        varying = [tensor for tensor in tensors if tensor.depends]
+        if plan := gather(self.checked, varying, self.storage, self._functions, self._may_pulse):
+            self.storage |= plan.storage
+            rest = [tensor for tensor in varying if tensor not in plan.storage]
+            self._for_each(rest, lambda tensor: self._lower(tensor, plan.blocks))
+            self._add_gathered(plan)
+        else:
+            self._for_each(varying, self._lower)
+        self._for_each(self.checked.tensors, self._check_tables)
+        if self._errors:
+            raise CompileError(dict.fromkeys(self._errors))
+
+    def _for_each(self, tensors: list[Tensor], step: Callable[[Tensor], None]) -> None:
+        source, errors = self.checked.module.source, self._errors
+        for tensor in tensors:
             try:
-                if tensor not in self.storage and not (rates and tensor is rates.initial):
-                    self._lower(tensor)
-                self._check_tables(tensor)
+                step(tensor)
             except Rejected as fault:
                 errors.append(source.diagnostic(fault.span, fault.message, fault.hint))
             except TooLargeError as error:
                 errors.append(
                     source.diagnostic(tensor.span, f"`{tensor.name}` is too large: it {error}")
                 )
-                break
-        if errors:
-            raise CompileError(dict.fromkeys(errors))
+                raise CompileError(dict.fromkeys(errors)) from None
 
-    def _lower(self, tensor: Tensor) -> None:
-        storage = Storage.allocate(tensor.name, tensor.shape, tensor.keys, tensor.depends)
-        self.storage[tensor] = storage
+    def _allocate(self, tensor: Tensor) -> None:
+        name, shape = tensor.name, tensor.shape
+        self.storage[tensor] = Storage.allocate(name, shape, tensor.keys, tensor.depends)
+
+    def _add_gathered(self, plan: Gathering) -> None:
+        for loop, members, owners in plan.loops():
+            self.producers.setdefault(loop.stores[0].access.buffer, []).append(loop)
+            self.merged[loop] = members
+            self.guests[loop.owner] |= owners
+        reads = {
+            buffer: [access.buffer for loop in loops for access in loop.loads()]
+            for buffer, loops in self.producers.items()
+        }
+        order = TopologicalSorter(reads).static_order()
+        self.producers = {buffer: self.producers[buffer] for buffer in order if buffer in reads}
+
+    def _lower(self, tensor: Tensor, gathered: Container[CheckedBlock] = ()) -> None:
+        storage = self.storage[tensor]
         own = self._literals(tensor, storage)
         for block in tensor.formulas:
-            if block.literal is not None:
+            if block.literal is not None or block in gathered:
                 continue
             lowering = BlockLowering(tensor, block, self.storage, self._table, self._may_pulse)
             for loop in lowering.loops():

@@ -23,7 +23,7 @@ def _square(x: Value) -> Value:
 
 
 # Each is within 2 ulp, and has the special values of `pow`.
-_POWERS: dict[float, Callable[[Value], Value]] = {
+POWERS: dict[float, Callable[[Value], Value]] = {
     -1: lambda x: 1 / x,
     0: lambda x: x.builder.const(1),
     0.5: lambda x: x.call("eq", -math.inf).select(math.inf, x.call("sqrt") + 0),
@@ -36,8 +36,8 @@ _POWERS: dict[float, Callable[[Value], Value]] = {
 
 def _power(x: Value, y: Value) -> Value:
     exponent = y.instr.data
-    if isinstance(exponent, float) and exponent in _POWERS:
-        return _POWERS[exponent](x)
+    if isinstance(exponent, float) and exponent in POWERS:
+        return POWERS[exponent](x)
     return x.call("pow", y)
 
 

@@ -193,7 +193,8 @@ class Programs:
             assert tensor is not None
             name, parts = tensor.name, [self.model.storage[tensor]]
             own = parts[0].buffer
-            if own in self.model.producers and _varies(own) and parts[0].keys is None:
+            is_whole = parts[0].keys is None and own.size == parts[0].count
+            if own in self.model.producers and _varies(own) and is_whole:
                 return own, self.model.producers[own]
         result = Buffer(name, 0, Depends.VARYING)
         loops = []

@@ -7,18 +7,29 @@ are summed. `pack` turns it into a proper loop.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Container, Hashable, Iterable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from diffsl_lab.analysis.support import IntArray, is_increasing, run_starts
+from diffsl_lab.errors import Span
 from diffsl_lab.kernels.ir import LANES, Access, Buffer, Instr, Loop, Nest, Store, counters
 
 _SHORTEST_SUM_IN_LANES = 16
 # Loops up to this size cost more to call than to run, so equal ones are merged.
 _SMALL = 256
 _FEWEST_TO_MERGE = 3
+
+
+class Member(NamedTuple):
+    """One of the expressions that share a loop, whose instructions have the spans of the first."""
+
+    places: Container[int]
+    """Where it stores."""
+    points: int
+    spans: tuple[Span | None, ...]
 
 
 def listed(buffer: Buffer, positions: IntArray) -> Access:
@@ -158,7 +169,7 @@ def _compress(buffer: Buffer, positions: IntArray, is_store: bool = False) -> Ac
     return Access(buffer, 0, steps, flat)
 
 
-def merge_small(loops: Iterable[Loop], log: list[list[Loop]] | None = None) -> list[Loop]:
+def merge_small(loops: Iterable[Loop], log: dict[Loop, list[Member]] | None = None) -> list[Loop]:
     """Make one loop of small ones that differ only in their positions and numbers.
 
     It has the spans of the first. Each group that is merged is added to `log`.
@@ -170,8 +181,13 @@ def merge_small(loops: Iterable[Loop], log: list[list[Loop]] | None = None) -> l
     for group in groups.values():
         merged += [pack(_concatenate(group))] if len(group) >= _FEWEST_TO_MERGE else group
         if log is not None and len(group) >= _FEWEST_TO_MERGE:
-            log.append(group)
+            log[merged[-1]] = list(map(_member, group))
     return merged
+
+
+def _member(loop: Loop) -> Member:
+    places = loop.stores[0].access.positions(loop.nest)
+    return Member(places, loop.nest.points, tuple(instr.span for instr in loop.body))
 
 
 def _form(loop: Loop) -> Hashable:

@@ -43,6 +43,7 @@ def explain_nonfinite(
     while True:
         loop, values = _at_fault(interpreter, schedule[buffer], place)
         instr, args = _origin(loop, values)
+        instr = instr._replace(span=model.source_of(loop, place, instr.span))
         if not isinstance(instr.data, Access) or instr.data.buffer not in schedule:
             break
         buffer, place = instr.data.buffer, int(args[0])

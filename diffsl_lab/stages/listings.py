@@ -181,8 +181,9 @@ def _select(core: Core, name: str, derivative: str | None, whole: bool) -> list[
         if whole:
             parts.append(Part(title, loops, names, results, [] if parts else setup))
             continue
-        mine = [loop for loop in loops if loop.owner == tensor.name]
-        unshown = [loop for loop in setup if loop.owner == tensor.name and not parts]
+        owners = compiled.lowered.owners(tensor.name)
+        mine = [loop for loop in loops if loop.owner in owners]
+        unshown = [loop for loop in setup if loop.owner in owners and not parts]
         if operation == "value":
             mine, unshown = unshown + mine, []
         parts += [

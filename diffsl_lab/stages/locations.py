@@ -37,13 +37,11 @@ _ASSEMBLY_NOISE = re.compile(
 def merged_sources(model: LoweredModel) -> dict[Span, Counter[Span]]:
     """Return, for each span in a merged loop, those that it stands for, with their points."""
     found: defaultdict[Span, Counter[Span]] = defaultdict(Counter)
-    for group in model.merged:
-        for loop in group:
-            for first, own in {
-                (a.span, b.span) for a, b in zip(group[0].body, loop.body, strict=True)
-            }:
+    for members in model.merged.values():
+        for member in members:
+            for first, own in set(zip(members[0].spans, member.spans, strict=True)):
                 if first and own:
-                    found[first][own] += loop.nest.points
+                    found[first][own] += member.points
     return dict(found)
 
 

@@ -42,7 +42,7 @@ class Names:
         self._labels: defaultdict[str, list[tuple[int, int, str]]] = defaultdict(list)
         for name, symbol in model.checked.symbols.items():
             storage = model.storage[symbol.tensor]
-            is_named_part = symbol.is_label or (storage.buffer is model.params and name != "in")
+            is_named_part = symbol.is_label or storage.buffer.name != symbol.tensor.name
             if is_named_part and storage.keys is None and symbol.shape[1:] == storage.shape[1:]:
                 strides = row_major_strides(storage.shape) or (1,)
                 first = storage.offset + (symbol.start or (0,))[0] * strides[0]

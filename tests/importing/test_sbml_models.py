@@ -215,7 +215,7 @@ def test_a_sum_may_have_thousands_of_terms(tmp_path):
     assert load_text(tmp_path, text).tensor("x") == 1500
 
 
-def test_a_large_network_is_a_matrix_times_its_rates(tmp_path):
+def test_a_large_network_reads_as_written_and_is_a_few_loops(tmp_path):
     """Each step of a chain has the same rate constant, so the species are Poisson's terms."""
     length = 120
     chain = [species(f"S{n}", float(n == 0)) for n in range(length + 1)]
@@ -232,8 +232,8 @@ def test_a_large_network_is_a_matrix_times_its_rates(tmp_path):
     model = load(tmp_path, compartment(), parameter("k", 1), *chain, *extras)
     s0 = np.exp(-T)
     check(model, S3=s0 * T**3 / 6, r1=2 * T * s0, flows=3 * (1 - s0), slope=(1 - T) * s0)
-    assert "(1, 1): -1, (2, 1): 1,  // r1: S1 -> S2" in model.ast.source.text
-    assert len(model.layouts) < 20
+    assert "r1 { cell * k * S1 }" in model.ast.source.text
+    assert len(model._core.compiled.programs.program("rhs", "value")) < 20
 
 
 LEVEL_2 = f"""<?xml version="1.0" encoding="ISO-8859-1"?>

@@ -1,7 +1,7 @@
 """SBML to DiffSL.
 
 `documents` reads the XML, `network` turns libSBML's objects into plain data, `algebraic`,
-`equations` and `events` work out what that means, and `matrix` and `writing` set it down. Each
+`equations` and `events` work out what that means, and `writing` sets it down. Each
 raises `Refusal` for whatever it cannot carry over exactly.
 """
 
@@ -15,7 +15,6 @@ from diffsl_lab.importing.sbml.equations import derive_equations
 from diffsl_lab.importing.sbml.events import add_events
 from diffsl_lab.importing.sbml.formulas import as_text
 from diffsl_lab.importing.sbml.mathml import MathReader
-from diffsl_lab.importing.sbml.matrix import gather_reactions
 from diffsl_lab.importing.sbml.network import read_network
 from diffsl_lab.importing.sbml.refusals import reporting
 from diffsl_lab.importing.sbml.writing import write
@@ -43,7 +42,6 @@ def convert(
         network = read_network(document.getModel())
         equations = derive_equations(network)
         add_events(equations, network)
-        gather_reactions(equations, network)
         return Conversion(write(equations, network, outputs), equations.holders)
 
 

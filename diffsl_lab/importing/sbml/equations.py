@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -30,26 +29,12 @@ class State(NamedTuple):
     """If so, `initial` is a guess, and `rate` must be zero."""
 
 
-class Row(NamedTuple):
-    """Blocks that share a line. Each has a label, which may be empty, or a position."""
-
-    blocks: Sequence[tuple[str | tuple[int, ...], Formula]]
-    remark: str = ""
-
-
-class TensorText(NamedTuple):
-    indices: str
-    rows: list[Row]
-
-
 @dataclass
 class Equations:
     inputs: dict[str, float] = field(default_factory=dict)
     states: dict[str, State] = field(default_factory=dict)
     definitions: dict[str, Formula] = field(default_factory=dict)
     """In no order. Those that are not ids are written only if something reads them."""
-    tensors: dict[str, TensorText] = field(default_factory=dict)
-    """A label in one of these is written there, in place of its own definition."""
     refusals: dict[str, Refusal] = field(default_factory=dict)
     """Why a name has no value, which matters only if something reads it."""
     holders: dict[str, str] = field(default_factory=dict)
@@ -68,15 +53,6 @@ class Equations:
 
 def derive_equations(network: Network) -> Equations:
     return _Derivation(network).derive()
-
-
-def species_rate(network: Network, name: str, holder: str, terms: list[Formula]) -> Formula:
-    """Return how fast `holder` changes, given what the reactions make of the species `name`."""
-    species = network.symbols[name]
-    assert isinstance(species, Species)
-    flow = product(species.conversion, joined("+", terms, 0.0))
-    is_amount = species.id_is_amount or holder != name
-    return flow if is_amount else apply("/", flow, species.compartment)
 
 
 class _Derivation:
@@ -185,7 +161,12 @@ class _Derivation:
         network = self._network
         if name not in network.changes:
             return network.rates.get(name, 0.0)
-        return species_rate(network, name, holder, [each.term for each in network.changes[name]])
+        species = network.symbols[name]
+        assert isinstance(species, Species)
+        terms = [each.term for each in network.changes[name]]
+        flow = product(species.conversion, joined("+", terms, 0.0))
+        is_amount = species.id_is_amount or holder != name
+        return flow if is_amount else apply("/", flow, species.compartment)
 
     def _define_rate_of(self, name: str, holder: str) -> None:
         equations, symbol = self._equations, self._network.symbols[name]

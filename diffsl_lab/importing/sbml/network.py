@@ -38,13 +38,7 @@ class SpeciesChange(NamedTuple):
     """What a reaction does to a species."""
 
     reaction: str
-    stoichiometry: Formula
-    is_product: bool
-
-    @property
-    def term(self) -> Formula:
-        amount = product(self.stoichiometry, self.reaction)
-        return amount if self.is_product else apply("neg", amount)
+    term: Formula
 
 
 class Constraint(NamedTuple):
@@ -179,9 +173,11 @@ class _Reader:
             raise network.refusal(name, "has no kinetic law")
         network.assigned[name] = rate
         for reference in reaction.getListOfReactants():
-            self._change(reference, SpeciesChange(name, self._stoichiometry(reference), False))
+            amount = product(self._stoichiometry(reference), name)
+            self._change(reference, SpeciesChange(name, apply("neg", amount)))
         for reference in reaction.getListOfProducts():
-            self._change(reference, SpeciesChange(name, self._stoichiometry(reference), True))
+            amount = product(self._stoichiometry(reference), name)
+            self._change(reference, SpeciesChange(name, amount))
 
     def _change(self, reference: Any, change: SpeciesChange) -> None:
         network, name = self._network, reference.getSpecies()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from diffsl_lab.importing.sbml.equations import Equations, Row, State, TensorText
+from diffsl_lab.importing.sbml.equations import Equations, State
 from diffsl_lab.importing.sbml.formulas import MODE, TIME, Formula, as_text, derived, names
 from diffsl_lab.importing.sbml.mathml import TABLES
 from diffsl_lab.importing.sbml.network import Network
@@ -24,15 +24,6 @@ class _Writer:
     def __init__(self, equations: Equations, network: Network) -> None:
         self._equations, self._network = equations, network
         self._states = equations.states or {"no.state": State(0.0)}
-        tables = {name: [("", value) for value in values] for name, values in TABLES.items()}
-        self._tensors = {name: TensorText("i", [Row(blocks)]) for name, blocks in tables.items()}
-        self._tensors |= equations.tensors
-        self._labels = {
-            label: name
-            for name, tensor in equations.tensors.items()
-            for row in tensor.rows
-            for label, _ in row.blocks
-        }
         self._defined = {TIME, MODE, *equations.inputs}
         self._lines: list[str] = []
 
@@ -72,23 +63,20 @@ class _Writer:
 
     def _special(self, name: str, entries: Iterable[tuple[str, Formula, str]]) -> None:
         """Write a vector, after what it needs. An entry is a label, a value and a remark."""
-        rows = [Row([(label, v)], "" if v == remark else remark) for label, v, remark in entries]
-        if rows:
-            self._define(_names_in(rows))
-            self._tensor(name, TensorText("i", rows))
-
-    def _tensor(self, written: str, tensor: TensorText) -> None:
-        self._lines += "", f"{written}_{tensor.indices} {{"
-        for blocks, remark in tensor.rows:
-            texts = (f"{_lead(place)}{as_text(value, spell)}," for place, value in blocks)
-            self._line("  " + " ".join(texts), remark)
-        self._lines += "}", ""
+        if rows := list(entries):
+            self._define(read for _, value, _ in rows for read in names(value))
+            self._lines += "", f"{name}_i {{"
+            for label, value, remark in rows:
+                lead = f"{spell(label)} = " if label else ""
+                self._line(f"  {lead}{as_text(value, spell)},", "" if value == remark else remark)
+            self._lines += "}", ""
 
     def _define(self, wanted: Iterable[str]) -> None:
         for name in self._in_order(wanted):
-            if name in self._tensors:
-                self._tensor(spell(name), self._tensors[name])
-            elif name not in self._labels:
+            if name in TABLES:
+                values = ", ".join(as_text(value, spell) for value in TABLES[name])
+                self._line(f"{spell(name)}_i {{ {values} }}", "")
+            else:
                 value = as_text(self._equations.definitions[name], spell)
                 self._line(f"{spell(name)} {{ {value} }}", self._network.title_of(name))
 
@@ -111,11 +99,7 @@ class _Writer:
     def _needs(self, name: str) -> Iterable[str]:
         if name in self._equations.refusals:
             raise self._equations.refusals[name]
-        if name in self._labels:
-            return [self._labels[name]]
-        if name in self._tensors:
-            return _names_in(self._tensors[name].rows)
-        return names(self._equations.definitions[name])
+        return () if name in TABLES else names(self._equations.definitions[name])
 
     def _circular(self, cycle: list[str]) -> Refusal:
         symbols = self._network.symbols
@@ -138,13 +122,3 @@ class _Writer:
 def _remark(text: str) -> str:
     text = printable(text[: 2 * _WIDTH])
     return text if len(text) <= _WIDTH else f"{text[: _WIDTH - 3]}..."
-
-
-def _names_in(rows: list[Row]) -> Iterator[str]:
-    return (name for row in rows for _, value in row.blocks for name in names(value))
-
-
-def _lead(place: str | tuple[int, ...]) -> str:
-    if isinstance(place, tuple):
-        return f"{place}: "
-    return f"{spell(place)} = " if place else ""
