@@ -26,6 +26,7 @@ from diffsl_lab.kernels.programs import TENSOR_NAMES, Programs
 from diffsl_lab.runtime.linking import Entry, InterpretedPrograms, LinkedPrograms, NativePrograms
 from diffsl_lab.runtime.nonfinite import explain_nonfinite
 from diffsl_lab.runtime.sharing import Sharing
+from diffsl_lab.runtime.small_loops import is_small
 from diffsl_lab.solver.system import Dependency, Flag, Sparsity, WrittenOut
 
 _DEPENDS = {
@@ -161,7 +162,9 @@ class CompiledModel:
             with self.lock:
                 if entries not in self._linked:
                     self._linked[entries] = (
-                        NativePrograms(self.programs, entries, self.kernel, self.sharing)
+                        NativePrograms(
+                            self.programs, entries, self.kernel, self._kernels, self.sharing
+                        )
                         if self.is_native
                         else InterpretedPrograms(self.programs, entries)
                     )
@@ -181,15 +184,22 @@ class CompiledModel:
         return self._written_out.get(entries)
 
     def compile_values(self) -> dict[str, bool]:
-        """Compile the kernels of every function. Tell, by tensor, whether all were in a cache."""
+        """Compile the kernels of every function. Tell, by tensor, whether all were in a cache.
+
+        The small loops of a network need none: they are interpreted until it is optimised.
+        """
         with self.lock:
             loops = self.programs.setup(self.defined)
             loops += [loop for f in self.defined for loop in self.programs.program(f, "value")]
+            reused = dict.fromkeys((loop.owner for loop in loops), True)
+            if self.lowered.guests:
+                loops = [loop for loop in loops if not is_small(loop)]
             self._value_code = functions.load(map(self.kernel, loops))
-            reused: dict[str, bool] = {}
             for loop in loops:
-                is_cached = self._value_code[self.kernel(loop).key].reused
-                reused[loop.owner] = reused.get(loop.owner, True) and is_cached
+                reused[loop.owner] &= self._value_code[self.kernel(loop).key].reused
+            for owner, is_cached in list(reused.items()):
+                for guest in sorted(self.lowered.guests.get(owner, ())):
+                    reused[guest] = reused.get(guest, True) and is_cached
         return reused
 
     def kernel(self, loop: Loop) -> functions.Function:

@@ -6,7 +6,7 @@ import ctypes
 import math
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from functools import lru_cache, partial
 
 import numpy as np
@@ -19,16 +19,20 @@ from diffsl_lab.codegen.writer import Argument
 from diffsl_lab.kernels.bands import may_be_banded
 from diffsl_lab.kernels.fusion import fuse, fused_length
 from diffsl_lab.kernels.interpreter import Interpreter
-from diffsl_lab.kernels.ir import Loop, T, X, Y
+from diffsl_lab.kernels.ir import Buffer, Loop, T, X, Y
 from diffsl_lab.kernels.programs import Programs
+from diffsl_lab.kernels.shaping import fill
 from diffsl_lab.native.memory import data_address
 from diffsl_lab.runtime.runner import runner
 from diffsl_lab.runtime.sharing import Sharing
+from diffsl_lab.runtime.small_loops import describe, is_small, loop_runner, scratch_size
 from diffsl_lab.solver.system import HIGHEST_ORDER, Slots
 
 Entry = tuple[str, str]
 SETUP = ("setup", "value")
 SERIES = ("rhs", "series")
+_Call = tuple[int, int]
+"""The addresses of a kernel and of its arguments."""
 
 _POINTER = ctypes.c_void_p
 _PROGRAM = ctypes.CFUNCTYPE(None, _POINTER, _POINTER, ctypes.c_double, _POINTER, _POINTER)
@@ -42,6 +46,7 @@ _PATIENCE = 0.25
 _LONGEST_WAIT = 0.5
 """A build that would take longer runs beside the solves."""
 MOST_INSTRUCTIONS_TO_OPTIMISE = 30_000
+MOST_INSTRUCTIONS_INTERPRETED = 5_000
 
 
 class LinkedPrograms(ABC):
@@ -89,13 +94,17 @@ class LinkedPrograms(ABC):
 
 
 class NativePrograms(LinkedPrograms):
-    """Starts with a cached kernel for each loop, and fuses them once the work done pays for it."""
+    """Starts with a cached kernel for each loop, and fuses them once the work done pays for it.
+
+    A small loop is interpreted until then, unless it is among those `compiled` already.
+    """
 
     def __init__(
         self,
         programs: Programs,
         entries: Iterable[Entry],
         kernel: Callable[[Loop], functions.Function],
+        compiled: Container[Loop],
         sharing: Sharing,
     ) -> None:
         super().__init__(programs, entries)
@@ -105,7 +114,6 @@ class NativePrograms(LinkedPrograms):
         self._alive: list[object] = []
         every_loop = [loop for loops in self.loops.values() for loop in loops]
         self.threads = sharing.threads if any(map(sharing.splits, every_loop)) else 1
-        self._link_kernels(self.loops, kernel)
         self._link_whole(self.written)
         size = sum(fused_length(loops) for entry, loops in self.loops.items() if entry != SETUP)
         points = sum(loop.nest.points for loop in every_loop if may_be_banded(loop))
@@ -118,6 +126,14 @@ class NativePrograms(LinkedPrograms):
         self._patience = _PATIENCE * self._build_seconds if self._may_optimise else math.inf
         self._builder: jit.Aside | None = None
         self._lock = threading.Lock()
+        small = [
+            loop
+            for loop in every_loop
+            if loop not in compiled and is_small(loop) and not sharing.splits(loop)
+        ]
+        is_brief = sum(len(loop.body) for loop in small) <= MOST_INSTRUCTIONS_INTERPRETED
+        steps = self._interpret(small) if small and is_brief and self._may_optimise else {}
+        self._link_kernels(self.loops, kernel, steps)
 
     def pointers(self, entry: Entry) -> tuple[int, int]:
         return self._pointers[entry]
@@ -163,7 +179,7 @@ class NativePrograms(LinkedPrograms):
                 shared[entry] = fused
             else:
                 whole[entry] = functions.program(fused, self.layout)
-        self._link_kernels(shared, functions.kernel)
+        self._link_kernels(shared, functions.kernel, {})
         self._link_whole(whole)
         return True
 
@@ -173,20 +189,34 @@ class NativePrograms(LinkedPrograms):
         for entry, function in whole.items():
             self._pointers[entry] = symbols[function.key].address, self._image.ctypes.data
 
+    def _interpret(self, loops: list[Loop]) -> dict[Loop, _Call]:
+        scratch = Buffer("scratch", max(map(scratch_size, loops)))
+        self.layout.place([fill(scratch, scratch.size, scratch.name)])
+        self.frame_size = self.layout.frame_size
+        described = {loop: describe(loop, self.layout, scratch) for loop in loops}
+        self._alive.append(described)
+        code = int(loop_runner().address)
+        return {loop: (code, data_address(words)) for loop, words in described.items()}
+
     def _link_kernels(
-        self, programs: dict[Entry, list[Loop]], kernel: Callable[[Loop], functions.Function]
+        self,
+        programs: dict[Entry, list[Loop]],
+        kernel: Callable[[Loop], functions.Function],
+        calls: dict[Loop, _Call],
     ) -> None:
-        kernels = {loop: kernel(loop) for loops in programs.values() for loop in loops}
+        every_loop = (loop for loops in programs.values() for loop in loops)
+        kernels = {loop: kernel(loop) for loop in every_loop if loop not in calls}
         symbols = functions.load(kernels.values())
         arguments, starts = self._arguments(kernels)
         self._alive += [symbols, arguments]
+        first = arguments.ctypes.data
+        for loop, function in kernels.items():
+            calls[loop] = symbols[function.key].address, first + 8 * starts[loop]
         for entry, loops in programs.items():
             words = [len(loops), self._image.ctypes.data]
-            first = arguments.ctypes.data
             for loop in loops:
                 words += [
-                    symbols[kernels[loop].key].address,
-                    first + 8 * starts[loop],
+                    *calls[loop],
                     loop.nest.extents[0] if loop.nest.extents else 1,
                     self._sharing.splits(loop),
                 ]

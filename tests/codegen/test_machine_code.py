@@ -12,7 +12,7 @@ from diffsl_lab.analysis import analyse
 from diffsl_lab.codegen.layout import Layout, space_of
 from diffsl_lab.kernels.bands import along_diagonals
 from diffsl_lab.kernels.ir import X, Y
-from diffsl_lab.runtime import CompiledModel
+from diffsl_lab.runtime import CompiledModel, linking
 from diffsl_lab.runtime.linking import SETUP
 from diffsl_lab.runtime.sharing import Sharing
 from diffsl_lab.syntax import parse
@@ -133,7 +133,9 @@ def test_a_stencil_runs_without_tables_but_for_its_edges():
     ("draw", "seed"),
     [(point_model, seed) for seed in SEEDS] + [(banded_model, seed) for seed in SEEDS[::10]],
 )
-def test_kernels_fused_code_and_threads_give_the_same_bits_in_their_buffers(draw, seed, guarded):
+def test_kernels_fused_code_and_threads_give_the_same_bits_in_their_buffers(
+    draw, seed, guarded, monkeypatch
+):
     random = draw(seed)
     print(random)
     checked = analyse(parse(random.source, data=random.data))
@@ -152,6 +154,7 @@ def test_kernels_fused_code_and_threads_give_the_same_bits_in_their_buffers(draw
 
     assert linked.optimise()
     others = [run_all(model, linked, random)]
+    monkeypatch.setattr(linking, "MOST_INSTRUCTIONS_INTERPRETED", 0)
     model, linked = build("llvm", Sharing(3, least_cost=0))
     with Team(3) as team:
         others.append(run_all(model, linked, random, int(team.address)))

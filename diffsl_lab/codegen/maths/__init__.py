@@ -5,6 +5,6 @@ one formula, so they give the same bits. None calls the C library, so a GPU has 
 """
 
 from diffsl_lab.codegen.maths.catalogue import NAMES, declaration, definitions, symbol
-from diffsl_lab.codegen.maths.running import apply, libraries
+from diffsl_lab.codegen.maths.running import address, apply, libraries
 
-__all__ = ["NAMES", "apply", "declaration", "definitions", "libraries", "symbol"]
+__all__ = ["NAMES", "address", "apply", "declaration", "definitions", "libraries", "symbol"]

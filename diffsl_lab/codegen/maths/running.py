@@ -49,12 +49,18 @@ def _module(names: Iterable[str]) -> str:
     return definitions([(name, lanes) for name in names for lanes in WIDTHS], "dso_local")
 
 
+def address(name: str) -> int:
+    """Return where the scalar code of a function is. It stays loaded for good."""
+    if (name, 1) not in _loaded:
+        libraries([name])
+    return _loaded[name, 1].addresses[symbol(name, 1)]
+
+
 def apply(name: str, *arrays: ArrayLike) -> NDArray[np.float64]:
     """Apply a function to arrays, which broadcast, with the very code that kernels call."""
     if len(arrays) != arity(name):
         raise TypeError(f"{name} takes {arity(name)} argument(s), not {len(arrays)}")
-    libraries([name])
-    function = _loaded[name, 1].addresses[symbol(name, 1)]
+    function = address(name)
     broadcast = np.broadcast_arrays(*(np.asarray(array, np.float64) for array in arrays))
     inputs = [np.require(array, requirements=["C", "A"]) for array in broadcast]
     results = np.empty(inputs[0].shape)
