@@ -9,6 +9,7 @@ with the logarithm of the length.
 from __future__ import annotations
 
 from collections.abc import Callable
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from diffsl_lab.solver.host.program import Code
 from diffsl_lab.solver.host.workspace import Workspace
 from diffsl_lab.solver.model import set_mode
 from diffsl_lab.solver.results import FloatArray
+from diffsl_lab.solver.run import Run
 from diffsl_lab.solver.status import Status
 
 TAPE_BYTES = 2**26
@@ -55,6 +57,33 @@ class _Checkpoint:
         s.mass.sources.numpy[:], s.mass.diagonal.numpy[:] = self._mass
 
 
+class _BackwardMemory:
+    """A workspace's `Adjoint`. Laying it out takes longer than a small gradient, so it is kept."""
+
+    def __init__(self, run: Run) -> None:
+        self._block = MemoryBlock(footprint(Adjoint, run.sizes))
+        self._adjoint = adjoint = place(Adjoint, run.sizes, self._block.address)
+        adjoint.run = run
+        self.params, self.initial = adjoint.params.numpy, adjoint.initial.numpy[: run.sizes.n]
+        self._output: FloatArray = np.empty((0, 0))
+        self.actions: FloatArray = np.empty((0, 0))
+        self._blank = bytes(adjoint.memory)
+
+    def cleared(self, by_output: FloatArray, actions: int) -> Adjoint:
+        adjoint, size = self._adjoint, len(self._blank)
+        self._block.bytes[size:], adjoint.memory[:] = 0, self._blank
+        if self._output.shape != by_output.T.shape or self.actions.shape != (actions, 2):
+            self._output, self.actions = np.empty(by_output.T.shape), np.empty((actions, 2))
+            adjoint.output = Floats(self._output.ravel())
+            adjoint.actions = Floats(self.actions.ravel())
+            self._blank = bytes(adjoint.memory)
+        self._output[...], self.actions[...] = by_output.T, 0.0
+        return adjoint
+
+
+_backward_memory: WeakKeyDictionary[Workspace, _BackwardMemory] = WeakKeyDictionary()
+
+
 class Checkpointed:
     """One forward and one backward pass over a prepared workspace."""
 
@@ -86,11 +115,9 @@ class Checkpointed:
     ) -> tuple[FloatArray, FloatArray] | None:
         """Return the derivatives by inputs and initial state, or None if a matrix is singular."""
         ws = self.workspace
-        block = MemoryBlock(footprint(Adjoint, ws.run.sizes))
-        adjoint = place(Adjoint, ws.run.sizes, block.address)
-        adjoint.run, adjoint.output = ws.run, Floats(np.ascontiguousarray(by_output.T, np.float64))
-        by_actions = np.zeros((ws.run.agenda.count, 2))
-        adjoint.actions = Floats(by_actions.ravel())
+        if (memory := _backward_memory.get(ws)) is None:
+            memory = _backward_memory[ws] = _BackwardMemory(ws.run)
+        adjoint = memory.cleared(by_output, ws.run.agenda.count)
 
         def unwind(code: Code) -> int:
             status: int = code.functions["unwind"].raw(adjoint.address)
@@ -104,10 +131,10 @@ class Checkpointed:
                 return None
             if progress is not None and self._last:
                 progress(1.0 - segment / (self._last + 1))
-        by_params = adjoint.params.numpy.copy()
+        by_params = memory.params.copy()
         if (actions := ws.agenda.actions) is not None:
-            by_params[actions.inputs] += np.tensordot(by_actions, actions.slopes)
-        return by_params, adjoint.initial.numpy[: ws.scene.n].copy()
+            by_params[actions.inputs] += np.tensordot(memory.actions, actions.slopes)
+        return by_params, memory.initial.copy()
 
     def _run_segment(self, progress: Callable[[float], None] | None = None) -> int:
         """Fill the tape. Nothing of the matrices carries over, so a replay gives the same bits."""

@@ -14,6 +14,7 @@ from diffsl_lab.solver.report.collect import collect
 from diffsl_lab.solver.results import Cotangents, Doubt, Failure, FloatArray, Options, Trajectory
 from diffsl_lab.solver.status import DONE
 
+_CLOSE = 0.02
 _SINGULAR = (
     "The gradient failed: somewhere along the solution the Jacobian is singular or not finite."
 )
@@ -83,12 +84,17 @@ def _cross_check(
 ) -> tuple[str, ...]:
     """Compare the gradient with the one sensitivity that went forward; return a note if need be."""
     assert trajectory.sens is not None
-    s, counted = ws.run, by_output != 0.0
-    weights, direction = by_output[counted], s.directions.value.numpy[: len(grad)]
-    forward, backward = weights * trajectory.sens[0][counted], grad * direction
+    s, sens = ws.run, trajectory.sens[0]
+    direction = s.directions.value.numpy[: len(grad)]
+    along = grad @ direction
+    if abs(np.vdot(by_output, sens) - along) <= _CLOSE * abs(along):  # As a rule, and quick.
+        return ()
+    counted = by_output != 0.0
+    weights = by_output[counted]
+    forward, backward = weights * sens[counted], grad * direction
     atol = s.tolerances.atol.numpy[: s.sizes.n].max()
     noise = abs(weights) @ (atol + s.request.rtol * abs(trajectory.y[counted]))
-    allowed = 0.02 * (abs(forward).sum() + abs(backward).sum()) + 1e3 * noise
+    allowed = _CLOSE * (abs(forward).sum() + abs(backward).sum()) + 1e3 * noise
     if abs(forward.sum() - backward.sum()) <= allowed:
         return ()
     note = Doubt(
