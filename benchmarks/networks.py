@@ -1,97 +1,225 @@
-"""Reaction networks against libRoadRunner: from the SBML file to a first solution, and solving.
+"""Reaction networks against libRoadRunner: the first solution, solving, and a gradient.
 
-Each contestant meets each model in a new process, with its libraries imported. Our cache holds
-what solving a few unrelated models leaves there. Both work to the same tolerances.
+For the time from the SBML file to a first solution, each contestant meets each model in a new
+process, with its libraries imported; our cache holds what solving a few unrelated models leaves
+there. Solves are compared at the error that the peer gets at rtol 1e-8 and atol 1e-12. A gradient,
+by all inputs, is counted in our own solves at those tolerances. Last comes a large network as
+someone would type it.
 """
 
 import argparse
 import tempfile
 import time
+import warnings
 import zipfile
+from contextlib import contextmanager
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from statistics import geometric_mean
 
 import numpy as np
 
+from benchmarks import curves
+from benchmarks.generated_networks import as_diffsl, as_sbml, generate
+from benchmarks.races import FULL, QUICK
 from benchmarks.startup import new_process, prime
-from benchmarks.workers import Failed
+from benchmarks.workers import Failed, best_of
 
 TIMES = np.linspace(0, 100, 101)
-RTOL, ATOL = 1e-8, 1e-12
-# Long enough for the optimising tier to have taken over.
-_SOLVING_SECONDS = 2
+RTOL = 1e-8
+GENERATED_SIZES = (12, 30, 75, 200, 600)
+TYPED_REACTIONS = 3000
+_ATOL_PER_RTOL = 1e-4
+_OUR_RTOLS, _PEERS_RTOLS, _FINEST_RTOL = np.logspace(-5, -10, 6), np.logspace(-7, -9, 3), 1e-12
 
 
-def ours(path):
-    model = import_module("diffsl_lab").load(path)
-    return lambda: model.solve(TIMES, rtol=RTOL, atol=ATOL)
+class _Ours:
+    def __init__(self, path):
+        self.model = import_module("diffsl_lab").load(path)
+
+    def solve(self, rtol=RTOL):
+        return self.model.solve(TIMES, rtol=rtol, atol=rtol * _ATOL_PER_RTOL)
+
+    def gradient(self, weights):
+        tolerances = {"rtol": RTOL, "atol": RTOL * _ATOL_PER_RTOL}
+        return self.model.gradient(TIMES, lambda y: (0.0, weights), **tolerances)
 
 
-def peer(path):
-    runner = import_module("roadrunner").RoadRunner(path)
-    runner.integrator.relative_tolerance, runner.integrator.absolute_tolerance = RTOL, ATOL
+class _Peer:
+    def __init__(self, path):
+        self.runner, self._rtol = import_module("roadrunner").RoadRunner(path), None
 
-    def solve():
+    def solve(self, rtol=RTOL):
+        runner = self.runner
+        if rtol != self._rtol:
+            integrator, self._rtol = runner.integrator, rtol
+            integrator.relative_tolerance = rtol
+            integrator.absolute_tolerance = rtol * _ATOL_PER_RTOL
         runner.reset()
-        runner.simulate(TIMES[0], TIMES[-1], len(TIMES))
-
-    return solve
+        return runner.simulate(TIMES[0], TIMES[-1], len(TIMES))
 
 
-def race(contestant, path, clock):
-    """Return the seconds to the first solution, and those of the best later solve."""
+def _timed(clock, function, *args):
+    started = clock()
+    result = function(*args)
+    return clock() - started, result
+
+
+def first_solution(contestant, path, clock):
     for library in ("diffsl_lab.importing.sbml", "roadrunner"):
         import_module(library)
-    started = clock()
-    solve = contestant(path)
-    solve()
-    first, laps = clock() - started, []
-    while len(laps) < 5 or sum(laps) < _SOLVING_SECONDS:
-        started = clock()
-        solve()
-        laps.append(clock() - started)
-    return first, min(laps)
+    return _timed(clock, lambda: contestant(path).solve())[0]
+
+
+def solving(path, effort, clock):
+    """Return both times at equal error, that error, and a gradient's cost in our solves."""
+    warnings.simplefilter("ignore")
+    ours, peer = _Ours(path), _Peer(path)
+    species = peer.runner.model.getFloatingSpeciesIds()
+    names = [name for name in species if name in ours.model.output_names]
+    is_amount = peer.runner.getHasOnlySubstanceUnits
+    peer.runner.timeCourseSelections = [name if is_amount(name) else f"[{name}]" for name in names]
+    finest = ours.solve(_FINEST_RTOL)
+    answer = np.array([finest[name] for name in names])
+    scale = np.abs(answer).max(axis=1, keepdims=True) + _ATOL_PER_RTOL
+
+    def best(seconds, *call):
+        return best_of(partial(_timed, clock, *call), seconds)
+
+    def curve(contestant, rtols, values):
+        points = []
+        for rtol in rtols.tolist():
+            seconds, result = best(effort.rounds * effort.sample, contestant.solve, rtol)
+            error = float((np.abs(values(result) - answer) / scale).max())
+            points.append({"rtol": rtol, "seconds": seconds, "error": error})
+        return points
+
+    weights = np.isfinite(finest.y) * 1.0
+    ours.gradient(weights)
+    gradient, _ = best(3 * effort.warm_up, ours.gradient, weights)
+    solve, _ = best(3 * effort.warm_up, ours.solve)
+    our_curve = curve(ours, _OUR_RTOLS, lambda solution: [solution[name] for name in names])
+    their_curve = curve(peer, _PEERS_RTOLS, np.transpose)
+    # The fit at the middle tolerance. The answer is no better than its own tolerance.
+    error = geometric_mean(max(point["error"], 100 * _FINEST_RTOL) for point in their_curve)
+    return {
+        "error": error,
+        "ours": curves.seconds_at(our_curve, error),
+        "theirs": geometric_mean(point["seconds"] for point in their_curve),
+        "gradient": gradient / solve,
+    }
+
+
+def typed(reactions, clock):
+    """Return the seconds to compile, then to a first solution, then to a first gradient."""
+    text, compile_text = as_diffsl(generate(reactions)), import_module("diffsl_lab").compile
+    compiling, model = _timed(clock, compile_text, text)
+    solution, _ = _timed(clock, model.solve, TIMES)
+    gradient, _ = _timed(clock, model.gradient, TIMES, lambda y: (y.sum(), np.ones_like(y)))
+    return {"compile": compiling, "solution": solution, "gradient": gradient}
+
+
+@contextmanager
+def _files(models):
+    """Yield the SBML files in a folder or archive by name, or else generated ones."""
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = models if models and models.is_dir() else Path(temporary)
+        if models is None:
+            for size in GENERATED_SIZES:
+                (folder / f"generated({size}).xml").write_text(as_sbml(generate(size)))
+        elif not models.is_dir():
+            with zipfile.ZipFile(models) as archive:
+                archive.extractall(folder)
+        paths = sorted(folder.rglob("*.xml"))
+        yield {p.stem if p.parent == folder else p.parent.name: str(p) for p in paths}
+
+
+def measure(models, effort, only=("",), clock=time.perf_counter, progress=print):
+    """Return plain data: the `models` that ran and those that `failed`, and the `typed` one."""
+    found = {"models": {}, "failed": {}}
+    with _files(models) as files, tempfile.TemporaryDirectory() as primed:
+        prime(primed)
+        with new_process(primed) as lasting:
+            for name, path in files.items():
+                if not any(part in name for part in only):
+                    continue
+                progress(f"networks {name}")
+                try:
+                    row = lasting.call(solving, path, effort, clock, timeout=900)
+                    for key, contestant in (("ours_first", _Ours), ("theirs_first", _Peer)):
+                        with new_process(primed) as worker:
+                            row[key] = worker.call(first_solution, contestant, path, clock)
+                    found["models"][name] = row
+                except Failed as failure:
+                    found["failed"][name] = str(failure)
+        with new_process(primed) as worker:
+            found["typed"] = worker.call(typed, TYPED_REACTIONS, clock)
+    return found
+
+
+def goals(found):
+    """Return each measure with its value, and the least or the most that it should be."""
+    rows = found["models"].values()
+    first = [row["theirs_first"] / row["ours_first"] for row in rows]
+    solves = [row["theirs"] / row["ours"] for row in rows]
+    gradients = [row["gradient"] for row in rows]
+    mean = geometric_mean(solves) if all(solves) else 0.0
+    return [
+        ("SBML to first solution against libRoadRunner, mean", geometric_mean(first), 1, None),
+        ("Solving a network against libRoadRunner, mean", mean, 8, None),
+        ("Solving a network against libRoadRunner, least", min(solves), 4, None),
+        ("A network's gradient in our solves, mean", geometric_mean(gradients), None, 8),
+        ("A network's gradient in our solves, most", max(gradients), None, 25),
+    ]
+
+
+def tables(found):
+    """Return the title, the header and the rows of each table."""
+
+    def race(ours, theirs):
+        return [f"{1e3 * ours:.3g} ms", f"{1e3 * theirs:.3g} ms", f"{theirs / ours:.2f}×"]
+
+    header = ["Model", "First solution", "libRoadRunner", "Ratio"]
+    header += ["Solve", "libRoadRunner", "Ratio", "At error", "Gradient, in solves"]
+    rows = [
+        [
+            name,
+            *race(row["ours_first"], row["theirs_first"]),
+            *race(row["ours"], row["theirs"]),
+            f"{row['error']:.0e}",
+            f"{row['gradient']:.1f}",
+        ]
+        for name, row in found["models"].items()
+    ]
+    rows += [[name, f"failed: {why}", *"-" * 7] for name, why in found["failed"].items()]
+    return [
+        ("Reaction networks", header, rows),
+        (
+            f"{TYPED_REACTIONS:,} reactions, typed as a tensor each",
+            ["Compiling", "Then to the first solution", "Then to the first gradient"],
+            [[f"{seconds:.2f} s" for seconds in found["typed"].values()]],
+        ),
+    ]
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.networks", description=__doc__)
-    parser.add_argument("models", type=Path, help="a folder or zip archive with SBML files")
-    parser.add_argument("--only", nargs="+", default=[""], help="parts of the models' paths")
-    parser.add_argument("--cpu-time", action="store_true", help="for a machine that is busy")
+    about = "a folder or zip archive with SBML files (default: generated networks)"
+    parser.add_argument("models", type=Path, nargs="?", help=about)
+    parser.add_argument("--only", nargs="+", default=[""], help="parts of the models' names")
+    parser.add_argument("--quick", dest="effort", action="store_const", const=QUICK, default=FULL)
+    clocks = {"const": time.process_time, "default": time.perf_counter}
+    parser.add_argument("--cpu-time", dest="clock", action="store_const", help="if busy", **clocks)
     options = parser.parse_args()
-    clock = time.process_time if options.cpu_time else time.perf_counter
-    with tempfile.TemporaryDirectory() as unpacked, tempfile.TemporaryDirectory() as primed:
-        folder = options.models
-        if not folder.is_dir():
-            with zipfile.ZipFile(folder) as archive:
-                archive.extractall(folder := Path(unpacked))
-        prime(primed)
-        paths = [p for p in sorted(folder.rglob("*.xml")) if any(o in str(p) for o in options.only)]
-        report(paths, primed, clock)
-
-
-def report(paths, primed, clock):
-    print("| Model | First solution, ms | Peer | Ratio | Solve, ms | Peer | Ratio |")
-    print("|---" * 7 + "|")
-    ratios = []
-    for path in paths:
-        times = []
-        try:
-            for contestant in (ours, peer):
-                with new_process(primed) as worker:
-                    times.append(worker.call(race, contestant, str(path), clock))
-        except Failed as failure:
-            print(f"| {path.parent.name} | {contestant.__name__} failed: {failure} |")
-            continue
-        ratios.append([b / a for a, b in zip(*times, strict=True)])
-        cells = (
-            f"{1e3 * a:.4g} | {1e3 * b:.4g} | {b / a:.2f}" for a, b in zip(*times, strict=True)
-        )
-        print(f"| {path.parent.name} | {' | '.join(cells)} |", flush=True)
-    for title, summary in (("Geometric mean", geometric_mean), ("Least", min)):
-        cells = (f" | | {summary(column):.2f}" for column in zip(*ratios, strict=True))
-        print(f"| {title} |{' |'.join(cells)} |")
+    found = measure(options.models, options.effort, options.only, options.clock)
+    for title, header, rows in tables(found):
+        print(f"\n{title}\n")
+        for row in (header, ["---"] * len(header), *rows):
+            print(f"| {' | '.join(row)} |")
+    print()
+    for title, value, *_ in goals(found):
+        print(f"{title}: {value:.2f}×")
 
 
 if __name__ == "__main__":
