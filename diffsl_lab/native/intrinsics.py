@@ -85,7 +85,9 @@ def _floored(out: Emitter, op: type, a: Operand, b: Operand) -> Operand:
     return arithmetic(out, ast.Sub, out.emit(INT, f"sdiv {a}, {b.text}"), overshot)
 
 
-def compare(out: Emitter, op: type, a: Operand, b: Operand) -> Operand:
+def compare(
+    out: Emitter, op: type, a: Operand, b: Operand, holds: Callable[..., Operand] | None = None
+) -> Operand:
     if op not in _COMPARISONS:
         raise TranslationError(f"the comparison {op.__name__} is not native")
     fold, on_ints, on_floats = _COMPARISONS[op]
@@ -93,13 +95,13 @@ def compare(out: Emitter, op: type, a: Operand, b: Operand) -> Operand:
     if a.known is not None and b.known is not None:
         return constant(fold(a.known, b.known))
     instruction = f"icmp {on_ints}" if a.kind.scalar is INT else f"fcmp {on_floats}"
-    return out.emit(in_lanes(BOOL, a.kind.lanes), f"{instruction} {a}, {b.text}")
+    return (holds or out.holds)(f"{instruction} {a}, {b.text}", a.kind.lanes)
 
 
 def _extreme(op: type, out: Emitter, *values: Operand) -> Operand:
     best, *others = out.unify(*values)
     for other in others:
-        better = compare(out, op, other, best)
+        better = compare(out, op, other, best, functools.partial(Emitter.holds, out))
         if better.known is None:
             best = out.emit(best.kind, f"select {better}, {other}, {best}")
         elif better.known:

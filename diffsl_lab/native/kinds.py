@@ -33,8 +33,9 @@ class Kind:
 
 @functools.cache
 def in_lanes(kind: Kind, lanes: int) -> Kind:
-    """Return the type of so many numbers side by side."""
-    return kind if lanes == 1 else Kind("Lanes", f"<{lanes} x {kind.ir}>", (kind,), lanes=lanes)
+    """Return the type of so many numbers side by side. A true bool is then a word of ones."""
+    ir = f"<{lanes} x {'i64' if kind.ir == 'i1' else kind.ir}>"
+    return kind if lanes == 1 else Kind("Lanes", ir, (kind,), lanes=lanes)
 
 
 VOID = Kind("None", "void")

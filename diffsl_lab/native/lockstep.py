@@ -199,13 +199,48 @@ class _Lockstep(_Function):
 
     # Masks
 
+    def holds(self, comparison: str, lanes: int) -> Operand:
+        """Without the fence LLVM would narrow masks to bits, which x86 packs and unpacks."""
+        flags = super().holds(comparison, lanes)
+        if lanes == 1:
+            return flags
+        words = self.emit(self._each(INT), f"sext {flags} to {self._each(INT).ir}")
+        floats = self.emit(self._each(FLOAT), f"bitcast {words} to {self._each(FLOAT).ir}")
+        fenced = self.call_named(floats.kind, f"llvm.arithmetic.fence.v{lanes}f64", floats)
+        return self.emit(self._each(BOOL), f"bitcast {fenced} to {words.kind.ir}")
+
+    def _flags(self, mask: Operand) -> Operand:
+        if mask.kind.lanes == 1:
+            return mask
+        return super().holds(f"icmp slt {mask}, zeroinitializer", self.lanes)
+
+    def convert(self, value: Operand, kind: Kind) -> Operand:
+        if kind.lanes > 1 and kind.scalar is BOOL and value.kind is BOOL:
+            word = intrinsics.arithmetic(self, ast.Sub, constant(0), value)
+            return Operand(kind, self.convert(word, self._each(INT)).text)
+        if value.kind.lanes > 1 and value.kind.scalar is BOOL and kind.scalar is not BOOL:
+            return self.convert(self._select(value, constant(1), constant(0)), kind)
+        if value.kind.lanes > 1 and value.kind.scalar is INT and kind.scalar is FLOAT:
+            return self._to_floats(value)
+        return super().convert(value, kind)
+
+    def _to_floats(self, whole: Operand) -> Operand:
+        """AVX2 would convert lane by lane. Each half of a word fits in a mantissa as it is."""
+        kind, apply = self._each(FLOAT), functools.partial(intrinsics.arithmetic, self)
+        upper = self.emit(whole.kind, f"lshr {whole}, splat (i64 32)")
+        high = apply(ast.BitXor, upper, constant(0x45300000_80000000))
+        low = apply(ast.BitOr, apply(ast.BitAnd, whole, constant(2**32 - 1)), constant(0x433 << 52))
+        high, low = (self.emit(kind, f"bitcast {half} to {kind.ir}") for half in (high, low))
+        return apply(ast.Add, apply(ast.Sub, high, constant(2.0**84 + 2.0**63 + 2.0**52)), low)
+
     def _select(self, mask: Operand, yes: Operand, no: Operand) -> Operand:
-        if not yes.kind.scalar is no.kind.scalar is BOOL and yes.kind.scalar is not ADDRESS:
+        if yes.kind.scalar is no.kind.scalar is BOOL:
+            parts = self._and(mask, yes), self._and(self._not(mask), no)
+            return intrinsics.arithmetic(self, ast.BitOr, *parts)
+        if yes.kind.scalar is not ADDRESS:
             yes, no = self.unify(yes, no)
-        kind = self._each(yes.kind)
-        return self.emit(
-            kind, f"select {mask}, {self.convert(yes, kind)}, {self.convert(no, kind)}"
-        )
+        yes, no = (self.convert(value, self._each(yes.kind)) for value in (yes, no))
+        return self.emit(yes.kind, f"select {self._flags(mask)}, {yes}, {no}")
 
     def _and(self, a: Operand, b: Operand) -> Operand:
         return intrinsics.arithmetic(self, ast.BitAnd, a, self.convert(b, self._each(BOOL)))
@@ -214,7 +249,8 @@ class _Lockstep(_Function):
         return intrinsics.arithmetic(self, ast.BitXor, holds, _ALL)
 
     def _bits(self, mask: Operand) -> Operand:
-        packed = self.emit(Kind("bits", f"i{self.lanes}"), f"bitcast {mask} to i{self.lanes}")
+        bits = Kind("bits", f"i{self.lanes}")
+        packed = self.emit(bits, f"bitcast {self._flags(mask)} to {bits.ir}")
         return self.emit(INT, f"zext {packed} to i64")
 
     def _how_many(self, holds: Operand) -> Operand:

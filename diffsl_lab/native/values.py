@@ -189,11 +189,14 @@ class Emitter:
             return value
         if value.kind in (INT, FLOAT) and value.known is not None:
             return constant(bool(value.known))
-        kind, lanes = in_lanes(BOOL, value.kind.lanes), value.kind.lanes
         if value.kind.scalar is FLOAT:
-            return self.emit(kind, f"fcmp une {value}, zeroinitializer")
-        number = self.convert(value, in_lanes(INT, lanes))
-        return self.emit(kind, f"icmp ne {number}, zeroinitializer")
+            return self.holds(f"fcmp une {value}, zeroinitializer", value.kind.lanes)
+        number = self.convert(value, in_lanes(INT, value.kind.lanes))
+        return self.holds(f"icmp ne {number}, zeroinitializer", value.kind.lanes)
+
+    def holds(self, comparison: str, lanes: int) -> Operand:
+        """Emit a comparison, which for several lanes only `lockstep.py` can use."""
+        return self.emit(BOOL if lanes == 1 else Kind("mask", f"<{lanes} x i1>"), comparison)
 
     def element(self, array: Operand, position: Operand) -> str:
         """Return the address of an array's element."""

@@ -70,11 +70,18 @@ def step(m: Member, is_on: bool) -> bool:
     if is_accepted:
         copy(m.x, new, width())
         copy(m.v, slopes[last * width() :], width())
-        if NOTES_STIFFNESS.value and erk.seems_stiff(m.erk):
-            hand_back(m)
+    is_suspect = is_accepted and (erk.is_beyond(m.erk, 1.0) or m.erk.stiff_steps > 0)
+    if NOTES_STIFFNESS.value and count_of(is_suspect):
+        _judge_stiffness(m, is_suspect)
     if is_on:
         copy(m.tolerances.weights, weights, width())
     return is_accepted
+
+
+@native
+def _judge_stiffness(m: Member, is_on: bool) -> None:
+    if is_on and erk.seems_stiff(m.erk):
+        hand_back(m)
 
 
 @native

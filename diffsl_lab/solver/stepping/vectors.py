@@ -72,8 +72,9 @@ def rough_log2(x: float) -> float:
 @native(inline=True)
 def rough_exp2(x: float) -> float:
     """Return 2**x to within 0.3%, for moderate x."""
-    part = x - floor(x)
-    return bits_to_float(int(fma(0.344 * part, part - 1.0, x + 1023.0) * _MANTISSA))
+    whole = floor(x)
+    part, power = x - whole, bits_to_float(float_to_bits(whole + (_MANTISSA + 1023.0)) << 52)
+    return power * (fma(0.344 * part, part - 1.0, x + 1023.0) - (whole + 1022.0))
 
 
 @native(inline=True)
