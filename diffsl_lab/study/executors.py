@@ -40,12 +40,19 @@ class Chunk(NamedTuple):
         )
 
 
+Results = tuple[FloatArray, FloatArray | None]
+"""A chunk's part of `y` and `sens`."""
+
+
 class Workers(NamedTuple):
-    submit: Callable[[Chunk], futures.Future[solver.BatchResult]]
+    submit: Callable[[Chunk, Results], futures.Future[solver.BatchResult]]
+    """Only local ones write in place."""
     stop: threading.Event
     """Asks local chunks to return what they have."""
     size: int
     is_local: bool
+    pace: Callable[[], float] = float
+    """How many runs a local worker did in a second when last it had the like, or 0."""
 
 
 @contextmanager
@@ -59,7 +66,7 @@ def hire(problem: Problem, executor: Any) -> Iterator[Workers]:
         recipe = zlib.compress(pickle.dumps(replace(core.recipe, threads=1)), 1)
         shared = recipe, times, plain_options(options)
 
-        def send(chunk: Chunk) -> Any:
+        def send(chunk: Chunk, into: Results) -> Any:
             tables = [schedule.plain() for schedule in chunk.schedules or ()]
             return executor.submit(_solve_remotely, *shared, chunk.table, chunk.u0, tables)
 
@@ -70,12 +77,14 @@ def hire(problem: Problem, executor: Any) -> Iterator[Workers]:
     threads = min(cores, int(core.recipe.threads or cores))
     pool: Any = executor or futures.ThreadPoolExecutor(threads, "diffsl-lab-sweep")
 
-    def submit(chunk: Chunk) -> Any:
-        table, u0, schedules = chunk
-        return pool.submit(core.solver.sweep, times, table, options, stop.is_set, u0, schedules)
+    tier = core.solver.lane_tier(options, has_actions=options.schedule is not None)
+
+    def submit(chunk: Chunk, into: Results) -> Any:
+        table, *others = chunk
+        return pool.submit(core.solver.sweep, times, table, options, stop.is_set, *others, into)
 
     try:
-        yield Workers(submit, stop, threads if executor is None else cores, is_local=True)
+        yield Workers(submit, stop, threads if executor is None else cores, True, lambda: tier.pace)
     finally:
         if executor is None:
             pool.shutdown(wait=False, cancel_futures=True)

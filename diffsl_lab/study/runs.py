@@ -54,7 +54,7 @@ class Runs(Stored):
     ) -> None:
         self._core, self.t, self.table = core, t, table
         shape = core.outputs.count, len(t)
-        self.y: FloatArray = np.full((len(table), *shape), np.nan)
+        self.y: FloatArray = np.empty((len(table), *shape))
         self.ok: NDArray[np.bool_] = np.zeros(len(table), bool)
         self.reasons: dict[int, str] = {}
         self.notes: dict[int, tuple[str, ...]] = {}
@@ -66,7 +66,15 @@ class Runs(Stored):
         self.sens_names = [core.inputs.names[at] for at in sensitivities]
         self.sens: FloatArray | None = None
         if sensitivities:
-            self.sens = np.full((len(table), len(sensitivities), *shape), np.nan)
+            self.sens = np.empty((len(table), len(sensitivities), *shape))
+
+    def _leave_unsolved(self, runs: Iterable[int], reason: str) -> None:
+        """Each run's results are to be written, or else cleared by this."""
+        rows = list(runs)
+        self.y[rows], self.ok[rows] = np.nan, False
+        if self.sens is not None:
+            self.sens[rows] = np.nan
+        self.reasons.update(dict.fromkeys(rows, reason))
 
     def _plain(self) -> dict[str, Any]:
         notes = {run: tuple(map(str, notes)) for run, notes in self.notes.items()}

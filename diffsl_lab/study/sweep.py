@@ -7,7 +7,6 @@ import queue
 import warnings
 from concurrent import futures
 from contextlib import suppress
-from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -34,7 +33,8 @@ _ONE_TABLE = (
     "`doses` is read as one table, so every run gets all its rows, added up. "
     "To give each run one row, put each in a list of its own: [[row] for row in doses]."
 )
-_LOCAL_CHUNK_SECONDS = 0.1
+_SHORTEST_CHUNK, _FIRST_CHUNKS, _LONGEST_CHUNK = 1e-3, 1e-2, 0.1
+"""In seconds. Handing one out takes a tenth of the shortest, and the first go by an old pace."""
 _CHUNKS_PER_REMOTE_WORKER = 16
 _MOST_CHUNK_ENTRIES = 4_000_000
 _POLL_SECONDS = 0.1
@@ -100,7 +100,7 @@ class _Gatherer:
         self._done: queue.SimpleQueue[futures.Future[solver.BatchResult]] = queue.SimpleQueue()
         self._errors: list[BaseException] = []
         self._is_settled = np.zeros(len(runs), bool)
-        self._sent, self._returned, self._started = 0, 0, perf_counter()
+        self._sent = self._returned = 0
 
     def gather(self) -> bool:
         """Return whether the sweep was interrupted."""
@@ -117,24 +117,28 @@ class _Gatherer:
             self._workers.stop.set()
             running = [future for future in self._pending if not future.cancel()]
             progress.close()
-        for future in futures.wait(running, _GRACE_SECONDS).done:
+        done, late = futures.wait(running, _GRACE_SECONDS)
+        for future in done:
             self._file(future)
         if self._errors and not runs.ok.any():
             raise self._errors[0]
-        unfinished = np.flatnonzero(~self._is_settled).tolist()
-        runs.ok[unfinished] = False
-        runs.reasons = dict(sorted(runs.reasons.items())) | dict.fromkeys(unfinished, _INTERRUPTED)
+        if late and self._workers.is_local:  # They may yet write.
+            runs.y, runs.sens = runs.y.copy(), None if runs.sens is None else runs.sens.copy()
+        runs.reasons = dict(sorted(runs.reasons.items()))
+        if unfinished := np.flatnonzero(~self._is_settled).tolist():
+            runs._leave_unsolved(unfinished, _INTERRUPTED)
         runs.notes = dict(sorted(runs.notes.items()))
         return bool(unfinished)
 
     def _hand_out(self) -> None:
         """Keep local workers just busy. An executor gets all at once, as it may grow to suit."""
-        workers, total = self._workers, len(self._runs)
+        workers, runs, total = self._workers, self._runs, len(self._runs)
         while self._sent < total and not (
-            workers.is_local and len(self._pending) >= 3 * workers.size
+            workers.is_local and len(self._pending) >= 2 * workers.size
         ):
             start, stop = self._sent, min(self._sent + self._chunk_length(), total)
-            future = workers.submit(self._every.part(start, stop))
+            into = runs.y[start:stop], None if runs.sens is None else runs.sens[start:stop]
+            future = workers.submit(self._every.part(start, stop), into)
             self._pending[future], self._sent = (start, stop), stop
             future.add_done_callback(self._done.put)
 
@@ -142,8 +146,9 @@ class _Gatherer:
         workers, total = self._workers, len(self._runs)
         if workers.is_local:
             # Short enough for the progress bar to move, and for all workers to end together.
-            pace = self._returned / (perf_counter() - self._started + 1e-6) / workers.size
-            length = min(pace * _LOCAL_CHUNK_SECONDS, (total - self._sent) / (4 * workers.size))
+            pace, longest = workers.pace(), _LONGEST_CHUNK if self._returned else _FIRST_CHUNKS
+            share = (total - self._sent) / (2 * workers.size - 1)
+            length = min(max(share, pace * _SHORTEST_CHUNK), pace * longest, total / workers.size)
         else:
             length = total / (_CHUNKS_PER_REMOTE_WORKER * workers.size)
         return max(1, min(math.ceil(length), self._longest_chunk))
@@ -154,9 +159,10 @@ class _Gatherer:
         if error is None:
             chunk = future.result()
             count, place = chunk.finished, slice(start, start + chunk.finished)
-            runs.y[place], runs.ok[place] = chunk.y[:count], True
-            if runs.sens is not None and chunk.sens is not None:
-                runs.sens[place] = chunk.sens[:count]
+            runs.ok[place] = True
+            for ours, theirs in ((runs.y, chunk.y), (runs.sens, chunk.sens)):
+                if ours is not None and theirs is not None and not self._workers.is_local:
+                    ours[place] = theirs[:count]
             runs.notes.update({start + run: notes for run, notes in chunk.notes.items()})
             self.saw_events |= bool(chunk.events.any())
             for run, reason in chunk.reasons.items():
@@ -165,7 +171,7 @@ class _Gatherer:
         elif not isinstance(error, KeyboardInterrupt):
             self._errors.append(error)
             lost = range(start, stop)
-            runs.reasons.update(dict.fromkeys(lost, f"The executor lost this run: {error!r}"))
+            runs._leave_unsolved(lost, f"The executor lost this run: {error!r}")
             self._is_settled[lost] = True
         self._returned += stop - start
         del self._pending[future]

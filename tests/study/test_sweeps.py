@@ -150,11 +150,15 @@ def test_a_chunk_that_the_executor_loses_loses_no_other(predators):
 
         def submit(self, function, *args, **kwargs):
             self.chunks += 1
-            return super().submit(divmod if self.chunks == 2 else function, *args, **kwargs)
+            if self.chunks == 2:
+                function, self.lost = divmod, args[1]
+            return super().submit(function, *args, **kwargs)
 
     with Flaky(2) as executor:
         runs = predators.sweep(TIMES, around(5), executor=executor)
-    assert runs.ok.tolist() == [True, False, True, True, True] and "TypeError" in runs.reasons[1]
+    assert 0 < len(executor.lost) < 4 and np.array_equal(runs.table[~runs.ok], executor.lost)
+    assert all("TypeError" in runs.reasons[run] for run in np.flatnonzero(~runs.ok))
+    assert np.isnan(runs.y[~runs.ok]).all() and np.isfinite(runs.y[runs.ok]).all()
 
 
 def _compilations():

@@ -27,6 +27,8 @@ class LaneTier:
         self._system, self._method = system, method
         self._columns, self._has_actions = columns, has_actions
         self.code: Compiled[..., int] | None = None
+        self.pace = 0.0
+        """How many runs a thread did in a second, of late, with it or without."""
         self._seconds, self._deadline = 0.0, 0.0
         self._aside = jit.Aside(self.build)
 

@@ -40,12 +40,14 @@ class Sweep:
         self._finished = 0
 
     def run(self) -> BatchResult:
-        result, count = self._result, len(self._runs.table)
+        result, count, began = self._result, len(self._runs.table), perf_counter()
         with suppress(KeyboardInterrupt):
             if self._tier.code is None:
                 self._until_lanes_are_ready()
             if self._finished < count and not self._cancelled():
                 self._on_lanes()
+        if count:
+            self._tier.pace = self._finished / (perf_counter() - began + 1e-6)
         result.ok[: self._finished] = True
         result.ok[list(result.reasons)] = False
         for values in (result.y, result.sens) if self._finished < count else ():

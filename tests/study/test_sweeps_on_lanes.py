@@ -1,0 +1,263 @@
+"""A run on a lane has the very bits, notes and failure of its single solve by the full solver."""
+
+import functools
+import threading
+
+import numpy as np
+import pytest
+
+import diffsl_lab as dl
+from diffsl_lab.request import pose
+from diffsl_lab.solver.host import ensembles, lanes, sweeps
+from random_models.generator import RandomModel
+
+LORENZ = (
+    "in { rho = 28 } u_i { x = 1, y = 1, z = 1 } F_i { 10*(y - x), x*(rho - z) - y, x*y - 8/3*z }"
+)
+ROBERTSON = """
+    in_i { k1 = 0.04, k2 = 3e7, k3 = 1e4 }
+    u_i { a = 1, b = 0, c = 0 }
+    F_i { -k1*a + k3*b*c, k1*a - k3*b*c - k2*b*b, k2*b*b }
+"""
+DRUG = """
+    in_i { ka = 1.2, cl = 3, lag = 0.5, hours = 2 }
+    u_i { gut = 0, central = cl / 10 }
+    F_i { -ka * gut, ka * gut - cl / 20 * central / (1 + 0.01 * central) }
+    out { conc = central / 20 }
+"""
+TROUBLE = """
+    in_i { growth = 0, decay = 1, start = 1, uptake = 0, level = 0 }
+    u_i { x = sqrt(start), c = start }
+    F_i { growth * x * x - decay * (x - start), -uptake * c / (1e-7 + c) }
+    out_i { sqrt(x - level), c }
+"""
+FORCED_CHAIN = """
+    in_i { k = 50, ramp = 0.1 }
+    u_i { a = 0, b = 0, c = 1, d = 0, e = 0.5 }
+    F_i { b, -a - k*b*(a*a) + ramp*t, k*k*(a - c), 300*c - d - d*d*d, d - k*e }
+"""
+KEPLER = """
+    in { e = 0.5 }
+    u_i { x = 1 - e, y = 0, vx = 0, vy = sqrt((1 + e) / (1 - e)) }
+    r { pow(x*x + y*y, -1.5) }
+    F_i { vx, vy, -x*r, -y*r }
+"""
+compiled = functools.cache(dl.compile)
+slow = pytest.mark.slow
+
+
+@pytest.fixture(autouse=True)
+def nothing_is_built_unasked(monkeypatch):
+    for name in ("LOOKING", "BUILDING", "WAITING"):
+        monkeypatch.setattr(lanes, f"_SECONDS_BEFORE_{name}", 1e6)
+
+
+@pytest.fixture
+def redone(monkeypatch):
+    """The inputs of each run that a sweep has left to the full solver."""
+    found, in_full = [], sweeps.Sweep._in_full
+
+    def spy(self, rows, *others):
+        found.extend(self._runs.table[rows].tolist())
+        in_full(self, rows, *others)
+
+    monkeypatch.setattr(sweeps.Sweep, "_in_full", spy)
+    return found
+
+
+def tier_of(model, **options):
+    has_actions = any(options.pop(name, None) is not None for name in ["doses"])
+    has_actions |= options.pop("changes", None) is not None
+    checked = pose(model._core, 1.0, None, options, keep_states=False).options
+    return model._core.solver.lane_tier(checked, has_actions=has_actions)
+
+
+def spread(model, count, by=0.3):
+    defaults = model._core.defaults
+    return defaults * np.random.default_rng(count).uniform(1 - by, 1 + by, (count, len(defaults)))
+
+
+def check(model, t, table, by_run=None, **options):
+    """`by_run` has the options of which each run has its own."""
+    by_run = by_run or {}
+    assert tier_of(model, **options, **by_run).build()
+    runs = model.sweep(t, table, **options, **by_run)
+    for run, params in enumerate(runs.table):
+        own = {name: each[run] for name, each in by_run.items()}
+        if isinstance(table, dict):
+            own["u0"] = {n: each[run] for n, each in table.items() if n in model.state_names}
+        try:
+            single, reason = model.solve(t, params, **options, **own), None
+        except dl.SolveError as error:
+            single, reason = error.solution, str(error)
+        count = len(single.t)
+        assert runs.y[run, :, :count].tobytes() == single.y.tobytes()
+        assert runs.sens is None or runs.sens[run, ..., :count].tobytes() == single.sens.tobytes()
+        assert np.isnan(runs.y[run, :, count:]).all() and runs.ok[run] == (reason is None)
+        assert runs.notes.get(run, ()) == tuple(single.notes)
+        assert runs.reasons.get(run, "") in (reason or "")
+    return runs
+
+
+@pytest.mark.parametrize("count", [1, 3, 5, 23])
+@pytest.mark.parametrize(
+    ("source", "t", "options"),
+    [
+        (LORENZ, np.linspace(0, 8, 30), {"method": "vern9"}),
+        (LORENZ, [1, 0.9, 0.7], {"method": "vern9", "t0": 1, "rtol": 1e-11, "atol": 1e-11}),
+        (LORENZ, [0.5, 0.5, 1], {"method": "vern9", "max_step": 0.01}),
+        (ROBERTSON, np.logspace(-6, 9, 16), {"method": "rodas5p", "atol": [1e-8, 1e-14, 1e-8]}),
+        (ROBERTSON, [1e11], {"method": "rodas5p", "rtol": 1e-3, "atol": 1e-6}),
+        (ROBERTSON, [0, -1e-4], {"method": "rodas5p"}),
+        pytest.param(LORENZ, [0, 3, 6], {"method": "tsit5", "rtol": 1e-3}, marks=slow),
+        pytest.param(LORENZ, [3, 6], {"method": "tsit5", "sensitivities": ["rho"]}, marks=slow),
+        pytest.param(KEPLER, [7, 20], {"method": "vern9", "sensitivities": ["e"]}, marks=slow),
+        pytest.param(KEPLER, [7, 20], {"method": "rodas5p"}, marks=slow),
+        pytest.param(FORCED_CHAIN, [1, 10, 100], {"method": "rodas5p"}, marks=slow),
+        pytest.param(FORCED_CHAIN, [0.001, 0.004], {"method": "tsit5"}, marks=slow),
+    ],
+    ids=lambda value: value.get("method") if isinstance(value, dict) else "",
+)
+def test_ordinary_runs_stay_on_the_lanes(redone, source, t, options, count):
+    model = compiled(source)
+    assert check(model, t, spread(model, count), **options).ok.all() and not redone
+
+
+DOSES = [
+    {"t": 0, "to": "gut", "amount": 100, "every": 12, "count": 4},
+    {"t": 5, "to": "central", "amount": 10, "duration": 9},
+    {"t": 12, "to": "central", "amount": 30, "duration": 1},
+]
+NAMED = [
+    {"t": 0, "to": "gut", "amount": "cl", "lag": "lag", "every": 8, "count": 3},
+    {"t": 3, "to": "central", "amount": 20, "duration": "hours"},
+]
+CHANGES = [{"t": 0, "ka": 2}, {"t": 12, "cl": 5}]
+WITH_SENSITIVITIES = {"method": "tsit5", "sensitivities": ["cl", "lag", "hours"]}
+DOSED = [
+    WITH_SENSITIVITIES,
+    pytest.param({"method": "rodas5p"}, marks=slow),
+    pytest.param({"method": "vern9"}, marks=slow),
+]
+
+
+@pytest.mark.parametrize("options", DOSED)
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"doses": DOSES},
+        {"doses": NAMED},
+        {"changes": CHANGES},
+        {"doses": NAMED, "changes": CHANGES},
+    ],
+)
+def test_doses_and_changes_that_all_share(redone, options, given):
+    model = compiled(DRUG)
+    check(model, np.linspace(0, 48, 25), spread(model, 7), **options, **given)
+    assert not redone
+
+
+@pytest.mark.parametrize("options", DOSED)
+def test_a_table_of_doses_and_a_start_for_each_run(redone, options):
+    each = [[{**DOSES[run % 3], "t": 0.7 * run}] for run in range(9)] + [[]]
+    table = {"cl": np.linspace(2, 4, 10), "central": np.arange(1.0, 11)}
+    check(compiled(DRUG), [0, 0.7, 10, 30], table, {"doses": each}, **options)
+    assert not redone
+
+
+def test_doses_with_a_note_or_no_sense_go_to_the_full_solver(redone):
+    table = np.array([[1, 3, 0.5, 2], [1, 3, -1, 2], [1, 3, 0.5, -2], [1, 3, 0.6, 2]])
+    runs = check(compiled(DRUG), [10, 20], table, doses=NAMED, **WITH_SENSITIVITIES)
+    assert list(runs.notes) == [1] and list(runs.reasons) == [2]
+    assert sorted(redone) == sorted(table[1:3].tolist())
+
+
+def test_a_sensitivity_to_an_input_that_is_nearly_zero_gets_its_second_try(redone):
+    table = np.array([[1, 3, 0.5, 2], [1, 3, 1e-17, 2], [1, 1e-3, 0.5, 2]])
+    check(compiled(DRUG), [10, 20], table, doses=NAMED, **WITH_SENSITIVITIES)
+    assert table[1].tolist() in redone and table[0].tolist() not in redone
+
+
+@pytest.mark.parametrize("method", ["tsit5", pytest.param("rodas5p", marks=slow)])
+def test_runs_in_trouble_beside_good_ones(redone, method):
+    good = [0, 1, 2, 0, 0]
+    troubled = {
+        "blows up": [1, 0, 1, 0, 0],
+        "starts at NaN": [0, 1, -1, 0, 0],
+        "has an infinite rate": [np.inf, 1, 1, 0, 0],
+        "gives NaN": [0, 1, 2, 0, 1.7],
+        "is lost in its tolerance": [0, 1, 1e-30, 0, 0],
+    }
+    unusual = [[0, 1e4, 2, 0, 0], [0, 1, 2, 1, 0]]  # Stiff, and one whose `c` runs out.
+    table = np.array([row for each in [*troubled.values(), *unusual] for row in (good, each)])
+    runs = check(compiled(TROUBLE), [0, 0.5, 3], table, method=method, max_steps=20_000)
+    assert good not in redone and all(each in redone for each in troubled.values())
+    assert list(runs.reasons) == [1, 3, 5] and {7, 9} <= runs.notes.keys()
+
+
+@pytest.mark.parametrize("limit", range(20, 34, 3))
+def test_max_steps_fails_the_same_runs(limit):
+    model = compiled(LORENZ)
+    check(model, [2], spread(model, 12, by=0.9), method="vern9", max_steps=limit)
+
+
+def test_long_runs_and_short_slices(redone, monkeypatch):
+    monkeypatch.setattr(ensembles, "MOST_ATTEMPTS", 60)
+    monkeypatch.setattr(ensembles, "_ATTEMPTS_IN_A_SLICE", 7)
+    check(compiled(LORENZ), [5], np.linspace(0.5, 40, 30)[:, None], method="vern9")
+    assert 0 < len(redone) < 30
+
+
+def test_a_cancelled_sweep_ends_at_the_next_slice(monkeypatch):
+    monkeypatch.setattr(ensembles, "_ATTEMPTS_IN_A_SLICE", 7)
+    model, polls = compiled(LORENZ), iter([False, False, True])
+    assert tier_of(model, method="vern9").build()
+    _, times, _, options = pose(model._core, [5], None, {"method": "vern9"}, keep_states=False)
+    result = model._core.solver.sweep(times, spread(model, 50), options, polls.__next__)
+    assert 0 < result.finished < 50 and result.ok.sum() == result.finished
+    assert np.isfinite(result.y[result.ok]).all() and np.isnan(result.y[~result.ok]).all()
+
+
+def test_lanes_are_built_only_once_sweeps_have_taken_long(redone):
+    model = dl.compile(LORENZ.replace("28", "27"), threads=1)
+    table, tier = spread(model, 9), tier_of(model, method="vern9")
+    first = model.sweep([4], table, method="vern9")
+    assert tier.code is None and len(redone) == 9
+    tier.account(2e6)
+    for thread in threading.enumerate():
+        if thread.name == "diffsl-lab-optimise":
+            thread.join()
+    assert model.sweep([4], table, method="vern9").y.tobytes() == first.y.tobytes()
+    assert len(redone) == 9
+
+
+@pytest.mark.parametrize(
+    ("source", "method"),
+    [
+        (LORENZ, "bdf"),
+        (LORENZ + " stop { x - 5 }", "tsit5"),
+        ("in { k = 1 } u { 1 } F { -k * u * heaviside(t - 1) }", "tsit5"),
+        ("in { k = 1 } u_i { (0:100): 1 } F_i { -k * u_i }", "tsit5"),
+    ],
+)
+def test_other_models_and_methods_keep_to_the_full_solver(source, method):
+    assert not tier_of(dl.compile(source), method=method).build()
+
+
+@slow
+@pytest.mark.filterwarnings("ignore::diffsl_lab.ModelWarning")
+@pytest.mark.parametrize("seed", range(24))
+def test_random_models(redone, seed):
+    drawn = RandomModel(seed, smooth=True)
+    drawn.add_states()
+    for name in ("push", "shown"):
+        drawn.add_vector(name, drawn.state_sizes, gaps=False)
+    drawn.lines += ["F_i { 0.3 * push_i - u_i - u_i * u_i * u_i }", "out_i { shown_i, u_i }"]
+    model = dl.compile(drawn.source, data=drawn.data)
+    options = {"method": ["tsit5", "rodas5p", "vern9", "auto"][seed % 4]}
+    if seed % 8 in (0, 3):
+        options["sensitivities"] = model.param_names[:1]
+    if not tier_of(model, **options).build():
+        pytest.skip("it is too large, or has terms that could hide a pulse")
+    runs = check(model, [0, 0.3, 2], spread(model, 6), **options)
+    assert len(redone) < 6 or runs.notes or runs.reasons
