@@ -35,8 +35,18 @@ def translate(entries: Mapping[str, Callable[..., Any]], settings: Settings) -> 
 
 @functools.cache
 def _assigned_names(tree: ast.FunctionDef) -> frozenset[str]:
-    names = (node for node in ast.walk(tree) if isinstance(node, ast.Name))
-    return frozenset(node.id for node in names if isinstance(node.ctx, ast.Store))
+    """Only statements assign, so most of the tree needs no visit."""
+    names, pending = set(), list[Any](tree.body)
+    for node in pending:
+        if isinstance(node, ast.Name):
+            names.add(node.id)
+        elif isinstance(node, ast.Tuple):
+            pending += node.elts
+        elif isinstance(node, ast.stmt):
+            parts = vars(node)
+            pending += [parts["target"]] if "target" in parts else parts.get("targets", ())
+            pending += *parts.get("body", ()), *parts.get("orelse", ())
+    return frozenset(names)
 
 
 class _Function(Expressions):
