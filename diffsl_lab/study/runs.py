@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
+INTERRUPTED = "The sweep was interrupted before this run finished."
 _PLAIN_ATTRIBUTES = "t y ok reasons table sens sens_names".split()
 
 

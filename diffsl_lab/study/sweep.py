@@ -19,7 +19,7 @@ from diffsl_lab.progress import Progress
 from diffsl_lab.request import Problem, pose
 from diffsl_lab.solver.actions import ROUNDING, Action, BadAction
 from diffsl_lab.study.executors import Chunk, Workers, hire
-from diffsl_lab.study.runs import Runs
+from diffsl_lab.study.runs import INTERRUPTED, Runs
 from diffsl_lab.study.variations import looks_like_one_each, read_runs, split_tables
 
 _DEFAULT_TIMES = 101
@@ -39,12 +39,22 @@ _CHUNKS_PER_REMOTE_WORKER = 16
 _MOST_CHUNK_ENTRIES = 4_000_000
 _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 0.2
-_INTERRUPTED = "The sweep was interrupted before this run finished."
 
 
 def sweep(
-    core: Core, t: Any, table: Any, params: Any, executor: Any, options: dict[str, Any]
+    core: Core,
+    t: Any,
+    table: Any,
+    params: Any,
+    executor: Any,
+    options: dict[str, Any],
+    device: str = "cpu",
 ) -> Runs:
+    arguments.choice(device, "device", ("cpu", "cuda"))
+    if device == "cuda":
+        from diffsl_lab.study.device import options_on_gpu, sweep_on_gpu
+
+        options = options_on_gpu(options, executor)
     given = options.get("doses")
     options, by_run = split_tables(core, options)
     problem = pose(core, t, params, options, keep_states=False)
@@ -56,14 +66,23 @@ def sweep(
     entries = core.outputs.count * len(times) * (1 + len(varied))
     arguments.result_size(len(every.table) * entries, "use fewer runs or times, or a shorter `out`")
     runs = Runs(core, times, every.table, varied, every.u0)
-    with hire(problem._replace(times=times), executor) as workers:
-        gatherer = _Gatherer(runs, every, workers, _MOST_CHUNK_ENTRIES // entries)
-        was_interrupted = gatherer.gather()
+    saw_events = False
+
+    def on_cpu(some: Chunk, results: Runs) -> bool:
+        nonlocal saw_events
+        with hire(problem._replace(times=times), executor) as workers:
+            gatherer = _Gatherer(results, some, workers, _MOST_CHUNK_ENTRIES // entries)
+            was_interrupted, saw_events = gatherer.gather(), gatherer.saw_events
+        return was_interrupted
+
+    was_interrupted = (
+        sweep_on_gpu(problem, every, runs, on_cpu) if device == "cuda" else on_cpu(every, runs)
+    )
     if was_interrupted:
-        finished = len(runs) - list(runs.reasons.values()).count(_INTERRUPTED)
+        finished = len(runs) - list(runs.reasons.values()).count(INTERRUPTED)
         message = f"the sweep was interrupted: {finished:,} of {len(runs):,} runs had finished"
         warnings.warn(message, RuntimeWarning, stacklevel=3)
-    if chooses_times and gatherer.saw_events and core.compiled.size("reset"):
+    if chooses_times and saw_events and core.compiled.size("reset"):
         warnings.warn(_UNSEEN.format("Events"), ModelWarning, stacklevel=3)
     return runs
 
@@ -126,7 +145,7 @@ class _Gatherer:
             runs.y, runs.sens = runs.y.copy(), None if runs.sens is None else runs.sens.copy()
         runs.reasons = dict(sorted(runs.reasons.items()))
         if unfinished := np.flatnonzero(~self._is_settled).tolist():
-            runs._leave_unsolved(unfinished, _INTERRUPTED)
+            runs._leave_unsolved(unfinished, INTERRUPTED)
         runs.notes = dict(sorted(runs.notes.items()))
         return bool(unfinished)
 
@@ -147,8 +166,9 @@ class _Gatherer:
         if workers.is_local:
             # Short enough for the progress bar to move, and for all workers to end together.
             pace, longest = workers.pace(), _LONGEST_CHUNK if self._returned else _FIRST_CHUNKS
-            share = (total - self._sent) / (2 * workers.size - 1)
-            length = min(max(share, pace * _SHORTEST_CHUNK), pace * longest, total / workers.size)
+            share = (total - self._sent) / (2 * workers.size)
+            shortest = min(pace * _SHORTEST_CHUNK, total / (2 * workers.size))
+            length = min(max(share, shortest), pace * longest)
         else:
             length = total / (_CHUNKS_PER_REMOTE_WORKER * workers.size)
         return max(1, min(math.ceil(length), self._longest_chunk))

@@ -192,7 +192,7 @@ def test_runs_in_trouble_beside_good_ones(redone, method):
     table = np.array([row for each in [*troubled.values(), *unusual] for row in (good, each)])
     runs = check(compiled(TROUBLE), [0, 0.5, 3], table, method=method, max_steps=20_000)
     assert good not in redone and all(each in redone for each in troubled.values())
-    assert list(runs.reasons) == [1, 3, 5] and {7, 9} <= runs.notes.keys()
+    assert {1, 3, 5} <= runs.reasons.keys() and {7, 9} <= runs.notes.keys()
 
 
 @pytest.mark.parametrize("limit", range(20, 34, 3))

@@ -1,0 +1,66 @@
+"""A sweep on a GPU, and then on the CPU for the runs that it hands back."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from diffsl_lab.gpu.kernel import DEFAULT_METHOD
+from diffsl_lab.gpu.launches import solve_on_gpu
+from diffsl_lab.progress import Progress
+from diffsl_lab.request import Problem
+from diffsl_lab.solver import BatchResult
+from diffsl_lab.solver.host.batches import RunTable
+from diffsl_lab.study.executors import Chunk
+from diffsl_lab.study.runs import INTERRUPTED, Runs
+
+_HANDED_BACK = (
+    "The GPU handed back {:,} of the {:,} runs, and the CPU solved them instead. It does so with a "
+    "run that fails, needs a note or another method, or is too long for it."
+)
+_SHARE_WORTH_A_WARNING = 0.1
+
+
+def options_on_gpu(options: dict[str, Any], executor: Any) -> dict[str, Any]:
+    if executor is not None:
+        raise ValueError('`device="cuda"` uses the GPU of this machine: leave `executor` out')
+    return {"method": DEFAULT_METHOD, **options}
+
+
+def sweep_on_gpu(
+    problem: Problem, every: Chunk, runs: Runs, on_cpu: Callable[[Chunk, Runs], bool]
+) -> bool:
+    """Fill `runs`, and say, as `on_cpu` does, whether that was interrupted."""
+    core, options = problem.core, problem.options
+    table = RunTable.of(runs.t, every.table, options, every.u0, every.schedules)
+    result = BatchResult(runs.y, runs.ok, {}, 0, runs.sens, {}, np.zeros(0, np.int64))
+    try:
+        with closing(Progress("sweeping", is_even=True)) as progress:
+            solve_on_gpu(core.solver, table, result, progress)
+    except KeyboardInterrupt:
+        runs._leave_unsolved(np.flatnonzero(~runs.ok).tolist(), INTERRUPTED)
+        return bool(runs.reasons)
+    left = np.flatnonzero(~runs.ok).tolist()
+    if not left:
+        return False
+    note = _HANDED_BACK.format(len(left), len(runs))
+    if len(left) > _SHARE_WORTH_A_WARNING * len(runs):
+        warnings.warn(note, RuntimeWarning, stacklevel=4)
+    rest = Chunk(
+        every.table[left],
+        None if every.u0 is None else every.u0[left],
+        every.schedules and [every.schedules[run] for run in left],
+    )
+    redone = Runs(core, runs.t, rest.table, options.sensitivities, None)
+    was_interrupted = on_cpu(rest, redone)
+    runs.y[left], runs.ok[left] = redone.y, redone.ok
+    if runs.sens is not None:
+        runs.sens[left] = redone.sens
+    runs.reasons = {left[run]: reason for run, reason in redone.reasons.items()}
+    notes = redone.notes | {0: (note, *redone.notes.get(0, ()))}
+    runs.notes = {left[run]: notes[run] for run in sorted(notes)}
+    return was_interrupted
