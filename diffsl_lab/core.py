@@ -14,7 +14,7 @@ import numpy as np
 
 from diffsl_lab import arguments
 from diffsl_lab.analysis import analyse, with_earlier_faults
-from diffsl_lab.analysis.checked import Files, Symbol
+from diffsl_lab.analysis.checked import Files, Symbol, Tensor
 from diffsl_lab.analysis.names import block_entries
 from diffsl_lab.analysis.support import FloatArray, IntArray
 from diffsl_lab.entries import Entries
@@ -99,6 +99,7 @@ class Core(Stored):
         self.outputs = Entries([outputs], "output") if outputs else self.states
         self.defaults = self.compiled.lowered.defaults
         self.defaults.flags.writeable = False
+        self._showing: dict[Tensor, Solver] = {}
         self.last_request: tuple[Any, Any, Options, Any, Any] = None, None, Options(), None, None
         """What `request.pose` was last given, and what it made of that."""
 
@@ -122,6 +123,12 @@ class Core(Stored):
     def solver(self) -> Solver:
         self.check_whole("solved")
         return Solver(self.compiled)
+
+    def solver_showing(self, tensor: Tensor) -> Solver:
+        """Return a solver that takes the same steps, but whose outputs are a tensor's entries."""
+        if tensor not in self._showing:
+            self._showing[tensor] = Solver(self.compiled.with_output(tensor))
+        return self._showing[tensor]
 
     def symbol(self, name: Any) -> Symbol:
         if not isinstance(name, str) or name not in self.checked.symbols:

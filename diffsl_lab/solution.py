@@ -18,7 +18,7 @@ from diffsl_lab.errors import SolveError
 from diffsl_lab.progress import Progress
 from diffsl_lab.request import Problem
 from diffsl_lab.request.options import Ending, options_from_plain, plain_options
-from diffsl_lab.runtime.points import Point
+from diffsl_lab.runtime.points import Point, densify
 from diffsl_lab.solver.results import Doubt, Event, Failure, Loss, Stats, Trajectory
 from diffsl_lab.stored import Stored
 
@@ -80,6 +80,7 @@ class Solution(Stored):
             "events": [(event.t, event.index, event.dt_dp) for event in result.events],
             "notes": [(str(note), isinstance(note, Doubt)) for note in result.notes],
             "stats": result.stats._asdict(),
+            "has_slid": result.has_slid,
             "methods": dict(result.stats.methods),
             "failure": result.failure and tuple(result.failure),
         }
@@ -92,6 +93,7 @@ class Solution(Stored):
             events=tuple(Event(*fields) for fields in data["events"]),
             notes=tuple(Doubt(note) if is_doubt else note for note, is_doubt in data["notes"]),
             stats=Stats(**data["stats"]),
+            has_slid=data.get("has_slid", False),
             failure=data["failure"] and Failure(*data["failure"]),
         )
         result.stats.methods = data.get("methods", {})
@@ -114,13 +116,15 @@ class Solution(Stored):
         """Return any tensor, label, output or state over time, which is the last axis.
 
         `sol["N"]` is the mode: the entry of `stop` that fired last. Where the solution slides along
-        a jump, outputs are the blend of its two sides, but other tensors show one side.
+        a jump, whatever reads that jump is the blend of its two sides.
         """
         core, result = self._problem.core, self._result
         if isinstance(name, str) and name in ("t", "N") and name not in core.checked.symbols:
             return self.t.copy() if name == "t" else result.modes.astype(np.int64)
         if (stored := self._stored(name, result.y, result.states)) is not None:
             return stored
+        if (blended := self._blended(name)) is not None:
+            return blended
         return self._over_time(name, [core.points.tensor(name, p) for p in self._points()])
 
     def __call__(self, t: ArrayLike) -> FloatArray:
@@ -333,11 +337,33 @@ class Solution(Stored):
         stacked = np.moveaxis(np.array(values).reshape(len(values), *shape), 0, -1)
         return stacked.reshape(-1) if np.prod(shape) == 1 else stacked
 
+    def _blended(self, name: str, row: int | None = None) -> FloatArray | None:
+        """Return a tensor that reads a surface that was slid along, or a `row` of its derivatives.
+
+        Only the solver knows the blend, so it takes the same steps again with that as its output.
+        """
+        core, times, params, options = self._problem
+        symbol = core.symbol(name)
+        if not (self._result.has_slid and core.compiled.reads_surfaces(symbol.tensor)):
+            return None
+        solver, shown = core.solver_showing(symbol.tensor), options._replace(keep_states=False)
+        again = None if self._result.interrupted else solver.solve(times, params, shown)
+        if again is None or not (again.interrupted or np.array_equal(again.t, self.t)):
+            again = solver.solve(self.t, params, shown)
+        if again.interrupted:
+            raise KeyboardInterrupt
+        stored = again.y if row is None or again.sens is None else again.sens[row]
+        stored = stored[:, np.minimum(np.arange(len(self.t)), len(again.t) - 1)]
+        values = densify(stored, symbol, core.compiled)
+        return values.reshape(-1) if symbol.size == 1 else values
+
     def _derivative(self, name: str, row: int) -> FloatArray:
         sens, states = self._result.sens, self._result.state_sens
         assert sens is not None and states is not None
         if (stored := self._stored(name, sens[row], states[row])) is not None:
             return stored
+        if (blended := self._blended(name, row)) is not None:
+            return blended
         direction = np.zeros(len(self._problem.params))
         direction[self._problem.options.sensitivities[row]] = 1
         rows = zip(self._points(), states[row].T, self._inputs(), strict=True)

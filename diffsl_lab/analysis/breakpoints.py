@@ -65,17 +65,14 @@ def is_kink(op: str, args: Sequence[Node]) -> bool:
 
 
 def is_time_less_fixed(block: CheckedBlock, time: Tensor) -> bool:
-    """Tell `t - T` and `T - t`, where T depends on inputs at most.
-
-    A comparison must be just that, to be true at the same floats. Else T may be several terms.
-    """
-    node, depth = block.nodes[-1], 0
-    while node.op in ("+", "-"):
+    """Tell `t - T` and `T - t`, where T depends on inputs at most, and may be several terms."""
+    node = block.nodes[-1]
+    while node.op in ("+", "-", "gap"):
         changing = [arg for arg in node.args if block.nodes[arg].depends & ~Depends.PARAMS]
         if len(changing) != 1:
             return False
-        node, depth = block.nodes[changing[0]], depth + 1
-    return node.data == View(time, (), ()) and (depth <= 1 or not block.is_directed)
+        node = block.nodes[changing[0]]
+    return node.data == View(time, (), ())
 
 
 def may_pulse(nodes: Sequence[Node], node: Node, has_mass: bool) -> bool:

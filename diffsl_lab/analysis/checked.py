@@ -62,8 +62,8 @@ class Node(NamedTuple):
     `op` is an operator, a function's name, `number`, `view`, `neg`, `sum` (over the axes that its
     argument has and it lacks), or `choose` (`args[2]` where `args[1]` has an entry that equals
     `args[0]`, the mode, and otherwise 0). `breakpoints` adds `place` and `signed`.
-    `expansions` adds `negative`, `where`, `gap` and `unwrapped`, and `tables` adds `hat`:
-    `kernels/operations.py` says what each computes.
+    `expansions` adds `negative`, `where`, `gap`, `quotient`, `remainder` and `unwrapped`, and
+    `tables` adds `hat`: `kernels/operations.py` says what each computes.
     """
 
     op: str

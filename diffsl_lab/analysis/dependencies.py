@@ -75,6 +75,10 @@ def combine(op: str, args: tuple[Depends, ...]) -> Depends:
     """Return the dependencies of `op` on arguments with these."""
     if op == "signed":
         return args[0]
+    if op == "quotient":
+        return combine("/", args)
+    if op == "remainder":
+        return combine("+", (args[0], combine("*", args[1:])))
     for place in condition_places(op, len(args)):
         if is_switch(args[place]):  # The solver holds it, so it does not slope.
             args = (*args[:place], args[place] & ~_HELD, *args[place + 1 :])

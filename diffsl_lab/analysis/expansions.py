@@ -15,7 +15,8 @@ from diffsl_lab.analysis.dependencies import Depends
 from diffsl_lab.errors import Span
 
 # For doubles, x > 0 exactly when x minus this is not negative.
-_SMALLEST = math.ulp(0.0)
+SMALLEST = math.ulp(0.0)
+_MOST_FACTORS = 16
 
 
 class Graph(Protocol):
@@ -71,8 +72,41 @@ def piecewise(graph: Graph, args: Sequence[int], is_truth: Sequence[bool], span:
 
 
 def remainder(graph: Graph, dividend: int, divisor: int, span: Span) -> int:
-    whole = graph.function("floor", (graph.add("/", (dividend, divisor), span),), span)
-    return graph.add("-", (dividend, graph.add("*", (divisor, whole), span)), span)
+    """Add `mod`. It is rounded once, so it is Python's while the quotient is below 2⁵³."""
+    whole = graph.function("floor", (graph.add("quotient", (dividend, divisor), span),), span)
+    return graph.add("remainder", (dividend, divisor, whole), span)
+
+
+def sign_in_quotient(graph: Graph, top: int, bottom: int, span: Span) -> int | None:
+    """Add `k * v / abs(v)` or `k * abs(v) / v` as `k * sign(v)`, whose jump the solver sees."""
+    if not graph.nodes[bottom].depends & Depends.MOVING:
+        return None
+    path = [(top, -1)]  # Each factor, and the place here of the product that it is in.
+    for place, (factor, _) in enumerate(path):
+        if bottom == _without_abs(graph, factor) != factor or (
+            factor == _without_abs(graph, bottom) != bottom
+        ):
+            break
+        if place < _MOST_FACTORS and (node := graph.nodes[factor]).op in ("*", "neg", "/"):
+            path += [(arg, place) for arg in node.args[: 1 if node.op == "/" else 2]]
+    else:
+        return None
+    result = graph.function("sign", (_without_abs(graph, bottom),), span)
+    while (parent := path[place][1]) >= 0:
+        node = graph.nodes[path[parent][0]]
+        args = [*node.args]
+        args[args.index(path[place][0])] = result
+        result, place = graph.add(node.op, tuple(args), span), parent
+    return result
+
+
+def _without_abs(graph: Graph, position: int) -> int:
+    """Return v for `abs(v)`, `sqrt(v * v)` or `sqrt(v^2)`, and otherwise the node itself."""
+    node = graph.nodes[position]
+    if node.op == "sqrt" and len(args := (inner := graph.nodes[node.args[0]]).args) == 2:
+        is_square = inner.op == "pow" and graph.nodes[args[1]].data == 2
+        return args[0] if is_square or (inner.op == "*" and args[0] == args[1]) else position
+    return node.args[0] if node.op == "abs" else position
 
 
 def angle(graph: Graph, y: int, x: int, span: Span) -> int:
@@ -102,7 +136,7 @@ def margin(graph: Graph, operator: str, args: Sequence[int], span: Span) -> int:
         gap = _difference(graph, high, low, span)
     if operator in (">=", "<="):
         return gap
-    return graph.add("-", (gap, graph.number(_SMALLEST, span)), span)
+    return graph.add("-", (gap, graph.number(SMALLEST, span)), span)
 
 
 def step_margin(graph: Graph, number: int, span: Span) -> int:

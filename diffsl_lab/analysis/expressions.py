@@ -171,6 +171,10 @@ class Expression:
                 return expansions.remainder(self, args[0], args[1], node.span)
             if node.operator == "^":
                 return self.function("pow", args, node.span)
+            if node.operator == "/" and (
+                sign := expansions.sign_in_quotient(self, args[0], args[1], node.span)
+            ):
+                return sign
             return self.add(node.operator, args, node.span)
         if isinstance(node, ast.Array):
             return self._array(node)

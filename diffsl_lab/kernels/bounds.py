@@ -339,6 +339,7 @@ BOUNDS: dict[str, Rule] = {
     "neg": lambda x: Interval(-x.high, -x.low),
     "mul": lambda x, y: _corners("mul", x, y),
     "zmul": lambda x, y: _corners("zmul", x, y),
+    "fma": lambda x, y, z: _each(Value.__add__)(_corners("mul", x, y), z),
     "square": _square,
     "div": _quotient,
     "pow": _power,

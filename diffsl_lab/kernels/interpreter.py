@@ -16,6 +16,15 @@ Functions = Callable[..., FloatArray]
 
 _POINTS_AT_ONCE = 1 << 20
 
+
+def _fma(a: Array, b: Array, c: Array) -> Array:
+    """Add the product's rounding error too, by Dekker's splitting. Exact where the sum cancels."""
+    a_high, b_high = (x * 134217729.0 - (x * 134217729.0 - x) for x in (a, b))
+    a_low, b_low, product = a - a_high, b - b_high, a * b
+    lost = (((a_high * b_high - product) + a_high * b_low) + a_low * b_high) + a_low * b_low
+    return (product + c) + np.where(np.isfinite(lost), lost, 0.0)
+
+
 _OPERATIONS: dict[str, Callable[..., Array]] = {
     "add": np.add,
     "sub": np.subtract,
@@ -28,6 +37,7 @@ _OPERATIONS: dict[str, Callable[..., Array]] = {
     "floor": np.floor,
     "ceil": np.ceil,
     "zmul": lambda a, b: np.where((a == 0) | (b == 0), 0.0, a * b),
+    "fma": _fma,
     "lt": np.less,
     "le": np.less_equal,
     "eq": np.equal,

@@ -12,6 +12,7 @@ The operations of a body, on doubles unless they make a mask:
     load             the entry at the `Access` in `data`
     number, const    the float in `data`: a number is passed to the code, a const is part of it
     add sub mul div neg abs sqrt copysign floor ceil
+    fma              a * b + c, rounded once
     zmul             a product in which an exact zero annihilates NaN and infinity
     lt le eq isnan   masks; `or` joins two
     select           mask ? a : b
@@ -35,7 +36,7 @@ from diffsl_lab.simd import LANES as LANES
 
 MASK_OPS = frozenset({"lt", "le", "eq", "isnan", "or"})
 CHEAP_OPS = MASK_OPS | {
-    *("load", "number", "const", "select", "zmul"),
+    *("load", "number", "const", "select", "zmul", "fma"),
     *("add", "sub", "mul", "div", "neg", "abs", "sqrt", "copysign", "floor", "ceil"),
 }
 """The operations that call no function."""

@@ -47,6 +47,14 @@ def _gap(a: Value, b: Value) -> Value:
     return difference.call("isnan").select(a.call("eq", b).select(0, difference), difference)
 
 
+def _quotient(a: Value, b: Value) -> Value:
+    """Return a / b, but just below a whole number that it reaches only by rounding."""
+    near = a / b
+    is_short = (-b).call("fma", near, a) * b.builder.emit("copysign", 1, b) < 0
+    below = near - (near.call("abs") * 2**-53 * 1.01 + math.ulp(0.0))
+    return near.call("eq", near.call("floor")).select(is_short.select(below, near), near)
+
+
 def _unwrapped(angle: Value, side: Value, x: Value) -> Value:
     """Carry `angle` on beyond ±π while `side`, the sign of y, is held."""
     has_wrapped = (x < 0).select(angle * side, 0) < 0
@@ -72,6 +80,8 @@ _EXPANSIONS: dict[str, Callable[..., Value]] = {
     "negative": lambda x: (x < 0).select(1, 0),
     "where": lambda truth, a, b: truth.call("eq", 0).select(b, a),
     "gap": _gap,
+    "quotient": _quotient,
+    "remainder": lambda a, b, whole: whole.call("eq", 0).select(a, (-b).call("fma", whole, a)),
     "unwrapped": _unwrapped,
     "hat": _hat,
     "min": lambda a, b: ((a < b) | b.call("isnan")).select(a, b),

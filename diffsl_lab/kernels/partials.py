@@ -53,6 +53,7 @@ PARTIALS: dict[str, Callable[..., Partials]] = {
     "sub": lambda out, x, y: (1, -1),
     "neg": lambda out, x: (-1,),
     "mul": lambda out, x, y: (y, x),
+    "fma": lambda out, x, y, z: (y, x, 1),
     "div": lambda out, x, y: (1 / y, -(out / y)),  # Reusing `out` avoids y * y overflowing.
     "abs": lambda out, x: ((x < 0).select(-1, 1),),  # At the kink, the slope to the right.
     "sqrt": lambda out, x: (x.call("eq", 0).select(0, 0.5 / out),),

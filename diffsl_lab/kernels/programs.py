@@ -37,8 +37,9 @@ _FEWEST_TIMED = 32
 class Programs:
     """Builds each program on demand. Not safe for several threads at once."""
 
-    def __init__(self, model: LoweredModel) -> None:
-        self.model = model
+    def __init__(self, model: LoweredModel, out: Tensor | None = None) -> None:
+        """`out` stands in for the model's own."""
+        self.model, self._out = model, out
         self.param_tangent = Buffer("in.tangent", model.params.size)
         self.param_cotangent = Buffer("in.cotangent", model.params.size)
         self.time_cotangent = Buffer("t.cotangent", 1)
@@ -52,6 +53,8 @@ class Programs:
         checked = self.model.checked
         if function.startswith("tensor "):
             return checked.symbols[function.removeprefix("tensor ")].tensor
+        if function == "out" and self._out:
+            return self._out
         if function == "init":
             return states.initial if (states := checked.special("u")) else None
         if function in ("stop", "untimed"):

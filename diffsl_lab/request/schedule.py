@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,21 @@ _NO_CHANGES = Changes(_NO_NUMBERS, _NO_INDICES, _NO_NUMBERS)
 _NO_DOSES = Doses(
     _NO_NUMBERS, _NO_INDICES, _NO_INDICES, np.zeros((4, 0)), np.zeros((4, 0), np.int64), ()
 )
+
+
+class _Timing(NamedTuple):
+    """Each row is a dose's value, followed by its derivatives by `inputs`."""
+
+    inputs: IntArray
+    start: FloatArray
+    end: FloatArray
+    amount: FloatArray
+    """Of an infusion, its rate."""
+    is_bolus: NDArray[np.bool_]
+    is_late: NDArray[np.bool_]
+    """Whether it starts before `t0`."""
+    is_given: NDArray[np.bool_]
+    """Whether any of it is."""
 
 
 class Schedule:
@@ -41,19 +56,17 @@ class Schedule:
 
     def spans(self, params: FloatArray) -> list[tuple[float, float]]:
         """Return when each dose begins and how long it lasts, leaving out what precedes `t0`."""
-        _, duration, lag, _ = self._quantities(params, ())[1][..., 0]
-        start, end = self.doses.t + lag, self.doses.t + lag + duration
-        is_given = np.where(
-            duration > 0, end > self._t0, end >= self._t0 - ROUNDING * abs(self._t0)
+        timing = self._timing(params, ())
+        start, end = (
+            np.maximum(t[timing.is_given, 0], self._t0) for t in (timing.start, timing.end)
         )
-        start, end = np.maximum(start[is_given], self._t0), np.maximum(end[is_given], self._t0)
         return sorted(zip(start.tolist(), (end - start).tolist(), strict=True))
 
     def boluses_at(self, params: FloatArray, t: float) -> tuple[Doses, FloatArray]:
         """Return the boluses that are due at `t`, and what they add to each state."""
-        amount, duration, lag, fraction = self._quantities(params, ())[1][..., 0]
-        at = np.flatnonzero((duration == 0) & (np.abs(self.doses.t + lag - t) <= ROUNDING * abs(t)))
-        added = np.bincount(self.doses.to[at], (amount * fraction)[at], self._core.states.count)
+        timing = self._timing(params, ())
+        at = np.flatnonzero(timing.is_bolus & (np.abs(timing.start[:, 0] - t) <= ROUNDING * abs(t)))
+        added = np.bincount(self.doses.to[at], timing.amount[at, 0], self._core.states.count)
         return part(self.doses, at), np.asarray(added, float)
 
     def params_over(
@@ -100,23 +113,27 @@ class Schedule:
             found.append((params, is_given))
         return found
 
-    def _work_out(self, params: FloatArray, varied: Sequence[int]) -> Actions:
-        """Each array below has a value for each dose, followed by its derivatives."""
-        doses, changes, t0 = self.doses, self.changes, self._t0
+    def _timing(self, params: FloatArray, varied: Sequence[int]) -> _Timing:
+        t0 = self._t0
         inputs, (amount, duration, lag, fraction) = self._quantities(params, varied)
         amount = _product(amount, fraction)
         start = lag.copy()
-        start[:, 0] += doses.t
+        start[:, 0] += self.doses.t
         end = start + duration
         duration[:, 0] = end[:, 0] - start[:, 0]  # As rounded, so that the whole amount is given.
         is_bolus = np.asarray(duration[:, 0] <= ROUNDING * np.abs(end[:, 0]))
         start[is_bolus, 1:] += duration[is_bolus, 1:] / 2  # As it grows, its middle moves.
-        rate = _quotient(amount[~is_bolus], duration[~is_bolus])
-
+        amount[~is_bolus] = _quotient(amount[~is_bolus], duration[~is_bolus])
         is_late = np.asarray(start[:, 0] < t0 - ROUNDING * abs(t0))
         start[is_late, 1:] = 0
-        given, running = is_bolus & ~is_late, ~is_bolus & (end[:, 0] > t0)
-        rate = rate[running[~is_bolus]]
+        is_given = np.where(is_bolus, ~is_late, end[:, 0] > t0)
+        return _Timing(inputs, start, end, amount, is_bolus, is_late, is_given)
+
+    def _work_out(self, params: FloatArray, varied: Sequence[int]) -> Actions:
+        doses, changes, t0 = self.doses, self.changes, self._t0
+        inputs, start, end, amount, is_bolus, is_late, is_given = self._timing(params, varied)
+        given, running = is_given & is_bolus, is_given & ~is_bolus
+        rate = amount[running]
         fixed = np.zeros((2, len(changes.t), 1 + len(inputs)))
         fixed[..., 0] = changes.t, changes.value
         parts = [

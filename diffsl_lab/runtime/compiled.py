@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import threading
 from collections.abc import Iterable
@@ -12,8 +13,9 @@ import numpy as np
 
 from diffsl_lab import jit
 from diffsl_lab.analysis.breakpoints import is_too_long_to_bound
-from diffsl_lab.analysis.checked import CheckedModel
+from diffsl_lab.analysis.checked import CheckedModel, Tensor
 from diffsl_lab.analysis.dependencies import Depends
+from diffsl_lab.analysis.expansions import SMALLEST
 from diffsl_lab.analysis.names import entry_names, vector_names
 from diffsl_lab.analysis.support import FloatArray, IntArray
 from diffsl_lab.codegen import functions, maths
@@ -98,6 +100,8 @@ class CompiledModel:
         if function in self.programs.watched:
             return sum(each.values.count for each in self.programs.watched[function])
         tensor = self.programs.tensor(function)
+        if tensor and function == "out":
+            return self.lowered.storage[tensor].count
         return tensor.size if tensor else 0
 
     def depends_on(self, function: str, what: Dependency) -> bool:
@@ -125,9 +129,12 @@ class CompiledModel:
         found = np.where(self.checked.directed, Flag.DIRECTED, 0).astype(np.int64)
         found[self.programs.timed] |= Flag.TIMED
         stop = self.checked.triggers
-        for block in stop.blocks if stop and not is_too_long_to_bound(stop) else ():
-            first = block.start[0] if block.start else 0
-            found[first : first + block.size] |= _curvature(block.nodes[-1].depends)
+        is_bounded = stop and not is_too_long_to_bound(stop)
+        for block in stop.blocks if stop else ():
+            first, top = block.start[0] if block.start else 0, block.nodes[-1]
+            flags = _curvature(top.depends) if is_bounded else 0
+            is_strict = top.op == "-" and block.nodes[top.args[1]].data == SMALLEST
+            found[first : first + block.size] |= flags | (Flag.STRICT if is_strict else 0)
         return found
 
     def _may_be_let_go(self, part: Watched) -> bool:
@@ -135,11 +142,20 @@ class CompiledModel:
             is_many = part.role == "whole" or part.values.count >= _MANY
             return is_many and part.held in self.programs.dispensable
 
-    @cached_property
+    @property
     def out_reads_surfaces(self) -> bool:
         out = self.programs.tensor("out")
-        owners = set(out.upstream() if out else ())
-        return any(each.owner in owners for each in self.programs.watched["surface"])
+        return out is not None and self.reads_surfaces(out)
+
+    def reads_surfaces(self, tensor: Tensor) -> bool:
+        owners = {each.owner for each in self.programs.watched["surface"]}
+        return bool(owners) and not owners.isdisjoint(tensor.upstream())
+
+    def with_output(self, tensor: Tensor) -> CompiledModel:
+        """Return this model with the stored entries of a tensor in place of `out`."""
+        other = copy.copy(self)
+        other.programs, other._linked = Programs(self.lowered, tensor), {}
+        return other
 
     def describe(self, function: str, index: int) -> str:
         source = self.checked.module.source

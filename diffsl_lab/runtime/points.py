@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 
-__all__ = ["Point", "Points"]
+__all__ = ["Point", "Points", "densify"]
 
 
 class Points:
@@ -54,7 +54,7 @@ class Points:
         """Return a tensor or label, dense; or its change along a `tangent` of states and inputs."""
         model, function = self._in_mode(point.mode)._model, f"tensor {name}"
         stored = self.jvp(function, point, *tangent) if tangent else self.value(function, point)
-        return _densify(stored, model.checked.symbols[name], model)
+        return densify(stored, model.checked.symbols[name], model)
 
     def _in_mode(self, mode: int) -> Points:
         checked = self._model.checked
@@ -84,9 +84,10 @@ def _compiler_for_modes(model: CompiledModel) -> Callable[[int], Points]:
     return compile_for
 
 
-def _densify(values: FloatArray, symbol: Symbol, model: CompiledModel) -> FloatArray:
+def densify(values: FloatArray, symbol: Symbol, model: CompiledModel) -> FloatArray:
+    """Return a tensor or label from the stored entries of its tensor, which are the first axis."""
     check_entries(symbol.size)
     stored, places = model.lowered.storage[symbol.tensor].box(symbol.start, symbol.shape)
-    dense = np.zeros(symbol.size)
+    dense = np.zeros((symbol.size, *values.shape[1:]))
     dense[places] = values[stored]
-    return dense.reshape(symbol.shape)
+    return dense.reshape(symbol.shape + values.shape[1:])

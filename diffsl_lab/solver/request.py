@@ -36,6 +36,8 @@ class Request(Record):
     params: Annotated[Floats, "params"]
     varied: Annotated[Ints, "columns - 1"]
     """The input of each sensitivity."""
+    blend: Annotated[Floats, "params * min(columns - 1, 1)"]
+    """With a tape, the direction in the inputs of its one sensitivity."""
     u0: Annotated[Floats, "n"]
     """NaN keeps the model's own value."""
     u0_sens: Annotated[Floats, "(columns - 1) * n"]

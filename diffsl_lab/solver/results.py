@@ -123,6 +123,8 @@ class Trajectory:
     trace: Trace | None = None
     is_pending: bool = False
     """Whether it ended on an event whose reset is still to come."""
+    has_slid: bool = False
+    """Whether it slid along a surface at any time."""
 
     def __new__(cls, *parts: Any, **named: Any) -> Self:
         """Pickles of the first release give the parts in their order."""

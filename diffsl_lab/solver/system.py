@@ -77,6 +77,8 @@ class Flag(IntEnum):
     Only `rhs` rests on it."""
     TIMED = 32
     """It is one of many entries of `stop` that are the time less a fixed one, or the reverse."""
+    STRICT = 64
+    """It is the margin of `<` or `>`, and so lies just below the difference."""
 
 
 class Sparsity(NamedTuple):

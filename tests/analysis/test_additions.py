@@ -258,3 +258,13 @@ def test_a_trap_gets_a_warning(text, says, tmp_path, monkeypatch):
 )
 def test_what_is_no_trap_gets_none(text):
     assert not warned(text)
+
+
+@pytest.mark.parametrize("backend", ["llvm", "interpreter"])
+def test_mod_has_the_bits_of_python(backend):
+    grid = np.r_[np.arange(-30, 30) / 10, 1.7e9, -1e-20, 1e-320]
+    a, b = (x.ravel() for x in np.meshgrid(grid, [0.1, -0.1, 0.3, 1 / 3, 0.7, 24, 1e-5]))
+    text = "b_i { {{b}} } u_i { (0:{{n}}): x = 0 } F_i { mod(x_i, b_i) }"
+    model = dl.compile(text, data={"b": b, "n": len(b)}, backend=backend)
+    assert model.rhs(0, a).tolist() == [x % y for x, y in zip(a.tolist(), b.tolist(), strict=True)]
+    assert value("mod(1, 0.1)") == 1 % 0.1

@@ -169,3 +169,13 @@ def test_a_dense_jacobian_that_is_kept_sparse():
     assert_allclose(solution.sens, -1 / 9, rtol=1e-6)
     _, adjoint = model.gradient([1], lambda y: (y.sum(), np.ones_like(y)), **TIGHT)
     assert_allclose(adjoint, [-501 / 9], rtol=1e-6)
+
+
+@pytest.mark.parametrize("method", ["bdf", "tsit5"])
+def test_the_gradient_by_a_nearly_zero_input_that_alone_moves_resting_states(method):
+    model = dl.compile("""
+        in_i { push = 5.6e-17, k = 1 } u_i { x = 1, v = 0, z = 0 }
+        F_i { v, 1 - x + push, k } out { x + z }
+    """)
+    _, gradient = model.gradient([30], lambda y: (0, np.ones_like(y)), method=method)
+    assert gradient == pytest.approx([1 - np.cos(30), 30], rel=1e-3)

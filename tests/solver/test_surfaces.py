@@ -1,5 +1,7 @@
 """Jumps on states: sliding, constraints, crowds, and what cannot be solved."""
 
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -174,3 +176,25 @@ def test_sliding_that_is_not_decided_fails_soon_and_names_the_switch(source, mes
     with pytest.raises(dl.SolveError, match=message) as caught:
         dl.compile(source).solve([9])
     assert caught.value.solution.stats.steps < 200
+
+
+def test_a_tensor_that_is_no_output_is_blended_too():
+    model = dl.compile("""
+        in { a = 1 } u { x = 0 } heat { 3 * (x < 1) } pair_i { (1): own = 2 * heat, (3): 1 }
+        F { heat - a * x } out { x }
+    """)
+    sol = pickle.loads(pickle.dumps(model.solve(4, sensitivities=True)))
+    late = sol.t > 0.41
+    assert_allclose(sol["heat"][late], 1, atol=1e-6)
+    assert_allclose(sol["heat"][sol.t < 0.4], 3)
+    assert_allclose(sol["F"][late], 0, atol=1e-6)
+    assert_allclose(sol["pair"][:, -1], [0, 2, 0, 1], atol=1e-6)
+    assert_allclose(sol.sensitivity("own", "a")[late], 2, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "friction", ["0.15 * v / abs(v)", "abs(v) / v * 0.15", "-(-v / 20) * 3 / sqrt(v^2)"]
+)
+def test_a_sign_that_is_written_as_a_quotient_slides(friction):
+    model = dl.compile(f"u_i {{ x = 1, v = 0 }} F_i {{ v, -x - {friction} }}")
+    assert_allclose(model.solve([15], **TIGHT).y[:, 0], [-0.1, 0], atol=1e-6)

@@ -84,6 +84,17 @@ def test_many_times_in_any_order_fire_among_other_entries(entry, end):
     assert_allclose(model.gradient([end], lambda y: (0, np.ones_like(y)))[1], -total)
 
 
+@pytest.mark.parametrize(("entry", "is_strict"), [("t > T_i", True), ("t - T_i - 0 >= 0", False)])
+def test_many_comparisons_of_time_are_sorted_and_fire_at_their_own_float(entry, is_strict):
+    times = np.random.default_rng(0).permutation(100) + 1.0
+    text = f"T_i {{ {{{{T}}}} }} u {{ x = 0 }} F {{ 0 }} stop_i {{ {entry} }} reset {{ x + 1 }}"
+    model = dl.compile(text, data={"T": times})
+    assert model._core.compiled.programs.timed.all()
+    sol = model.solve([5, 200])
+    assert sol.y.tolist() == [[5 - is_strict, 100]]
+    assert [e.t for e in sol.events] == [np.nextafter(t, t + is_strict) for t in sorted(times)]
+
+
 def test_a_span_of_a_few_floats_is_integrated():
     end = np.nextafter(np.nextafter(1e9, 2e9), 2e9)
     sol = dl.compile("u { x = 1 } F { -1e7 * x }").solve([end], t0=1e9)

@@ -1,16 +1,13 @@
 """The direction in the inputs that each sensitivity follows."""
 
-import math
 from typing import Annotated
 
-from diffsl_lab.native import Floats, Ints, Record, floor, native, sqrt
+from diffsl_lab.native import Floats, Ints, Record, native
 from diffsl_lab.solver.model import NativeModel
 from diffsl_lab.solver.request import Request
 from diffsl_lab.solver.settings import TAPE
 from diffsl_lab.solver.sizes import Sizes
 from diffsl_lab.solver.stepping.vectors import fill
-
-_GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 class Directions(Record):
@@ -41,19 +38,11 @@ def reset_directions(
     if TAPE.value:
         directions.start[2] = sizes.params
         for i in range(sizes.params):
-            directions.index[i], directions.value[i] = i, blend(request, i, sizes.params)
+            directions.index[i], directions.value[i] = i, request.blend[i]
     else:
         for i in range(sizes.columns - 1):
             directions.start[i + 2] = i + 1
             directions.index[i], directions.value[i] = request.varied[i], 1.0
-
-
-@native(inline=True)
-def blend(request: Request, i: int, count: int) -> float:
-    """Return the share of input `i` in the blend: irregular, and in proportion to its size."""
-    turns = i * _GOLDEN
-    share = (1.0 + (turns - floor(turns))) * (-1.0 if i % 2 else 1.0)
-    return share * (abs(request.params[i]) or 1.0) / sqrt(float(count))
 
 
 @native

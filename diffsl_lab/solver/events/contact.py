@@ -51,6 +51,7 @@ class Sliding(Record):
     """The surfaces that the solution slides along. Several conditions may describe each one."""
 
     count: int
+    has_slid: bool
     is_on: Annotated[Ints, "1"]
     """Whether calls of `rhs` go through `sliding.call_sliding`."""
     group: _Each

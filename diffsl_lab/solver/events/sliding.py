@@ -53,6 +53,7 @@ def regroup(s: Run) -> None:
         elif first >= 0:
             sliding.following[i], sliding.following[first] = sliding.following[first], i
     sliding.count, sliding.is_on[0], sliding.needs_mass = count, count > 0, True
+    sliding.has_slid |= count > 0
 
 
 @native(inline=False)

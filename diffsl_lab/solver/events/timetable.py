@@ -7,7 +7,7 @@ and `entry` says which entry of `stop` each of its places stands for.
 import math
 
 from diffsl_lab.native import Floats, isfinite, native
-from diffsl_lab.solver.events.watch import put
+from diffsl_lab.solver.events.watch import TINY, Timetable, put
 from diffsl_lab.solver.model import STOP, UNTIMED, call
 from diffsl_lab.solver.run import Run
 from diffsl_lab.solver.settings import TIMETABLE
@@ -43,10 +43,8 @@ def draw_up(s: Run) -> None:
         turns_false = flags[i] & Flag.DIRECTED != 0 and table.sign[i] * direction < 0.0
         is_ahead = isfinite(t) and ((t - s.clock.t) * direction >= 0.0 or _is_pending(s, i))
         if flags[i] & Flag.TIMED and is_ahead and not turns_false:
-            place = table.count
-            while place and (table.time[table.order[place - 1]] - t) * direction > 0.0:
-                table.order[place], place = table.order[place - 1], place - 1
-            table.order[place], table.count = i, table.count + 1
+            table.order[table.count], table.count = i, table.count + 1
+    _sort(table, direction)
     table.width, together = 1, 1
     for place in range(1, table.count):
         t, before = table.time[table.order[place]], table.time[table.order[place - 1]]
@@ -58,6 +56,19 @@ def draw_up(s: Run) -> None:
             table.other[table.others], table.others = i, table.others + 1
     w.flags, w.count = table.flags, 0
     _fill_window(s)
+
+
+@native(rolled=True)
+def _sort(table: Timetable, direction: float) -> None:
+    """Shell's method."""
+    order, gap = table.order, table.count
+    while gap > 1:
+        gap = (5 * gap - 1) // 11 if gap > 4 else 1
+        for last in range(gap, table.count):
+            i, place = order[last], last
+            while place >= gap and (table.time[order[place - gap]] - table.time[i]) * direction > 0:
+                order[place], place = order[place - gap], place - gap
+            order[place] = i
 
 
 @native(inline=True)
@@ -141,6 +152,8 @@ def evaluate_timed(s: Run, t: float, x: Floats, g: Floats) -> None:
         entry = table.entry[i]
         is_other = not s.stops.flags[i] & Flag.TIMED
         g[i] = s.model.discard[entry] if is_other else table.sign[entry] * (t - table.time[entry])
+        if not is_other and s.stops.flags[i] & Flag.STRICT:
+            g[i] -= TINY
 
 
 @native(inline=False, rolled=True)

@@ -12,7 +12,7 @@ from diffsl_lab.solver.settings import EPS
 from diffsl_lab.solver.system import Flag
 
 _Each = Annotated[Floats, "count"]
-_TINY = math.ulp(0.0)
+TINY = math.ulp(0.0)
 _LARGEST_WHOLE = 2.0**51
 
 
@@ -148,13 +148,13 @@ def put(w: Watch, i: int, side: float) -> None:
     """
     low, high, dead = -math.inf, math.inf, w.dead[i]
     if w.flags[i] & Flag.WHOLE and side != 0.0:
-        low, high = side - 0.5, side + 0.5 - max(0.6 * EPS * abs(side + 0.5), _TINY)
+        low, high = side - 0.5, side + 0.5 - max(0.6 * EPS * abs(side + 0.5), TINY)
     elif side > 0.0:
         low = 0.0
     elif side < 0.0:
-        high = -_TINY
+        high = -TINY
     if w.function == STOP and not w.flags[i] & Flag.DIRECTED:
-        low, dead = low + _TINY, 0.0
+        low, dead = low + TINY, 0.0
     w.side[i], w.low[i], w.high[i] = side, low - dead, high + dead
 
 

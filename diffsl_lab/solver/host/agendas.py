@@ -9,7 +9,6 @@ import numpy as np
 
 from diffsl_lab.native import Address, Binding, Compiled, Floats, build
 from diffsl_lab.solver.actions import ROUNDING, Actions, ActionSource, BadAction
-from diffsl_lab.solver.derivatives.directions import blend
 from diffsl_lab.solver.events.agenda import IS_LAST, KIND, REFUSED, TARGET, TIME
 from diffsl_lab.solver.host.program import Program
 from diffsl_lab.solver.report.scene import Scene
@@ -49,8 +48,7 @@ class AgendaWriter:
         """Return each column's direction in the inputs that the actions depend on."""
         request = self._scene.run.request
         if self._scene.has_tape:
-            count = len(self._scene.params)
-            return np.array([[blend(request, at, count) for at in actions.inputs.tolist()]])
+            return request.blend.numpy[None, actions.inputs]
         return np.asarray(request.varied.numpy[:, None] == actions.inputs, float)
 
 

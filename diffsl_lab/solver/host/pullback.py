@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -15,6 +16,10 @@ from diffsl_lab.solver.results import Cotangents, Doubt, Failure, FloatArray, Op
 from diffsl_lab.solver.status import DONE
 
 _CLOSE = 0.02
+_GOLDEN = (math.sqrt(5) - 1) / 2
+_NEARLY_ZERO = 1e-6
+_UNSEEN = 1e4
+"""An effect on the outputs, in `atol`, below which few of its digits are under error control."""
 _SINGULAR = (
     "The gradient failed: somewhere along the solution the Jacobian is singular or not finite."
 )
@@ -26,7 +31,16 @@ class Pullback:
     It holds a workspace and its tape until the first `pull`. Each later one solves again.
     """
 
-    def __init__(self, pool: Pool, times: FloatArray, params: FloatArray, options: Options) -> None:
+    def __init__(
+        self,
+        pool: Pool,
+        times: FloatArray,
+        params: FloatArray,
+        options: Options,
+        sizes: FloatArray | None = None,
+    ) -> None:
+        """`sizes` says how much of each input the steps must suit; else its own size does."""
+        self._sizes = sizes
         self._pool, self._times, self._params = pool, times.copy(), params.copy()
         self._options = options._replace(trace=False, sensitivities=(), u0_sens=None)
         self._kind = kind_of(options, "adjoint", 2, options.keep_states)
@@ -56,11 +70,32 @@ class Pullback:
         else:
             result = Cotangents(*found, _cross_check(ws, self._forward_pass, by_output, found[0]))
         self._pool.give_back(self._kind, ws, DONE)
+        if self._sizes is None and not result.failure:
+            self._mend_small_inputs(by_output, result.params)
         return result
+
+    def _mend_small_inputs(self, by_output: FloatArray, grad: FloatArray) -> None:
+        """Differentiate again by inputs so near zero that the steps took no notice of them.
+
+        What such an input sets going may be at rest without it, and then needs shorter steps.
+        """
+        sizes, unseen = np.abs(self._params), _UNSEEN * np.max(self._options.atol)
+        effects = np.abs(grad) * sizes
+        is_lost = (sizes < _NEARLY_ZERO) & (effects > 0) & (effects < unseen * abs(by_output).sum())
+        if is_lost.any() and not is_lost.all():
+            options = self._options._replace(progress=None)
+            again = Pullback(self._pool, self._times, self._params, options, 1.0 * is_lost)
+            if again.trajectory.interrupted:
+                raise KeyboardInterrupt
+            if again.trajectory.y.shape == by_output.shape:
+                by = again.pull(by_output)
+                grad[is_lost] = (grad if by.failure else by.params)[is_lost]
 
     def _forward(self) -> tuple[Trajectory, Checkpointed | None]:
         ws = self._pool.take(self._kind)
         ws.params[...] = self._params
+        sizes = np.abs(self._params) + (self._params == 0) if self._sizes is None else self._sizes
+        ws.request.blend.numpy[:] = _irregular(len(sizes)) * sizes / math.sqrt(len(sizes) or 1)
         ws.prepare(self._times, self._options)
         passes = Checkpointed(ws)
         status = until_interrupted(ws, passes.forward, self._progress_from(0.0))
@@ -77,6 +112,13 @@ class Pullback:
     def _failed(self, failure: Failure | None) -> Cotangents:
         sizes = len(self._params), self._pool.system.n_states
         return Cotangents(np.full(sizes[0], math.nan), np.full(sizes[1], math.nan), (), failure)
+
+
+@functools.lru_cache(maxsize=8)
+def _irregular(count: int) -> FloatArray:
+    """Return shares of the inputs for a blend, so that their effects are unlikely to cancel."""
+    turns = np.arange(count) * _GOLDEN
+    return np.asarray((1.0 + turns % 1) * (1 - 2 * (np.arange(count) % 2)))
 
 
 def _cross_check(

@@ -73,6 +73,8 @@ def collect(scene: Scene, rows: FloatArray, status: int) -> Trajectory:
         stopped, is_pending = _ENDING.unpack_from(scene.run.memory)
         result.stopped, result.is_pending = stopped != 0, is_pending != 0
         result.events = _events(scene)
+    if scene.has_surfaces:
+        result.has_slid = bool(scene.run.sliding.has_slid)
     if noteworthy:
         result.notes = put_notes_in_words(scene)
     if tracing:

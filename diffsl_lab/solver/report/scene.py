@@ -27,6 +27,7 @@ class Scene:
         """The inputs in force."""
         self.n, self.n_out, self.block = sizes.n, sizes.outputs, sizes.block
         self.columns, self.has_stops = sizes.columns, sizes.stops > 0
+        self.has_surfaces = sizes.surfaces > 0
         self.y_rows = slice(ROW_FIELDS, ROW_FIELDS + (self.n_out or self.block))
         states = slice(ROW_FIELDS + self.n_out, ROW_FIELDS + self.block)
         self.row_layout = self.y_rows, states if self.block > self.n_out else None, self.block
