@@ -120,7 +120,8 @@ def is_too_long_to_bound(root: Tensor) -> bool:
     """Tell a long function of sums of states, such as a battery's voltage. Its bounds would be
     wide, and cost more than all the rest of a step.
     """
-    nodes = (node for tensor in root.upstream() for block in tensor.blocks for node in block.nodes)
+    blocks = (block for tensor in root.upstream() for block in tensor.formulas)
+    nodes = (node for block in blocks for node in block.nodes)
     kinds = Counter(node.depends for node in nodes)
     summed = sum(count for depends, count in kinds.items() if depends & Depends.SUMMED)
     return summed > _MOST_NODES_BOUNDED

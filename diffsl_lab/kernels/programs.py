@@ -18,7 +18,6 @@ from diffsl_lab.analysis.checked import Tensor
 from diffsl_lab.analysis.dependencies import Depends
 from diffsl_lab.analysis.support import Mask, TooLargeError
 from diffsl_lab.kernels.blocks import Watched
-from diffsl_lab.kernels.bounds import PARTS, bound, needs_chords
 from diffsl_lab.kernels.ir import LANES, Access, Buffer, Loop, T, X, Y
 from diffsl_lab.kernels.jacobian import Jacobian, differentiate
 from diffsl_lab.kernels.lowering import LoweredModel
@@ -173,6 +172,8 @@ class Programs:
         if operation.endswith("jacobian"):
             return given, self.jacobian(function, operation).values.size
         if operation == "bounds":
+            from diffsl_lab.kernels.bounds import PARTS
+
             return LANES + len(PARTS) * _padded(given), 2 * result
         return (result, given) if operation == "vjp" else (given, result)
 
@@ -237,6 +238,8 @@ class Programs:
         return loops, {self.argument(function): X, self.model.time: T, result: Y}
 
     def _bounds(self, function: str) -> tuple[list[Loop], dict[Buffer, Buffer]]:
+        from diffsl_lab.kernels.bounds import PARTS, bound, needs_chords
+
         loops, _ = self._value(function)
         time, state, result = (
             self.model.time,

@@ -26,7 +26,6 @@ from diffsl_lab.kernels.ir import Loop
 from diffsl_lab.kernels.lowering import LoweredModel
 from diffsl_lab.kernels.programs import TENSOR_NAMES, Programs
 from diffsl_lab.runtime.linking import Entry, InterpretedPrograms, LinkedPrograms, NativePrograms
-from diffsl_lab.runtime.nonfinite import explain_nonfinite
 from diffsl_lab.runtime.sharing import Sharing
 from diffsl_lab.runtime.small_loops import is_small
 from diffsl_lab.solver.system import Dependency, Flag, Sparsity, WrittenOut
@@ -88,7 +87,7 @@ class CompiledModel:
 
     @property
     def has_exponentials(self) -> bool:
-        blocks = (block for tensor in self.programs.dynamics for block in tensor.blocks)
+        blocks = (block for tensor in self.programs.dynamics for block in tensor.formulas)
         nodes = (node for block in blocks if block.literal is None for node in block.nodes)
         return any(node.op in _FAST_GROWING and node.depends & Depends.MOVING for node in nodes)
 
@@ -240,6 +239,8 @@ class CompiledModel:
     def explain_nonfinite(
         self, function: str, t: float, x: FloatArray, params: FloatArray, mode: int
     ) -> str | None:
+        from diffsl_lab.runtime.nonfinite import explain_nonfinite
+
         with self.lock:
             note = explain_nonfinite(self.programs, function, t, x, params, mode)
         return str(note) if note else None

@@ -87,7 +87,6 @@ def chain(n, rate):
     )
 
 
-@pytest.mark.xfail(reason="two passes still visit every block")
 def test_a_solve_makes_no_block_of_a_list(monkeypatch):
     monkeypatch.setattr(grammar, "_blocks_of", lambda _: pytest.fail("its blocks were parsed"))
     with warnings.catch_warnings(action="ignore"):
