@@ -19,7 +19,7 @@ from diffsl_lab.analysis.expansions import SMALLEST
 from diffsl_lab.analysis.names import entry_names, vector_names
 from diffsl_lab.analysis.support import FloatArray, IntArray
 from diffsl_lab.codegen import functions, maths
-from diffsl_lab.errors import Diagnostic
+from diffsl_lab.errors import Diagnostic, Span
 from diffsl_lab.kernels.blocks import Watched
 from diffsl_lab.kernels.interpreter import numpy_functions
 from diffsl_lab.kernels.ir import Loop
@@ -87,9 +87,18 @@ class CompiledModel:
 
     @property
     def has_exponentials(self) -> bool:
+        return any(op in _FAST_GROWING and on & Depends.MOVING for op, on in self._operations)
+
+    @property
+    def has_cusps(self) -> bool:
+        folded = {op for op, depends in self._operations if depends & Depends.FOLDED}
+        return "/" in folded and not folded.isdisjoint(("sqrt", "hypot"))
+
+    @cached_property
+    def _operations(self) -> set[tuple[str, Depends]]:
+        """The kinds of node in `F` and `M`."""
         blocks = (block for tensor in self.programs.dynamics for block in tensor.formulas)
-        nodes = (node for block in blocks if block.literal is None for node in block.nodes)
-        return any(node.op in _FAST_GROWING and node.depends & Depends.MOVING for node in nodes)
+        return {(node.op, node.depends) for block in blocks for node in block.nodes}
 
     @property
     def n_bends(self) -> int:
@@ -157,14 +166,26 @@ class CompiledModel:
         return other
 
     def describe(self, function: str, index: int) -> str:
-        source = self.checked.module.source
         for each in self.programs.watched[function]:
             if index < each.values.count:
                 break
             index -= each.values.count
-        text = shorten(source.text[slice(*each.call.span)], 60, placeholder="...")
         entry = f"entry {index} of " if each.values.count > 1 else ""
-        return f"{entry}`{text}` on line {source.line(each.call.span)}"
+        return entry + self._quote(each.call.span)
+
+    def describe_cusp(
+        self, t: float, x: FloatArray, blur: FloatArray, params: FloatArray, mode: int
+    ) -> str | None:
+        from diffsl_lab.runtime.nonfinite import find_cusp
+
+        with self.lock:
+            span = find_cusp(self.programs, t, x, blur, params, mode)
+        return span and self._quote(span)
+
+    def _quote(self, span: Span) -> str:
+        source = self.checked.module.source
+        text = shorten(source.text[slice(*span)], 60, placeholder="...")
+        return f"`{text}` on line {source.line(span)}"
 
     def sparsity(self, function: str) -> Sparsity:
         with self.lock:

@@ -1,17 +1,18 @@
-"""Trace a NaN or an infinity in a result back to the expression that made it."""
+"""Trace a NaN or an infinity in a result back to the expression that made it; likewise a cusp."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from diffsl_lab.analysis.support import FloatArray
-from diffsl_lab.errors import Diagnostic
+from diffsl_lab.errors import Diagnostic, Span
 from diffsl_lab.kernels.interpreter import Interpreter
 from diffsl_lab.kernels.ir import Access, Instr, Loop, counters
 from diffsl_lab.kernels.programs import Programs
 from diffsl_lab.syntax.source import Source
 
 _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
+_ROOTS = ("sqrt", "hypot")
 _NEGATIVE_ARGUMENT = (
     "if the argument only dips below zero by rounding, write `max(..., 0)` round it"
 )
@@ -28,13 +29,7 @@ def explain_nonfinite(
     programs: Programs, function: str, t: float, x: FloatArray, params: FloatArray, mode: int
 ) -> Diagnostic | None:
     model, schedule = programs.model, programs.schedule(function)
-    interpreter = Interpreter()
-    interpreter.array(model.params)[:-1] = params
-    interpreter.array(model.time)[0], interpreter.array(model.mode)[0] = t, mode
-    argument = interpreter.array(programs.argument(function))
-    argument[:] = x[: len(argument)]
-    for loops in schedule.values():
-        interpreter.run(loops)
+    interpreter = _run(programs, function, t, x, params, mode)
     buffer = next(reversed(schedule))
     faults = np.flatnonzero(~np.isfinite(interpreter.array(buffer)))
     if not len(faults):
@@ -52,6 +47,35 @@ def explain_nonfinite(
     ):
         instr, args = _origin_in_constants(programs, function, interpreter) or (instr, args)
     return _describe(instr, args, source)
+
+
+def find_cusp(
+    programs: Programs, t: float, x: FloatArray, blur: FloatArray, params: FloatArray, mode: int
+) -> Span | None:
+    """Find a square root in `rhs` that is zero, as far as states within `blur` can tell."""
+    loops = [loop for loops in programs.schedule("rhs").values() for loop in loops]
+    loops = [loop for loop in loops if any(instr.op in _ROOTS for instr in loop.body)]
+    runs = [_run(programs, "rhs", t, at, params, mode) for at in (x, x + blur) if loops]
+    for loop in loops:
+        with np.errstate(all="ignore"):
+            values = [run.evaluate(loop, counters(loop.nest)) for run in runs]
+        for instr, here, beside in zip(loop.body, *values, strict=True):
+            if instr.op in _ROOTS and (here < 0.5 * beside).any():
+                return instr.span
+    return None
+
+
+def _run(
+    programs: Programs, function: str, t: float, x: FloatArray, params: FloatArray, mode: int
+) -> Interpreter:
+    model, interpreter = programs.model, Interpreter()
+    interpreter.array(model.params)[:-1] = params
+    interpreter.array(model.time)[0], interpreter.array(model.mode)[0] = t, mode
+    argument = interpreter.array(programs.argument(function))
+    argument[:] = x[: len(argument)]
+    for loops in programs.schedule(function).values():
+        interpreter.run(loops)
+    return interpreter
 
 
 def _origin_in_constants(

@@ -43,6 +43,8 @@ _FEWEST_SAMPLES = 41 * math.pi
 """Of a condition that reads the time. Irrational, so as not to fall in with its period."""
 _BENDS_PER_LIMIT = 10_000
 """A solve may take `max_steps` for every so many bends of its tables."""
+_REVIEW, _HOPELESS = 10_000, 100
+"""After so many steps, a model with a cusp is given up if it needs so many times `max_steps`."""
 
 
 @native
@@ -78,7 +80,7 @@ def advance(run: Address) -> int:
 @native(inline=True)
 def _step(s: Run) -> int:
     request, clock, counts = s.request, s.clock, s.counts
-    if counts.steps + counts.restarts >= request.max_steps and not _has_long_table(s):
+    if counts.steps + counts.restarts >= s.course.next_review and _gives_up(s):
         return Status.TOO_MANY_STEPS
     if request.tracing and is_full(s.tables.trace):
         return Status.TABLE_FULL
@@ -117,9 +119,14 @@ def _step(s: Run) -> int:
 
 
 @native(inline=False)
-def _has_long_table(s: Run) -> bool:
-    taken = (s.counts.steps + s.counts.restarts) / s.request.max_steps
-    return taken < s.model.n_bends / _BENDS_PER_LIMIT
+def _gives_up(s: Run) -> bool:
+    course, t, most = s.course, s.clock.t, s.request.max_steps
+    taken = s.counts.steps + s.counts.restarts
+    if taken >= most:
+        return taken / most >= s.model.n_bends / _BENDS_PER_LIMIT
+    needed = _REVIEW * abs(s.request.t_end - t) / abs(t - course.reviewed_at)
+    course.next_review, course.reviewed_at = min(taken + _REVIEW, most), t
+    return needed > _HOPELESS * float(most)
 
 
 @native(inline=True)
@@ -159,7 +166,8 @@ def _reach(s: Run, t: float, limit: float) -> int:
         if s.stops.found:
             gap = abs(s.stops.root - course.reached)
             s.surfaces.found &= gap <= abs(slack(s.clock, course.reached))
-            course.reached = s.stops.root
+            if not (SURFACES.value and s.surfaces.found and stops.leave_to_surface(s)):
+                course.reached = s.stops.root
     return _emit(s)
 
 
@@ -260,10 +268,12 @@ def _reset(s: Run) -> None:
     reset_clock(s.clock, request)
     reset_tables(s.tables, s.cursor, request)
     reset_notes(s.notes, sizes)
-    reset_tolerances(s.tolerances, request, sizes)
+    reset_tolerances(s.tolerances, request, sizes, model.has_exponentials)
     s.counts, s.course.stopped, s.course.is_pending = Counts(), False, False
     s.agenda.due, s.notes.noteworthy, model.is_infusing = request.t_end, s.agenda.has_notes, False
     s.algebra.epoch += 1
+    s.course.reviewed_at = s.clock.t
+    s.course.next_review = min(request.max_steps, _REVIEW) if model.has_cusps else request.max_steps
     if SENS.value:
         reset_directions(s.directions, request, sizes, model)
         doubt_scales(s)

@@ -23,6 +23,7 @@ class Traits(Record):
     reset_reads_mode: bool
     has_kinks: bool
     has_exponentials: bool
+    has_cusps: bool
     is_forced: bool
     """Whether `F` reads the time."""
     stops_read_time: bool

@@ -35,6 +35,9 @@ class Course(Record):
     """Whether a terminal event ended the solve."""
     is_pending: bool
     """Whether it ended on an event whose reset is still to come."""
+    next_review: int
+    """The count of steps at which to see whether it is worth going on."""
+    reviewed_at: float
 
 
 class Work(Record):

@@ -186,6 +186,10 @@ class System(Protocol):
         """Whether `rhs` may grow exponentially with a state."""
 
     @property
+    def has_cusps(self) -> bool:
+        """Whether `rhs` divides by the length of a vector of states, which may become zero."""
+
+    @property
     def n_bends(self) -> int:
         """How many times the tables of time bend, in all."""
 
@@ -197,6 +201,16 @@ class System(Protocol):
 
     def describe(self, function: Literal["switch", "surface"], index: int) -> str:
         """Quote the call that a condition belongs to."""
+
+    def describe_cusp(
+        self,
+        t: float,
+        x: NDArray[np.float64],
+        blur: NDArray[np.float64],
+        params: NDArray[np.float64],
+        mode: int,
+    ) -> str | None:
+        """Quote a square root in `rhs` that is zero, as far as states within `blur` can tell."""
 
     def sparsity(self, function: Literal["rhs", "mass"]) -> Sparsity:
         """Return the pattern of the function's `jacobian`. Entries in it may still be zero.

@@ -107,3 +107,13 @@ def test_a_diode_is_solved_at_loose_tolerances(rtol):
     model = dl.compile(TWO % (0, 0, "1e-4 * dx, 0", rates))
     exact = model.solve([0.06], rtol=1e-8).y
     assert_allclose(model.solve([0.06], rtol=rtol, atol=rtol).y, exact, atol=50 * rtol)
+
+
+def test_a_rectifier_is_right_at_the_loosest_tolerance():
+    model = dl.compile("""
+        in { a = 5 } u_i { x = 0, z = 0 } dudt_i { dx = 0, dz = 0 } M_i { 1e-4 * dx, 0 }
+        diode { 1e-9 * (exp((z - x) / 0.05) - 1) } out { x }
+        F_i { diode - x / 1000, (a * sin(314 * t) - z) / 10 - diode }
+    """)
+    for a in (4, 8, 21):
+        assert_allclose(model.solve([0.2], [a], rtol=0.1).y, model.solve([0.2], [a]).y, rtol=0.1)

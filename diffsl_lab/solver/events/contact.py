@@ -5,6 +5,8 @@ from typing import Annotated
 from diffsl_lab.native import Embedded, Floats, Ints, Record
 from diffsl_lab.solver.algebra.low_rank import Short, Square, SurfaceGeometry
 
+ADRIFT = 10.0
+"""How many tolerances from a surface a state may be, and still count as on it."""
 MOST_PIECES = 128
 _Pieces = Annotated[Floats, f"{MOST_PIECES} * min(pulses, 1)"]
 _Each = Annotated[Floats, "surfaces"]

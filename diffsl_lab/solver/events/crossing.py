@@ -43,10 +43,16 @@ def arrive(s: Run, w: Watch, index: int) -> None:
         if SURFACES.value and s.sliding.throws.is_free:
             _slope_before(s, w.before)
         _find_shifts(s, w, index)
-        for column in range(1, s.sizes.columns):
-            x = work.x[column * stride :]
-            combine(x, x, s.directions.shift[column], work.v, stride)
+        follow_shifts(s)
     s.clock.t = t
+
+
+@native(rolled=True)
+def follow_shifts(s: Run) -> None:
+    """Turn the sensitivities into derivatives along a time that moves by `directions.shift`."""
+    for column in range(1, s.sizes.columns):
+        x = s.work.x[column * s.sizes.stride :]
+        combine(x, x, s.directions.shift[column], s.work.v, s.sizes.stride)
 
 
 @native

@@ -281,7 +281,7 @@ def _locate(s: Run, w: Watch, hi: float) -> None:
     for i in range(w.count):
         if not abs(w.ahead[i] - w.value[i]) <= 0.1 * w.scale[i]:
             w.scale[i] = 0.0
-        if w.crossed[i] and w.longest < math.inf:
+        if w.crossed[i]:
             gap, w.last_root[i] = abs(hi - w.last_root[i]), hi
             if gap > 1e-6 * w.longest:  # After a restart, a root ahead is found a second time.
                 w.pace = min(w.pace, 0.5 * gap)

@@ -13,7 +13,7 @@ from diffsl_lab.solver.derivatives.cotangents import Adjoint
 from diffsl_lab.solver.derivatives.directions import unseed
 from diffsl_lab.solver.events import switches
 from diffsl_lab.solver.events.agenda import IS_LAST, KIND, OLD_DIRECTION, OLD_VALUE, TARGET, TIME
-from diffsl_lab.solver.events.crossing import go_to
+from diffsl_lab.solver.events.crossing import follow_shifts, go_to
 from diffsl_lab.solver.model import JVP, LINEARIZE, MASS_TIMES, RHS, call_kernel, set_mode
 from diffsl_lab.solver.run import Run
 from diffsl_lab.solver.settings import MASS, SENS, TAPE, WATCH
@@ -108,9 +108,8 @@ def _arrive(s: Run, times: Floats) -> None:
     go_to(s, t)
     if SENS.value:
         differentiate(s.history, t - s.clock.t, stride, work.v)
-        for column in range(1, s.sizes.columns):
-            x, s.directions.shift[column] = work.x[column * stride :], times[column]
-            combine(x, x, times[column], work.v, stride)
+        copy(s.directions.shift[1:], times[1:], s.sizes.columns - 1)
+        follow_shifts(s)
     s.clock.t = t
 
 

@@ -7,6 +7,7 @@ negative exactly where it is true, and fires whenever it becomes true, by a rese
 from diffsl_lab.native import isnan, native
 from diffsl_lab.solver.derivatives import tape
 from diffsl_lab.solver.derivatives.columns import push
+from diffsl_lab.solver.events.contact import ADRIFT
 from diffsl_lab.solver.events.crossing import arrive
 from diffsl_lab.solver.events.roots import evaluate, restart, sample
 from diffsl_lab.solver.events.switches import follow_jump
@@ -17,7 +18,7 @@ from diffsl_lab.solver.report.notes import fail
 from diffsl_lab.solver.report.output import write_output
 from diffsl_lab.solver.report.tables import EVENT_FIELDS, is_full, last_row, new_row
 from diffsl_lab.solver.run import Run, read_history
-from diffsl_lab.solver.settings import EPS, MASS, SENS, TAPE, TIMETABLE
+from diffsl_lab.solver.settings import EPS, MASS, SENS, SURFACES, TAPE, TIMETABLE
 from diffsl_lab.solver.sizes import width_of
 from diffsl_lab.solver.status import Start, Status
 from diffsl_lab.solver.stepping.clock import slack
@@ -45,6 +46,8 @@ def arm(s: Run) -> None:
         _judge_comparisons(s)
     if start != Start.BREAKPOINT:
         _take_signs(s)
+    if SURFACES.value and s.sliding.count:
+        _rest_on_surfaces(s)
     # The first samples cannot be judged, so they lie close.
     restart(w, s.clock.t, 1e-4 * s.clock.h)
     if start == Start.FIRST and s.request.goes_on:
@@ -119,6 +122,39 @@ def _take_signs(s: Run) -> None:
             if _heading(s, i) * before > 0.0:
                 s.firings.rebound[i] = before
     s.clock.h = longest
+
+
+@native(rolled=True)
+def _rest_on_surfaces(s: Run) -> None:
+    """Keep the drift of sliding from firing an entry whose root is a surface that is slid along."""
+    w, x, normals, t = s.stops, s.work.x, s.sliding_point.normals, s.clock.t
+    for j in range(s.sizes.n):
+        way = 0.0
+        for k in range(s.sliding.count):
+            way = way or normals[k * s.sizes.stride + j]
+        drift = ADRIFT * (s.tolerances.atol[j] + s.tolerances.rtol * abs(x[j]))
+        s.work.point[j] = x[j] + (drift if way > 0.0 else -drift if way < 0.0 else 0.0)
+    evaluate(s, w, t, s.work.point, w.trial)
+    for i in range(w.count):
+        drift, side = abs(w.trial[i] - w.value[i]), w.side[i]
+        is_at_root = side == 0.0 or w.dead[i] != 0.0 or w.value[i] == 0.0
+        is_at_root |= abs(w.last_root[i] - t) <= abs(slack(s.clock, t))
+        if is_at_root and abs(w.value[i]) < 0.5 * drift and not w.due[i]:
+            w.dead[i], s.firings.rebound[i] = drift, 0.0
+            if not w.flags[i] & Flag.STRICT:
+                side = 1.0 if w.flags[i] & Flag.DIRECTED else 0.0
+            put(w, i, side)
+
+
+@native(rolled=True)
+def leave_to_surface(s: Run) -> bool:
+    """Put off an event of `<` and `>` alone: if the surface at its root holds fast, it is none."""
+    w, is_all = s.stops, not (MASS.value and s.mass.singular)
+    for i in range(w.count):
+        is_all &= w.crossed[i] == 0 or w.flags[i] & (Flag.STRICT | Flag.TIMED) == Flag.STRICT
+    for i in range(w.count if is_all else 0):
+        w.found, w.crossed[i] = False, 0
+    return is_all
 
 
 @native

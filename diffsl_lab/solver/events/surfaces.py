@@ -8,6 +8,7 @@ import math
 from diffsl_lab.native import Floats, native
 from diffsl_lab.solver.derivatives import tape
 from diffsl_lab.solver.derivatives.columns import push
+from diffsl_lab.solver.events.contact import ADRIFT
 from diffsl_lab.solver.events.crossing import arrive, go_to
 from diffsl_lab.solver.events.crowds import becomes_crowd, may_crowd, restart_count
 from diffsl_lab.solver.events.roots import restart, sample
@@ -36,10 +37,8 @@ from diffsl_lab.solver.stepping.tolerances import usual_rtol
 from diffsl_lab.solver.stepping.vectors import combine, copy, dot, fill
 from diffsl_lab.solver.system import Flag
 
-_ADRIFT = 10.0
-"""How many tolerances from a surface a state may be, and still count as on it."""
 _MOVED = 1e-4
-"""Likewise after a reset or a dose, which may have meant to move it."""
+"""As `ADRIFT`, after a reset or a dose, which may have meant to move it."""
 _ROUNDING = 1e-9
 """Of a tolerance."""
 _FAR = 100.0
@@ -226,7 +225,7 @@ def follow_values(s: Run) -> bool:
     call(s.model, SURFACE + LINEARIZE, s.clock.t, x, w.value)
     changed = False
     is_noisy = MASS.value != 0 and s.mass.singular
-    drift = _MOVED if s.course.start == Start.AFTER_RESET and not is_noisy else _ADRIFT
+    drift = _MOVED if s.course.start == Start.AFTER_RESET and not is_noisy else ADRIFT
     for k in reversed(range(sliding.count)):
         i = sliding.first[k]
         if not abs(w.value[i] - _level(s, i)) <= drift * _tolerance(s, i, x):
@@ -240,7 +239,7 @@ def follow_values(s: Run) -> bool:
             continue
         distance = max(w.low[i] - g, g - w.high[i])
         has_jumped = not is_noisy and 0.0 < w.scale[i] < 100.0 * abs(g - w.ahead[i])
-        if throws.is_fresh[i] and not has_jumped and distance <= _ADRIFT * _tolerance(s, i, x):
+        if throws.is_fresh[i] and not has_jumped and distance <= ADRIFT * _tolerance(s, i, x):
             w.dead[i] += 2.0 * distance
             put(w, i, w.side[i])
         elif w.side[i] != side_of(w, i, g):
@@ -314,7 +313,6 @@ def _slide_along(s: Run, index: int) -> int:
     s.sliding.throws.is_fresh[index], s.sliding.throws.culprit = 0, index
     if sliding.count == s.sizes.most_sliding:
         return Status.CROWDED
-    fill(s.firings.rebound, 0.0, s.stops.count)  # An entry on this surface may never leave it.
     if not sliding.crowd.is_loose:
         restart_count(s)
     call(s.model, SURFACE + LINEARIZE, s.clock.t, x, w.value)

@@ -62,6 +62,7 @@ def _traits(system: System) -> Traits:
         can_start=system.mode_error(0, resetting=False) is None,
         has_reset=system.size("reset") > 0,
         has_kinks=system.has_kinks,
+        has_cusps=system.has_cusps,
         has_exponentials=system.has_exponentials,
         is_forced=system.depends_on("rhs", "time"),
         reset_reads_mode=system.depends_on("reset", "mode"),

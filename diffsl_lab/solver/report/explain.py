@@ -15,6 +15,7 @@ from diffsl_lab.solver.status import Setback, Status
 from diffsl_lab.solver.system import Function
 
 _MOST_NAMED = 3
+_BLUR = 1000
 
 
 def explain_failure(scene: Scene, status: int) -> Failure:
@@ -89,12 +90,16 @@ def _last_accepted(scene: Scene) -> tuple[FloatArray, FloatArray]:
 
 
 def _worst_states(scene: Scene) -> str:
-    """Name the states that dominate the error of the last attempt, or of its sensitivities."""
+    return _names(scene, _worst(scene))
+
+
+def _worst(scene: Scene) -> list[int]:
+    """Return the states that dominate the error of the last attempt, or of its sensitivities."""
     s = scene.run
     errors = np.nan_to_num(abs(s.attempt.error.numpy * s.tolerances.weights.numpy), nan=np.inf)
     errors = errors.reshape(scene.columns, -1).max(axis=0)[: scene.n]
     worst = np.argsort(-errors, kind="stable")[:_MOST_NAMED]
-    return _names(scene, [int(i) for i in worst if errors[i] >= 0.1 * errors[worst[0]]])
+    return [int(i) for i in worst if errors[i] >= 0.1 * errors[worst[0]]]
 
 
 def _collapsed(scene: Scene) -> str:
@@ -161,6 +166,8 @@ def _runaway(scene: Scene, x: FloatArray, slope: FloatArray) -> int | None:
 
 def _too_many_steps(scene: Scene) -> str:
     s, events = scene.run, scene.run.tables.events.count
+    if cusp := _cusp(scene):
+        return say("cusp", cusp=cusp, names=_worst_states(scene))
     return say(
         "too_many_steps",
         max_steps=s.request.max_steps,
@@ -170,6 +177,17 @@ def _too_many_steps(scene: Scene) -> str:
         use_bdf="" if s.stepper.is_implicit else say("use_bdf"),
         last_flip=_last_thrown(scene),
     )
+
+
+def _cusp(scene: Scene) -> str | None:
+    """Quote the length of a vector, if the worst states quiver round the point where it is zero."""
+    s, worst = scene.run, _worst(scene)
+    if not scene.system.has_cusps:
+        return None
+    x, blur = _last_accepted(scene)[0], np.zeros(scene.n)
+    tolerance = s.tolerances.atol.numpy[: scene.n] + s.tolerances.rtol * abs(x)
+    blur[worst] = _BLUR * tolerance[worst] / np.arange(1, len(worst) + 1)
+    return scene.system.describe_cusp(s.clock.t, x, blur, scene.params, int(s.model.mode[0]))
 
 
 def _last_thrown(scene: Scene) -> str:

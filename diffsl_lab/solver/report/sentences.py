@@ -63,6 +63,11 @@ _FAILURES = {
         "{events} Raise `max_steps`, loosen the tolerances,{use_bdf} or look for a switch in `F` "
         "that flips back and forth.{last_flip}"
     ),
+    "cusp": (
+        "the solution sticks where {cusp} is zero, and {names} cannot settle: `F` points at that "
+        "spot from all sides, as dry friction in a plane does. Round it off, as in "
+        "`sqrt(v * v + w * w + 1e-12)`, or end the solve there with `stop`."
+    ),
     "chatter": (
         "{culprit} flips back and forth too fast to follow, yet the solution cannot slide along "
         "it: the jump does not act on its own condition's rate. Give it a dead zone or "

@@ -11,6 +11,8 @@ from diffsl_lab.solver.stepping.vectors import rough_exp2, rough_log2
 
 LEAST_ATOL = 1e-100
 _MOST_TIGHTENING = 0.01
+_LOOSEST = 3e-3
+"""The `rtol` beyond which an error in a state would be many e-folds of a diode's current."""
 
 
 class ScaleDoubts(Record):
@@ -40,8 +42,13 @@ class Tolerances(Record):
 
 
 @native(inline=False, rolled=True)
-def reset_tolerances(tolerances: Tolerances, request: Request, sizes: Sizes) -> None:
-    tolerances.rtol, atol = request.rtol, tolerances.atol
+def reset_tolerances(
+    tolerances: Tolerances, request: Request, sizes: Sizes, is_steep: bool
+) -> None:
+    tolerances.rtol, atol = (
+        min(request.rtol, _LOOSEST) if is_steep else request.rtol,
+        tolerances.atol,
+    )
     for i in range(sizes.n):
         atol[i] = max(request.atols[i] if request.has_atols else request.atol, LEAST_ATOL)
     for i in range(sizes.n, sizes.stride):
