@@ -173,7 +173,7 @@ class Model(Stored):
         Parameters
         ----------
         name
-            A tensor, or "solver" for the solver itself.
+            A tensor; "solver" for the solver itself; or "sweep" for the kernel that a GPU runs.
         stage
             Our loop IR, LLVM IR as we write it or as LLVM leaves it, or assembly.
         target
@@ -527,6 +527,7 @@ class Model(Stored):
         params: Named | None = None,
         *,
         executor: Any = None,
+        device: Literal["cpu", "cuda"] = "cpu",
         **options: Any,
     ) -> Runs:
         """Solve once for each row of a table of inputs, on all cores.
@@ -545,12 +546,14 @@ class Model(Stored):
             The inputs that named columns leave out.
         executor
             A `concurrent.futures` executor or a Dask client, to do the work in its place.
+        device
+            "cuda" solves a small ODE on an NVIDIA GPU, where the default method is "auto".
         options
             Those of `solve`. `doses` and `changes` may be lists, with a table for each run.
         """
         from diffsl_lab.study.sweep import sweep
 
-        return sweep(self._core, t, table, params, executor, options)
+        return sweep(self._core, t, table, params, executor, options, device)
 
     def fit(
         self,
