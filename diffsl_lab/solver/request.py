@@ -36,7 +36,7 @@ class Request(Record):
     params: Annotated[Floats, "params"]
     varied: Annotated[Ints, "columns - 1"]
     """The input of each sensitivity."""
-    blend: Annotated[Floats, "params * min(columns - 1, 1)"]
+    blend: Annotated[Floats, "params"]
     """With a tape, the direction in the inputs of its one sensitivity."""
     u0: Annotated[Floats, "n"]
     """NaN keeps the model's own value."""

@@ -7,8 +7,6 @@ from diffsl_lab.solver.algebra.low_rank import Short, Square, SurfaceGeometry
 
 ADRIFT = 10.0
 """How many tolerances from a surface a state may be, and still count as on it."""
-MOST_PIECES = 128
-_Pieces = Annotated[Floats, f"{MOST_PIECES} * min(pulses, 1)"]
 _Each = Annotated[Floats, "surfaces"]
 _Vector = Annotated[Floats, "stride * has_surfaces"]
 
@@ -114,7 +112,3 @@ class Pulses(Record):
     """How many times in a row the solve went back to that time."""
     suspicion: Annotated[Floats, "pulses"]
     """The width of each term's bounds, if they call for a closer look; else 0."""
-    # The pieces of a step that are left to search, and the widths of their bounds.
-    starts: _Pieces
-    ends: _Pieces
-    widths: _Pieces

@@ -8,11 +8,11 @@ back, and a later one must end at that time.
 
 import math
 
-from diffsl_lab.native import native
+from diffsl_lab.native import Floats, native
 from diffsl_lab.solver.algebra.linear import measure_effect
 from diffsl_lab.solver.derivatives.columns import column_rates
 from diffsl_lab.solver.events.bounds import bound
-from diffsl_lab.solver.events.contact import MOST_PIECES, Pulses
+from diffsl_lab.solver.events.contact import Pulses
 from diffsl_lab.solver.events.roots import sample
 from diffsl_lab.solver.model import MASS_TIMES, PULSE, call
 from diffsl_lab.solver.run import Run, evaluate_rhs, read_history
@@ -29,6 +29,7 @@ _SLIGHT = 0.05
 """A range below this share of the term's size is only the top of a curve."""
 _NEGLIGIBLE = 1e-9
 _MOST_SUSPECTS = 8
+_MOST_PIECES = 128
 _TIE = 1.01
 """Of pieces whose widths are this near, the newest is taken."""
 _MOST_RETREATS = 8
@@ -124,16 +125,17 @@ def _ranges(s: Run, i: int) -> tuple[float, float, float, float]:
     return first[j] - first[i], second[j] - second[i], low, high
 
 
-@native(rolled=True)
+@native(inline=False, rolled=True)
 def _home_in(s: Run, term: int, a: float, b: float) -> tuple[float, float]:
     """Return the middle and length of a flank of a term's pulse, and clear suspects it explains.
 
     The piece with the widest bounds is split next, so one whose bounds were only loose drops out.
     """
     pulses, count, middle = s.pulses, 1, a
-    starts, ends, widths = pulses.starts, pulses.ends, pulses.widths
+    starts, ends = Floats.zeros(_MOST_PIECES), Floats.zeros(_MOST_PIECES)
+    widths = Floats.zeros(_MOST_PIECES)
     starts[0], ends[0], widths[0] = a, b, 0.0
-    for _ in range(MOST_PIECES - 1):
+    for _ in range(_MOST_PIECES - 1):
         k = 0
         for other in range(count):
             k = other if _TIE * widths[other] >= widths[k] else k
