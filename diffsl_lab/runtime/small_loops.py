@@ -25,6 +25,7 @@ from diffsl_lab.native import (
     build,
     copysign,
     floor,
+    fma,
     function_at,
     isnan,
     native,
@@ -65,16 +66,18 @@ class Step(IntEnum):
     COPYSIGN = 20
     FLOOR = 21
     CEIL = 22
+    FMA = 23
 
 
 _STEPS = {step.name.lower(): step.value for step in Step}
+_KNOWN = {*_STEPS, "const", *maths.NAMES}
 
 
 def is_small(loop: Loop) -> bool:
     nest = loop.nest
     if nest.sums_in_lanes or nest.points > _MOST_POINTS or scratch_size(loop) > _MOST_VALUES:
         return False
-    return not any(isinstance(instr.data, Buffer) for instr in loop.body)
+    return all(instr.op in _KNOWN for instr in loop.body)
 
 
 def scratch_size(loop: Loop) -> int:
@@ -183,6 +186,8 @@ def _apply(op: int, a: float, b: float, third: int, scratch: Floats) -> float:
         return abs(a) if op == Step.ABS else sqrt(a)
     if op == Step.COPYSIGN:
         return copysign(a, b)
+    if op == Step.FMA:
+        return fma(a, b, scratch[third])
     return floor(a) if op == Step.FLOOR else -floor(-a)
 
 
