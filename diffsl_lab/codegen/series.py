@@ -1,20 +1,25 @@
 """The recurrences of a Taylor series as an LLVM function, with one loop over the orders.
 
 The code is no longer for a high order than for a low one. Each new coefficient is at once
-multiplied into all the later sums that it belongs to, four pairs to a vector. So none of these
-products waits for another, and the next order waits for only two of them.
+multiplied into all the later sums that it belongs to. So none of these products waits for another,
+and the next order waits for only two of them. A vector holds four pairs of one solve, or one pair
+of each of several runs; the bits are the same.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
 
-from diffsl_lab.codegen import functions
+from diffsl_lab.codegen import functions, maths
 from diffsl_lab.codegen.arithmetic import Arithmetic
 from diffsl_lab.codegen.layout import Layout
-from diffsl_lab.codegen.writer import ProgramWriter
+from diffsl_lab.codegen.writer import Instructions, ProgramWriter
 from diffsl_lab.kernels.ir import LANES, Access, Buffer, T, X
 from diffsl_lab.kernels.series import ORDER_LEAVES, Recurrences
+from diffsl_lab.kernels.straight import Cell
+
+Item = TypeVar("Item")
 
 _LEFT, _RIGHT, _SUM = _PARTS = range(3)
 _VECTORS_TO_A_LOOP = 4
@@ -22,68 +27,96 @@ _VECTORS_TO_A_LOOP = 4
 
 def series_function(series: Recurrences, layout: Layout, highest_order: int) -> functions.Function:
     """Write the operation `series` of `diffsl_lab.solver.system`, and make room for its sums."""
-    each_order = len(_PARTS) * len(_packed(series.left)) * LANES
-    layout.place_buffer(scratch := Buffer("series", (highest_order + 2) * each_order))
+    vectors = len(_groups(series.left, LANES))
+    scratch = Buffer("series", (highest_order + 2) * len(_PARTS) * vectors * LANES)
+    layout.place_buffer(scratch)
     writer = ProgramWriter(layout)
-    _SeriesWriter(series, writer, scratch).write()
+    forms = Arithmetic(writer, 1), Arithmetic(writer, LANES)
+    _SeriesWriter(series, *forms, writer.pointer, writer.pointer(scratch, 0)).write()
     return functions.finish("series", writer.PARAMETERS, writer, [], best_level=1)
 
 
-def _packed(positions: Sequence[int]) -> list[Sequence[int]]:
-    return [positions[at : at + LANES] for at in range(0, len(positions), LANES)]
+def inlinable_series(
+    name: str, series: Recurrences, frame: Mapping[Cell, int], width: int, highest_order: int
+) -> str:
+    """Return it as `codegen.straight.inlinable` would. Its strides are not padded."""
+    writer = Instructions()
+    form = Arithmetic(writer, width)
+    room = (highest_order + 2) * len(_PARTS) * len(series.left)
+    scratch = writer.value(f"alloca [{room} x {form.real}]", "scratch")
+
+    def address(buffer: Buffer, at: int) -> str:
+        return writer.at("%frame", str(frame[buffer, at]), form.real)
+
+    _SeriesWriter(series, form, form, address, scratch).write()
+    parameters = f"ptr noalias %frame, {form.real} %t, ptr noalias %x, ptr noalias %y"
+    header = f"define internal void @{name}({parameters}) alwaysinline nounwind {{"
+    needed = [*sorted(writer.declarations), maths.definitions(writer.calls)]
+    return "\n".join([*needed, header, *writer.lines, "ret void", "}"])
+
+
+def _groups(items: Sequence[Item], size: int) -> list[Sequence[Item]]:
+    return [items[at : at + size] for at in range(0, len(items), size)]
 
 
 class _SeriesWriter:
-    def __init__(self, series: Recurrences, writer: ProgramWriter, scratch: Buffer) -> None:
-        self._series, self._writer, self._scratch = series, writer, writer.pointer(scratch, 0)
-        self._scalar, self._wide = Arithmetic(writer, 1), Arithmetic(writer, LANES)
-        self._stride = LANES * len(_packed(series.rates))
-        self._vectors = range(len(_packed(series.left)))
+    """A value of the recurrences has the form `one`, and a vector of the sums the form `wide`."""
+
+    def __init__(
+        self,
+        series: Recurrences,
+        one: Arithmetic,
+        wide: Arithmetic,
+        address: Callable[[Buffer, int], str],
+        scratch: str,
+    ) -> None:
+        self._series, self._address, self._scratch = series, address, scratch
+        self._writer, self._one, self._wide = one.writer, one, wide
+        self._packing = wide.lanes // one.lanes
+        self._stride = self._packing * len(_groups(series.rates, self._packing))
+        self._vectors = range(len(_groups(series.left, self._packing)))
         self._values: dict[int, str] = {}
 
     def write(self) -> None:
-        series, writer = self._series, self._writer
-        self._order = writer.value(f"fptosi double {self._given(0)} to i64", "order")
-        later = self._write_order_zero()
-        count = len(series.rates)
+        series, writer, one = self._series, self._writer, self._one
+        order = self._integer(f"fptosi double {one.split(self._given(0))[0]} to i64")
+        later, count = self._write_order_zero(), len(series.rates)
         self._store_row([self._given(LANES + i) for i in range(count)], "0")
         rates = [
-            self._scalar.apply("add", self._values[rate], self._given(LANES + self._stride + i))
+            one.apply("add", self._values[rate], self._given(LANES + self._stride + i))
             for i, rate in enumerate(series.rates)
         ]
         self._store_row(rates, "1")
-        zero = self._wide.constant(0.0)
+        zero, unit = self._wide.constant(0.0), one.constant(1.0)
         for vector in self._vectors:
             for part in (_LEFT, _RIGHT):
                 self._store(zero, self._place(self._slot("1"), vector, part))
-        kinds = ["i64", "double", *["double"] * count, *[self._wide.real] * len(self._vectors)]
-        first = ["1", "1.0", *rates, *[zero] * len(self._vectors)]
-        loop = _CountedLoop(writer, kinds, first)
+
+        kinds = ["i64", *[one.real] * (1 + count), *[self._wide.real] * len(self._vectors)]
+        loop = _CountedLoop(writer, kinds, ["1", unit, *rates, *[zero] * len(self._vectors)])
         k, real_k, *carried = loop.values
-        sums = [each for vector in carried[count:] for each in self._wide.split(vector)]
+        sums = [each for vector in carried[count:] for each in self._unpack(vector)]
         self._write_order(later, {"order": [real_k], "state": carried[:count], "sum": sums})
         following, states = self._integer(f"add i64 {k}, 1"), self._named(series.following)
         self._store_row(states, following)
-        later_sums = self._multiply_out(k, following)
-        real_following = self._scalar.apply("add", real_k, "1.0")
-        loop.repeat([following, real_following, *states, *later_sums], until=self._order)
+        next_sums = self._multiply_out(k, following, order)
+        loop.repeat([following, one.apply("add", real_k, unit), *states, *next_sums], until=order)
+        self._store_row([self._values[series.nearness]], self._integer(f"add i64 {order}, 1"))
 
     def _write_order_zero(self) -> list[int]:
         """Write all that is the same at each order, and return the positions of the rest."""
-        writer, later = self._writer, []
+        writer, one, later = self._writer, self._one, []
         for position, (op, args, data, writer.span) in enumerate(self._series.body):
             if op in ORDER_LEAVES or not all(arg in self._values for arg in args):
                 later.append(position)
                 continue
             if isinstance(data, Access):
-                value = self._load(data)
+                value = self._read(data)
             elif isinstance(data, Buffer):
-                table = writer.pointer(data, 0)
-                value = self._scalar.interpolate(table, *self._named(args), slope=op == "slope")
-            elif data is None:
-                value = self._scalar.apply(op, *self._named(args))
+                table = self._address(data, 0)
+                value = one.interpolate(table, self._values[args[0]], slope=op == "slope")
             else:
-                value = self._scalar.constant(data)
+                value = one.apply(op, *self._named(args)) if data is None else one.constant(data)
             self._values[position] = value
             writer.cut_long_block()
         writer.span = None
@@ -95,24 +128,21 @@ class _SeriesWriter:
             if op in leaves:
                 self._values[position] = leaves[op][int(data) if isinstance(data, float) else 0]
             else:
-                self._values[position] = self._scalar.apply(op, *self._named(args))
+                self._values[position] = self._one.apply(op, *self._named(args))
             self._writer.cut_long_block()
         self._writer.span = None
 
-    def _multiply_out(self, k: str, following: str) -> list[str]:
+    def _multiply_out(self, k: str, following: str, order: str) -> list[str]:
         """Add the products of coefficient k to the sums. Return those of order k + 1."""
-        wide, order, sums = self._wide, self._order, []
-        lefts, rights = _packed(self._series.left), _packed(self._series.right)
+        series, wide, sums = self._series, self._wide, []
+        sides = [_groups(self._named(side), self._packing) for side in (series.left, series.right)]
         first, own, next_slot = self._slot("1"), self._slot(k), self._slot(following)
         # Sum 2k and the next begin here. Those beyond the last order share a spare place.
         begun = self._least(self._integer(f"add i64 {k}, {k}"), order)
         even, odd = self._slot(begun), self._slot(self._integer(f"add i64 {begun}, 1"))
         end = self._least(k, self._integer(f"sub i64 {order}, {k}"))
-        for vectors in (
-            self._vectors[at : at + _VECTORS_TO_A_LOOP]
-            for at in self._vectors[::_VECTORS_TO_A_LOOP]
-        ):
-            newest = {v: (self._pack(lefts[v]), self._pack(rights[v])) for v in vectors}
+        for vectors in _groups(self._vectors, _VECTORS_TO_A_LOOP):
+            newest = {v: [self._pack(side[v], side[v][0]) for side in sides] for v in vectors}
             for vector, (left, right) in newest.items():
                 self._store(wide.apply("mul", left, right), self._place(even, vector, _SUM))
                 self._store(wide.constant(0.0), self._place(odd, vector, _SUM))
@@ -130,48 +160,49 @@ class _SeriesWriter:
 
     def _with_products(self, target: str, earlier: str, vector: int, left: str, right: str) -> str:
         total, other_left, other_right = (
-            self._writer.value(f"load {self._wide.real}, ptr {at}, align 8")
-            for at in (
-                self._place(target, vector, _SUM),
-                self._place(earlier, vector, _LEFT),
-                self._place(earlier, vector, _RIGHT),
-            )
+            self._load(self._wide, self._place(slot, vector, part))
+            for slot, part in ((target, _SUM), (earlier, _LEFT), (earlier, _RIGHT))
         )
         total = self._wide.apply("fma", left, other_right, total)
         return self._wide.apply("fma", other_left, right, total)
 
     def _slot(self, order: str) -> str:
-        size = len(_PARTS) * len(self._vectors) * LANES
-        return self._writer.at(self._scratch, order, f"[{size} x double]")
+        size = len(_PARTS) * len(self._vectors)
+        return self._writer.at(self._scratch, order, f"[{size} x {self._wide.real}]")
 
     def _place(self, slot: str, vector: int, part: int) -> str:
-        return self._writer.at(slot, str((vector * len(_PARTS) + part) * LANES))
+        return self._writer.at(slot, str(vector * len(_PARTS) + part), self._wide.real)
 
     def _named(self, positions: Sequence[int]) -> list[str]:
         return [self._values[position] for position in positions]
 
-    def _pack(self, positions: Sequence[int]) -> str:
-        return self._wide.join((self._named(positions) * LANES)[:LANES])
+    def _pack(self, values: Sequence[str], filler: str) -> str:
+        filled = [*values, *[filler] * (self._packing - len(values))]
+        return self._wide.join(filled) if self._packing > 1 else values[0]
+
+    def _unpack(self, vector: str) -> list[str]:
+        return self._wide.split(vector) if self._packing > 1 else [vector]
 
     def _store_row(self, values: list[str], order: str) -> None:
-        row = self._writer.at("%y", order, f"[{self._stride} x double]")
-        for at in range(0, len(values), LANES):
-            vector = self._wide.join([*values[at : at + LANES], *["0.0"] * LANES][:LANES])
-            self._store(vector, self._writer.at(row, str(at)))
+        row = self._writer.at("%y", order, f"[{self._stride} x {self._one.real}]")
+        for at, group in enumerate(_groups(values, self._packing)):
+            self._store(self._pack(group, "0.0"), self._writer.at(row, str(at), self._wide.real))
 
     def _store(self, vector: str, at: str) -> None:
         self._writer.statement(f"store {self._wide.real} {vector}, ptr {at}, align 8")
 
-    def _load(self, access: Access) -> str:
+    def _load(self, form: Arithmetic, at: str) -> str:
+        return self._writer.value(f"load {form.real}, ptr {at}, align 8")
+
+    def _read(self, access: Access) -> str:
         if access.buffer is T:
             return "%t"
         if access.buffer is X:
             return self._given(LANES + access.offset)
-        at = self._writer.pointer(access.buffer, access.offset)
-        return self._writer.value(f"load double, ptr {at}")
+        return self._load(self._one, self._address(access.buffer, access.offset))
 
     def _given(self, at: int) -> str:
-        return self._writer.value(f"load double, ptr {self._writer.pointer(X, at)}")
+        return self._load(self._one, self._writer.at("%x", str(at), self._one.real))
 
     def _integer(self, text: str) -> str:
         return self._writer.value(text, "n")
@@ -185,7 +216,7 @@ class _CountedLoop:
     """A loop that carries `values`, the first of which counts."""
 
     def __init__(
-        self, writer: ProgramWriter, kinds: list[str], first: list[str], unless_at: str = ""
+        self, writer: Instructions, kinds: list[str], first: list[str], unless_at: str = ""
     ) -> None:
         self._writer, self._name, before = writer, f"loop.{len(writer.lines)}", writer.block
         if unless_at:

@@ -16,6 +16,9 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
+from functools import reduce
+from itertools import islice
+from operator import add
 from typing import NamedTuple
 
 from diffsl_lab.kernels.builder import Builder, Value
@@ -26,6 +29,7 @@ from diffsl_lab.kernels.straight import Tracer
 
 ORDER_LEAVES = ("state", "sum", "order")
 _HIGHEST_WHOLE_POWER = 1024
+_HALVES_OF_QUICK_POWERS = range(2, 17)
 
 
 class Recurrences(NamedTuple):
@@ -39,6 +43,11 @@ class Recurrences(NamedTuple):
     left: tuple[int, ...]
     right: tuple[int, ...]
     """Coefficient k of both sides of each sum."""
+    nearness: int
+    """About 1 / r^k, where r is the distance in time to a zero of anything under a root.
+
+    The series of `sqrt(x * x)` is that of `x`, and shows nothing of the kink at such a zero.
+    """
 
 
 class _Coefficients:
@@ -47,6 +56,7 @@ class _Coefficients:
     def __init__(self, builder: Builder) -> None:
         self.builder, self.zero, self.order = builder, builder.const(0), builder.emit("order")
         self.pairs: list[tuple[Value, Value, bool]] = []
+        self.radicands: list[Value] = []
         self._places: dict[tuple[int, int, bool], int] = {}
         self._known: dict[int, Value] = {}
 
@@ -81,6 +91,8 @@ class _Coefficients:
 
     def between(self, a: Value, b: Value, *, weighted: bool = False) -> Value:
         """Return the sum of a[j] b[k - j] for 0 < j < k. A weight multiplies each term by j."""
+        if not weighted and a.position > b.position:
+            a, b = b, a
         place = self._places.setdefault((a.position, b.position, weighted), len(self.pairs))
         if place == len(self.pairs):
             self.pairs.append((a, b, weighted))
@@ -144,6 +156,7 @@ def _quotient(e: _Coefficients, out: Value, x: Value, y: Value) -> Value:
 
 
 def _root(e: _Coefficients, out: Value, x: Value) -> Value:
+    e.radicands.append(x)
     return e.combine((_reciprocal(out + out), e.combine((-1, e.between(out, out)), (1, e(x)))))
 
 
@@ -155,14 +168,28 @@ def _logarithm(e: _Coefficients, out: Value, x: Value) -> Value:
 def _power(e: _Coefficients, out: Value, x: Value, y: Value) -> Value:
     """Expand exp(y log x), where only the changes of the logarithm count unless y varies too."""
     exponent = y.instr.data
-    if isinstance(exponent, float) and exponent in range(1, _HIGHEST_WHOLE_POWER):
-        product = x  # Unlike the logarithm, this has a series at 0.
-        for digit in f"{int(exponent):b}"[1:]:
-            product = product * product * x if digit == "1" else product * product
-        return e(product)
+    if isinstance(exponent, float) and exponent.is_integer():
+        if (
+            0 < exponent < _HIGHEST_WHOLE_POWER
+        ):  # Unlike the logarithm, a product has a series at 0.
+            return e(_whole_power(x, int(exponent)))
+    else:
+        e.radicands.append(x)
     if e.varies(y):
         return e.chain([y * x.call("eq", 0).select(1, x).call("log")], [out])
     return e.combine((y, e.chain([x.call("log")], [out])))
+
+
+def _whole_power(x: Value, exponent: int) -> Value:
+    product = x
+    for digit in f"{exponent:b}"[1:]:
+        product = product * product * x if digit == "1" else product * product
+    return product
+
+
+def _hypotenuse(e: _Coefficients, out: Value, x: Value, y: Value) -> Value:
+    e.radicands.append(out)
+    return e.chain([x, y], PARTIALS["hypot"](out, x, y))
 
 
 RECURRENCES: dict[str, Callable[..., Value]] = {
@@ -172,6 +199,7 @@ RECURRENCES: dict[str, Callable[..., Value]] = {
     "sqrt": _root,
     "log": _logarithm,
     "pow": _power,
+    "hypot": _hypotenuse,
     "select": lambda e, out, mask, x, y: mask.select(e(x), e(y)),
 }
 """Any other operation gets the chain rule, with the series of its `PARTIALS`."""
@@ -191,11 +219,32 @@ def recurrences(programs: Programs) -> Recurrences:
     rates = tracer.call("rhs", "value")
     e = _Coefficients(builder)
     following = [e.combine((1 / (e.order + 1), e(rate))) for rate in rates]
-    left, right = [], []
-    for a, b, is_weighted in e.pairs:  # Expanding a partial derivative may add more of them.
-        left.append(e.combine((e.order if is_weighted else 1, e(a))))
-        right.append(e(b))
+    left, right, sizes = list[Value](), list[Value](), list[Value]()
+    while len(left) < len(e.pairs) or e.radicands:  # Expanding either may add more of both.
+        if e.radicands:
+            sizes.append(e.combine((e.order, e(e.radicands.pop().call("log")))).call("abs"))
+        else:
+            a, b, is_weighted = e.pairs[len(left)]
+            left.append(e.combine((e.order if is_weighted else 1, e(a))))
+            right.append(e(b))
     parts = rates, following, left, right
-    line = tracer.line(value for part in parts for value in part)
+    wanted = [*(value for part in parts for value in part), reduce(add, sizes or [e.zero])]
+    line = tracer.line(_with_quick_powers(builder, wanted))
     results = iter(line.results)
-    return Recurrences(line.body, *(tuple(next(results) for _ in part) for part in parts))
+    rates_at, following_at, left_at, right_at = (tuple(islice(results, len(p))) for p in parts)
+    return Recurrences(line.body, rates_at, following_at, left_at, right_at, next(results))
+
+
+def _with_quick_powers(builder: Builder, wanted: list[Value]) -> list[Value]:
+    """Write small powers such as `x^-1.5` as roots and products: each step waits for them."""
+    values: list[Value] = []
+    for op, positions, data, span in list(builder.body):
+        args, builder.span = [values[position] for position in positions], span
+        exponent = args[1].instr.data if op == "pow" else None
+        if isinstance(exponent, float) and 2 * abs(exponent) in _HALVES_OF_QUICK_POWERS:
+            power = _whole_power(args[0], int(abs(exponent)))
+            power = power if exponent.is_integer() else power * args[0].call("sqrt")
+            values.append(power if exponent > 0 else 1 / power)
+        else:
+            values.append(builder.emit(op, *args, data=data))
+    return [values[value.position] for value in wanted]

@@ -22,7 +22,7 @@ from diffsl_lab.codegen import functions, maths
 from diffsl_lab.errors import Diagnostic, Span
 from diffsl_lab.kernels.blocks import Watched
 from diffsl_lab.kernels.interpreter import numpy_functions
-from diffsl_lab.kernels.ir import Loop
+from diffsl_lab.kernels.ir import CHEAP_OPS, LANES, Loop
 from diffsl_lab.kernels.lowering import LoweredModel
 from diffsl_lab.kernels.programs import TENSOR_NAMES, Programs
 from diffsl_lab.runtime.linking import Entry, InterpretedPrograms, LinkedPrograms, NativePrograms
@@ -83,7 +83,7 @@ class CompiledModel:
             return math.inf
         with self.lock:
             loops = self.programs.program("rhs", "value")
-        return sum(loop.nest.points * len(loop.body) for loop in loops)
+        return sum(map(_cost_written_out, loops))
 
     @property
     def has_exponentials(self) -> bool:
@@ -265,6 +265,12 @@ class CompiledModel:
         with self.lock:
             note = explain_nonfinite(self.programs, function, t, x, params, mode)
         return str(note) if note else None
+
+
+def _cost_written_out(loop: Loop) -> int:
+    """Count operations. A function has two series or so, and a loop loses its vectors."""
+    each = 1 + sum(1 if instr.op in CHEAP_OPS else 8 for instr in loop.body if instr.args)
+    return each * loop.nest.points * (2 if loop.nest.points >= LANES else 1)
 
 
 def _curvature(depends: Depends) -> int:

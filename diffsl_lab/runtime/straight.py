@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from diffsl_lab.codegen.series import inlinable_series
 from diffsl_lab.codegen.straight import inlinable
 from diffsl_lab.kernels.ir import Buffer, T, X, Y
 from diffsl_lab.kernels.programs import Programs
+from diffsl_lab.kernels.series import recurrences
 from diffsl_lab.kernels.straight import MOST_OPERATIONS, Cell, StraightLine, Tracer
 from diffsl_lab.native import Floats, Lanes
 from diffsl_lab.native.inlined import inline_ir
-from diffsl_lab.runtime.linking import SETUP
-from diffsl_lab.solver.system import Slots
+from diffsl_lab.runtime.linking import SERIES, SETUP
+from diffsl_lab.solver.system import HIGHEST_ORDER, Slots
 
 _SCALAR = Callable[[Floats, float, Floats, Floats], None]
 _VECTOR = Callable[[Floats, Lanes, Floats, Floats], None]
@@ -39,14 +41,21 @@ class StraightPrograms:
         sweeps = programs.param_tangent, programs.param_cotangent, programs.time_cotangent
         groups = [[model.mode], [model.params], held, *([buffer] for buffer in sweeps)]
         self.slots = Slots(-1, *map(self._reserve, groups))
-        self._write_out(programs, sorted(set(entries) - {SETUP}), limit)
+        entries = set(entries)
+        if SERIES in entries:
+            self._series = recurrences(programs)
+            self.lines[SERIES] = StraightLine(self._series.body, ())
+        self._write_out(programs, sorted(entries - {SETUP, SERIES}), limit)
         self.frame_size = len(self._frame)
         self.length = sum(len(line.body) for line in self.lines.values())
 
     def function(self, entry: tuple[str, str], width: int) -> Any:
         """Return a program as `(frame, t, x, y) -> None`, for a `Binding`."""
         name = f"{entry[0].partition(' ')[0]}_{entry[1]}"
-        text = inlinable(name, self.lines[entry], self._targets[entry], self._frame, width)
+        if entry == SERIES:
+            text = inlinable_series(name, self._series, self._frame, width, HIGHEST_ORDER)
+        else:
+            text = inlinable(name, self.lines[entry], self._targets[entry], self._frame, width)
         return inline_ir(name, _SCALAR if width == 1 else _VECTOR, text)
 
     def _reserve(self, buffers: list[Buffer]) -> int:
@@ -71,7 +80,8 @@ class StraightPrograms:
             if operation == "vjp":
                 totals = programs.param_cotangent, programs.time_cotangent
                 targets[entry] += [(b, at) for b in totals for at in range(b.size)]
-        wanted: dict[Cell, None] = {}
+        loads = self.lines[SERIES].loads() if SERIES in self.lines else []
+        wanted = {cell: None for cell in loads if cell[0] not in (T, X)}
         for entry, tracer in reversed(tracers.items()):
             if entry == SETUP or entry[1] == "linearize":
                 targets[entry] += [cell for cell in wanted if cell in tracer.stored]

@@ -32,8 +32,8 @@ The operations on each:
                x[4] come the `PARTS` of `kernels/bounds.py` for the states, a stride each: that is
                n rounded up to a multiple of 4.
     series     y = the Taylor coefficients, from order 0 to x[0], of the solution of du/dt = f + r
-               through the state x[4:], where r is x[4 + stride:]. Each order fills a stride.
-               Only `rhs` has it.
+               through the state x[4:], where r is x[4 + stride:]. Each order fills a stride,
+               and the next begins with the `nearness` of `kernels/series.py`. Only `rhs` has it.
 
 Derivatives by `p` are total: they include every tensor between the inputs and the function.
 """
@@ -179,7 +179,7 @@ class System(Protocol):
 
     @property
     def series_cost(self) -> float:
-        """About how many operations `rhs` has, written out. Infinite if it offers no `series`."""
+        """A rough count of the work in one order of its `series`. Infinite if it has none."""
 
     @property
     def has_exponentials(self) -> bool:

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 import diffsl_lab as dl
 from diffsl_lab.runtime import compile_system
 from diffsl_lab.solver import METHODS, Options, Solver
+from diffsl_lab.solver.methods import table
 
 # x follows cos(t), and is held to it stiffly only from about t = 10 to t = 20.
 SPELL = """
@@ -67,10 +68,18 @@ def test_rodas5p_hands_derivatives_and_a_moving_mass_to_bdf():
 
 
 @pytest.mark.parametrize(
-    ("rtol", "members"), [(1e-6, ("tsit5", "rodas5p")), (1e-9, ("vern9", "bdf"))]
+    ("rtol", "members"),
+    [
+        (1e-6, ("taylor", "rodas5p")),
+        (1e-9, ("taylor", "bdf")),
+        (1e-6, ("tsit5", "rodas5p")),
+        (1e-9, ("vern9", "bdf")),
+    ],
 )
 @pytest.mark.parametrize("direction", [1, -1])
-def test_auto_changes_method_when_stiffness_comes_and_goes(rtol, members, direction):
+def test_auto_changes_method_when_stiffness_comes_and_goes(rtol, members, direction, monkeypatch):
+    if "taylor" not in members:
+        monkeypatch.setattr(table, "_COSTLIEST_AUTOMATIC_SERIES", 0)
     source = SPELL if direction > 0 else SPELL.replace("(t - 10)", "(-t - 10)")
     source = source.replace("(20 - t)", f"(20 - {direction} * t)").replace("1e6", f"{direction}e6")
     times = direction * np.linspace(0, 80, 81)
@@ -124,4 +133,4 @@ def test_auto_keeps_to_an_implicit_method_under_constraints():
 def test_the_statistics_are_five_numbers_and_say_what_ran(method):
     stats = dl.compile(KEPLER).solve([1], method=method).stats
     steps, _, _, _, _ = stats
-    assert stats.methods == {"tsit5" if method == "auto" else method: steps}
+    assert stats.methods == {"taylor" if method == "auto" else method: steps}

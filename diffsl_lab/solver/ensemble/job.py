@@ -15,6 +15,7 @@ class InlinedFunction(NamedTuple):
     linearize: Inlined
     jvp: Inlined
     jacobian: Inlined
+    series: Inlined
 
 
 class SmallModel(NamedTuple):
@@ -37,6 +38,7 @@ class SmallModel(NamedTuple):
     is_forced: bool
     has_kinks: bool
     has_actions: bool
+    has_series: bool
     jacobian: tuple[int, ...]
     """Which of the Jacobian's values each entry of the dense matrix is, by columns; -1 for none."""
 

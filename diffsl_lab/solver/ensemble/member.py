@@ -7,6 +7,7 @@ from diffsl_lab.solver.ensemble.job import MODEL, EnsembleJob, Inlined
 from diffsl_lab.solver.methods.erk import Erk
 from diffsl_lab.solver.methods.method import DEPTH
 from diffsl_lab.solver.methods.rosenbrock import Rosenbrock
+from diffsl_lab.solver.methods.taylor import Taylor
 from diffsl_lab.solver.report.notes import UNRESOLVED
 from diffsl_lab.solver.stepping.clock import Clock, aim_at_float, is_sliver, is_too_short
 from diffsl_lab.solver.stepping.history import History
@@ -39,6 +40,7 @@ class Member(Record):
     """Its rows are whole vectors, and are only there while the run `is_due`."""
     erk: Embedded[Erk]
     rosenbrock: Embedded[Rosenbrock]
+    taylor: Embedded[Taylor]
 
     reached: float
     row: int
@@ -79,6 +81,7 @@ def new_member(job: EnsembleJob) -> Member:
         floors=Floats.zeros(n),
         tolerances=tolerances,
         history=History(rows=Floats.zeros(DEPTH.value * width()), nodes=Floats.zeros(DEPTH.value)),
+        taylor=Taylor(series=Floats.zeros((DEPTH.value + 1) * n if MODEL.value.has_series else 0)),
         shifts=Floats.zeros(columns),
         rates=Floats.zeros(width()),
         running=Ints.zeros(n),

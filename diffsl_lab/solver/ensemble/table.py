@@ -6,16 +6,17 @@ from diffsl_lab.native.definitions import Settings
 from diffsl_lab.native.lockstep import in_lockstep
 from diffsl_lab.solver.algebra.matrix import CONSTANTS
 from diffsl_lab.solver.algebra.recipes import Matrices
-from diffsl_lab.solver.ensemble import explicit, implicit
+from diffsl_lab.solver.ensemble import explicit, implicit, series
 from diffsl_lab.solver.ensemble.course import SMALL_METHOD, SmallMethod
 from diffsl_lab.solver.ensemble.job import MODEL, InlinedFunction, SmallModel
-from diffsl_lab.solver.methods import erk, rosenbrock
+from diffsl_lab.solver.methods import erk, rosenbrock, taylor
 from diffsl_lab.solver.methods.method import Method
 from diffsl_lab.solver.system import Entry, Function, System
 
 SMALL_METHODS = {
     erk.step: SmallMethod(explicit.start, explicit.step),
     rosenbrock.step: SmallMethod(implicit.start, implicit.step),
+    taylor.step: SmallMethod(series.start, series.step),
 }
 """By the step of the full solver's method."""
 MOST_VALUES = 64
@@ -46,6 +47,7 @@ def small_settings(
     lanes: int = 1,
 ) -> Settings:
     """Return what to build `course.solve_runs` with, or raise `UnsuitedError`."""
+    method = taylor.TAYLOR if method.needs_series else method
     _check(system, method, columns)
     n, outputs, is_forced = system.n_states, system.size("out"), system.depends_on("rhs", "time")
     functions: list[Function] = ["init", "rhs", "out"] if outputs else ["init", "rhs"]
@@ -56,6 +58,8 @@ def small_settings(
     jacobian = _dense_jacobian(system) if method.needs_time_derivative else ()
     if jacobian:
         entries.add(("rhs", "jacobian"))
+    if method.needs_series:
+        entries.add(("rhs", "series"))
     written = system.write_out(frozenset(entries))
     if written is None or written.length > MOST_OPERATIONS:
         raise UnsuitedError("the model is too long to write out, or is interpreted")
@@ -81,6 +85,7 @@ def small_settings(
         is_forced=is_forced,
         has_kinks=system.has_kinks,
         has_actions=has_actions,
+        has_series=method.needs_series,
         jacobian=jacobian,
     )
     own = {MODEL: model, SMALL_METHOD: SMALL_METHODS[method.step]}

@@ -12,6 +12,7 @@ factorisation is cheap, Rodas5P goes first, and hands over for good once a stret
 has proved long.
 """
 
+import functools
 import math
 from typing import Annotated
 
@@ -28,7 +29,7 @@ from diffsl_lab.native import (
 )
 from diffsl_lab.solver.algebra.matrix import constrain
 from diffsl_lab.solver.derivatives.tape import KIND, Taped
-from diffsl_lab.solver.methods import bdf, erk, rosenbrock
+from diffsl_lab.solver.methods import bdf, erk, rosenbrock, taylor
 from diffsl_lab.solver.methods.method import DEPTH, Method
 from diffsl_lab.solver.request import span_of
 from diffsl_lab.solver.run import Run, evaluate_rhs
@@ -80,13 +81,21 @@ class _WithRosenbrock(Members):
     rosenbrock: Embedded[rosenbrock.Rosenbrock]
 
 
+class _WithTaylor(_WithRosenbrock):
+    taylor: Embedded[taylor.Taylor]
+
+
 _HAS_ROSENBROCK = Setting("has_rosenbrock")
+_HAS_TAYLOR = Setting("has_taylor")
+"""Whether that is the explicit member, in place of a Runge-Kutta pair."""
 
 
 @native(inline=True)
 def _lend(s: Run, members: Members, member: int) -> None:
     """Let a member find its own memory where it looks for it."""
-    if member == EXPLICIT:
+    if _HAS_TAYLOR.value and member == EXPLICIT:
+        s.stepper.own = _WithTaylor.at(address_of(members)).taylor
+    elif member == EXPLICIT:
         s.stepper.own = members.erk
     elif member == BDF:
         s.stepper.own = members.bdf
@@ -96,6 +105,8 @@ def _lend(s: Run, members: Members, member: int) -> None:
 
 @native(inline=True)
 def _memory(s: Run) -> Members:
+    if _HAS_TAYLOR.value:
+        return _WithTaylor.at(address_of(s.stepper.own))
     if _HAS_ROSENBROCK.value:
         return _WithRosenbrock.at(address_of(s.stepper.own))
     return Members.at(address_of(s.stepper.own))
@@ -113,7 +124,7 @@ def start(run: Address) -> float:
     stretch = bdf.start(run)  # Whichever is active, so that it sees the first start.
     _lend(s, members, members.active)
     if members.active == EXPLICIT:
-        stretch = erk.start(run)
+        stretch = taylor.start(run) if _HAS_TAYLOR.value else erk.start(run)
     elif _HAS_ROSENBROCK.value and members.active == ROSENBROCK:
         stretch = rosenbrock.start(run)
     s.stepper.own, s.attempt.method, members.stretch = members, members.active, 0
@@ -130,7 +141,9 @@ def _begin(s: Run, members: Members) -> None:
         s.sizes.n <= _TINY or (s.algebra.newton.cost <= _CHEAP_MATRIX and not s.mass.singular)
     ):
         members.active = members.implicit = ROSENBROCK
-    if not (MASS.value and s.mass.singular):
+    if _HAS_TAYLOR.value:  # A few steps of BDF would make more error than all of its own.
+        members.active = EXPLICIT
+    elif not (MASS.value and s.mass.singular):
         steps = span_of(s.request) / _stable_step(s, s.work.v, 2)
         members.active = members.implicit if steps > _MOST_EXPLICIT_STEPS else EXPLICIT
 
@@ -144,7 +157,7 @@ def step(run: Address, limit: float) -> int:
         return Status.WANTS_RESTART
     _lend(s, members, members.active)
     if members.active == EXPLICIT:
-        status = erk.step(run, limit)
+        status = taylor.step(run, limit) if _HAS_TAYLOR.value else erk.step(run, limit)
     elif _HAS_ROSENBROCK.value and members.active == ROSENBROCK:
         status = rosenbrock.step(run, limit)
     else:
@@ -162,7 +175,10 @@ def _count_step(s: Run, members: Members) -> None:
     members.steps[members.active] += 1
     members.stretch += 1
     if members.active == EXPLICIT:
-        is_held = erk.is_beyond(members.erk, _NEAR_BOUND)
+        if _HAS_TAYLOR.value:
+            is_held = _WithTaylor.at(address_of(members)).taylor.is_held
+        else:
+            is_held = erk.is_beyond(members.erk, _NEAR_BOUND)
         members.evidence = members.evidence + 1 if is_held else max(members.evidence - 1, 0)
         members.steps_in_a_row += 1
         return
@@ -207,7 +223,11 @@ def _stable_step(s: Run, slope: Floats, iterations: int) -> float:
             _slope(s, point, change)
             combine(change, change, -1.0, slope, sizes.stride)
             before, length = length, norm(sizes, change, weights)
-    return erk.TABLEAU.value.stable_up_to / sqrt(before * length)  # An oscillation's take turns.
+    if _HAS_TAYLOR.value:
+        bound = taylor.stable_up_to(taylor.usual_order(s.tolerances.rtol))
+    else:
+        bound = erk.TABLEAU.value.stable_up_to
+    return bound / sqrt(before * length)  # An oscillation's take turns.
 
 
 @native
@@ -236,14 +256,17 @@ def transpose(adjoint: Address, header: Floats, body: Floats) -> int:
     return erk.transpose(adjoint, header, body)
 
 
+@functools.cache
 def switching_method(explicit: Method, *, with_rosenbrock: bool) -> Method:
-    """Only without Rodas5P does it have derivatives."""
+    """Only without Rodas5P and Taylor does it have derivatives."""
     members = (explicit, bdf.BDF, rosenbrock.ROSENBROCK)[: 2 + with_rosenbrock]
     degree = max(member.degree for member in members)
     own = {DEPTH: degree + 1, _HAS_ROSENBROCK: int(with_rosenbrock), erk.NOTES_STIFFNESS: 0}
+    own[_HAS_TAYLOR] = int(explicit.needs_series)
+    memory = _WithRosenbrock if with_rosenbrock else Members
     return Method(
         "auto",
-        _WithRosenbrock if with_rosenbrock else Members,
+        _WithTaylor if explicit.needs_series else memory,
         start,
         step,
         record=record,
@@ -252,6 +275,7 @@ def switching_method(explicit: Method, *, with_rosenbrock: bool) -> Method:
         stages=explicit.stages,
         is_implicit=True,
         needs_time_derivative=with_rosenbrock,
+        needs_series=explicit.needs_series,
         members=tuple(member.name for member in members),
         reads=(MASS,),
         bindings=tuple((dict(explicit.bindings) | own).items()),

@@ -1,28 +1,25 @@
-"""The methods, by the names that `method=` takes, and which one runs for a given solve."""
+"""The methods, by the names that `method=` takes, and which one runs for a given solve.
+
+Each but the default is imported when it is first chosen.
+"""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
 from diffsl_lab.solver.methods.bdf import BDF
-from diffsl_lab.solver.methods.erk import explicit_method
 from diffsl_lab.solver.methods.method import Method
-from diffsl_lab.solver.methods.rosenbrock import ROSENBROCK
-from diffsl_lab.solver.methods.switching import switching_method
-from diffsl_lab.solver.methods.tableaux import TSIT5, VERN9
-from diffsl_lab.solver.methods.taylor import TAYLOR
 from diffsl_lab.solver.system import System
-
-_TSIT5 = explicit_method("tsit5", TSIT5)
-_VERN9 = explicit_method("vern9", VERN9)
-_TIGHT_AUTO = switching_method(_VERN9, with_rosenbrock=False)
-_AUTO = switching_method(_TSIT5, with_rosenbrock=False)
-_FULL_AUTO = switching_method(_TSIT5, with_rosenbrock=True)
 
 TIGHT_RTOL = 5e-7
 """Below this, Vern9 overtakes Tsit5, and BDF overtakes Rodas5P even on the smallest models."""
 _COSTLIEST_SERIES = 10_000
+"""Such a one takes seconds to compile."""
+_COSTLIEST_AUTOMATIC_SERIES = 600
+"""Such a one takes a tenth of a second, and Runge-Kutta on a vectorised F begins to be faster. At a
+tight tolerance, that takes twice as much."""
 
 
 class Demands(NamedTuple):
@@ -32,35 +29,46 @@ class Demands(NamedTuple):
     is_tight: bool
 
 
+@functools.cache
+def _runge_kutta(name: str) -> Method:
+    from diffsl_lab.solver.methods.erk import explicit_method
+    from diffsl_lab.solver.methods.tableaux import TSIT5, VERN9
+
+    return explicit_method(name, {"tsit5": TSIT5, "vern9": VERN9}[name])
+
+
 def _rosenbrock(system: System, demands: Demands) -> Method:
     """Its derivatives would need second derivatives of F, and its formulas a constant M."""
+    from diffsl_lab.solver.methods.rosenbrock import ROSENBROCK
+
     mass_moves = system.size("mass") > 0 and system.depends_on("mass", "time")
     return BDF if demands.derivatives or mass_moves else ROSENBROCK
 
 
-def _has_series(system: System, demands: Demands, most_cost: int) -> bool:
+def _taylor(system: System, demands: Demands, most_cost: int, otherwise: str) -> Method:
     """A series ends at a kink, and a solution that slides along a surface has another F."""
     is_rough = system.has_kinks or system.size("surface") > 0
-    if is_rough or demands.derivatives or system.size("mass") > 0:
-        return False
-    return system.series_cost <= most_cost
+    if is_rough or demands.derivatives or system.size("mass") or system.series_cost > most_cost:
+        return _runge_kutta(otherwise)
+    from diffsl_lab.solver.methods.taylor import TAYLOR
 
-
-def _taylor(system: System, demands: Demands) -> Method:
-    return TAYLOR if _has_series(system, demands, _COSTLIEST_SERIES) else _VERN9
+    return TAYLOR
 
 
 def _automatic(system: System, demands: Demands) -> Method:
-    if demands.is_tight:
-        return _TIGHT_AUTO
-    return _FULL_AUTO if _rosenbrock(system, demands) is ROSENBROCK else _AUTO
+    from diffsl_lab.solver.methods.switching import switching_method
+
+    pair = "vern9" if demands.is_tight else "tsit5"
+    explicit = _taylor(system, demands, _COSTLIEST_AUTOMATIC_SERIES * (1 + demands.is_tight), pair)
+    with_rosenbrock = not demands.is_tight and _rosenbrock(system, demands) is not BDF
+    return switching_method(explicit, with_rosenbrock=with_rosenbrock)
 
 
 METHODS: dict[str, Callable[[System, Demands], Method]] = {
     "bdf": lambda *_: BDF,
-    "tsit5": lambda *_: _TSIT5,
-    "vern9": lambda *_: _VERN9,
-    "taylor": _taylor,
+    "tsit5": lambda *_: _runge_kutta("tsit5"),
+    "vern9": lambda *_: _runge_kutta("vern9"),
+    "taylor": functools.partial(_taylor, most_cost=_COSTLIEST_SERIES, otherwise="vern9"),
     "rodas5p": _rosenbrock,
     "auto": _automatic,
 }

@@ -12,11 +12,11 @@ from diffsl_lab.native import (
     LANES,
     Address,
     Floats,
+    Number,
     address_of,
     fma,
     isnan,
     native,
-    smaller,
     splat,
     sqrt,
     total,
@@ -29,36 +29,38 @@ from diffsl_lab.solver.safeguards.positivity import overshoots
 from diffsl_lab.solver.settings import EPS
 from diffsl_lab.solver.sizes import stride_of
 from diffsl_lab.solver.status import Setback, Status
-from diffsl_lab.solver.stepping.clock import aim, tick
+from diffsl_lab.solver.stepping.clock import Clock, aim, tick
 from diffsl_lab.solver.stepping.history import differences
-from diffsl_lab.solver.stepping.stepper import MethodMemory, reject
-from diffsl_lab.solver.stepping.tolerances import usual_rtol, weight
+from diffsl_lab.solver.stepping.stepper import Attempt, MethodMemory, reject
+from diffsl_lab.solver.stepping.tolerances import Tolerances, usual_rtol, weight
 from diffsl_lab.solver.stepping.vectors import combine, copy, rough_exp2, rough_log2
 from diffsl_lab.solver.system import HIGHEST_ORDER
 
-_LAST_TERMS = -2.0
+WIDEST_RANGE = 900.0
+"""In bits, of the powers of a step: the coefficients must make up for them within the doubles."""
+MOST_GROWTH = 8.0
+_LAST_TERMS = -4.0
 """The logarithm of the size, in tolerances, that a step gives them."""
+_SHORT_OF_A_ROOT = -0.25
 _LARGEST_DEFECT = 4.0
 """Times the step, in tolerances. The error is less: by the order, if the series is right."""
 _ROUNDING = 64.0 * EPS
-_MOST_GROWTH = 8.0
-_WIDEST_RANGE = 600.0
-"""In bits, of the powers of a step: the coefficients must make up for them within the doubles."""
-_STEPS_BETWEEN_PROBES = 8
 _NEAR_BOUND = 0.75
+_STEPS_BETWEEN_PROBES = 8
 _STIFF_STEPS = 15
 
 
 class Taylor(MethodMemory):
-    series: Annotated[Floats, "2 * depth * stride"]
-    """The coefficients at `x`, a row for each order; and those at the end of the attempt."""
+    series: Annotated[Floats, "2 * (depth + 1) * stride"]
+    """The model's `series` at `x`, and that at the end of the attempt."""
     current: int
-    """Where the former begin."""
+    """Where the former begins."""
     given: Annotated[Floats, f"{LANES} + 2 * stride"]
-    """The argument of the model's `series`: the order, a state, and the rates of infusions."""
+    """Its argument: the order, a state, and the rates of infusions."""
     order: int
-    """That of the coefficients at `x`, or 0 until they have been found."""
-    usual_order: int
+    """That of the series at `x`, or 0 until it has been found."""
+    longest: float
+    """The longest step so far."""
     wait: int
     """How many more steps to take before looking for stiffness."""
     is_held: bool
@@ -72,9 +74,9 @@ def _memory(s: Run) -> Taylor:
 
 
 @native(inline=True)
-def usual_order(s: Run) -> int:
+def usual_order(rtol: float) -> int:
     """Higher than Jorba and Zou's, as the time of a step grows little faster than its order."""
-    return min(int(7.5 - 0.42 * rough_log2(usual_rtol(s.tolerances))), HIGHEST_ORDER)
+    return min(int(7.5 - 0.42 * rough_log2(min(rtol, 1e-2))), HIGHEST_ORDER)
 
 
 @native(inline=True)
@@ -87,12 +89,17 @@ def stable_up_to(order: int) -> float:
 def start(run: Address) -> float:
     s = Run.at(run)
     own, stride = _memory(s), stride_of(s.sizes)
-    own.order, own.usual_order, own.current = 0, usual_order(s), 0
-    own.wait, own.is_held, own.held_steps = _STEPS_BETWEEN_PROBES, False, 0
-    copy(
-        own.given[LANES + stride :], s.agenda.rates if s.model.is_infusing else s.work.zeros, stride
-    )
-    return 1.0 / usual_rtol(s.tolerances)
+    rates = s.agenda.rates if s.model.is_infusing else s.work.zeros
+    copy(own.given[LANES + stride :], rates, stride)
+    own.current = 0
+    return forget(own, s.tolerances)
+
+
+@native(inline=True)
+def forget(own: Taylor, tolerances: Tolerances) -> float:
+    """Return a stretch that leaves the first step to the series."""
+    own.order, own.wait, own.is_held, own.held_steps = 0, 1, False, 0
+    return 1.0 / usual_rtol(tolerances)
 
 
 @native
@@ -103,44 +110,66 @@ def step(run: Address, limit: float) -> int:
         _begin(s, own)
     if not aim(clock, limit):
         return Status.COLLAPSED
-    s.attempt.order, other = own.order, DEPTH.value * stride_of(s.sizes) - own.current
+    s.attempt.order, other = own.order, (DEPTH.value + 1) * stride_of(s.sizes) - own.current
     _sum_series(s, own)
     order = _expand(s, own, clock.t_new, clock.taken, own.series[other:])
     defect, length = _measure_defect(s, own, own.series[other:])
     if not defect < math.inf:
         s.fault.column = 0
-        return reject(s.attempt, s.clock, Setback.NONFINITE, 0.25)
-    if defect > _LARGEST_DEFECT and defect > _ROUNDING * sqrt(length):
-        return reject(s.attempt, s.clock, Setback.ERROR, 0.25 if s.attempt.failures else 0.7)
+        return reject(s.attempt, clock, Setback.NONFINITE, 0.25)
+    if is_too_large(defect, length):
+        return reject(s.attempt, clock, Setback.ERROR, shrinkage(s.attempt))
     s.notes.peak = max(s.notes.peak, length)
     if overshoots(s, own.given[LANES:]):
-        return reject(s.attempt, s.clock, Setback.OVERSHOT, 0.25)
+        return reject(s.attempt, clock, Setback.OVERSHOT, 0.25)
     _store_interpolant(s, own)
-    tick(clock)
     own.current, own.order = other, order
-    growth, s.attempt.failures = 1.0 if s.attempt.failures else _MOST_GROWTH, 0
-    clock.h = min(_longest_step(s, own), growth * abs(clock.taken))
-    own.wait -= 1
+    move_on(own, s.attempt, clock)
+    clock.h = min(_longest_step(s, own), clock.h)
     return Status.GOING if own.wait > 0 else _look_for_stiffness(s, own, length)
+
+
+@native(inline=True)
+def is_too_large(defect: float, length: float) -> bool:
+    return defect > _LARGEST_DEFECT and defect > _ROUNDING * sqrt(length)
+
+
+@native(inline=True)
+def shrinkage(attempt: Attempt) -> float:
+    """A little is enough, unless the series is wrong, and its defect falls slowly."""
+    return 0.25 if attempt.failures else 0.7
+
+
+@native(inline=True)
+def move_on(own: Taylor, attempt: Attempt, clock: Clock) -> None:
+    tick(clock)
+    clock.h = (1.0 if attempt.failures else MOST_GROWTH) * abs(clock.taken)
+    own.longest, own.wait, attempt.failures = max(own.longest, abs(clock.taken)), own.wait - 1, 0
 
 
 @native(inline=False)
 def _begin(s: Run, own: Taylor) -> None:
     copy(own.given[LANES:], s.work.x, stride_of(s.sizes))
-    own.order = _expand(s, own, s.clock.t, s.clock.h, own.series)
-    s.clock.h = min(s.clock.h, _longest_step(s, own))
+    own.order, own.longest = _expand(s, own, s.clock.t, s.clock.h, own.series), s.clock.h
+    s.clock.h = min(_longest_step(s, own), s.clock.h)
 
 
 @native(inline=True)
 def _expand(s: Run, own: Taylor, t: float, h: float, series: Floats) -> int:
     """Find the series at the `given` state, for steps about as long as `h`. Return its order."""
-    order, bits = own.usual_order, abs(rough_log2(h))
-    if order * bits > _WIDEST_RANGE:
-        order = max(int(_WIDEST_RANGE / bits), 2)
+    order, bits = usual_order(s.tolerances.rtol), abs(rough_log2(h))
+    if order * bits > WIDEST_RANGE:
+        order = _order_within_range(bits)
     own.given[0] = order
     call_kernel(s.model, RHS + SERIES, t, own.given, series)
     s.counts.rhs_calls += 1
     return order
+
+
+@native(inline=False)
+def _order_within_range(bits: float) -> int:
+    """Out of line, so that the next series need not wait for it."""
+    return max(int(WIDEST_RANGE / bits), 2)
 
 
 @native(inline=True)
@@ -160,7 +189,12 @@ def _sum_series(s: Run, own: Taylor) -> None:
             even = fma(square, even, series.load(k * stride + i))
             odd = fma(square, odd, series.load((k + 1) * stride + i))
         own.given.store(LANES + i, fma(h, odd, even))
-        s.work.change.store(i, fma(h + h, fma(h, odd_slope, even_slope), odd))
+        s.work.change.store(i, slope_from(h, odd, even_slope, odd_slope))
+
+
+@native(inline=True)
+def slope_from(h: float, odd: Number, even_slope: Number, odd_slope: Number) -> Number:
+    return fma(h + h, fma(h, odd_slope, even_slope), odd)
 
 
 @native(inline=True)
@@ -169,13 +203,12 @@ def _measure_defect(s: Run, own: Taylor, following: Floats) -> tuple[float, floa
     stride, x, defects, length = stride_of(s.sizes), s.work.x, splat(0.0), splat(0.0)
     for i in range(0, stride, LANES):
         new = own.given.load(LANES + i)
-        weights = weight(s.tolerances, 0, i, new, new, x)
         error = (following.load(stride + i) - s.work.change.load(i)) * s.clock.taken
-        either = smaller(weights, weight(s.tolerances, 0, i, x.load(i), x.load(i), x))
+        defects += fma(abs(error), weight(s.tolerances, 0, i, x.load(i), new, x), new * 0.0)
+        weights = weight(s.tolerances, 0, i, new, new, x)
+        length = fma(new * weights, new * weights, length)
         s.attempt.error.store(i, error)
         s.tolerances.weights.store(i, weights)
-        defects += fma(abs(error), either, new * 0.0)
-        length = fma(new * weights, new * weights, length)
     return total(defects), total(length)
 
 
@@ -198,15 +231,34 @@ def _store_interpolant(s: Run, own: Taylor) -> None:
 @native(inline=True)
 def _longest_step(s: Run, own: Taylor) -> float:
     """Return the step that the series at `x` allows, up to the last order that is finite."""
+    nearness = own.series[own.current + (own.order + 1) * stride_of(s.sizes)]
+    by_roots = clear_of_roots(own, s.tolerances, own.order, nearness)
     last, before = _size(s, own, own.order), _size(s, own, own.order - 1)
     if not last + before < math.inf:
         _lower_order(s, own)
         if own.order == 1:
             return math.inf  # Euler's method, whose defect alone limits the step.
         last, before = _size(s, own, own.order), _size(s, own, own.order - 1)
-    by_last = (_LAST_TERMS - rough_log2(last)) * (1.0 / own.order)
-    by_before = (_LAST_TERMS - rough_log2(before)) * (1.0 / (own.order - 1))
-    return rough_exp2(min(by_last, by_before) if own.order > 2 else by_last)
+    return allowed_by(own.order, last, before if own.order > 2 else 0.0, by_roots)
+
+
+@native(inline=True)
+def clear_of_roots(own: Taylor, tolerances: Tolerances, order: int, nearness: float) -> float:
+    """Return the logarithm of a step that stops short of a zero under a root.
+
+    One kink there would show in the defect, but a second would undo it. So steps go past only once
+    they are too short to hide anything that matters.
+    """
+    shortest = fma(rough_log2(usual_rtol(tolerances)), 1.0 / 3.0, rough_log2(own.longest))
+    return max(fma(rough_log2(nearness), -1.0 / (order - 1), _SHORT_OF_A_ROOT), shortest)
+
+
+@native(inline=True)
+def allowed_by(order: int, last: float, before: float, by_roots: float) -> float:
+    """Return the step, given the sizes of the last two coefficients."""
+    by_last = (_LAST_TERMS - rough_log2(last)) * (1.0 / order)
+    by_before = (_LAST_TERMS - rough_log2(before)) * (1.0 / (order - 1))
+    return rough_exp2(min(by_last, min(by_before, by_roots)))
 
 
 @native(inline=True)
@@ -231,22 +283,33 @@ def _lower_order(s: Run, own: Taylor) -> None:
 def _look_for_stiffness(s: Run, own: Taylor, length: float) -> int:
     """The fastest mode rules the last coefficient, so F tells its rate along that direction."""
     stride, series, work = stride_of(s.sizes), own.series[own.current :], s.work
-    distance = 1.0 + 1e-8 * sqrt(length)
-    factor, turn = distance / _size(s, own, own.order), splat(0.0)
+    distance, turns = probe_distance(length), splat(0.0)
+    factor = distance / _size(s, own, own.order)
     if factor < math.inf:
         combine(work.point, work.x, factor, series[own.order * stride :], stride)
         evaluate_rhs(s, s.clock.t, work.point, work.change)
         for i in range(0, stride, LANES):
-            turn += abs(work.change.load(i) - series.load(stride + i)) * s.tolerances.weights.load(
-                i
-            )
-    own.is_held = (
-        abs(s.clock.taken) * total(turn) > _NEAR_BOUND * stable_up_to(own.order) * distance
-    )
-    own.held_steps = own.held_steps + 1 if own.is_held else own.held_steps // 2
-    own.wait = 1 if own.held_steps else _STEPS_BETWEEN_PROBES
-    if not NOTES_STIFFNESS.value:
-        return Status.GOING
+            turn = work.change.load(i) - series.load(stride + i)
+            turns += abs(turn) * s.tolerances.weights.load(i)
+    take_in_rate(own, s.clock, total(turns) / distance)
+    return _judge_stiffness(s, own) if NOTES_STIFFNESS.value else Status.GOING
+
+
+@native(inline=True)
+def probe_distance(length: float) -> float:
+    """Return, in tolerances, a move that is well above the rounding errors of the state."""
+    return fma(1e-8, sqrt(length), 1.0)
+
+
+@native(inline=True)
+def take_in_rate(own: Taylor, clock: Clock, rate: float) -> None:
+    own.is_held = abs(clock.taken) * rate > _NEAR_BOUND * stable_up_to(own.order)
+    own.held_steps = own.held_steps + 1 if own.is_held else own.held_steps >> 1
+    own.wait = 1 if own.held_steps != 0 else _STEPS_BETWEEN_PROBES
+
+
+@native(inline=True)
+def _judge_stiffness(s: Run, own: Taylor) -> int:
     if own.held_steps >= _STIFF_STEPS and isnan(s.notes.stiff_at):
         s.notes.stiff_at, s.notes.noteworthy = s.clock.t, True
     left = s.request.max_steps - s.counts.steps
