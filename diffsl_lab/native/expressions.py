@@ -48,7 +48,7 @@ class Expressions(Emitter):
         self.local_names = frozenset(function.__code__.co_varnames)
         self.locals: dict[str, Place] = {}
         self.fixed: dict[str, Operand] = {}
-        """The parameters that are never assigned to, and so need no place."""
+        """The variables that have one value throughout, and so need no place."""
 
     def value(self, node: ast.expr) -> Operand:
         method: Callable[[Any], Operand] | None = getattr(self, f"_{type(node).__name__}", None)
@@ -192,7 +192,8 @@ class Expressions(Emitter):
         first = evaluate(nodes[0])
         if len(nodes) == 1:
             return first
-        arms = (lambda: first, lambda: self._chain(op, nodes[1:], evaluate))
+        last = constant(isinstance(op, ast.Or)) if first.kind is BOOL else first
+        arms = (lambda: last, lambda: self._chain(op, nodes[1:], evaluate))
         return self._choose(self.truth(first), *(arms if isinstance(op, ast.Or) else arms[::-1]))
 
     def _Compare(self, node: ast.Compare) -> Operand:
@@ -213,20 +214,25 @@ class Expressions(Emitter):
         """Evaluate the first of two arms if the condition holds, and otherwise the second."""
         if condition.known is not None:
             return arms[0 if condition.known else 1]()
-        labels, join = [self.fresh("yes"), self.fresh("no")], self.fresh("join")
-        self.branch(condition, *labels)
-        results = []
-        for label, arm in zip(labels, arms, strict=True):
-            self.begin(label)
-            results.append(arm())
-            self.jump(f"{label}.end")
-        kinds = {result.kind for result in results}
-        kind = next((k for k in (VECTOR, FLOAT, INT) if k in kinds), results[0].kind)
-        incoming = []
-        for label, result in zip(labels, results, strict=True):
-            self.begin(f"{label}.end")
-            incoming.append(f"[{self.convert(result, kind).text}, %{label}.end]")
-            self.jump(join)
+        lines, before, written = self.lines, self.block, []
+        for hint, arm in zip(("yes", "no"), arms, strict=True):
+            self.lines, self.block = [], (label := self.fresh(hint))
+            written.append((label, arm(), self.lines, self.block))
+        yes, no = (result for _, result, _, _ in written)
+        kind = next((k for k in (VECTOR, FLOAT, INT) if k in (yes.kind, no.kind)), yes.kind)
+        if not any(own for _, _, own, _ in written):
+            self.lines, self.block = lines, before
+            yes, no = self.convert(yes, kind), self.convert(no, kind)
+            return yes if yes == no else self.emit(kind, f"select {condition}, {yes}, {no}")
+        join, targets, incoming, blocks = self.fresh("join"), [], [], list[str]()
+        for label, result, self.lines, last in written:
+            text = self.convert(result, kind).text
+            targets.append(label if self.lines else join)
+            incoming.append(f"[{text}, %{last if self.lines else before}]")
+            blocks += [f"{label}:", *self.lines, f"br label %{join}"] if self.lines else []
+        self.lines = lines
+        self.branch(condition, *targets)
+        self.lines += blocks
         self.begin(join)
         return self.emit(kind, f"phi {kind.ir} {', '.join(incoming)}")
 

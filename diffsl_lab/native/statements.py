@@ -4,7 +4,11 @@ from __future__ import annotations
 
 import ast
 import functools
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from itertools import repeat
+from types import FunctionType
 from typing import Any
 
 from diffsl_lab.native import intrinsics
@@ -34,19 +38,27 @@ def translate(entries: Mapping[str, Callable[..., Any]], settings: Settings) -> 
 
 
 @functools.cache
-def _assigned_names(tree: ast.FunctionDef) -> frozenset[str]:
-    """Only statements assign, so most of the tree needs no visit."""
-    names, pending = set(), list[Any](tree.body)
+def _varying_names(tree: ast.FunctionDef) -> frozenset[str]:
+    """Return the variables that need a place: all but those set once, outside any block."""
+    plain = [node for node in tree.body if isinstance(node, ast.Assign)]
+    once = _assigned_names(plain)
+    counts = Counter([*_assigned_names(tree.body), *(argument.arg for argument in tree.args.args)])
+    steady = {*once, *(argument.arg for argument in tree.args.args)}
+    return frozenset(name for name in counts if counts[name] > 1 or name not in steady)
+
+
+def _assigned_names(statements: Sequence[ast.stmt]) -> list[str]:
+    names, pending = [], list[Any](statements)
     for node in pending:
         if isinstance(node, ast.Name):
-            names.add(node.id)
+            names.append(node.id)
         elif isinstance(node, ast.Tuple):
             pending += node.elts
         elif isinstance(node, ast.stmt):
             parts = vars(node)
             pending += [parts["target"]] if "target" in parts else parts.get("targets", ())
             pending += *parts.get("body", ()), *parts.get("orelse", ())
-    return frozenset(names)
+    return names
 
 
 class _Function(Expressions):
@@ -74,12 +86,11 @@ class _Function(Expressions):
 
     def _header(self) -> str:
         marks, listed = MARKS[self.function], []
-        assigned = _assigned_names(self.tree)
         for argument, kind in zip(self.tree.args.args, self.parameters, strict=True):
             value = Operand(kind, f'%"{argument.arg}"')
             noalias = " noalias" if marks.disjoint and kind.name == "array" else ""
             listed.append(f"{passed(kind)}{noalias} {value.text}")
-            if argument.arg in assigned:
+            if argument.arg in _varying_names(self.tree):
                 self._assign(ast.Name(argument.arg), self.widen(value))
             else:
                 self.fixed[argument.arg] = self.widen(value)
@@ -116,15 +127,32 @@ class _Function(Expressions):
         if isinstance(target, ast.Tuple):
             for item, part in zip(target.elts, self.unpack(value, len(target.elts)), strict=True):
                 self._assign(item, part)
-        elif not (isinstance(target, ast.Name) and target.id == "_"):
-            if isinstance(target, ast.Name) and target.id not in self.locals:
-                self._declare(target.id, value.kind)
+        elif not isinstance(target, ast.Name) or target.id in self.locals:
             self.store(self._place(target), value)
+        elif target.id in _varying_names(self.tree) or value.kind in (STATIC, VOID):
+            if target.id != "_":
+                self._declare(target.id, value.kind)
+                self.store(self._place(target), value)
+        else:
+            self.fixed[target.id] = value._replace(known=None)
 
     def _Assign(self, node: ast.Assign) -> None:
-        value = self.value(node.value)
-        for target in node.targets:
+        match node:
+            case ast.Assign([ast.Tuple(targets)], ast.Tuple(items)) if len(targets) == len(items):
+                pairs = zip(targets, [self.value(item) for item in items], strict=True)
+            case _:
+                pairs = zip(node.targets, repeat(self.value(node.value)))
+        for target, value in pairs:
             self._assign(target, value)
+
+    def _Call(self, node: ast.Call) -> Operand:
+        """A predicate that the settings decide is a constant, so what it guards is left out."""
+        callee = self.scope.get(node.func.id) if isinstance(node.func, ast.Name) else None
+        is_plain = not node.keywords and all(isinstance(each, ast.Name) for each in node.args)
+        if is_plain and isinstance(callee, FunctionType) and callee in MARKS:
+            holds = _settle(callee, self.module.settings)
+            return super()._Call(node) if holds is None else constant(holds)
+        return super()._Call(node)
 
     def _AnnAssign(self, node: ast.AnnAssign) -> None:
         if isinstance(node.target, ast.Name) and node.target.id not in self.locals:
@@ -238,3 +266,17 @@ class _Function(Expressions):
         if len(bounds) == 1:
             bounds.insert(0, constant(0))
         return bounds[0], bounds[1], bounds[2] if len(bounds) > 2 else constant(1)
+
+
+def _settle(function: Callable[..., Any], settings: Settings) -> bool | None:
+    """Return what `function` does, if it is just `return A and ...` or `or`, and A decides it."""
+    match syntax_tree(function).body:
+        case [ast.Return(ast.BoolOp(op, [first, *_]))] | [
+            ast.Expr(ast.Constant()),
+            ast.Return(ast.BoolOp(op, [first, *_])),
+        ] if signature_kind(function).parts[-1] is BOOL:
+            trial = _Function(ModuleWriter(settings), function)
+            with suppress(TranslationError):  # It reads a parameter.
+                if trial.test(first).known is isinstance(op, ast.Or):
+                    return isinstance(op, ast.Or)
+    return None

@@ -104,7 +104,7 @@ class Emitter:
         self.module = module
         self.allocations: list[str] = []
         self.lines: list[str] = []
-        self.open = True
+        self.block, self.open = "start.0", True
         self._count = 0
 
     def fresh(self, hint: str) -> str:
@@ -126,7 +126,7 @@ class Emitter:
 
     def begin(self, label: str) -> None:
         self.lines.append(f"{label}:")
-        self.open = True
+        self.block, self.open = label, True
 
     def end(self, terminator: str) -> None:
         if self.open:
