@@ -199,3 +199,29 @@ def test_a_setting_is_folded_into_the_code():
 def test_other_python_is_refused_with_its_line(function, message):
     with pytest.raises(nt.TranslationError, match=rf"test_native.py:\d+: .*{message}"):
         nt.llvm_ir(function)
+
+
+@native
+def is_large(n: int) -> bool:
+    return SIZE.value > 0 and n > SIZE.value
+
+
+@native
+def doubled(n: int) -> int:
+    return 2 * n
+
+
+@native
+def guarded(n: int) -> int:
+    low, high = n, n + 1
+    if n > 0 and is_large(n):
+        low, high = doubled(high), low
+    return low - high
+
+
+@pytest.mark.parametrize("size", [0, 3])
+def test_a_predicate_that_settings_decide_leaves_out_what_it_guards(size):
+    ir = nt.llvm_ir(guarded, {SIZE: size})
+    assert ("doubled" in ir) == (size > 0)
+    assert "insertvalue" not in ir
+    assert [*map(nt.build(guarded, {SIZE: size}, level=0), (2, 5))] == [-1, 7 if size else -1]
