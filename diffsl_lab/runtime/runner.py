@@ -42,4 +42,4 @@ def run_plan(plan: Ints, frame: Floats, t: float, x: Floats, y: Floats) -> None:
 
 @cache
 def runner() -> Compiled[[Ints, Floats, float, Floats, Floats], None]:
-    return build(run_plan)
+    return build(run_plan, level=1)

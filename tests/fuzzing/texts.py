@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import diffsl_lab as dl
-from diffsl_lab.syntax import unparse
+from diffsl_lab.syntax.unparsing import unparse
 
 TESTS = Path(__file__).parent.parent
 TOKEN = re.compile(r"`[^`]*`\w*|[<>=!]=|[A-Za-z]\w*|\d+\.?\d*(?:e[+-]?\d+)?|\.\.|\s+|.")

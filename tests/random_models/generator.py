@@ -7,7 +7,8 @@ from itertools import count, pairwise
 import numpy as np
 from scipy import sparse
 
-from diffsl_lab.syntax import ast, parse, unparse
+from diffsl_lab.syntax import ast, parse
+from diffsl_lab.syntax.unparsing import unparse
 from random_models.expressions import MAX_TERMS, Expressions, written
 from random_models.oracle import Invalid, Oracle, input_defaults
 

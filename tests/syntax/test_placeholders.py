@@ -9,7 +9,8 @@ import pytest
 from scipy import sparse
 
 from diffsl_lab.errors import CompileError
-from diffsl_lab.syntax import ast, parse, unparse
+from diffsl_lab.syntax import ast, parse
+from diffsl_lab.syntax.unparsing import unparse
 
 
 def value(text, **data):

@@ -7,7 +7,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import diffsl_lab as dl
-from diffsl_lab.syntax import parse, unparse
+from diffsl_lab.syntax import parse
+from diffsl_lab.syntax.unparsing import unparse
 
 HEAD = "in { k = 1 } u_i { x = 1, y = 2 } F_i { u_i } "
 
