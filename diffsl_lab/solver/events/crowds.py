@@ -13,7 +13,7 @@ from diffsl_lab.solver.settings import SENS
 from diffsl_lab.solver.stepping.vectors import combine, norm
 from diffsl_lab.solver.system import Flag
 
-_RUN = 8
+_RUN = 3
 """How many throws in a row make a crowd."""
 _STEPS_PER_THROW, _STEPS_PER_WHOLE = 24, 3
 _MILD = 30.0

@@ -8,7 +8,7 @@ bounds leave the band. A root is then bracketed by the Illinois method, down to 
 
 import math
 
-from diffsl_lab.native import LANES, Floats, isnan, native, smaller, splat, total
+from diffsl_lab.native import LANES, Floats, isnan, larger, native, smaller, splat, total
 from diffsl_lab.solver.events.bounds import bound
 from diffsl_lab.solver.events.sliding import write_exits
 from diffsl_lab.solver.events.timetable import evaluate_timed, gather, is_timed
@@ -99,8 +99,8 @@ def _probe(s: Run, w: Watch, t: float, may_refine: bool) -> None:
         if w.function == STOP:
             _pass_over(s, w)
         return
-    _take_sample(w, gap)
-    for i in range(w.count):
+    has_dead = _take_sample(w, gap)
+    for i in range(0 if has_dead or w.function == STOP else _whole(w), w.count):
         g = w.value[i]
         if w.dead[i] != 0.0 or (w.function == STOP and w.side[i] == 0.0):
             _leave_edge(s, w, i, t)
@@ -113,25 +113,36 @@ def _probe(s: Run, w: Watch, t: float, may_refine: bool) -> None:
 
 
 @native(inline=True)
-def _take_sample(w: Watch, gap: float) -> None:
-    """Make `ahead` the latest sample. Loading a vector of scalars just stored would stall."""
-    whole = w.count - w.count % LANES if w.count >= _MANY else 0
+def _whole(w: Watch) -> int:
+    """Return how many entries to take as vectors. Loading scalars just stored would stall."""
+    return w.count - w.count % LANES if w.count >= _MANY else 0
+
+
+@native(inline=True)
+def _take_sample(w: Watch, gap: float) -> bool:
+    """Make `ahead` the latest sample. Say if any of the `_whole` entries is on its edge."""
+    whole, dead = _whole(w), splat(0.0)
     for i in range(0, whole, LANES):
         ahead = w.ahead.load(i)
-        slopes = (ahead - w.value.load(i)) / gap
-        w.curve.store(i, (slopes - w.slope.load(i)) / (gap + w.gap))
+        slopes = (ahead - w.value.load(i)) * (1.0 / gap)
+        w.curve.store(i, (slopes - w.slope.load(i)) * (1.0 / (gap + w.gap)))
         w.slope.store(i, slopes)
         w.value.store(i, ahead)
+        dead += w.dead.load(i)
     for i in range(whole, w.count):
         slope = (w.ahead[i] - w.value[i]) / gap
         w.curve[i] = (slope - w.slope[i]) / (gap + w.gap)
         w.slope[i], w.value[i] = slope, w.ahead[i]
+    return whole > 0 and total(dead) != 0.0
 
 
 @native(inline=True)
 def _any_crossed(w: Watch, g: Floats) -> bool:
-    crossed = False
-    for i in range(w.count):
+    whole, beyond = _whole(w), splat(0.0)
+    for i in range(0, whole, LANES):
+        beyond = larger(larger(beyond, w.low.load(i) - g.load(i)), g.load(i) - w.high.load(i))
+    crossed = whole > 0 and total(beyond) > 0.0
+    for i in range(whole, w.count):
         crossed |= has_crossed(w, i, g[i])
     return crossed
 
@@ -162,9 +173,10 @@ def _judge(w: Watch, gap: float) -> tuple[float, float, bool]:
     i = -1
     while i + 1 < w.count:
         i += 1
-        if _MANY <= w.count >= i + LANES and i % LANES == 0 and _are_far(w, i, gap):
-            i += LANES - 1
-            continue
+        while i < _whole(w) and i % LANES == 0 and _are_far(w, i, gap):
+            i += LANES
+        if i == w.count:
+            break
         before, after = w.value[i], w.ahead[i]
         if isnan(after) and not isnan(before):
             worst = math.inf  # A root may lie before the edge of the function's domain.
