@@ -143,12 +143,15 @@ def write_exits(s: Run, t: float, x: Floats, g: Floats) -> None:
 def inward_rates(s: Run, k: int) -> tuple[float, float]:
     """Return how fast the flow on each side comes at a surface, while the others are kept to."""
     point, sliding, stride = s.sliding_point, s.sliding, s.sizes.stride
-    first, left = sliding.first[k], 0.0
-    if point.inverse[k * sliding.count + k] == 0.0:  # No blend changes this one's rate.
-        left = point.speeds[k] + dot(point.gauges[k * stride :], point.f, stride)
+    first, left, pull = sliding.first[k], 0.0, point.diagonal[k]
     way = (sliding.across[first] - s.surfaces.side[first]) * s.clock.direction
-    rate = left - point.diagonal[k] * point.shares[k]
-    return way * rate, -way * (rate + point.diagonal[k])
+    inverse = point.inverse[k * sliding.count + k]
+    if inverse == 0.0:  # No blend changes this one's rate.
+        left = point.speeds[k] + dot(point.gauges[k * stride :], point.f, stride)
+    elif way * pull > 0.0:  # It repels on its own, but may attract through the others.
+        pull = 1.0 / inverse
+    rate = left - pull * point.shares[k]
+    return way * rate, -way * (rate + pull)
 
 
 @native(inline=False, rolled=True)
