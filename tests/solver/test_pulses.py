@@ -149,3 +149,11 @@ def test_a_rate_that_saturates_is_not_carried_past_its_pole(source, limit):
     model = dl.compile(source)
     for rtol in (1e-2, 1e-3, 1e-6):
         assert model.solve([5], rtol=rtol).y[0, 0] == pytest.approx(limit, abs=1e-5)
+
+
+def test_a_sensitivity_crosses_a_steep_ramp_wherever_that_lies_in_a_step():
+    ramp = "min(max((x - 1) / 1e-7, 0), 1)"
+    model = dl.compile(f"in {{ k = 1 }} u {{ x = 0 }} F {{ k * (1 + {ramp}) }}")
+    for rtol in np.logspace(-4, -8, 60):
+        sol = model.solve([1.4], rtol=rtol, atol=1e-3 * rtol, sensitivities=True)
+        assert sol.sens.item() == pytest.approx(2.8, abs=0.02), rtol  # x is 2 k t - 1.

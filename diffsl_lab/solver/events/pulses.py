@@ -27,6 +27,7 @@ _LOPSIDED = 0.85
 """The share of a term's range from which one half has nearly all."""
 _SLIGHT = 0.05
 """A range below this share of the term's size is only the top of a curve."""
+_MOST_OF_IT = 0.5
 _NEGLIGIBLE = 1e-9
 _MOST_SUSPECTS = 8
 _MOST_PIECES = 128
@@ -101,6 +102,9 @@ def _has_suspects(s: Run, a: float, b: float) -> bool:
         left, right, low, high = _ranges(s, i)
         width = high - low
         is_suspect = max(left, right) >= _LOPSIDED * width >= _SLIGHT * max(-low, high)
+        # A front across the split is no trouble to the state, but its slope can be missed.
+        if SENS.value and s.model.pulses_read_states:
+            is_suspect |= width >= _MOST_OF_IT * max(-low, high)
         suspicion[i], widest = width if is_suspect else 0.0, max(widest, width)
     for i in range(s.sizes.pulses):
         if suspicion[i] < _NEGLIGIBLE * min(widest, 1.0):
