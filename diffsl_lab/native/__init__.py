@@ -30,8 +30,8 @@ Types (annotate every parameter and result; a local takes the type of its first 
         that different fields and element types never share memory, so view each place one way.
     `Callable[[...], ...]`: a C function pointer. The name of a native function is one, and so is
         a module-level `c_function("name", Signature)`.
-    `Lanes`: four floats at once. `a.load(i)`, `a.store(i, v)`, `splat(x)`, `total(v)`, `v[k]`,
-        arithmetic (also with floats), `abs`, `fma`, `sqrt`, `larger`, `smaller`.
+    `Lanes`: four floats at once. `a.load(i)`, `a.gather(i)`, `a.store(i, v)`, `splat(x)`, `v[k]`,
+        `total(v)`, arithmetic (also with floats), `abs`, `fma`, `sqrt`, `larger`, `smaller`.
     `Number` is `Lanes`, in a formula that `lockstep.py` may also apply to floats.
 
 Statements

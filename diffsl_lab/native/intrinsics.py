@@ -229,6 +229,17 @@ def _load_lanes(out: Emitter, array: Operand, position: Operand) -> Operand:
     return out.emit(VECTOR, f"load {VECTOR.ir}, ptr {place}, align 8{tag}")
 
 
+def _gather_lanes(out: Emitter, array: Operand, position: Operand) -> Operand:
+    """The loads are volatile, or LLVM would join them again."""
+    tag, vector = out.module.alias_tag(FLOAT.name), Operand(VECTOR, "poison")
+    for lane in range(memory.LANES):
+        at = arithmetic(out, ast.Add, position, constant(lane))
+        place = out.element(out.convert(array, memory.Floats._kind), at)
+        entry = out.emit(FLOAT, f"load volatile double, ptr {place}{tag}")
+        vector = out.emit(VECTOR, f"insertelement {vector}, {entry}, i32 {lane}")
+    return vector
+
+
 def _store_lanes(out: Emitter, array: Operand, position: Operand, value: Operand) -> Operand:
     place = out.element(out.convert(array, memory.Floats._kind), position)
     tag = out.module.alias_tag(FLOAT.name)
@@ -272,5 +283,6 @@ METHODS: dict[str, Callable[..., Operand]] = {
     "at": _cast,
     "zeros": _zeros,
     "load": _load_lanes,
+    "gather": _gather_lanes,
     "store": _store_lanes,
 }

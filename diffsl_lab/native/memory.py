@@ -140,6 +140,10 @@ class Floats(NumberPointer[float]):
     def load(self, position: int) -> Lanes:
         return Lanes([self[position + lane] for lane in range(LANES)])
 
+    def gather(self, position: int) -> Lanes:
+        """`load`, entry by entry: a whole vector must wait for entries that were just stored."""
+        return self.load(position)
+
     def store(self, position: int, value: Lanes) -> None:
         for lane in range(LANES):
             self[position + lane] = value[lane]
