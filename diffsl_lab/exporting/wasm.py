@@ -114,10 +114,14 @@ def _model_facts(core: Core) -> dict[str, Any]:
 
 
 def _solver_ir(settings: Settings) -> str:
-    """WebAssembly has no fused multiply-add, and the solver needs none but for its last bits."""
     library = SharedModule()
     library.add(_EXPORTS, settings, wasm=True)
-    return library.text().replace("@llvm.fma.", "@llvm.fmuladd.")
+    return _unfused(library.text())
+
+
+def _unfused(ir: str) -> str:
+    """WebAssembly has no fused multiply-add, and a solve needs none but for its last bits."""
+    return ir.replace("@llvm.fma.", "@llvm.fmuladd.")
 
 
 def _model_ir(programs: list[functions.Function]) -> str:
@@ -135,7 +139,7 @@ def _model_ir(programs: list[functions.Function]) -> str:
     for function in programs:
         exported = f'nounwind "wasm-export-name"="{function.key}" {{'
         parts.append(re.sub("nounwind {", exported, function.text(function.key), count=1))
-    return "\n".join(parts)
+    return _unfused("\n".join(parts))
 
 
 def _assemble(ir: str, level: int = 2) -> bytes:

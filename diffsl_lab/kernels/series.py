@@ -74,12 +74,12 @@ class _Coefficients:
         return self._known[value.position]
 
     def _expand(self, out: Value) -> Value:
-        op, positions, data, _ = out.instr
+        op, _, data, _ = out.instr
         if isinstance(data, Access) and data.buffer is X:
             return self.builder.emit("state", data=float(data.offset))
         if isinstance(data, Access) and data.buffer is T:
             return self.order.call("eq", 1).select(1, 0)
-        args = [Value(self.builder, position) for position in positions]
+        args = _arguments(out)
         if op in MASK_OPS or op == "slope" or not any(map(self.varies, args)):
             return self.zero
         if op in RECURRENCES:
@@ -118,7 +118,7 @@ class _Coefficients:
             if coefficient.instr.op == "neg":
                 factor, coefficient = -factor, -coefficient
             if coefficient.instr.op == "mul":  # Factors are at hand long before coefficients are.
-                inner, coefficient = (Value(self.builder, arg) for arg in coefficient.instr.args)
+                inner, coefficient = _arguments(coefficient)
                 factor = inner if factor == 1 else -inner if factor == -1 else inner * factor
             total = self._add(total, factor, coefficient)
         return total
@@ -129,9 +129,7 @@ class _Coefficients:
             return factor * coefficient if is_first else factor.call("fma", coefficient, total)
         term = coefficient if factor == 1 else -coefficient
         if total.instr.op == "mul":
-            return self.builder.emit(
-                "fma", *(Value(self.builder, a) for a in total.instr.args), term
-            )
+            return self.builder.emit("fma", *_arguments(total), term)
         return term if total == self.zero else total + term
 
 
@@ -144,10 +142,28 @@ def _reciprocal(x: Value) -> Value:
 
 
 def _product(e: _Coefficients, out: Value, x: Value, y: Value) -> Value:
-    between = e.between(x, y) if e.varies(x) and e.varies(y) else e.zero
-    if x == y:
-        return e.combine((1, between), (x + x, e(x)))
-    return e.combine((1, between), (y, e(x)), (x, e(y)))
+    if not (e.varies(x) and e.varies(y)):
+        return e.combine((y, e(x)), (x, e(y)))
+    (x_factor, x), (y_factor, y) = _without_factor(e, x), _without_factor(e, y)
+    ends = [(x + x, e(x))] if x == y else [(y, e(x)), (x, e(y))]
+    return e.combine((x_factor, e.combine((y_factor, e.combine((1, e.between(x, y)), *ends)))))
+
+
+def _without_factor(e: _Coefficients, x: Value) -> tuple[Value | int, Value]:
+    """Let `m * (a - b) * r` and `(b - a) * r` share a sum, as two bodies' pulls on each other."""
+    factor: Value | int = 1
+    if x.instr.op == "mul" and not all(map(e.varies, x_args := _arguments(x))):
+        factor, x = sorted(x_args, key=e.varies)
+    if x.instr.op == "neg":
+        factor, x = -factor, -x
+    if x.instr.op == "sub" and x.instr.args[0] > x.instr.args[1]:
+        a, b = _arguments(x)
+        factor, x = -factor, b - a
+    return factor, x
+
+
+def _arguments(value: Value) -> list[Value]:
+    return [Value(value.builder, position) for position in value.instr.args]
 
 
 def _quotient(e: _Coefficients, out: Value, x: Value, y: Value) -> Value:
