@@ -16,6 +16,7 @@ from pathlib import Path
 
 from benchmarks import (
     methods,
+    networks,
     orbit_sweeps,
     orbits,
     plots,
@@ -29,8 +30,17 @@ from benchmarks.contestants import OURS, PACKAGES
 from benchmarks.workers import Worker
 
 ROOT = Path(__file__).resolve().parents[1]
-ROWS = (*report.TASKS, "methods", "orbits", "orbit_sweeps", "startup", "threads", "scaling")
-ROW_PEERS = {"orbits": "heyoka", "orbit_sweeps": "heyoka"}
+ROWS = (
+    *report.TASKS,
+    "methods",
+    "orbits",
+    "orbit_sweeps",
+    "networks",
+    "startup",
+    "threads",
+    "scaling",
+)
+ROW_PEERS = {"orbits": "heyoka", "orbit_sweeps": "heyoka", "networks": "libroadrunner"}
 """The rows that have a peer of their own, and its package."""
 QUICK_PROBLEMS = ("robertson", "lotka_volterra", "hires", "pk_dosing", "heat1d(1000)")
 START, END = "<!-- measured: start -->", "<!-- measured: end -->"
@@ -42,6 +52,7 @@ def parse_arguments():
     add("--rows", nargs="+", choices=ROWS, default=ROWS, help="what to measure (default: all)")
     add("--problems", nargs="+", metavar="NAME", help="such as hires 'heat1d(500)' (default: all)")
     add("--peers", nargs="*", choices=list(PACKAGES), default=list(PACKAGES))
+    add("--networks", type=Path, metavar="PATH", help="SBML files (default: generated networks)")
     add("--quick", action="store_true", help="a rough look: fewer runs, problems and states")
     add("--json", type=Path, default=ROOT / "build" / "benchmarks.json", help="where results go")
     add("--update", action="store_true", help="keep the results in the JSON file not run again")
@@ -176,6 +187,8 @@ def measure(arguments, results):
     if "orbit_sweeps" in arguments.rows:
         progress("orbit_sweeps")
         results["orbit_sweeps"] = {"lorenz": orbit_sweeps.measure(effort)}
+    if "networks" in arguments.rows:
+        results["networks"] = networks.measure(arguments.networks, effort, progress=progress)
     with tempfile.TemporaryDirectory() as primed:
         if set(arguments.rows) & {"startup", "threads", "scaling"}:
             startup.prime(primed)

@@ -4,7 +4,7 @@ import math
 from itertools import pairwise
 from statistics import geometric_mean
 
-from benchmarks import curves, methods, orbit_sweeps, orbits
+from benchmarks import curves, methods, networks, orbit_sweeps, orbits
 from benchmarks.contestants import OURS, SWEEP_RUNS
 
 TASKS = {
@@ -13,11 +13,12 @@ TASKS = {
     "adjoint": "Gradients by the adjoint",
     "sweep": f"Sweeps of {SWEEP_RUNS:,} runs",
 }
+_SWEEP_GOALS = {"robertson": 35, "lotka_volterra": 10}
 
 
 def markdown(results):
     goals, sections = [], []
-    for part in (_races, _methods, _orbits, _startup, _threads, _scaling):
+    for part in (_races, _methods, _orbits, _networks, _startup, _threads, _scaling):
         sections += part(results, goals)
     summary = _table("Goals", ["Measure", "Goal", "Measured", "Met"], goals)
     return "\n\n".join([_method(results), summary, *sections]) + "\n"
@@ -116,14 +117,14 @@ def _race_goals(task, compared, goals):
     if task == "solve" and pydiffsol:
         _goal(goals, "Solve against pydiffsol, geometric mean", _mean(pydiffsol), 2)
     if task in ("solve", "sens") and fastest:
-        what, mean, least = ("Solve", 5, 2) if task == "solve" else ("Sensitivities", 4, 1.5)
+        what, mean, least = ("Solve", 10, 2) if task == "solve" else ("Sensitivities", 4, 1.5)
         worst = min(fastest, key=fastest.get)
         measure = f"{what} against the fastest peer"
         _goal(goals, f"{measure}, geometric mean of {len(fastest)}", _mean(fastest.values()), mean)
         _goal(goals, f"{measure}, least ({worst})", fastest[worst], least)
     else:
         for name, ratio in fastest.items():
-            what, least = ("Adjoint", 3) if task == "adjoint" else ("Sweep", 10)
+            what, least = ("Adjoint", 3) if task == "adjoint" else ("Sweep", _SWEEP_GOALS[name])
             _goal(goals, f"{what} of {name} against pydiffsol", ratio, least)
 
 
@@ -168,6 +169,13 @@ def _orbits(results, goals):
         yield _table(title, header, rows)
 
 
+def _networks(results, goals):
+    if found := results.get("networks"):
+        for goal in networks.goals(found):
+            _goal(goals, *goal)
+        yield from (_table(*table) for table in networks.tables(found))
+
+
 def _startup(results, goals):
     rows = []
     for name, found in results.get("startup", {}).items():
@@ -180,7 +188,7 @@ def _startup(results, goals):
         if found["peer"] and name == "battery_dfn":
             theirs = found["peer_compile"]
             _goal(goals, "The same with a wholly empty cache", theirs / found["ours_empty"], 5)
-            _goal(goals, "Compiling it again after an edit", theirs / found["ours_edit"], 50)
+            _goal(goals, "Compiling it again after an edit", theirs / found["ours_edit"], 150)
     if rows:
         header = ["Problem", "Ours, solver cached", "Ours, empty cache", "Ours, compile after edit"]
         yield _table("From text to the first solution", [*header, "pydiffsol"], rows)
