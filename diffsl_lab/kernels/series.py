@@ -211,6 +211,7 @@ def _hypotenuse(e: _Coefficients, out: Value, x: Value, y: Value) -> Value:
 RECURRENCES: dict[str, Callable[..., Value]] = {
     "mul": _product,
     "zmul": _product,
+    "fma": lambda e, out, x, y, z: e(x * y + z),
     "div": _quotient,
     "sqrt": _root,
     "log": _logarithm,

@@ -22,7 +22,7 @@ from diffsl_lab.codegen import functions, maths
 from diffsl_lab.errors import Diagnostic, Span
 from diffsl_lab.kernels.blocks import Watched
 from diffsl_lab.kernels.interpreter import numpy_functions
-from diffsl_lab.kernels.ir import CHEAP_OPS, LANES, Loop
+from diffsl_lab.kernels.ir import CHEAP_OPS, Loop
 from diffsl_lab.kernels.lowering import LoweredModel
 from diffsl_lab.kernels.programs import TENSOR_NAMES, Programs
 from diffsl_lab.runtime.linking import Entry, InterpretedPrograms, LinkedPrograms, NativePrograms
@@ -268,9 +268,9 @@ class CompiledModel:
 
 
 def _cost_written_out(loop: Loop) -> int:
-    """Count operations. A function has two series or so, and a loop loses its vectors."""
-    each = 1 + sum(1 if instr.op in CHEAP_OPS else 8 for instr in loop.body if instr.args)
-    return each * loop.nest.points * (2 if loop.nest.points >= LANES else 1)
+    """Count operations. Calls and long sums count more: in a kernel, they run in vectors."""
+    each = 1 + sum(1 if instr.op in CHEAP_OPS else 16 for instr in loop.body if instr.args)
+    return each * loop.nest.points * (2 if loop.nest.sums else 1)
 
 
 def _curvature(depends: Depends) -> int:

@@ -170,8 +170,12 @@ def test_the_reference_problems_have_pythons_bits_and_are_clean_under_valgrind(t
         (scalable.foodweb(6), {}),
         ("in { a = 1 } u_i { x = 1, v = 0 } F_i { v, -a * x - 0.1 * sign(v) }", {"method": "auto"}),
         ("in { a = 9 } u { x = 0 } F { a } stop { x - 0.1 } reset { 0 }", {"method": "vern9"}),
+        (
+            "in { a = 9 } u_i { x = 1, v = 0 } F_i { v, -a * sin(x) * sqrt(1 + t) }",
+            {"method": "auto"},
+        ),
     ],
-    ids=["sparse", "sliding", "more events than their table holds"],
+    ids=["sparse", "sliding", "more events than their table holds", "a Taylor series"],
 )
 def test_other_kinds_of_model(tmp_path, source, options):
     program = Program(tmp_path, source, **options)

@@ -164,6 +164,14 @@ def test_the_page_answers_as_the_notebook_does(at_dosed, dosed, view, changes, a
     assert_alike(at_dosed.ask(view, changes, **args), wanted)
 
 
+@slow
+def test_a_page_runs_the_taylor_method(visitor, dosed):
+    workbench = dosed.explore(TIMES, doses=DOSES, method="taylor")
+    assert list(dosed.solve(TIMES, doses=DOSES, method="taylor").stats.methods) == ["taylor"]
+    visitor.open(workbench)
+    assert_alike(visitor.ask("solution", **SOLUTION), ask(workbench, "solution", None, **SOLUTION))
+
+
 def test_the_address_keeps_the_settings(at_dosed):
     page, value = at_dosed.page, at_dosed.move(1, 30)
     page.get_by_label("Relative tolerance").select_option("0.001")

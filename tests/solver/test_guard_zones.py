@@ -133,7 +133,12 @@ def test_models_of_awkward_sizes(monkeypatch, seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_other_methods_on_those_models(monkeypatch, seed):
     source, data, is_explicit = chain_model(seed)
-    check(monkeypatch, source, data, ["rodas5p", "auto", *(["vern9"] if is_explicit else [])])
+    check(
+        monkeypatch,
+        source,
+        data,
+        ["rodas5p", "auto", *(["vern9", "taylor"] if is_explicit else [])],
+    )
 
 
 @pytest.mark.parametrize("seed", SEEDS[::4])

@@ -17,7 +17,7 @@ TIGHT_RTOL = 5e-7
 """Below this, Vern9 overtakes Tsit5, and BDF overtakes Rodas5P even on the smallest models."""
 _COSTLIEST_SERIES = 10_000
 """Such a one takes seconds to compile."""
-_COSTLIEST_AUTOMATIC_SERIES = 600
+_COSTLIEST_AUTOMATIC_SERIES = 800
 """Such a one takes a tenth of a second, and Runge-Kutta on a vectorised F begins to be faster. At a
 tight tolerance, that takes twice as much."""
 
