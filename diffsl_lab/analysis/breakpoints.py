@@ -113,7 +113,7 @@ def may_pulse(nodes: Sequence[Node], node: Node, has_mass: bool) -> bool:
         # zero, but not through a constraint.
         is_at_zero = last.op == "+" and Depends.MOVING in first.depends and not node.axes
         return Depends.CENTRED in given & first.depends or (is_at_zero and has_mass)
-    return op == "interp1d"
+    return op == "interp1d" or (op in ("+", "-") and _is_tent(nodes, node))
 
 
 def is_too_long_to_bound(root: Tensor) -> bool:
@@ -128,10 +128,19 @@ def is_too_long_to_bound(root: Tensor) -> bool:
 
 
 def _is_steep_logistic(nodes: Sequence[Node], divisor: Node) -> bool:
-    """Tell `1 + exp(gain * ...)`, unless its gain is a small number."""
-    terms = (nodes[arg] for arg in divisor.args if divisor.op == "+")
-    exponents = [nodes[term.args[0]] for term in terms if term.op == "exp"]
-    return any(_gain(nodes, exponent) >= _STEEP for exponent in exponents)
+    """Tell `1 + exp(gain * ...)`, unless its gain is a small number; or `1 + x^n` for a large n."""
+    terms = [nodes[arg] for arg in divisor.args if divisor.op == "+"]
+    gains = [_gain(nodes, nodes[term.args[0]]) for term in terms if term.op == "exp"]
+    powers = (nodes[term.args[1]].data for term in terms if term.op == "pow")
+    return any(abs(gain) >= _STEEP for gain in (*gains, *powers) if isinstance(gain, float))
+
+
+def _is_tent(nodes: Sequence[Node], total: Node) -> bool:
+    """Tell a sum of three bends at fixed places, which is the fewest that can return to level."""
+    parts = [nodes[arg] for arg in total.args]
+    terms = [nodes[arg] for part in parts if part.op in ("+", "-") for arg in part.args] + parts
+    factors = [nodes[arg] for term in terms if term.op in ("*", "/") for arg in term.args] + terms
+    return sum(node.op in _BENDS and Depends.CENTRED in node.depends for node in factors) >= 3
 
 
 def _gain(nodes: Sequence[Node], node: Node) -> float:

@@ -78,20 +78,24 @@ def remainder(graph: Graph, dividend: int, divisor: int, span: Span) -> int:
 
 
 def sign_in_quotient(graph: Graph, top: int, bottom: int, span: Span) -> int | None:
-    """Add `k * v / abs(v)` or `k * abs(v) / v` as `k * sign(v)`, whose jump the solver sees."""
-    if not graph.nodes[bottom].depends & Depends.MOVING:
+    """Add `k * v / abs(v)`, `k * abs(v) / v` or `k * v / sqrt(abs(v))` by way of `sign(v)`, whose
+    jump the solver sees.
+    """
+    divisor = graph.nodes[bottom]
+    if not divisor.depends & Depends.MOVING:
         return None
+    is_root = divisor.op == "sqrt" and graph.nodes[divisor.args[0]].op == "abs"
+    signed = _without_abs(graph, divisor.args[0] if is_root else bottom)
     path = [(top, -1)]  # Each factor, and the place here of the product that it is in.
     for place, (factor, _) in enumerate(path):
-        if bottom == _without_abs(graph, factor) != factor or (
-            factor == _without_abs(graph, bottom) != bottom
-        ):
+        if factor == signed != bottom or signed == bottom == _without_abs(graph, factor) != factor:
             break
         if place < _MOST_FACTORS and (node := graph.nodes[factor]).op in ("*", "neg", "/"):
             path += [(arg, place) for arg in node.args[: 1 if node.op == "/" else 2]]
     else:
         return None
-    result = graph.function("sign", (_without_abs(graph, bottom),), span)
+    result = graph.function("sign", (signed,), span)
+    result = graph.add("*", (result, bottom), span) if is_root else result
     while (parent := path[place][1]) >= 0:
         node = graph.nodes[path[parent][0]]
         args = [*node.args]

@@ -105,6 +105,7 @@ SHAPES = {
     "1 / cosh((z - c) / w)^2": 2,
     "(1 + ((z - c) / w)^2)^-3": 3 * np.pi / 8,
     "max(0, (z - c) * (c + w - z)) / w^2": 1 / 6,
+    "(abs(z - c) + abs(z - c - 2 * w) - 2 * abs(z - c - w)) / w": 2,
 }
 CLOCKS = {
     "time": "u_i { s = 0, r = 0, x = 0 } z { t }",
@@ -157,3 +158,9 @@ def test_a_sensitivity_crosses_a_steep_ramp_wherever_that_lies_in_a_step():
     for rtol in np.logspace(-4, -8, 60):
         sol = model.solve([1.4], rtol=rtol, atol=1e-3 * rtol, sensitivities=True)
         assert sol.sens.item() == pytest.approx(2.8, abs=0.02), rtol  # x is 2 k t - 1.
+
+
+def test_a_window_between_two_steep_hill_functions_is_found():
+    rate = "1 / (1 + (50 / s)^400) - 1 / (1 + (50.5 / s)^400)"
+    model = dl.compile(f"u_i {{ s = 10, x = 0 }} F_i {{ 1, {rate} }} out {{ x }}")
+    assert model.solve([1000], method="tsit5").y[0, 0] == pytest.approx(0.5, rel=1e-3)

@@ -47,6 +47,17 @@ CLOSED_FORMS = {
         [4],
         lambda t, a: [0 * t, 0 * t],
     ),
+    "an orifice": (
+        "u_i { x = 1, y = 0 } q { a * (x - y) / sqrt(abs(x - y)) } F_i { -q, q } out { x }",
+        [0.5, 4],
+        lambda t, a: [0.5 + np.maximum(1 - a * t, 0) ** 2 / 2],
+    ),
+    "a relay that attracts only through another": (
+        "u_i { x = 0.1, y = 0.1 }"
+        "F_i { 0.04 * sign(x) + sign(y) + 0.1 * a, -sign(x) - 1.4 * sign(y) + 0.2 }",
+        [4],
+        lambda t, a: [0 * t, 0 * t],
+    ),
     "a step of floor": (
         "u { x = 0 } F { 1.5 * a - floor(x) }",
         [1, 9],
