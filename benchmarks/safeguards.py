@@ -140,11 +140,12 @@ CASES = {
         lambda _: math.exp(-0.1),
     ),
     "forcing": Case(
-        "a pulse that reads the time twice",
-        "in { a = 1 } u { x = 0 } F { exp(-t * (t - 2 * a) - a * a) }",
+        "a tent of three rounded bends",
+        "in { a = 1 } u { x = 0 } c_i { -3, 0, 3 } k_i { 1, -2, 1 }"
+        "F { k_i * log1p(exp(5 * (t - a - c_i))) / 5 }",
         [100],
         [30, 50, 61.7],
-        lambda _: math.sqrt(math.pi),
+        lambda _: 9,
     ),
     "edge_root": Case(
         "a tank that empties",

@@ -1,6 +1,6 @@
 """A limit on the step where a term in time could pulse.
 
-Bounds find most pulses, but not one whose expression reads the time twice, as t^n exp(-t) does.
+Bounds find most pulses, but not one that no single term shows, such as a sum of rounded bends.
 """
 
 import math
