@@ -8,7 +8,8 @@ import pytest
 
 import diffsl_lab as dl
 from diffsl_lab.request import pose
-from diffsl_lab.solver.host import ensembles, lanes, sweeps
+from diffsl_lab.solver.host import ensembles, lanes, sweeps, workspace
+from diffsl_lab.solver.status import DONE
 from random_models.generator import RandomModel
 
 LORENZ = (
@@ -42,6 +43,8 @@ KEPLER = """
     r { pow(x*x + y*y, -1.5) }
     F_i { vx, vy, -x*r, -y*r }
 """
+RELAXATION = "in { mu = 100 } u_i { x = 2, v = 0 } F_i { v, mu * (1 - x*x) * v - x }"
+KINKED = "in { k = 1 } u_i { x = 1, v = 0 } F_i { v, -k * x - 0.1 * v * abs(v) }"
 compiled = functools.cache(dl.compile)
 slow = pytest.mark.slow
 
@@ -65,11 +68,9 @@ def redone(monkeypatch):
     return found
 
 
-def tier_of(model, **options):
-    has_actions = any(options.pop(name, None) is not None for name in ["doses"])
-    has_actions |= options.pop("changes", None) is not None
-    checked = pose(model._core, 1.0, None, options, keep_states=False).options
-    return model._core.solver.lane_tier(checked, has_actions=has_actions)
+def tier_of(model, is_single=False, doses=None, changes=None, **options):
+    checked = pose(model._core, 1.0, None, options).options
+    return model._core.solver._tier(checked, bool(doses or changes), is_single)
 
 
 def spread(model, count, by=0.3):
@@ -109,10 +110,16 @@ def check(model, t, table, by_run=None, **options):
         (ROBERTSON, np.logspace(-6, 9, 16), {"method": "rodas5p", "atol": [1e-8, 1e-14, 1e-8]}),
         (ROBERTSON, [1e11], {"method": "rodas5p", "rtol": 1e-3, "atol": 1e-6}),
         (ROBERTSON, [0, -1e-4], {"method": "rodas5p"}),
+        (ROBERTSON, np.logspace(-6, 9, 16), {"method": "auto"}),
+        (LORENZ, [0, 20], {"method": "vern9", "rtol": 1e-3}),
+        pytest.param(RELAXATION, np.linspace(0, 300, 9), {"method": "auto"}, marks=slow),
+        pytest.param(KINKED, [1, 2], {"method": "auto"}, marks=slow),
+        pytest.param(LORENZ, [3, 6], {"method": "auto", "sensitivities": ["rho"]}, marks=slow),
+        pytest.param(KEPLER, [7, 20], {"method": "auto", "rtol": 1e-10}, marks=slow),
         pytest.param(LORENZ, [0, 3, 6], {"method": "tsit5", "rtol": 1e-3}, marks=slow),
         pytest.param(LORENZ, [3, 6], {"method": "tsit5", "sensitivities": ["rho"]}, marks=slow),
         pytest.param(KEPLER, [7, 20], {"method": "vern9", "sensitivities": ["e"]}, marks=slow),
-        pytest.param(KEPLER, [7, 20], {"method": "rodas5p"}, marks=slow),
+        pytest.param(KEPLER, [7, 20], {"method": "rodas5p", "rtol": 0.01}, marks=slow),
         pytest.param(FORCED_CHAIN, [1, 10, 100], {"method": "rodas5p"}, marks=slow),
         pytest.param(FORCED_CHAIN, [0.001, 0.004], {"method": "tsit5"}, marks=slow),
     ],
@@ -138,6 +145,7 @@ DOSED = [
     WITH_SENSITIVITIES,
     pytest.param({"method": "rodas5p"}, marks=slow),
     pytest.param({"method": "vern9"}, marks=slow),
+    pytest.param({"method": "auto"}, marks=slow),
 ]
 
 
@@ -178,7 +186,22 @@ def test_a_sensitivity_to_an_input_that_is_nearly_zero_gets_its_second_try(redon
     assert table[1].tolist() in redone and table[0].tolist() not in redone
 
 
-@pytest.mark.parametrize("method", ["tsit5", pytest.param("rodas5p", marks=slow)])
+@slow
+def test_auto_hands_back_the_runs_that_go_on_with_bdf(redone):
+    model = compiled(KINKED)
+    check(model, np.linspace(0, 12, 5), np.geomspace(0.01, 10, 40)[:, None], method="auto")
+    stats = [model.solve([0, 3, 6, 9, 12], params, method="auto").stats for params in redone]
+    assert all("bdf" in each.methods for each in stats) and len(redone) < 40
+
+
+def test_a_note_of_stiffness_is_taken_on_the_lanes(redone):
+    runs = check(compiled(LORENZ), [60], np.array([[0.5], [28], [0.9]]), method="vern9")
+    assert list(runs.notes) == [0, 2] and not redone
+
+
+@pytest.mark.parametrize(
+    "method", ["tsit5", pytest.param("rodas5p", marks=slow), pytest.param("auto", marks=slow)]
+)
 def test_runs_in_trouble_beside_good_ones(redone, method):
     good = [0, 1, 2, 0, 0]
     troubled = {
@@ -261,3 +284,42 @@ def test_random_models(redone, seed):
         pytest.skip("it is too large, or has terms that could hide a pulse")
     runs = check(model, [0, 0.3, 2], spread(model, 6), **options)
     assert len(redone) < 6 or runs.notes or runs.reasons
+
+
+def everything(model, *given, **options):
+    try:
+        sol, reason = model.solve(*given, **options), None
+    except dl.SolveError as error:
+        sol, reason = error.solution, str(error)
+    arrays = [sol.t, sol.y, *(sol[name] for name in model.state_names)]
+    arrays += [] if sol.sens is None else [sol.sens]
+    return [array.tobytes() for array in arrays], sol.notes, repr(sol.stats), reason
+
+
+@pytest.mark.parametrize(
+    ("source", "t", "options"),
+    [
+        (DRUG, np.linspace(0, 48, 25), {**WITH_SENSITIVITIES, "doses": NAMED, "changes": CHANGES}),
+        (RELAXATION, [1, 300], {"method": "rodas5p", "u0": {"x": 1.5}}),
+        pytest.param(LORENZ, [0, 5, 60], {"method": "vern9", "atol": [1e-6] * 3}, marks=slow),
+        pytest.param(KINKED, [1, 2], {"method": "auto"}, marks=slow),
+        pytest.param(KEPLER, [7], {"method": "auto", "sensitivities": ["e"]}, marks=slow),
+        pytest.param(TROUBLE, [0.5, 3], {"method": "tsit5", "max_steps": 900}, marks=slow),
+    ],
+    ids=lambda value: value.get("method") if isinstance(value, dict) else "",
+)
+def test_single_solves_take_the_small_stepper_up(monkeypatch, source, t, options):
+    monkeypatch.setattr(workspace, "_FIRST_PATIENCE", 0.0)
+    model, outcomes = dl.compile(source), []
+    table = [*spread(model, 3), model._core.defaults / 50, -model._core.defaults]
+    expected = [everything(model, t, params, **options) for params in table]
+    at_own_steps = everything(model, float(t[-1]), **options)
+    tier = tier_of(model, is_single=True, **options)
+    assert tier.build()
+    solve = tier.code.raw
+    monkeypatch.setattr(tier.code, "raw", lambda run: outcomes.append(solve(run)) or outcomes[-1])
+    model.solve(t, **options)
+    assert [everything(model, t, params, **options) for params in table] == expected
+    assert outcomes[:3] == [DONE] * 3
+    model.solve(t, **options)
+    assert everything(model, float(t[-1]), **options) == at_own_steps

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from diffsl_lab.native import Binding, Floats, fma, isnan, native, sqrt
 from diffsl_lab.native.lockstep import count_of, rank
+from diffsl_lab.solver.driver import _REVIEW
 from diffsl_lab.solver.ensemble.doses import act, begin_actions
 from diffsl_lab.solver.ensemble.job import MODEL, EnsembleJob
 from diffsl_lab.solver.ensemble.member import (
@@ -49,8 +50,13 @@ SMALL_METHOD: Binding[SmallMethod] = Binding("small_method")
 @native
 def solve_runs(job: EnsembleJob, first: int, last: int) -> int:
     """Try the runs from `first` on, and return the first that was not tried: `last` at most."""
-    m, budget = new_member(job), job.budget
-    reset_clock(m.clock, job)
+    return follow_runs(new_member(job), first, last)
+
+
+@native
+def follow_runs(m: Member, first: int, last: int) -> int:
+    budget = m.job.budget
+    reset_clock(m.clock, m.job)
     while first < last or count_of(m.is_solving):
         while m.is_due:
             if m.is_solving:
@@ -80,8 +86,15 @@ def _step(m: Member) -> None:
     if MODEL.value.columns > 1 and is_accepted and m.tolerances.doubts.is_open:
         _follow_scales(m)
     m.attempts += 1
-    if is_on and (m.attempts >= m.job.most_attempts or m.tolerances.jumps.is_near):
+    m.counts.steps += is_accepted
+    m.counts.rejected += not (is_accepted or m.is_starting)
+    if is_on and (_is_spent(m) or m.tolerances.jumps.is_near):
         hand_back(m)
+
+
+@native
+def _is_spent(m: Member) -> bool:
+    return m.attempts >= m.job.most_attempts or (MODEL.value.has_cusps and m.attempts >= _REVIEW)
 
 
 @native
@@ -89,7 +102,7 @@ def _arrive(m: Member) -> None:
     emit(m)
     if m.is_solving and m.reached == m.job.t_end:
         m.job.finished[m.run] = not (0.0 < m.peak < UNRESOLVED or _wants_second_try(m))
-        m.is_solving = False
+        m.job.stiff_at[m.run], m.is_solving = m.stiff_at, False
     elif MODEL.value.has_actions and m.is_solving and m.reached == m.due:
         act(m)
         m.attempts, m.is_starting = m.attempts + 1, True
@@ -101,7 +114,7 @@ def _arrive(m: Member) -> None:
 def _begin(m: Member) -> None:
     job, params = m.job, MODEL.value.params
     m.clock.t, m.due, m.attempts, m.peak, m.is_starting = job.t0, job.t_end, 0, 0.0, True
-    m.row, m.next_time = 0, job.times[0]
+    m.row, m.next_time, m.stiff_at = 0, job.times[0], math.nan
     m.y_at, m.sens_at = m.run * job.y_per_run, m.run * job.sens_per_run
     m.frame[MODEL.value.mode_slot] = job.mode
     for i in range(params):
@@ -160,8 +173,7 @@ def _launch(m: Member) -> None:
     set_floors(m)
     look_ahead(m)
     is_finite = all_finite(m.x, n) and all_finite(v, width())
-    is_spent = m.attempts >= m.job.most_attempts
-    if is_spent or not (is_usual and is_finite and norm(m.x, weights) * EPS <= 1.0):
+    if _is_spent(m) or not (is_usual and is_finite and norm(m.x, weights) * EPS <= 1.0):
         hand_back(m)
 
 

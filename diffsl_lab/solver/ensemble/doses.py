@@ -1,5 +1,7 @@
 """`events/schedule.py` for a member. Lanes differ in their targets, so each is tried in turn."""
 
+import math
+
 from diffsl_lab.native import Floats, fma, native
 from diffsl_lab.solver.actions import ROUNDING, Action
 from diffsl_lab.solver.ensemble.job import MODEL
@@ -10,7 +12,7 @@ from diffsl_lab.solver.events.agenda import IS_LAST, KIND, TARGET, TIME
 
 @native
 def _field(m: Member, field: int) -> float:
-    return m.job.actions[m.action + field]
+    return m.job.actions[m.action + field] if m.action < m.end_of_actions else math.nan
 
 
 @native
@@ -20,7 +22,8 @@ def _next_action(m: Member) -> None:
 
 @native(rolled=True)
 def begin_actions(m: Member) -> None:
-    m.action, m.infusions = m.job.first_actions[m.run], 0
+    m.action, m.end_of_actions = m.job.action_spans[2 * m.run], m.job.action_spans[2 * m.run + 1]
+    m.infusions = 0
     for i in range(width()):
         m.rates[i] = 0.0
     for i in range(MODEL.value.n):

@@ -2,7 +2,7 @@
 
 import math
 
-from diffsl_lab.native import Floats, fma, native
+from diffsl_lab.native import Floats, fma, isnan, native
 from diffsl_lab.native.lockstep import count_of
 from diffsl_lab.solver.ensemble.job import MODEL
 from diffsl_lab.solver.ensemble.member import (
@@ -80,7 +80,9 @@ def step(m: Member, is_on: bool) -> bool:
 
 @native
 def _judge_stiffness(m: Member, is_on: bool) -> None:
-    if is_on and erk.seems_stiff(m.erk):
+    if is_on and erk.seems_stiff(m.erk) and isnan(m.stiff_at):
+        m.stiff_at = m.clock.t
+    if is_on and erk.has_had_fair_try(m.erk):
         hand_back(m)
 
 

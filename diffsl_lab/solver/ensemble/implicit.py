@@ -40,6 +40,10 @@ def step(m: Member, is_on: bool) -> bool:
     aim(m, is_on)
     inverse, k, bends = Floats.zeros(n * n), Floats.zeros(STAGES * n), Floats.zeros(DEGREE * n)
     sides, new, weights = Floats.zeros(STAGES * n), Floats.zeros(n), Floats.zeros(n)
+    is_again = m.attempt.failures > 0  # The full solver then keeps F and its derivatives.
+    m.counts.rhs_calls -= is_again
+    m.counts.jacobians += not is_again
+    m.counts.factorizations += 1
     _assemble(m, inverse)
     is_regular = _invert(inverse)
     _take_stages(m, inverse, sides, k, new)
@@ -48,12 +52,14 @@ def step(m: Member, is_on: bool) -> bool:
     weigh(m, new, weights)
     note_peak(m, is_on, new, weights)
     squares = sum_of_squares(k[LAST * n :], weights, 1)
-    defect = _measure_defect(m, inverse, k, new, bends, weights)
     if is_on and not (is_regular and squares < math.inf):
         hand_back(m)
 
     is_stale = squares <= n and is_frozen(residual, unchanged, squares + 0.01 * n)
-    error = rosenbrock.with_defect(squares, defect) if squares <= n else squares
+    error, is_probed = squares, is_on and squares <= n and not is_stale
+    if count_of(is_probed):
+        defect = _measure_defect(m, inverse, k, new, bends, weights)
+        error = rosenbrock.with_defect(squares, defect) if is_probed else squares
     size, is_small = 0.5 * rough_log2(error / n), is_on and error <= n and not is_stale
     is_accepted = is_small and not overshoots(m, is_small, new)
     if is_on and not is_accepted:

@@ -37,6 +37,9 @@ class SmallModel(NamedTuple):
     tangent_slot: int
     is_forced: bool
     has_kinks: bool
+    has_cusps: bool
+    has_exponentials: bool
+    is_automatic: bool
     has_actions: bool
     has_series: bool
     jacobian: tuple[int, ...]
@@ -47,7 +50,7 @@ MODEL: Binding[SmallModel] = Binding("model")
 
 
 class EnsembleJob(Request):
-    """`params` has a row for each run, `atols` counts, and `times` ends with a NaN.
+    """`params` has a row for each run, and `atols` counts.
 
     Once it has made `budget` attempts, the stepper begins no more runs.
     """
@@ -57,9 +60,9 @@ class EnsembleJob(Request):
     u0_per_run: int
     """How far apart the runs' rows of `u0` are: 0 if they share one."""
     actions: Floats
-    """Rows as in `agenda.py`. Each run's end with one whose time is infinite."""
-    first_actions: Ints
-    """Where in `actions` each run's begin."""
+    """Rows as in `agenda.py`."""
+    action_spans: Ints
+    """Where in `actions` each run's begin and end."""
     y: Floats
     sens: Floats
     # The strides of those two.
@@ -70,3 +73,5 @@ class EnsembleJob(Request):
     per_time: int
     finished: Ints
     """Set to 1 for each run that is not handed back."""
+    stiff_at: Floats
+    """For each of those, as in `Notes`."""

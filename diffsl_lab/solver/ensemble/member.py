@@ -7,12 +7,18 @@ from diffsl_lab.solver.ensemble.job import MODEL, EnsembleJob, Inlined
 from diffsl_lab.solver.methods.erk import Erk
 from diffsl_lab.solver.methods.method import DEPTH
 from diffsl_lab.solver.methods.rosenbrock import Rosenbrock
+from diffsl_lab.solver.methods.switching import Members
 from diffsl_lab.solver.methods.taylor import Taylor
-from diffsl_lab.solver.report.notes import UNRESOLVED
+from diffsl_lab.solver.report.notes import UNRESOLVED, Counts
 from diffsl_lab.solver.stepping.clock import Clock, aim_at_float, is_sliver, is_too_short
 from diffsl_lab.solver.stepping.history import History
 from diffsl_lab.solver.stepping.stepper import Attempt
-from diffsl_lab.solver.stepping.tolerances import ScaleDoubts, Tolerances, sensitivity_size
+from diffsl_lab.solver.stepping.tolerances import (
+    ScaleDoubts,
+    Tolerances,
+    rtol_in_force,
+    sensitivity_size,
+)
 
 
 class Member(Record):
@@ -23,6 +29,8 @@ class Member(Record):
     """Whether it needs more than another step: an output, an action, a start or a new run."""
     is_starting: bool
     attempts: int
+    counts: Embedded[Counts]
+    stiff_at: float
     peak: float
     """As in `Notes`, until it is large enough to be of no note."""
 
@@ -40,6 +48,7 @@ class Member(Record):
     """Its rows are whole vectors, and are only there while the run `is_due`."""
     erk: Embedded[Erk]
     rosenbrock: Embedded[Rosenbrock]
+    members: Embedded[Members]
     taylor: Embedded[Taylor]
 
     reached: float
@@ -50,6 +59,7 @@ class Member(Record):
 
     due: float
     action: int
+    end_of_actions: int
     shifts: Floats
     rates: Floats
     running: Ints
@@ -62,10 +72,15 @@ def width() -> int:
 
 
 @native
+def shared_rtol(job: EnsembleJob) -> float:
+    return rtol_in_force(job, MODEL.value.has_exponentials)
+
+
+@native
 def new_member(job: EnsembleJob) -> Member:
     n, columns = MODEL.value.n, MODEL.value.columns
     tolerances = Tolerances(
-        rtol=job.rtol,
+        rtol=shared_rtol(job),
         atol=job.atols,
         atol_scale=Floats.zeros(columns),
         weights=Floats.zeros(width()),
@@ -82,6 +97,7 @@ def new_member(job: EnsembleJob) -> Member:
         tolerances=tolerances,
         history=History(rows=Floats.zeros(DEPTH.value * width()), nodes=Floats.zeros(DEPTH.value)),
         taylor=Taylor(series=Floats.zeros((DEPTH.value + 1) * n if MODEL.value.has_series else 0)),
+        members=Members(steps=Ints.zeros(3)),
         shifts=Floats.zeros(columns),
         rates=Floats.zeros(width()),
         running=Ints.zeros(n),
@@ -112,6 +128,7 @@ def look_ahead(m: Member) -> None:
 @native
 def evaluate_rhs(m: Member, t: float, x: Floats, f: Floats) -> None:
     MODEL.value.rhs.value(m.frame, t, x, f)
+    m.counts.rhs_calls += 1
     _infuse(m, 0, f)
 
 
@@ -121,6 +138,7 @@ def column_rates(m: Member, t: float, x: Floats, f: Floats) -> None:
         evaluate_rhs(m, t, x, f)
     else:
         MODEL.value.rhs.linearize(m.frame, t, x, f)
+        m.counts.rhs_calls += 1
         _infuse(m, 0, f)
         for column in range(1, MODEL.value.columns):
             at = column * MODEL.value.n

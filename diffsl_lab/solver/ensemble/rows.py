@@ -1,5 +1,7 @@
 """Reading a member's history, and writing its outputs."""
 
+import math
+
 from diffsl_lab.native import Floats, fma, isnan, native
 from diffsl_lab.solver.actions import ROUNDING
 from diffsl_lab.solver.ensemble.job import MODEL
@@ -34,7 +36,7 @@ def emit(m: Member) -> None:
         read_history(m, read_at, x, Floats.zeros(width()))
         _write_row(m, t, x)
         m.row, m.y_at, m.sens_at = m.row + 1, m.y_at + job.per_time, m.sens_at + job.per_time
-        m.next_time = job.times[m.row]
+        m.next_time = job.times[m.row] if m.row < job.n_times else math.nan
 
 
 @native(rolled=True)

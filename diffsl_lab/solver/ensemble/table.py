@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+from diffsl_lab.native import Binding
 from diffsl_lab.native.definitions import Settings
 from diffsl_lab.native.lockstep import in_lockstep
 from diffsl_lab.solver.algebra.matrix import CONSTANTS
 from diffsl_lab.solver.algebra.recipes import Matrices
-from diffsl_lab.solver.ensemble import explicit, implicit, series
+from diffsl_lab.solver.ensemble import automatic, explicit, implicit, series
 from diffsl_lab.solver.ensemble.course import SMALL_METHOD, SmallMethod
 from diffsl_lab.solver.ensemble.job import MODEL, InlinedFunction, SmallModel
-from diffsl_lab.solver.methods import erk, rosenbrock, taylor
+from diffsl_lab.solver.methods import erk, rosenbrock, switching, taylor
 from diffsl_lab.solver.methods.method import Method
 from diffsl_lab.solver.system import Entry, Function, System
 
 SMALL_METHODS = {
     erk.step: SmallMethod(explicit.start, explicit.step),
+    switching.step: SmallMethod(automatic.start, automatic.step),
     rosenbrock.step: SmallMethod(implicit.start, implicit.step),
     taylor.step: SmallMethod(series.start, series.step),
 }
@@ -47,15 +51,16 @@ def small_settings(
     lanes: int = 1,
 ) -> Settings:
     """Return what to build `course.solve_runs` with, or raise `UnsuitedError`."""
-    method = taylor.TAYLOR if method.needs_series else method
     _check(system, method, columns)
     n, outputs, is_forced = system.n_states, system.size("out"), system.depends_on("rhs", "time")
     functions: list[Function] = ["init", "rhs", "out"] if outputs else ["init", "rhs"]
     entries: set[Entry] = {(function, "value") for function in functions}
-    is_timed = method.needs_time_derivative and is_forced
+    is_automatic = method.step is switching.step
+    has_rosenbrock = method.needs_time_derivative and not (is_automatic and n > switching.TINY)
+    is_timed = has_rosenbrock and is_forced
     for function in functions if columns > 1 else functions[1:2] if is_timed else ():
         entries |= {(function, "linearize"), (function, "jvp")}
-    jacobian = _dense_jacobian(system) if method.needs_time_derivative else ()
+    jacobian = _dense_jacobian(system) if has_rosenbrock else ()
     if jacobian:
         entries.add(("rhs", "jacobian"))
     if method.needs_series:
@@ -84,11 +89,19 @@ def small_settings(
         tangent_slot=written.slots.param_tangent,
         is_forced=is_forced,
         has_kinks=system.has_kinks,
+        has_cusps=system.has_cusps,
+        has_exponentials=system.has_exponentials,
+        is_automatic=is_automatic,
         has_actions=has_actions,
         has_series=method.needs_series,
         jacobian=jacobian,
     )
-    own = {MODEL: model, SMALL_METHOD: SMALL_METHODS[method.step]}
+    own: dict[Binding[Any], Any] = {MODEL: model, SMALL_METHOD: SMALL_METHODS[method.step]}
+    if is_automatic:
+        own[automatic.EXPLICIT_METHOD] = SMALL_METHODS[
+            (taylor if method.needs_series else erk).step
+        ]
+        own[automatic.KEEPS_STIFF_RUNS] = has_rosenbrock
     return {**dict(method.bindings), **own, **in_lockstep(lanes)}
 
 

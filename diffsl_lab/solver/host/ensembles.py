@@ -9,9 +9,9 @@ import numpy as np
 from diffsl_lab.native import Floats, Ints
 from diffsl_lab.solver.actions import BadAction
 from diffsl_lab.solver.ensemble.job import EnsembleJob
-from diffsl_lab.solver.events.agenda import IS_LAST, TIME
 from diffsl_lab.solver.host.agendas import action_rows
 from diffsl_lab.solver.host.batches import RunTable
+from diffsl_lab.solver.report.sentences import say
 from diffsl_lab.solver.results import BatchResult, FloatArray
 from diffsl_lab.solver.stepping.tolerances import LEAST_ATOL
 
@@ -32,7 +32,8 @@ def make_job(runs: RunTable, result: BatchResult, n: int) -> tuple[EnsembleJob, 
         mode=options.mode,
         budget=_ATTEMPTS_IN_A_SLICE,
         most_attempts=min(options.max_steps, MOST_ATTEMPTS),
-        times=np.append(runs.times, math.nan),
+        n_times=len(runs.times),
+        times=np.ascontiguousarray(runs.times),
         params=runs.table,
         varied=np.array(varied, np.int64),
         atols=np.maximum(np.full(n, options.atol), LEAST_ATOL),
@@ -41,6 +42,7 @@ def make_job(runs: RunTable, result: BatchResult, n: int) -> tuple[EnsembleJob, 
         per_output=y.shape[2],
         per_time=1,
         finished=np.zeros(len(y), np.int64),
+        stiff_at=np.empty(len(y)),
     )
     if sens is not None:
         job.sens, job.per_column = Floats(sens), job.y_per_run
@@ -52,13 +54,18 @@ def make_job(runs: RunTable, result: BatchResult, n: int) -> tuple[EnsembleJob, 
     return job, _write_actions(job, runs) if runs.has_actions else []
 
 
+def read_notes(job: EnsembleJob, method: str) -> dict[int, tuple[str, ...]]:
+    """Return those of the runs that it has finished."""
+    times = job.stiff_at.numpy
+    noted = np.flatnonzero((job.finished.numpy != 0) & ~np.isnan(times)).tolist()
+    return {run: (say("stiff_at", t=times[run], method=method),) for run in noted}
+
+
 def _write_actions(job: EnsembleJob, runs: RunTable) -> list[int]:
     """Return the runs whose actions make no sense, or come with a note."""
     varied, count = runs.options.sensitivities, len(runs.table)
-    end = np.zeros((1, TIME + 2 * (1 + len(varied))))
-    end[0, [IS_LAST, TIME]] = 1.0, math.inf
-    tables: list[FloatArray] = [end]
-    first, size, void = np.zeros(count, np.int64), end.size, []
+    tables: list[FloatArray] = [np.zeros(1)]
+    spans, size, void = np.zeros((count, 2), np.int64), 1, list[int]()
     for run, schedule in enumerate(runs.schedules or [runs.options.schedule]):
         assert schedule is not None
         try:
@@ -69,8 +76,8 @@ def _write_actions(job: EnsembleJob, runs: RunTable) -> list[int]:
             void += [run] if runs.schedules else range(count)
             continue
         rows = action_rows(actions, np.asarray(np.array(varied)[:, None] == actions.inputs, float))
-        first[run if runs.schedules else slice(None)] = size
-        tables += [rows, end]
-        size += rows.size + end.size
-    job.actions, job.first_actions = Floats(np.concatenate(tables)), Ints(first)
+        spans[run if runs.schedules else slice(None)] = size, size + rows.size
+        tables.append(rows.ravel())
+        size += rows.size
+    job.actions, job.action_spans = Floats(np.concatenate(tables)), Ints(spans)
     return void

@@ -25,8 +25,8 @@ def kind_of(options: Options, derivatives: Derivatives, columns: int, keep_state
 
 
 class Pool:
-    def __init__(self, system: System, safeguards: Choices) -> None:
-        self.system, self._safeguards = system, safeguards
+    def __init__(self, system: System, choices: Choices) -> None:
+        self.system, self.choices = system, choices
         self._programs: dict[tuple[Method, Derivatives], Program] = {}
         self.idle: dict[Kind, list[Workspace]] = {}
 
@@ -37,7 +37,7 @@ class Pool:
     def program(self, name: str, is_tight: bool, derivatives: Derivatives) -> Program:
         method = METHODS[name](self.system, Demands(derivatives != "none", is_tight))
         if (method, derivatives) not in self._programs:
-            new = Program(self.system, self.matrices, method, derivatives, self._safeguards)
+            new = Program(self.system, self.matrices, method, derivatives, self.choices)
             self._programs.setdefault((method, derivatives), new)
         return self._programs[method, derivatives]
 

@@ -36,7 +36,7 @@ class Solver:
         """`without` names safeguards to leave out, so as to measure what they are worth."""
         self._pool = self._make_pool(system, {SAFEGUARDS[name]: 0 for name in without})
         self._last = Options(), _kind(Options(), keep_states=True)
-        self._tiers: dict[tuple[str, bool, int, bool], LaneTier] = {}
+        self._tiers: dict[tuple[Kind, bool, bool], LaneTier] = {}
 
     @staticmethod
     def _make_pool(system: System, choices: Choices) -> Pool:
@@ -66,6 +66,10 @@ class Solver:
             ws.prepare(times, options, spacing=abs(ws.run.clock.t - options.t0) / SMOOTH_ROWS)
             status = until_interrupted(ws, ws.advance, progress)
         trajectory = collect(ws.scene, ws.results(), status)
+        if ws.seconds > ws.patience and not self._pool.choices and isinstance(times, np.ndarray):
+            tier = self._tier(options, options.schedule is not None, is_single=True)
+            tier.account(ws.seconds)
+            ws.shortcut, ws.seconds = tier.code.raw if tier.code else None, 0.0
         self._pool.give_back(kind, ws, status)
         return trajectory
 
@@ -112,13 +116,16 @@ class Solver:
 
     def lane_tier(self, options: Options, *, has_actions: bool) -> LaneTier:
         """Return the small stepper's code for sweeps with these options, or its makings."""
-        from diffsl_lab.solver.host.lanes import LaneTier
+        return self._tier(options, has_actions, is_single=False)
 
-        name, is_tight, derivatives, columns, _ = _kind(options, keep_states=False)
-        key = name, is_tight, columns, has_actions
+    def _tier(self, options: Options, has_actions: bool, is_single: bool) -> LaneTier:
+        from diffsl_lab.solver.host.lanes import LaneTier, SingleTier
+
+        kind = _kind(options, is_single and options.keep_states)
+        key = kind, has_actions, is_single
         if key not in self._tiers:
-            method = self._pool.program(name, is_tight, derivatives).method
-            self._tiers.setdefault(key, LaneTier(self._pool.system, method, columns, has_actions))
+            shape = self._pool.system, self._pool.program(*kind[:3]).method, *kind[3:], has_actions
+            self._tiers.setdefault(key, (SingleTier if is_single else LaneTier)(*shape))
         return self._tiers[key]
 
     def ir(self, options: Options) -> str:

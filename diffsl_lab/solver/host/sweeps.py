@@ -61,27 +61,29 @@ class Sweep:
         def pause() -> bool:
             nonlocal since
             seconds, since = perf_counter() - since, perf_counter()
-            if seconds >= 0:
+            if seconds >= 0 and not self._pool.choices:
                 tier.account(seconds)
             return self._cancelled() or tier.code is not None
 
         self._in_full(np.arange(len(self._runs.table)), len(self._runs.table), pause)
 
     def _on_lanes(self) -> None:
-        from diffsl_lab.solver.host.ensembles import make_job
+        from diffsl_lab.solver.host.ensembles import make_job, read_notes
 
         assert self._tier.code is not None
         job, void = make_job(self._runs, self._result, self._pool.system.n_states)
         count, is_done = len(self._runs.table), job.finished.numpy
-        while (first := self._finished) < count:
-            end = self._tier.code.raw(job.address, first, count)
-            is_done[void] = 0
-            if is_done[first:end].all():
-                self._finished = end
-            else:
-                self._in_full(first + np.flatnonzero(is_done[first:end] == 0), end, self._cancelled)
-            if self._cancelled():
-                return
+        try:
+            while (first := self._finished) < count and not self._cancelled():
+                end = self._tier.code.raw(job.address, first, count)
+                is_done[void] = 0
+                if (left := np.flatnonzero(is_done[first:end] == 0)).size:
+                    self._in_full(first + left, end, self._cancelled)
+                else:
+                    self._finished = end
+        finally:
+            is_done[self._finished :] = 0
+            self._result.notes.update(read_notes(job, self._tier.method.name))
 
     def _in_full(self, rows: NDArray[np.int64], end: int, pause: Callable[[], bool]) -> None:
         """Solve the runs that are missing before `end`."""

@@ -29,6 +29,7 @@ from diffsl_lab.threads import Team
 Progress = Callable[[float], object]
 MOST_ROW_BYTES = 2**28
 """Without output times, steps are thinned out to keep the results below this."""
+_FIRST_PATIENCE = 0.05
 _SLICE_SECONDS = 0.05
 _FIRST_SLICE_WORK = 10**7
 _MOST_IDLE_BYTES = 2**24
@@ -65,6 +66,10 @@ class Workspace:
         self._times, self._rows = np.empty(0), np.empty((self.output.width, 0))
         self._options: Options | None = None
         self.agenda, self._has_schedule = AgendaWriter(self.scene, program), False
+        self.shortcut: Callable[[int], int] | None = None
+        """The small stepper, to be tried first."""
+        self.seconds, self.patience = 0.0, _FIRST_PATIENCE
+        """How long solves have taken since it was last asked for, and how long they may."""
         self.install()
 
     def prepare(self, times: float | FloatArray, options: Options, spacing: float = 0.0) -> None:
@@ -131,6 +136,11 @@ class Workspace:
         return self._drive(self._enter_solve, progress)
 
     def _enter_solve(self, code: Code) -> int:
+        if self.shortcut is not None:
+            if (outcome := self.shortcut(self.run.address)) == DONE:
+                return outcome
+            if outcome == Status.REJECTED:  # That was a waste, and may be so again.
+                self.shortcut, self.seconds, self.patience = None, 0.0, 2 * self.patience
         status: int = code.functions["advance"].raw(self.run.address)
         return status
 
@@ -152,6 +162,7 @@ class Workspace:
             status = enter(code)
             seconds = perf_counter() - began
             program.account(seconds)
+            self.seconds += seconds
             if status == DONE:
                 return status
             spent += seconds

@@ -319,13 +319,18 @@ def seems_stiff(erk: Erk) -> bool:
 
 
 @native(inline=True)
+def has_had_fair_try(erk: Erk) -> bool:
+    """Stiffness may pass, or an event may end the solve: so it is not given up before."""
+    return erk.stiff_steps > 1000 * _STIFF_STEPS
+
+
+@native(inline=True)
 def _judge_stiffness(s: Run, erk: Erk) -> int:
     if seems_stiff(erk) and isnan(s.notes.stiff_at):
         s.notes.stiff_at, s.notes.noteworthy = s.clock.t, True
-    # Stiffness may pass, or an event may end the solve: give up only after a fair try.
     left = s.request.max_steps - s.counts.steps
     hopeless = abs(s.request.t_end - s.clock.t) > s.clock.h * left
-    return Status.STIFF if erk.stiff_steps > 1000 * _STIFF_STEPS and hopeless else Status.GOING
+    return Status.STIFF if has_had_fair_try(erk) and hopeless else Status.GOING
 
 
 @native

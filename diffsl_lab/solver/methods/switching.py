@@ -36,6 +36,7 @@ from diffsl_lab.solver.run import Run, evaluate_rhs
 from diffsl_lab.solver.settings import MASS
 from diffsl_lab.solver.status import Start, Status
 from diffsl_lab.solver.stepping.stepper import MethodMemory
+from diffsl_lab.solver.stepping.tolerances import Tolerances
 from diffsl_lab.solver.stepping.vectors import combine, norm
 
 EXPLICIT, BDF, ROSENBROCK = range(3)
@@ -52,7 +53,7 @@ _SHORTEST_WAIT, _LONGEST_WAIT = 10, 80
 _MOST_EXPLICIT_STEPS = 1000
 _CHEAP_MATRIX = 6.0
 _LONG_STRETCH = 30
-_TINY = 4
+TINY = 4
 """With so few states and no kinks, Rodas5P is the faster however long the stretch."""
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
@@ -86,14 +87,14 @@ class _WithTaylor(_WithRosenbrock):
 
 
 _HAS_ROSENBROCK = Setting("has_rosenbrock")
-_HAS_TAYLOR = Setting("has_taylor")
+HAS_TAYLOR = Setting("has_taylor")
 """Whether that is the explicit member, in place of a Runge-Kutta pair."""
 
 
 @native(inline=True)
 def _lend(s: Run, members: Members, member: int) -> None:
     """Let a member find its own memory where it looks for it."""
-    if _HAS_TAYLOR.value and member == EXPLICIT:
+    if HAS_TAYLOR.value and member == EXPLICIT:
         s.stepper.own = _WithTaylor.at(address_of(members)).taylor
     elif member == EXPLICIT:
         s.stepper.own = members.erk
@@ -105,7 +106,7 @@ def _lend(s: Run, members: Members, member: int) -> None:
 
 @native(inline=True)
 def _memory(s: Run) -> Members:
-    if _HAS_TAYLOR.value:
+    if HAS_TAYLOR.value:
         return _WithTaylor.at(address_of(s.stepper.own))
     if _HAS_ROSENBROCK.value:
         return _WithRosenbrock.at(address_of(s.stepper.own))
@@ -124,7 +125,7 @@ def start(run: Address) -> float:
     stretch = bdf.start(run)  # Whichever is active, so that it sees the first start.
     _lend(s, members, members.active)
     if members.active == EXPLICIT:
-        stretch = taylor.start(run) if _HAS_TAYLOR.value else erk.start(run)
+        stretch = taylor.start(run) if HAS_TAYLOR.value else erk.start(run)
     elif _HAS_ROSENBROCK.value and members.active == ROSENBROCK:
         stretch = rosenbrock.start(run)
     s.stepper.own, s.attempt.method, members.stretch = members, members.active, 0
@@ -133,31 +134,38 @@ def start(run: Address) -> float:
 
 @native
 def _begin(s: Run, members: Members) -> None:
+    is_cheap = s.algebra.newton.cost <= _CHEAP_MATRIX and not s.mass.singular
+    forget(
+        members, ROSENBROCK if _HAS_ROSENBROCK.value and (s.sizes.n <= TINY or is_cheap) else BDF
+    )
+    # A few steps of BDF would make more error than all those of a Taylor method.
+    if not HAS_TAYLOR.value and not (MASS.value and s.mass.singular):
+        choose_first(members, span_of(s.request) / _stable_step(s, s.work.v, 2))
+
+
+@native(inline=True)
+def forget(members: Members, implicit: int) -> None:
     members.steps[EXPLICIT] = members.steps[BDF] = members.steps[ROSENBROCK] = 0
     members.evidence = members.steps_in_a_row = 0
     members.patience, members.wait = _FIRST_PATIENCE, _SHORTEST_WAIT
-    members.active = members.implicit = BDF
-    if _HAS_ROSENBROCK.value and (
-        s.sizes.n <= _TINY or (s.algebra.newton.cost <= _CHEAP_MATRIX and not s.mass.singular)
-    ):
-        members.active = members.implicit = ROSENBROCK
-    if _HAS_TAYLOR.value:  # A few steps of BDF would make more error than all of its own.
-        members.active = EXPLICIT
-    elif not (MASS.value and s.mass.singular):
-        steps = span_of(s.request) / _stable_step(s, s.work.v, 2)
-        members.active = members.implicit if steps > _MOST_EXPLICIT_STEPS else EXPLICIT
+    members.active, members.implicit = EXPLICIT, implicit
+
+
+@native(inline=True)
+def choose_first(members: Members, explicit_steps: float) -> None:
+    members.active = members.implicit if explicit_steps > _MOST_EXPLICIT_STEPS else EXPLICIT
 
 
 @native
 def step(run: Address, limit: float) -> int:
     s = Run.at(run)
     members = _memory(s)
-    if s.clock.lag == 0.0 and members.stretch and _changes_member(s, members):
-        members.evidence, members.wait, members.steps_in_a_row = 0, _SHORTEST_WAIT, 0
+    has_kinks = s.model.has_kinks
+    if s.clock.lag == 0.0 and members.stretch and changes_member(members, has_kinks, s.sizes.n):
         return Status.WANTS_RESTART
     _lend(s, members, members.active)
     if members.active == EXPLICIT:
-        status = taylor.step(run, limit) if _HAS_TAYLOR.value else erk.step(run, limit)
+        status = taylor.step(run, limit) if HAS_TAYLOR.value else erk.step(run, limit)
     elif _HAS_ROSENBROCK.value and members.active == ROSENBROCK:
         status = rosenbrock.step(run, limit)
     else:
@@ -165,46 +173,74 @@ def step(run: Address, limit: float) -> int:
     s.stepper.own = members
     if status == Status.GOING:
         _count_step(s, members)
-    elif status == Status.REJECTED and members.active == EXPLICIT and s.model.has_kinks:
-        members.evidence += _WEIGHT_OF_A_REJECTION
+    elif status == Status.REJECTED and members.active == EXPLICIT:
+        count_explicit_rejection(members, has_kinks)
     return status
 
 
 @native(inline=True)
 def _count_step(s: Run, members: Members) -> None:
     members.steps[members.active] += 1
-    members.stretch += 1
-    if members.active == EXPLICIT:
-        if _HAS_TAYLOR.value:
-            is_held = _WithTaylor.at(address_of(members)).taylor.is_held
-        else:
-            is_held = erk.is_beyond(members.erk, _NEAR_BOUND)
-        members.evidence = members.evidence + 1 if is_held else max(members.evidence - 1, 0)
-        members.steps_in_a_row += 1
-        return
-    members.wait -= 1
-    if members.wait <= 0 and not (MASS.value and s.mass.singular):
-        _look_for_calm(s, members)
+    if members.active != EXPLICIT:
+        if counts_last_of_wait(members) and not (MASS.value and s.mass.singular):
+            _look_for_calm(s, members)
+    elif HAS_TAYLOR.value:
+        count_explicit_step(members, _WithTaylor.at(address_of(members)).taylor.is_held)
+    else:
+        count_explicit_step(members, is_held_back(members.erk))
 
 
 @native(inline=True)
-def _changes_member(s: Run, members: Members) -> bool:
-    has_kinks, before = s.model.has_kinks, members.active
+def is_held_back(own: erk.Erk) -> bool:
+    return erk.is_beyond(own, _NEAR_BOUND)
+
+
+@native(inline=True)
+def count_explicit_step(members: Members, is_held: bool) -> None:
+    members.evidence = members.evidence + 1 if is_held else max(members.evidence - 1, 0)
+    members.stretch += 1
+    members.steps_in_a_row += 1
+
+
+@native(inline=True)
+def count_explicit_rejection(members: Members, has_kinks: bool) -> None:
+    if has_kinks:
+        members.evidence += _WEIGHT_OF_A_REJECTION
+
+
+@native(inline=True)
+def counts_last_of_wait(members: Members) -> bool:
+    """Count an implicit step, and say whether it is time to look for calm."""
+    members.stretch += 1
+    members.wait -= 1
+    return members.wait <= 0
+
+
+@native(inline=True)
+def changes_member(members: Members, has_kinks: bool, n: int) -> bool:
+    before = members.active
     if members.active == EXPLICIT:
         is_trial = has_kinks and members.steps_in_a_row >= _STEPS_BETWEEN_TRIALS * members.patience
         if is_trial or members.evidence >= members.patience:
             members.active = members.implicit
     elif members.evidence >= (members.patience if has_kinks else 2):
         members.active, members.patience = EXPLICIT, min(2 * members.patience, _MOST_PATIENCE)
-    elif members.stretch >= _LONG_STRETCH and (has_kinks or s.sizes.n > _TINY):
+    elif members.stretch >= _LONG_STRETCH and (has_kinks or n > TINY):
         members.active = members.implicit = BDF
+    if members.active != before:
+        members.evidence, members.wait, members.steps_in_a_row = 0, _SHORTEST_WAIT, 0
     return members.active != before
 
 
 @native(inline=False)
 def _look_for_calm(s: Run, members: Members) -> None:
     _slope(s, s.work.x, members.slope)
-    share = abs(s.clock.taken) / _stable_step(s, members.slope, 4)
+    take_in_calm(members, abs(s.clock.taken) / _stable_step(s, members.slope, 4))
+
+
+@native(inline=True)
+def take_in_calm(members: Members, share: float) -> None:
+    """Given the last step's share of the longest stable one."""
     members.evidence = members.evidence + 1 if share < _WELL_WITHIN else 0
     members.wait = _SHORTEST_WAIT if share < 10.0 else _LONGEST_WAIT
 
@@ -214,8 +250,7 @@ def _stable_step(s: Run, slope: Floats, iterations: int) -> float:
     """Estimate the explicit method's longest stable step at `x`, whose du/dt is `slope`."""
     sizes, change, point, weights = s.sizes, s.work.change, s.work.point, s.tolerances.weights
     for i in range(sizes.n):
-        turns = (i + 1) * _GOLDEN
-        change[i] = (turns - floor(turns) - 0.5) / weights[i]
+        change[i] = irregular(i) / weights[i]
     length = before = norm(sizes, change, weights)
     for _ in range(iterations):
         if length > 0.0:
@@ -223,11 +258,20 @@ def _stable_step(s: Run, slope: Floats, iterations: int) -> float:
             _slope(s, point, change)
             combine(change, change, -1.0, slope, sizes.stride)
             before, length = length, norm(sizes, change, weights)
-    if _HAS_TAYLOR.value:
-        bound = taylor.stable_up_to(taylor.usual_order(s.tolerances.rtol))
-    else:
-        bound = erk.TABLEAU.value.stable_up_to
-    return bound / sqrt(before * length)  # An oscillation's take turns.
+    return stability_bound(s.tolerances) / sqrt(before * length)  # An oscillation's take turns.
+
+
+@native(inline=True)
+def irregular(i: int) -> float:
+    turns = (i + 1) * _GOLDEN
+    return turns - floor(turns) - 0.5
+
+
+@native(inline=True)
+def stability_bound(tolerances: Tolerances) -> float:
+    if HAS_TAYLOR.value:
+        return taylor.stable_up_to(taylor.usual_order(tolerances.rtol))
+    return erk.TABLEAU.value.stable_up_to
 
 
 @native
@@ -262,7 +306,7 @@ def switching_method(explicit: Method, *, with_rosenbrock: bool) -> Method:
     members = (explicit, bdf.BDF, rosenbrock.ROSENBROCK)[: 2 + with_rosenbrock]
     degree = max(member.degree for member in members)
     own = {DEPTH: degree + 1, _HAS_ROSENBROCK: int(with_rosenbrock), erk.NOTES_STIFFNESS: 0}
-    own[_HAS_TAYLOR] = int(explicit.needs_series)
+    own[HAS_TAYLOR] = int(explicit.needs_series)
     memory = _WithRosenbrock if with_rosenbrock else Members
     return Method(
         "auto",

@@ -45,10 +45,7 @@ class Tolerances(Record):
 def reset_tolerances(
     tolerances: Tolerances, request: Request, sizes: Sizes, is_steep: bool
 ) -> None:
-    tolerances.rtol, atol = (
-        min(request.rtol, _LOOSEST) if is_steep else request.rtol,
-        tolerances.atol,
-    )
+    tolerances.rtol, atol = rtol_in_force(request, is_steep), tolerances.atol
     for i in range(sizes.n):
         atol[i] = max(request.atols[i] if request.has_atols else request.atol, LEAST_ATOL)
     for i in range(sizes.n, sizes.stride):
@@ -57,6 +54,11 @@ def reset_tolerances(
         # The direction that goes with a tape is already scaled to the inputs' sizes.
         size = 1.0 if TAPE.value else abs(request.params[request.varied[column - 1]])
         tolerances.atol_scale[column] = 1.0 / (size or 1.0)
+
+
+@native(inline=True)
+def rtol_in_force(request: Request, is_steep: bool) -> float:
+    return min(request.rtol, _LOOSEST) if is_steep else request.rtol
 
 
 @native(inline=True)
