@@ -74,10 +74,10 @@ def syntax_tree(function: Callable[..., Any]) -> ast.FunctionDef:
     """Parse just this function: a build needs few of most modules."""
     if function not in MARKS or "." in function.__qualname__:
         raise TranslationError(f"{function.__qualname__} is not a module-level native function")
-    code, lines = function.__code__, _lines(function.__module__)
-    first, end = code.co_firstlineno - 1, max(line or 0 for _, _, line in code.co_lines())
+    first, lines = function.__code__.co_firstlineno - 1, _lines(function.__module__)
+    end = first + 1 + lines[first].startswith("@")
     while True:
-        while end < len(lines) and lines[end][:1] in " )":
+        while end < len(lines) and lines[end][:1] in " )#":
             end += 1
         try:
             tree = ast.parse("\n" * first + "\n".join(lines[first:end])).body[0]
@@ -187,7 +187,9 @@ def _spell(kind: Kind, records: list[Any]) -> str:
     if kind.name == "record":
         records.append(kind.owner)
         return str(kind.owner.__name__)
-    return kind.name + str([_spell(part, records) for part in kind.parts] or "")
+    if kind.name == "array" or not kind.parts:
+        return kind.owner.__name__ if kind.owner else kind.name
+    return str([_spell(part, records) for part in kind.parts])
 
 
 def _describe_module(module: ModuleType, facts: list[str], package: str) -> Iterator[Any]:

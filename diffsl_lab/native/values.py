@@ -155,7 +155,7 @@ class Emitter:
     def convert(self, value: Operand, kind: Kind) -> Operand:
         """Widen `value` to `kind` where Python and mypy would accept it there."""
         have = value.kind
-        if have == kind:
+        if have is kind or have == kind:
             return value
         if have.name == kind.name == "record" and issubclass(have.owner, kind.owner):
             return Operand(kind, value.text)

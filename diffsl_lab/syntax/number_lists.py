@@ -21,6 +21,8 @@ def find_end(text: str, start: int) -> int | None:
     Its numbers have no positions, or all have positions of the same form.
     """
     first = _FIRST.match(text, start)
+    if first and text.count(",", start, text.find("}", start)) < _FEWEST - 1:
+        return None
     whole = first and _pattern(re.sub("[0-9]+", "0", first[1] or "")).match(text, start)
     return whole.end() if whole else None
 
