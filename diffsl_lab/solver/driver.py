@@ -261,7 +261,7 @@ def _begin(s: Run) -> int:
     return _restart(s, Start.FIRST)
 
 
-@native
+@native(rolled=True)
 def _reset(s: Run) -> None:
     """Leave nothing of the last solve, not even a NaN in the padding."""
     request, sizes, work, model = s.request, s.sizes, s.work, s.model
@@ -295,7 +295,7 @@ def _reset(s: Run) -> None:
         limit_steps(s)
 
 
-@native
+@native(rolled=True)
 def _set_initial_state(s: Run) -> None:
     request, x, n, stride = s.request, s.work.x, s.sizes.n, s.sizes.stride
     call(s.model, INIT + LINEARIZE if SENS.value else INIT, s.clock.t, s.work.zeros, x)

@@ -65,7 +65,7 @@ def differentiate(history: History, elapsed: float, length: int, v: Floats) -> N
         v.store(i, slope)
 
 
-@native
+@native(rolled=True)
 def start_history(history: History, x: Floats, v: Floats, length: int) -> None:
     """Begin with the line through `x` that has the slope `v`."""
     for i in range(0, length, LANES):

@@ -26,7 +26,7 @@ _LONGEST_FIRST_STEP = 1e-3 / math.pi
 """As a share of the span; irrational, so as not to fall in with the period of a forcing."""
 
 
-@native(inline=False)
+@native(inline=False, rolled=True)
 def launch(s: Run) -> int:
     """Begin the history at `x`. Sensitivities come in as derivatives along the moving time."""
     sizes, work, clock = s.sizes, s.work, s.clock
@@ -109,7 +109,7 @@ def _constrain_sensitivities(s: Run) -> None:
         combine(work.x[at:], work.x[at:], 1.0, work.change, stride)
 
 
-@native
+@native(rolled=True)
 def _weigh_slopes(s: Run) -> float:
     """Set the weights, and return the greatest speed of any column, in tolerances."""
     x, tolerances, speed = s.work.x, s.tolerances, 0.0
@@ -147,7 +147,7 @@ def limit_first_step(clock: Clock, span: float, h: float) -> float:
     return min(h, max(_LONGEST_FIRST_STEP * span, _SHORTEST * abs(clock.t)))
 
 
-@native
+@native(rolled=True)
 def _probe(s: Run, probe: float) -> float:
     """Return the size of the second derivative, and complete the algebraic states' slopes.
 
