@@ -16,6 +16,8 @@ from benchmarks.workers import best_of, timed
 
 OURS = "diffsl-lab"
 SWEEP_RUNS = 10_000
+SWEEP_METHODS = {"robertson": "rodas5p", "lotka_volterra": "auto"}
+"""Ours, for each problem that is swept. The default, BDF, does not run on SIMD lanes."""
 # A loop's time is in proportion to its length, so the peer's is scaled up from this many runs.
 _LOOPED_RUNS = 250
 
@@ -45,6 +47,8 @@ class Ours:
         model, t, params = self.model, self.problem.t_eval, self.problem.params
         options = self.problem.tolerances(rtol)
         table = _sweep_table(self.problem) if task == "sweep" else None
+        if task == "sweep":
+            options = {**options, "method": SWEEP_METHODS[self.problem.name]}
         runs = {
             "solve": lambda: model.solve(t, params, **options).y,
             "sens": lambda: model.solve(t, params, sensitivities=True, **options).sens,

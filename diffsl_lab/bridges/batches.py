@@ -16,9 +16,11 @@ from diffsl_lab.analysis.support import FloatArray, IntArray
 from diffsl_lab.core import Core
 from diffsl_lab.errors import ModelWarning
 from diffsl_lab.request import pose
+from diffsl_lab.solver import Options
 from diffsl_lab.threads import available_cores
 
 _CHUNKS_PER_THREAD = 4
+_MOST_SENSITIVITIES = 8
 _NOT_A_NUMBER = "An input or an initial value is NaN."
 _STOPPED = "An event ended the solve before the last time, so later outputs are NaN."
 _AGAIN = "more solves have failed, and give NaN"
@@ -88,10 +90,34 @@ class BatchSolver:
                     if by.failure:
                         reasons[run] = by.failure.message
 
+        def push(runs: IntArray, cancelled: Callable[[], bool]) -> None:
+            done = self.core.solver.sweep(
+                self._times, params[runs], forward_options, cancelled, starts[runs]
+            )
+            if done.finished < len(runs):
+                raise KeyboardInterrupt
+            assert done.sens is not None
+            # An output that does not count may have a derivative that is not finite.
+            slopes = np.where(by_output[runs, None] != 0, done.sens, 0.0)
+            gradients[runs[done.ok]] = (slopes * by_output[runs, None]).sum(axis=(2, 3))[done.ok]
+            reasons.update((int(runs[at]), reason) for at, reason in done.reasons.items())
+            notes.extend(note for at, own in done.notes.items() if done.ok[at] for note in own)
+
+        forward_options = self._options._replace(sensitivities=tuple(places.tolist()))
         is_finite = np.isfinite(by_output).all(axis=(1, 2))
-        self._share(pull, np.flatnonzero(counts & is_valid & is_finite))
+        self._share(
+            push if self._suits_lanes(forward_options) else pull,
+            np.flatnonzero(counts & is_valid & is_finite),
+        )
         self._warn(reasons, notes, len(params))
         return gradients.reshape(values.shape)
+
+    def _suits_lanes(self, options: Options) -> bool:
+        """Tell whether forward sensitivities in SIMD lanes beat one adjoint after another."""
+        varied, has_actions = options.sensitivities, options.schedule is not None
+        if not 0 < len(varied) <= _MOST_SENSITIVITIES or max(varied) >= self.core.inputs.count:
+            return False
+        return self.core.solver.lane_tier(options, has_actions=has_actions).is_suited
 
     def _rows(self, places: IntArray, values: FloatArray) -> tuple[FloatArray, FloatArray, Any]:
         """Return each run's inputs and initial state, and whether all that it gave are numbers."""

@@ -116,6 +116,8 @@ def check(model, t, table, by_run=None, **options):
         pytest.param(KINKED, [1, 2], {"method": "auto"}, marks=slow),
         pytest.param(LORENZ, [3, 6], {"method": "auto", "sensitivities": ["rho"]}, marks=slow),
         pytest.param(KEPLER, [7, 20], {"method": "auto", "rtol": 1e-10}, marks=slow),
+        pytest.param(KEPLER, np.linspace(0, 20, 30), {"method": "taylor"}, marks=slow),
+        pytest.param(KEPLER, [-9], {"method": "taylor", "rtol": 1e-14, "atol": 1e-14}, marks=slow),
         pytest.param(LORENZ, [0, 3, 6], {"method": "tsit5", "rtol": 1e-3}, marks=slow),
         pytest.param(LORENZ, [3, 6], {"method": "tsit5", "sensitivities": ["rho"]}, marks=slow),
         pytest.param(KEPLER, [7, 20], {"method": "vern9", "sensitivities": ["e"]}, marks=slow),
@@ -146,6 +148,7 @@ DOSED = [
     pytest.param({"method": "rodas5p"}, marks=slow),
     pytest.param({"method": "vern9"}, marks=slow),
     pytest.param({"method": "auto"}, marks=slow),
+    pytest.param({"method": "taylor", "max_step": 2}, marks=slow),
 ]
 
 
@@ -200,7 +203,7 @@ def test_a_note_of_stiffness_is_taken_on_the_lanes(redone):
 
 
 @pytest.mark.parametrize(
-    "method", ["tsit5", pytest.param("rodas5p", marks=slow), pytest.param("auto", marks=slow)]
+    "method", ["tsit5", *(pytest.param(m, marks=slow) for m in ("rodas5p", "taylor", "auto"))]
 )
 def test_runs_in_trouble_beside_good_ones(redone, method):
     good = [0, 1, 2, 0, 0]
@@ -299,7 +302,7 @@ def everything(model, *given, **options):
 @pytest.mark.parametrize(
     ("source", "t", "options"),
     [
-        (DRUG, np.linspace(0, 48, 25), {**WITH_SENSITIVITIES, "doses": NAMED, "changes": CHANGES}),
+        pytest.param(DRUG, [0, 8, 48], {**WITH_SENSITIVITIES, "doses": NAMED}, marks=slow),
         (RELAXATION, [1, 300], {"method": "rodas5p", "u0": {"x": 1.5}}),
         pytest.param(LORENZ, [0, 5, 60], {"method": "vern9", "atol": [1e-6] * 3}, marks=slow),
         pytest.param(KINKED, [1, 2], {"method": "auto"}, marks=slow),

@@ -16,7 +16,7 @@ from diffsl_lab.solver.methods import erk, rosenbrock, switching, taylor
 from diffsl_lab.solver.methods.method import Method
 from diffsl_lab.solver.system import Entry, Function, System
 
-SMALL_METHODS = {
+SMALL_METHODS: dict[object, SmallMethod] = {
     erk.step: SmallMethod(explicit.start, explicit.step),
     switching.step: SmallMethod(automatic.start, automatic.step),
     rosenbrock.step: SmallMethod(implicit.start, implicit.step),
@@ -27,6 +27,8 @@ MOST_VALUES = 64
 """States times columns."""
 MOST_STIFF_STATES = 12
 MOST_OPERATIONS = 3000
+_MOST_STATES_THAT_PAY, _MOST_OPERATIONS_THAT_PAY = 20, 1500
+"""On a CPU a larger model builds for long, and gains as much with its states in SIMD lanes."""
 
 _LACKS: dict[Function, str] = {
     "mass": "a mass matrix",
@@ -49,6 +51,7 @@ def small_settings(
     has_actions: bool,
     keep_states: bool = False,
     lanes: int = 1,
+    must_pay: bool = False,
 ) -> Settings:
     """Return what to build `course.solve_runs` with, or raise `UnsuitedError`."""
     _check(system, method, columns)
@@ -68,7 +71,9 @@ def small_settings(
     written = system.write_out(frozenset(entries))
     if written is None or written.length > MOST_OPERATIONS:
         raise UnsuitedError("the model is too long to write out, or is interpreted")
-    code = {entry: written.function(entry, lanes) for entry in entries}
+    if must_pay and (n > _MOST_STATES_THAT_PAY or written.length > _MOST_OPERATIONS_THAT_PAY):
+        raise UnsuitedError("the full solver is as fast")
+    code: dict[tuple[str, str], Any] = {entry: written.function(entry, lanes) for entry in entries}
     init, rhs, out = (
         InlinedFunction._make(code.get((function, each)) for each in InlinedFunction._fields)
         for function in ("init", "rhs", "out")
@@ -98,9 +103,8 @@ def small_settings(
     )
     own: dict[Binding[Any], Any] = {MODEL: model, SMALL_METHOD: SMALL_METHODS[method.step]}
     if is_automatic:
-        own[automatic.EXPLICIT_METHOD] = SMALL_METHODS[
-            (taylor if method.needs_series else erk).step
-        ]
+        first = taylor.step if method.needs_series else erk.step
+        own[automatic.EXPLICIT_METHOD] = SMALL_METHODS[first]
         own[automatic.KEEPS_STIFF_RUNS] = has_rosenbrock
     return {**dict(method.bindings), **own, **in_lockstep(lanes)}
 

@@ -37,14 +37,23 @@ class LaneTier:
         self._seconds, self._deadline = 0.0, 0.0
         self._aside = jit.Aside(self.build)
 
-    def settings(self, lanes: int) -> Settings:
+    def settings(self, lanes: int, *, must_pay: bool = False) -> Settings:
         """Return what to build the stepper with, or raise `UnsuitedError`."""
         from diffsl_lab.solver.ensemble.table import small_settings
 
-        shape = self._system, self.method, self._columns
         return small_settings(
-            *shape, has_actions=self._has_actions, keep_states=self._keep_states, lanes=lanes
+            self._system,
+            self.method,
+            self._columns,
+            has_actions=self._has_actions,
+            keep_states=self._keep_states,
+            lanes=lanes,
+            must_pay=must_pay,
         )
+
+    @property
+    def is_suited(self) -> bool:
+        return self.method is not BDF and self._makings is not None
 
     def account(self, seconds: float) -> None:
         """Note time that the full solver has spent in its place."""
@@ -77,7 +86,7 @@ class LaneTier:
     def _entry_and_settings(self) -> tuple[Callable[..., int], Settings]:
         from diffsl_lab.solver.ensemble.course import solve_runs
 
-        return solve_runs, self.settings(LANES)
+        return solve_runs, self.settings(LANES, must_pay=True)
 
 
 class SingleTier(LaneTier):
@@ -92,4 +101,4 @@ class SingleTier(LaneTier):
     def _entry_and_settings(self) -> tuple[Callable[..., int], Settings]:
         from diffsl_lab.solver.ensemble.single import solve_whole
 
-        return solve_whole, self.settings(1)
+        return solve_whole, self.settings(1, must_pay=True)
