@@ -90,7 +90,7 @@ def combine(op: str, args: tuple[Depends, ...]) -> Depends:
     movers = sum(bool(arg & Depends.MOVING) for arg in args)
     if op == "*" and movers == 2:
         depends |= Depends.FOLDED
-    elif op == "-" and movers == 1:
+    elif op == "-" and movers == 1 and not depends & Depends.CURVED:
         depends |= Depends.CENTRED
     elif op in ("+", "-") and movers == 2 and depends & Depends.CURVED:
         depends &= ~Depends.CENTRED

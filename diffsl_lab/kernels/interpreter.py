@@ -22,7 +22,7 @@ def _fma(a: Array, b: Array, c: Array) -> Array:
     a_high, b_high = (x * 134217729.0 - (x * 134217729.0 - x) for x in (a, b))
     a_low, b_low, product = a - a_high, b - b_high, a * b
     lost = (((a_high * b_high - product) + a_high * b_low) + a_low * b_high) + a_low * b_low
-    return (product + c) + np.where(np.isfinite(lost), lost, 0.0)
+    return np.asarray((product + c) + np.where(np.isfinite(lost), lost, 0.0))
 
 
 _OPERATIONS: dict[str, Callable[..., Array]] = {

@@ -59,7 +59,7 @@ def find_cusp(
     for loop in loops:
         with np.errstate(all="ignore"):
             values = [run.evaluate(loop, counters(loop.nest)) for run in runs]
-        for instr, here, beside in zip(loop.body, *values, strict=True):
+        for instr, here, beside in zip(loop.body, values[0], values[1], strict=True):
             if instr.op in _ROOTS and (here < 0.5 * beside).any():
                 return instr.span
     return None

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import diffsl_lab as dl
+from diffsl_lab.runtime import compile_system
 
 
 @pytest.mark.parametrize(
@@ -164,3 +165,19 @@ def test_a_window_between_two_steep_hill_functions_is_found():
     rate = "1 / (1 + (50 / s)^400) - 1 / (1 + (50.5 / s)^400)"
     model = dl.compile(f"u_i {{ s = 10, x = 0 }} F_i {{ 1, {rate} }} out {{ x }}")
     assert model.solve([1000], method="tsit5").y[0, 0] == pytest.approx(0.5, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "rate",
+    [
+        "sin(x - y) / (2 - cos(x - y)^2)",
+        "(x - 1) / ((x - 1)^2 + y^2)^1.5",
+        "x * y / ((k + x) * (1 + y))",
+        "x * (1 - x / k) / (1 + y^k)",
+        "(25 - x) / (exp((25 - x) / 10) - 1)",
+        "exp(-k / x) * max(y, 0)",
+    ],
+)
+def test_the_usual_smooth_rates_are_not_searched_for_pulses(rate):
+    text = f"in {{ k = 2 }} u_i {{ x = 1, y = 1 }} F_i {{ {rate}, 0 }}"
+    assert compile_system(text, backend="interpreter").size("pulse") == 0
