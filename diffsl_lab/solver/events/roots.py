@@ -259,7 +259,7 @@ def _may_leave(s: Run, w: Watch, a: float, b: float) -> bool:
     return False
 
 
-@native(inline=False)
+@native(inline=False, rolled=True)
 def _locate(s: Run, w: Watch, hi: float) -> None:
     """Narrow the bracket from `value` to `ahead`, and leave `root` at its far end."""
     lo = w.t
@@ -299,7 +299,7 @@ def _locate(s: Run, w: Watch, hi: float) -> None:
                 w.pace = min(w.pace, 0.5 * gap)
 
 
-@native(inline=True)
+@native(inline=True, rolled=True)
 def _first_secant_root(w: Watch, bias: float) -> float:
     """Return the least fraction of the bracket at which a secant leaves its band."""
     fraction = 1.0

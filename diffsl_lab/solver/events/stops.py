@@ -157,7 +157,7 @@ def leave_to_surface(s: Run) -> bool:
     return is_all
 
 
-@native
+@native(rolled=True)
 def _heading(s: Run, i: int) -> float:
     """Return how entry `i` of `stop` changes along the tangent, just far enough on to be sure."""
     w, ahead, before = s.stops, 1e-9 * s.clock.direction * s.clock.h, 0.0
@@ -232,7 +232,7 @@ def _note_others(s: Run, index: int) -> None:
             last_row(s.tables.events)[2], s.notes.noteworthy = entry_of(s, i), True
 
 
-@native(inline=False)
+@native(inline=False, rolled=True)
 def _record(s: Run, index: int) -> int:
     """Add a row to the events, and say whether they pile up."""
     t, row, firings = s.clock.t, new_row(s.tables.events), s.firings
@@ -251,7 +251,7 @@ def _record(s: Run, index: int) -> int:
     return Status.GOING if may_end else Status.PILE_UP
 
 
-@native(inline=False)
+@native(inline=False, rolled=True)
 def apply_reset(s: Run) -> int:
     """Change the mode and then the state. Gives DONE, or GOING if another entry has its turn."""
     t, x, new, model = s.clock.t, s.work.x, s.work.point, s.model

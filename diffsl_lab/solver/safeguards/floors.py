@@ -20,7 +20,7 @@ class Floors(Record):
     """One of those that fell below its floor."""
 
 
-@native(inline=False)
+@native(inline=False, rolled=True)
 def set_floors(
     floors: Floors, mass: Mass, sizes: Sizes, x: Floats, atol: Floats, is_first: bool
 ) -> None:

@@ -115,7 +115,7 @@ def has_strayed(s: Run) -> bool:
     return last_value(s.history, s.floors.overshot) < 0.0
 
 
-@native(inline=False)
+@native(inline=False, rolled=True)
 def lift(s: Run) -> None:
     """Put back to zero the states of `x` that have strayed below it, and that were found held."""
     x, floors, notes = s.work.x, s.floors, s.notes
