@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -100,15 +100,16 @@ class Gpu:
     def download(self, array: NDArray[Any], source: int) -> None:
         self._call("cuMemcpyDtoH", array.ctypes.data, source, array.nbytes)
 
-    def run(self, kernel: Any, address: int, threads: int, stop: Callable[[], None]) -> bool:
+    def run(self, kernel: Any, address: int, threads: int, stop: ctypes.c_double) -> bool:
         """Run `kernel(address, threads)` to its end, and say whether that was within `patience`.
 
-        If not, and on Ctrl-C, `stop` must make it end soon.
+        If not, and on Ctrl-C, the `flag` `stop` is raised, at which it must end soon.
         """
         grid, block = (-(-threads // THREADS_IN_A_BLOCK), 1, 1), (THREADS_IN_A_BLOCK, 1, 1)
         arguments = (address, threads), (ctypes.c_void_p, ctypes.c_int64)
         busy, started = self._driver.CUresult.CUDA_ERROR_NOT_READY, time.perf_counter()
         try:
+            stop.value = 0.0
             self._call("cuLaunchKernel", kernel, *grid, *block, 0, _STREAM, arguments, 0)
             while self._driver.cuStreamQuery(_STREAM)[0] == busy:
                 if (elapsed := time.perf_counter() - started) > self.patience:
@@ -116,7 +117,7 @@ class Gpu:
                 time.sleep(min(elapsed / 16, _LONGEST_SLEEP))
             return True
         finally:
-            stop()
+            stop.value = 1.0
             self._call("cuStreamSynchronize", _STREAM)
 
     @contextmanager

@@ -6,7 +6,6 @@ from weakref import WeakKeyDictionary
 
 from diffsl_lab import jit
 from diffsl_lab.native import Binding, Embedded, Floats, Record, address_of, native
-from diffsl_lab.native.definitions import Settings
 from diffsl_lab.native.inlined import inline_ir
 from diffsl_lab.native.statements import translate
 from diffsl_lab.solver import Options, Solver
@@ -77,7 +76,8 @@ def _step_and_poll(m: Member, is_on: bool) -> bool:
 class SweepKernel:
     """For one model, method and shape of result. Its `ir` calls no library."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, tier: LaneTier) -> None:
+        settings, self.method_name = tier.settings(lanes=1), tier.method.name
         method, model = settings[SMALL_METHOD], settings[MODEL]
         polled = {_METHOD: method, SMALL_METHOD: method._replace(step=_step_and_poll)}
         stepper = translate({"solve_runs": solve_runs}, {**settings, **polled})
@@ -101,7 +101,7 @@ def kernel_for(solver: Solver, options: Options, *, has_actions: bool) -> SweepK
     tier = solver.lane_tier(options, has_actions=has_actions)
     if tier not in _kernels:
         try:
-            _kernels[tier] = SweepKernel(tier.settings(lanes=1))
+            _kernels[tier] = SweepKernel(tier)
         except UnsuitedError as error:
             raise ValueError(f"this sweep cannot run on a GPU, since {error}") from None
     return _kernels[tier]

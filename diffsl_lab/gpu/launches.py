@@ -16,7 +16,7 @@ from diffsl_lab.native import Address, Floats
 from diffsl_lab.solver import Solver
 from diffsl_lab.solver.ensemble.job import EnsembleJob
 from diffsl_lab.solver.host.batches import RunTable
-from diffsl_lab.solver.host.ensembles import make_job
+from diffsl_lab.solver.host.ensembles import make_job, read_notes
 from diffsl_lab.solver.results import BatchResult
 
 _MOST_BYTES = 2**30
@@ -29,10 +29,10 @@ _AGREEMENT = 1e-9
 def solve_on_gpu(
     solver: Solver, runs: RunTable, result: BatchResult, report: Callable[[float], None]
 ) -> None:
-    """Fill `y`, `sens` and `ok` for the runs that the kernel finishes. The others get NaN."""
+    """Fill `y`, `sens`, `ok` and `notes` for the runs that it finishes. The others get NaN."""
     kernel, gpu = kernel_for(solver, runs.options, has_actions=runs.has_actions), find_gpu()
     per_run = result.y, result.sens, runs.table, runs.u0
-    run_bytes = 16 + sum(array[:1].nbytes for array in per_run if array is not None)
+    run_bytes = 32 + sum(array[:1].nbytes for array in per_run if array is not None)
     start, total = 0, len(runs.table)
     with gpu.loaded(kernel.ptx, NAME) as function, gpu.flag() as stop:
         room = min(gpu.free_bytes() // 2, _MOST_BYTES)
@@ -44,8 +44,8 @@ def solve_on_gpu(
             try:
                 job, void = make_job(part, own, kernel.states)
                 was_stopped = not _launch(gpu, function, job, kernel.poll_mask, stop)
+                job.finished.numpy[void] = 0
                 is_done = job.finished.numpy != 0
-                is_done[void] = False
                 if is_done.any() and not kernel.is_checked:
                     _check(solver, part, own, np.flatnonzero(is_done), gpu.name)
                     kernel.is_checked = True
@@ -53,6 +53,8 @@ def solve_on_gpu(
                     size = max(fewest, size // 4)  # Fewer threads have more arithmetic each.
                 else:
                     own.ok[:], start = is_done, rows.stop
+                    notes = read_notes(job, kernel.method_name)
+                    result.notes.update({rows.start + at: said for at, said in notes.items()})
             finally:
                 for values in (own.y, own.sens):
                     if values is not None:
@@ -85,14 +87,11 @@ def _launch(
                 setattr(launch.job, name, array.at(Address(address)))
                 if name not in ("y", "sens") and array.numpy.size:
                     gpu.upload(address, array.numpy)
-                if name in ("y", "sens", "finished"):
+                if name in ("y", "sens", "finished", "stiff_at"):
                     results.append((array.numpy, address))
         address = memory.enter_context(gpu.memory(launch.memory.nbytes))
         gpu.upload(address, np.asarray(launch.memory))
-        flag.value = 0.0
-        ended = gpu.run(
-            function, address, len(job.finished.numpy), lambda: setattr(flag, "value", 1)
-        )
+        ended = gpu.run(function, address, len(job.finished.numpy), flag)
         for values, source in results:
             gpu.download(values, source)
     return ended

@@ -20,7 +20,7 @@ from diffsl_lab.study.runs import INTERRUPTED, Runs
 
 _HANDED_BACK = (
     "The GPU handed back {:,} of the {:,} runs, and the CPU solved them instead. It does so with a "
-    "run that fails, needs a note or another method, or is too long for it."
+    "run that fails, is unusual, needs BDF, or is too long for it."
 )
 _SHARE_WORTH_A_WARNING = 0.1
 
@@ -37,7 +37,7 @@ def sweep_on_gpu(
     """Fill `runs`, and say, as `on_cpu` does, whether that was interrupted."""
     core, options = problem.core, problem.options
     table = RunTable.of(runs.t, every.table, options, every.u0, every.schedules)
-    result = BatchResult(runs.y, runs.ok, {}, 0, runs.sens, {}, np.zeros(0, np.int64))
+    result = BatchResult(runs.y, runs.ok, {}, 0, runs.sens, runs.notes, np.zeros(0, np.int64))
     try:
         with closing(Progress("sweeping", is_even=True)) as progress:
             solve_on_gpu(core.solver, table, result, progress)
@@ -61,6 +61,7 @@ def sweep_on_gpu(
     if runs.sens is not None:
         runs.sens[left] = redone.sens
     runs.reasons = {left[run]: reason for run, reason in redone.reasons.items()}
-    notes = redone.notes | {0: (note, *redone.notes.get(0, ()))}
-    runs.notes = {left[run]: notes[run] for run in sorted(notes)}
+    notes = runs.notes | {left[run]: said for run, said in redone.notes.items()}
+    # It comes first, which is the note that `runs` shows.
+    runs.notes = {left[0]: (note, *notes.pop(left[0], ()))} | dict(sorted(notes.items()))
     return was_interrupted
