@@ -43,7 +43,7 @@ _FEWEST_SAMPLES = 41 * math.pi
 """Of a condition that reads the time. Irrational, so as not to fall in with its period."""
 _BENDS_PER_LIMIT = 10_000
 """A solve may take `max_steps` for every so many bends of its tables."""
-_REVIEW, _HOPELESS = 10_000, 100
+REVIEW, _HOPELESS = 10_000, 100
 """After so many steps, a model with a cusp is given up if it needs so many times `max_steps`."""
 
 
@@ -124,8 +124,8 @@ def _gives_up(s: Run) -> bool:
     taken = s.counts.steps + s.counts.restarts
     if taken >= most:
         return taken / most >= s.model.n_bends / _BENDS_PER_LIMIT
-    needed = _REVIEW * abs(s.request.t_end - t) / abs(t - course.reviewed_at)
-    course.next_review, course.reviewed_at = min(taken + _REVIEW, most), t
+    needed = REVIEW * abs(s.request.t_end - t) / abs(t - course.reviewed_at)
+    course.next_review, course.reviewed_at = min(taken + REVIEW, most), t
     return needed > _HOPELESS * float(most)
 
 
@@ -273,7 +273,7 @@ def _reset(s: Run) -> None:
     s.agenda.due, s.notes.noteworthy, model.is_infusing = request.t_end, s.agenda.has_notes, False
     s.algebra.epoch += 1
     s.course.reviewed_at = s.clock.t
-    s.course.next_review = min(request.max_steps, _REVIEW) if model.has_cusps else request.max_steps
+    s.course.next_review = min(request.max_steps, REVIEW) if model.has_cusps else request.max_steps
     if SENS.value:
         reset_directions(s.directions, request, sizes, model)
         doubt_scales(s)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from diffsl_lab.native import Binding, Floats, fma, isnan, native, sqrt
 from diffsl_lab.native.lockstep import count_of, rank
-from diffsl_lab.solver.driver import _REVIEW
+from diffsl_lab.solver.driver import REVIEW
 from diffsl_lab.solver.ensemble.doses import act, begin_actions
 from diffsl_lab.solver.ensemble.job import MODEL, EnsembleJob
 from diffsl_lab.solver.ensemble.member import (
@@ -29,7 +29,7 @@ from diffsl_lab.solver.methods.method import DEPTH
 from diffsl_lab.solver.report.notes import UNRESOLVED
 from diffsl_lab.solver.request import span_of
 from diffsl_lab.solver.safeguards.sensitivity_jumps import watch_for_jump
-from diffsl_lab.solver.safeguards.small_inputs import _LEAST, _MOST, _SMALL, _TELLING
+from diffsl_lab.solver.safeguards.small_inputs import SMALL, share_of_enough
 from diffsl_lab.solver.settings import EPS
 from diffsl_lab.solver.stepping.clock import reset_clock
 from diffsl_lab.solver.stepping.launch import limit_first_step, probe_length
@@ -94,7 +94,7 @@ def _step(m: Member) -> None:
 
 @native
 def _is_spent(m: Member) -> bool:
-    return m.attempts >= m.job.most_attempts or (MODEL.value.has_cusps and m.attempts >= _REVIEW)
+    return m.attempts >= m.job.most_attempts or (MODEL.value.has_cusps and m.attempts >= REVIEW)
 
 
 @native
@@ -202,8 +202,8 @@ def _doubt_scales(m: Member) -> None:
     for column in range(1, MODEL.value.columns):
         size = abs(m.job.params[m.run * MODEL.value.params + m.job.varied[column - 1]])
         scale = tolerances.atol_scale[column] = 1.0 / (size if size != 0.0 else 1.0)
-        enough = scale * min(max(_TELLING * size, _LEAST), _MOST)
-        doubts.seen[column], doubts.enough[column] = 0.0, enough if 0.0 < size < _SMALL else -1.0
+        enough = scale * share_of_enough(size)
+        doubts.seen[column], doubts.enough[column] = 0.0, enough if 0.0 < size < SMALL else -1.0
 
 
 @native(rolled=True)

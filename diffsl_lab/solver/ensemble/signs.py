@@ -5,13 +5,13 @@ import math
 from diffsl_lab.native import Floats, native, sqrt
 from diffsl_lab.solver.ensemble.job import MODEL
 from diffsl_lab.solver.ensemble.member import Member, evaluate_rhs, hand_back
-from diffsl_lab.solver.safeguards.floors import _NOISE
-from diffsl_lab.solver.safeguards.positivity import _JUST_BELOW, _MOST_ROUNDS, _SHARE_OF_THE_FALL
+from diffsl_lab.solver.safeguards.floors import NOISE
+from diffsl_lab.solver.safeguards.positivity import JUST_BELOW, MOST_ROUNDS, SHARE_OF_THE_FALL
 
 
 @native(rolled=True)
 def set_floors(m: Member) -> None:
-    depth = -_NOISE * sqrt(float(MODEL.value.n))
+    depth = -NOISE * sqrt(float(MODEL.value.n))
     for i in range(MODEL.value.n):
         is_watched = m.x[i] >= 0.0 or -math.inf < m.floors[i] <= m.x[i]
         m.floors[i] = depth * m.tolerances.atol[i] if is_watched else -math.inf
@@ -40,10 +40,10 @@ def _let_go_of_driven(m: Member, new: Floats) -> None:
     n = MODEL.value.n
     point, rates = Floats.zeros(n), Floats.zeros(n)
     for i in range(n):
-        point[i] = _JUST_BELOW if new[i] < m.floors[i] else new[i]
+        point[i] = JUST_BELOW if new[i] < m.floors[i] else new[i]
     evaluate_rhs(m, m.clock.t_new, point, rates)
     for i in range(n):
-        is_driven = rates[i] * m.clock.taken < _SHARE_OF_THE_FALL * (new[i] - m.x[i])
+        is_driven = rates[i] * m.clock.taken < SHARE_OF_THE_FALL * (new[i] - m.x[i])
         if new[i] < m.floors[i] and is_driven:
             m.floors[i] = -math.inf
 
@@ -55,7 +55,7 @@ def _is_forbidden(m: Member, new: Floats) -> bool:
     for i in range(n):
         held[i] = 0.0 if new[i] < 0.0 and m.floors[i] > -math.inf else new[i]
     rounds, is_released, is_overshot, has_strayed = 0.0, True, True, False
-    while is_released and is_overshot and rounds < _MOST_ROUNDS:
+    while is_released and is_overshot and rounds < MOST_ROUNDS:
         evaluate_rhs(m, m.clock.t_new, held, rates)
         rounds, is_released, is_overshot = rounds + 1.0, False, False
         for i in range(n):

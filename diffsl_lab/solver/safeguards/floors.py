@@ -7,7 +7,7 @@ from diffsl_lab.native import Floats, Record, native, sqrt
 from diffsl_lab.solver.algebra.mass import Mass, inertia
 from diffsl_lab.solver.sizes import Sizes
 
-_NOISE = 5.0
+NOISE = 5.0
 """How far below zero a state may stray, in what one step's error control would allow it."""
 
 
@@ -25,7 +25,7 @@ def set_floors(
     floors: Floors, mass: Mass, sizes: Sizes, x: Floats, atol: Floats, is_first: bool
 ) -> None:
     """Watch the differential states that start from zero or above."""
-    level, depth = floors.level, -_NOISE * sqrt(float(sizes.n))
+    level, depth = floors.level, -NOISE * sqrt(float(sizes.n))
     for i in range(sizes.n):
         is_watched = not is_first and -math.inf < level[i] <= x[i]
         if (x[i] >= 0.0 or is_watched) and inertia(mass, i) != 0.0:

@@ -28,9 +28,9 @@ from diffsl_lab.solver.stepping.history import last_value
 from diffsl_lab.solver.stepping.passes import run_pass
 from diffsl_lab.solver.stepping.vectors import copy
 
-_MOST_ROUNDS = 4
-_JUST_BELOW = -1e-100
-_SHARE_OF_THE_FALL = 0.1
+MOST_ROUNDS = 4
+JUST_BELOW = -1e-100
+SHARE_OF_THE_FALL = 0.1
 
 
 class _Comparison(Record):
@@ -64,13 +64,13 @@ def _is_driven(s: Run, new: Floats) -> bool:
     """
     level, point, rates = s.floors.level, s.work.point, s.work.change
     for i in range(s.sizes.stride):
-        point[i] = _JUST_BELOW if new[i] < level[i] else new[i]
+        point[i] = JUST_BELOW if new[i] < level[i] else new[i]
     evaluate_rhs(s, s.clock.t_new, point, rates)
     is_all = True
     for i in range(s.sizes.n):
         if new[i] < level[i]:
             fall = new[i] - last_value(s.history, i)
-            if rates[i] / inertia(s.mass, i) * s.clock.taken < _SHARE_OF_THE_FALL * fall:
+            if rates[i] / inertia(s.mass, i) * s.clock.taken < SHARE_OF_THE_FALL * fall:
                 level[i] = -math.inf
             else:
                 is_all = False
@@ -89,7 +89,7 @@ def _is_forbidden(s: Run, new: Floats) -> bool:
     for i in range(n):
         if new[i] < 0.0 and level[i] > -math.inf:
             held[i] = 0.0
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(MOST_ROUNDS):
         evaluate_rhs(s, s.clock.t_new, held, rates)
         released, floors.overshot = False, -1
         for i in range(n):

@@ -11,7 +11,7 @@ from diffsl_lab.solver.run import Run
 from diffsl_lab.solver.safeguards import SMALL_INPUTS
 from diffsl_lab.solver.stepping.tolerances import usual_rtol
 
-_SMALL = 0.01
+SMALL = 0.01
 _LEAST, _MOST = 1e-3, 0.1
 """What counts as outgrowing it, as shares of the size from which `rtol` counts for more."""
 _TELLING = 1e6
@@ -27,14 +27,17 @@ def doubt_scales(s: Run) -> None:
         smallest = 1.0
         for entry in range(s.directions.start[column], s.directions.start[column + 1]):
             smallest = min(smallest, abs(params[s.directions.index[entry]]) or 1.0)
-        is_small = SMALL_INPUTS.value != 0 and smallest < _SMALL
+        is_small = SMALL_INPUTS.value != 0 and smallest < SMALL
         doubts.natural[column], doubts.seen[column] = is_small * tolerances.atol_scale[column], 0.0
-        doubts.enough[column] = doubts.natural[column] * min(
-            max(_TELLING * smallest, _LEAST), _MOST
-        )
+        doubts.enough[column] = doubts.natural[column] * share_of_enough(smallest)
         doubts.is_open |= is_small
         if is_small and doubts.is_second_try:
-            tolerances.atol_scale[column] *= smallest / _SMALL
+            tolerances.atol_scale[column] *= smallest / SMALL
+
+
+@native(inline=True)
+def share_of_enough(size: float) -> float:
+    return min(max(_TELLING * size, _LEAST), _MOST)
 
 
 @native(inline=False, rolled=True)

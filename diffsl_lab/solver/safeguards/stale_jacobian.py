@@ -5,7 +5,7 @@ small beside its residual is therefore accepted only once the residual is seen t
 All sizes here are weighted sums of squares.
 """
 
-from diffsl_lab.native import Lanes, larger, native
+from diffsl_lab.native import Number, larger, native
 from diffsl_lab.solver.safeguards import STALE_JACOBIAN
 
 _SUPPRESSED = 100.0
@@ -18,7 +18,7 @@ def needs_proof(residual: float, move: float) -> bool:
 
 
 @native(inline=True)
-def unchanged_part(before: Lanes, after: Lanes) -> Lanes:
+def unchanged_part(before: Number, after: Number) -> Number:
     return larger(abs(before) - 3.0 * abs(after - before), 0.0)
 
 
