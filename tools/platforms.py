@@ -8,6 +8,7 @@ Each platform is set up once, below `.platforms` or the folder that DIFFSL_LAB_P
 
 import argparse
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -21,12 +22,16 @@ ROOT = Path(__file__).resolve().parents[1]
 HOME = Path(os.environ.get("DIFFSL_LAB_PLATFORMS") or ROOT / ".platforms").resolve()
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
 PACKAGES = [*PROJECT["dependencies"], "pytest"]
+EXTRAS = [PROJECT["optional-dependencies"][name] for name in ("pandas", "excel", "petab", "dask")]
+USERS_PACKAGES = sum(EXTRAS, PROJECT["dependencies"])
+TEST_TOOLS = ["ipykernel", "mpmath", "nbclient", "pytest", "pytest-xdist"]
 PIP = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
 
 # The child of an emulated process is not emulated, so these start none.
 NUMERICS = ["tests/test_conformance.py", "tests/platforms/test_numerics.py"]
 # Not tests/test_interrupts.py: under Wine, a kernel can be too slow for its time limits.
 SYSTEM = ["tests/platforms/test_system.py", "tests/jit", "tests/threads", "tests/test_cli.py"]
+WITHOUT_A_BROWSER = ["-m", "not slow", "-n", "auto", "--dist", "loadfile", "tests"]
 COLAB_PINS = [
     "ipykernel==6.17.1",
     "ipython==7.34.0",
@@ -152,7 +157,36 @@ def old_x86() -> Platform:
     return Platform([qemu, "-cpu", "Nehalem", sys.executable], {}, NUMERICS)
 
 
-PLATFORMS = {"windows": windows, "colab": colab, "aarch64": aarch64, "old-x86": old_x86}
+def oldest() -> Platform:
+    """Python 3.11, with each package that users may install at its lower bound."""
+    pins = [re.sub(r">=([\d.]+).*", r"==\1", package) for package in USERS_PACKAGES]
+    return with_python("oldest", "python=3.11", pins)
+
+
+def newest() -> Platform:
+    return with_python("newest", "python=3.15", USERS_PACKAGES)
+
+
+def with_python(name: str, version: str, packages: list[str]) -> Platform:
+    folder, packages = HOME / name, [*packages, *TEST_TOOLS]
+    python = folder / "env/bin/python"
+    if is_stale(folder, [version, *packages]):
+        mamba = need("micromamba", "install it")
+        with filling(folder, [version, *packages]):
+            options = ["--quiet", "--yes", "--channel", "conda-forge"]
+            run(mamba, "create", *options, "--prefix", folder / "env", version, "pip")
+            run(python, *PIP, "--prefer-binary", *packages)
+    return Platform([python], {"PYTHONPATH": str(ROOT), "CI": ""}, WITHOUT_A_BROWSER)
+
+
+PLATFORMS = {
+    "windows": windows,
+    "colab": colab,
+    "aarch64": aarch64,
+    "old-x86": old_x86,
+    "oldest": oldest,
+    "newest": newest,
+}
 
 
 def passes(name: str, tests: list[str]) -> bool:
