@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import pairwise, starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from diffsl_lab.tables import is_missing, numbers
 QUANTITIES = {"amount": np.nan, "duration": 0.0, "lag": 0.0, "fraction": 1.0}
 """The columns that may hold names, with their defaults."""
 _COLUMNS = ("t", "to", *QUANTITIES, "every", "count")
+_KEYS = set(_COLUMNS)
 
 
 class Doses(NamedTuple):
@@ -53,6 +55,9 @@ def _read_one_subject(core: Core, rows: Rows) -> Doses:
 def read_doses_by_run(core: Core, given: Any) -> list[Doses] | None:
     """Return a table for each run of a sweep; or None if `given` is one table for all."""
     if is_list_of_tables(given):
+        with suppress(ValueError):  # One by one, they say where the fault is.
+            if all(map(_is_plain_list, given)):
+                return _read_as_one(core, given)
         tables = (Rows(table, f"doses[{run}]") for run, table in enumerate(given))
         return [_read_one_subject(core, rows) for rows in tables]
     subjects = nonmem.subjects(rows := Rows(given, "doses"))
@@ -60,6 +65,22 @@ def read_doses_by_run(core: Core, given: Any) -> list[Doses] | None:
         return None
     every = _read(core, rows, np.ones(rows.count, bool))
     return [part(every, np.flatnonzero(own[every.row])) for own in subjects]
+
+
+def _is_plain_list(table: Any) -> bool:
+    return type(table) is list and all(type(row) is dict and row.keys() <= _KEYS for row in table)
+
+
+def _read_as_one(core: Core, tables: Sequence[list[dict[str, Any]]]) -> list[Doses]:
+    """Reading a small table takes far longer than solving a run with it."""
+    t, to, row, values, named, names = read_doses(core, [row for each in tables for row in each])
+    firsts = np.cumsum([0, *map(len, tables)])
+    row, cuts = (
+        row - firsts[np.searchsorted(firsts, row, "right") - 1],
+        np.searchsorted(row, firsts),
+    )
+    spans = starmap(slice, pairwise(cuts.tolist()))
+    return [Doses(t[at], to[at], row[at], values[:, at], named[:, at], names) for at in spans]
 
 
 def is_list_of_tables(given: Any) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -53,6 +54,52 @@ class Schedule:
 
     def actions(self, params: FloatArray, varied: Sequence[int]) -> Actions:
         return self._fixed_actions if self.is_fixed else self._work_out(params, varied)
+
+    def of_runs(
+        self, schedules: Sequence[Any], table: FloatArray, varied: Sequence[int]
+    ) -> tuple[Actions, IntArray, IntArray]:
+        tables, changes = [each.doses for each in schedules], [each.changes for each in schedules]
+        *columns, _ = zip(*tables, strict=True)
+        doses = Doses._make([*(np.concatenate(column, axis=-1) for column in columns), ()])
+        joint = self.with_tables(doses, Changes(*map(np.concatenate, zip(*changes, strict=True))))
+        dose_runs, change_runs = (
+            np.repeat(np.arange(len(table)), [len(each.t) for each in own])
+            for own in (tables, changes)
+        )
+        inputs = np.array(varied, np.int64)
+        quantities = joint._quantities_of_runs(schedules, dose_runs, table, inputs)
+        is_bad = _is_bad(quantities[..., 0]).any(axis=0)
+        quantities[:, is_bad] = 0
+        timing = joint._timing_of(inputs, quantities)
+        is_void = is_bad | (timing.is_late & (not self._goes_on))
+        return *joint._arrange(timing, dose_runs, change_runs), np.unique(dose_runs[is_void])
+
+    def _quantities_of_runs(
+        self, schedules: Sequence[Schedule], runs: IntArray, table: FloatArray, inputs: IntArray
+    ) -> FloatArray:
+        """Read all names at once where they are inputs that never change, and else run by run."""
+        doses, find = self.doses, self._core.inputs.find
+        quantities = np.zeros((*doses.numbers.shape, 1 + len(inputs)))
+        quantities[..., 0] = np.where(doses.named < 0, doses.numbers, 0)
+        alike = defaultdict[tuple[tuple[str, ...], bool], list[int]](list)
+        for run, each in enumerate(schedules):
+            alike[each.doses.names, len(each.changes.t) > 0].append(run)
+        for (names, has_changes), members in alike.items():
+            positions = [found.item() for name in names if (found := find(name)) is not None]
+            if not has_changes and len(positions) == len(names):
+                quantity, dose = np.nonzero((doses.named >= 0) & np.isin(runs, members))
+                read = np.array(positions, np.int64)[doses.named[quantity, dose]]
+                values = table[runs[dose], read] + 0.0
+                quantities[quantity, dose] = np.column_stack([values, read[:, None] == inputs])
+                continue
+            for run in members if names else ():
+                own = quantities[:, slice(*np.searchsorted(runs, [run, run + 1]))]
+                try:
+                    matter, found = schedules[run]._quantities(table[run], inputs.tolist())
+                    own[..., np.append(True, np.isin(inputs, matter))] = found
+                except BadAction:
+                    own[...] = np.nan
+        return quantities
 
     def spans(self, params: FloatArray) -> list[tuple[float, float]]:
         """Return when each dose begins and how long it lasts, leaving out what precedes `t0`."""
@@ -114,8 +161,10 @@ class Schedule:
         return found
 
     def _timing(self, params: FloatArray, varied: Sequence[int]) -> _Timing:
-        t0 = self._t0
-        inputs, (amount, duration, lag, fraction) = self._quantities(params, varied)
+        return self._timing_of(*self._quantities(params, varied))
+
+    def _timing_of(self, inputs: IntArray, quantities: FloatArray) -> _Timing:
+        t0, (amount, duration, lag, fraction) = self._t0, quantities
         amount = _product(amount, fraction)
         start = lag.copy()
         start[:, 0] += self.doses.t
@@ -130,8 +179,15 @@ class Schedule:
         return _Timing(inputs, start, end, amount, is_bolus, is_late, is_given)
 
     def _work_out(self, params: FloatArray, varied: Sequence[int]) -> Actions:
+        alone = (np.zeros(len(each.t), np.int64) for each in (self.doses, self.changes))
+        return self._arrange(self._timing(params, varied), *alone)[0]
+
+    def _arrange(
+        self, timing: _Timing, dose_runs: IntArray, change_runs: IntArray
+    ) -> tuple[Actions, IntArray]:
+        """Return the actions by run and then by time, with the run of each."""
         doses, changes, t0 = self.doses, self.changes, self._t0
-        inputs, start, end, amount, is_bolus, is_late, is_given = self._timing(params, varied)
+        inputs, start, end, amount, is_bolus, is_late, is_given = timing
         given, running = is_given & is_bolus, is_given & ~is_bolus
         rate = amount[running]
         fixed = np.zeros((2, len(changes.t), 1 + len(inputs)))
@@ -145,12 +201,11 @@ class Schedule:
         kind = np.repeat([part[0] for part in parts], [len(part[1]) for part in parts])
         t, target, value = (np.concatenate([part[at] for part in parts]) for at in (1, 2, 3))
         t[:, 0] = np.where(t[:, 0] <= t0 + ROUNDING * abs(t0), t0, t[:, 0])
-        order = np.argsort(t[:, 0], kind="stable")
+        runs = np.concatenate([change_runs, *(dose_runs[at] for at in (running, running, given))])
+        order = np.lexsort((t[:, 0], runs))
         slopes = np.stack([t[order, 1:], value[order, 1:]], axis=1)
-        notes = self._notes(is_late)
-        return Actions(
-            t[order, 0], kind[order], target[order], value[order, 0], inputs, slopes, notes
-        )
+        columns = t[order, 0], kind[order], target[order], value[order, 0]
+        return Actions(*columns, inputs, slopes, self._notes(is_late)), runs[order]
 
     def _notes(self, is_late: NDArray[np.bool_]) -> tuple[str, ...]:
         if self._goes_on or not is_late.any():
@@ -199,15 +254,19 @@ class Schedule:
         return found
 
     def _check(self, values: FloatArray) -> None:
-        is_bad = np.asarray(~np.isfinite(values))
-        is_bad[1] |= values[1] < 0
-        if is_bad.any():
+        if (is_bad := _is_bad(values)).any():
             quantity, dose = np.argwhere(is_bad)[0]
             name = self.doses.names[self.doses.named[quantity, dose]]
             raise BadAction(
                 f"the {list(QUANTITIES)[quantity]} in row {self.doses.row[dose]} of doses is "
                 f"`{name}`, which is {values[quantity, dose]:g}."
             )
+
+
+def _is_bad(values: FloatArray) -> NDArray[np.bool_]:
+    is_bad = np.asarray(~np.isfinite(values))
+    is_bad[1] |= values[1] < 0
+    return is_bad
 
 
 def _product(a: FloatArray, b: FloatArray) -> FloatArray:

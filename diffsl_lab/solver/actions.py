@@ -48,3 +48,11 @@ class ActionSource(Protocol):
 
     def actions(self, params: NDArray[np.float64], varied: Sequence[int]) -> Actions:
         """Return them with their derivatives by the inputs `varied`, or raise `BadAction`."""
+
+    def of_runs(
+        self, schedules: Sequence[ActionSource], table: NDArray[np.float64], varied: Sequence[int]
+    ) -> tuple[Actions, NDArray[np.int64], NDArray[np.int64]]:
+        """Work out the actions of many runs like this one at once, each with its row of inputs.
+
+        Return them run after run, the run of each, and the runs that have notes or a `BadAction`.
+        """

@@ -24,6 +24,7 @@ DRUG = """
     in_i { ka = 1.2, cl = 3, lag = 0.5, hours = 2 }
     u_i { gut = 0, central = cl / 10 }
     F_i { -ka * gut, ka * gut - cl / 20 * central / (1 + 0.01 * central) }
+    delay { lag * lag }
     out { conc = central / 20 }
 """
 TROUBLE = """
@@ -158,6 +159,7 @@ DOSED = [
     [
         {"doses": DOSES},
         {"doses": NAMED},
+        {"doses": [{**NAMED[0], "lag": "delay"}, NAMED[1]]},
         {"changes": CHANGES},
         {"doses": NAMED, "changes": CHANGES},
     ],
@@ -170,7 +172,7 @@ def test_doses_and_changes_that_all_share(redone, options, given):
 
 @pytest.mark.parametrize("options", DOSED)
 def test_a_table_of_doses_and_a_start_for_each_run(redone, options):
-    each = [[{**DOSES[run % 3], "t": 0.7 * run}] for run in range(9)] + [[]]
+    each = [[{**DOSES[run % 3], "t": 0.7 * run}] for run in range(7)] + [[], NAMED, DOSES]
     table = {"cl": np.linspace(2, 4, 10), "central": np.arange(1.0, 11)}
     check(compiled(DRUG), [0, 0.7, 10, 30], table, {"doses": each}, **options)
     assert not redone

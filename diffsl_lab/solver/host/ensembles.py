@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
 from diffsl_lab.native import Floats, Ints
-from diffsl_lab.solver.actions import BadAction
 from diffsl_lab.solver.ensemble.job import EnsembleJob
+from diffsl_lab.solver.events.agenda import IS_LAST
 from diffsl_lab.solver.host.agendas import action_rows
 from diffsl_lab.solver.host.batches import RunTable
 from diffsl_lab.solver.report.sentences import say
-from diffsl_lab.solver.results import BatchResult, FloatArray
+from diffsl_lab.solver.results import BatchResult
 from diffsl_lab.solver.stepping.tolerances import LEAST_ATOL
 
 MOST_ATTEMPTS = 1_000_000
@@ -64,20 +65,12 @@ def read_notes(job: EnsembleJob, method: str) -> dict[int, tuple[str, ...]]:
 def _write_actions(job: EnsembleJob, runs: RunTable) -> list[int]:
     """Return the runs whose actions make no sense, or come with a note."""
     varied, count = runs.options.sensitivities, len(runs.table)
-    tables: list[FloatArray] = [np.zeros(1)]
-    spans, size, void = np.zeros((count, 2), np.int64), 1, list[int]()
-    for run, schedule in enumerate(runs.schedules or [runs.options.schedule]):
-        assert schedule is not None
-        try:
-            actions = schedule.actions(runs.table[run], varied)
-        except BadAction:
-            actions = None
-        if actions is None or actions.notes:
-            void += [run] if runs.schedules else range(count)
-            continue
-        rows = action_rows(actions, np.asarray(np.array(varied)[:, None] == actions.inputs, float))
-        spans[run if runs.schedules else slice(None)] = size, size + rows.size
-        tables.append(rows.ravel())
-        size += rows.size
-    job.actions, job.action_spans = Floats(np.concatenate(tables)), Ints(spans)
-    return void
+    schedules = runs.schedules or [runs.options.schedule]
+    first: Any = schedules[0]
+    actions, owners, void = first.of_runs(schedules, runs.table[: len(schedules)], varied)
+    rows = action_rows(actions, np.eye(len(varied)))
+    rows[:-1, IS_LAST] += owners[1:] != owners[:-1]
+    ends = np.searchsorted(owners, np.arange(len(schedules) + 1)) * rows.shape[1]
+    spans = np.broadcast_to(np.column_stack([ends[:-1], ends[1:]]), (count, 2))
+    job.actions, job.action_spans = Floats(rows.ravel()), Ints(spans.astype(np.int64, order="C"))
+    return list(range(count)) if len(void) and not runs.schedules else list(void)
