@@ -20,6 +20,7 @@ from diffsl_lab.core import Core
 from diffsl_lab.request import Problem
 from diffsl_lab.request.options import options_from_plain, plain_options
 from diffsl_lab.request.schedule import Schedule
+from diffsl_lab.solver.host.lanes import LaneTier
 from diffsl_lab.study.clusters import remote_executor
 from diffsl_lab.threads import available_cores
 
@@ -50,9 +51,12 @@ class Workers(NamedTuple):
     stop: threading.Event
     """Asks local chunks to return what they have."""
     size: int
-    is_local: bool
-    pace: Callable[[], float] = float
-    """How many runs a local worker did in a second when last it had the like, or 0."""
+    tier: LaneTier | None
+    """That of local workers, which knows their pace."""
+
+    @property
+    def is_local(self) -> bool:
+        return self.tier is not None
 
 
 @contextmanager
@@ -70,7 +74,7 @@ def hire(problem: Problem, executor: Any) -> Iterator[Workers]:
             tables = [schedule.plain() for schedule in chunk.schedules or ()]
             return executor.submit(_solve_remotely, *shared, chunk.table, chunk.u0, tables)
 
-        yield Workers(send, stop, max(size, cores), is_local=False)
+        yield Workers(send, stop, max(size, cores), None)
         return
     # Compile here, once, where Ctrl-C can reach it.
     core.solver.sweep(times, np.zeros((0, core.inputs.count)), options)
@@ -84,7 +88,7 @@ def hire(problem: Problem, executor: Any) -> Iterator[Workers]:
         return pool.submit(core.solver.sweep, times, table, options, stop.is_set, *others, into)
 
     try:
-        yield Workers(submit, stop, threads if executor is None else cores, True, lambda: tier.pace)
+        yield Workers(submit, stop, threads if executor is None else cores, tier)
     finally:
         if executor is None:
             pool.shutdown(wait=False, cancel_futures=True)

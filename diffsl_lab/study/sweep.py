@@ -17,6 +17,7 @@ from diffsl_lab.core import Core
 from diffsl_lab.errors import ModelWarning
 from diffsl_lab.progress import Progress
 from diffsl_lab.request import Problem, pose
+from diffsl_lab.simd import LANES
 from diffsl_lab.solver.actions import ROUNDING, Action, BadAction
 from diffsl_lab.study.executors import Chunk, Workers, hire
 from diffsl_lab.study.runs import INTERRUPTED, Runs
@@ -163,12 +164,14 @@ class _Gatherer:
 
     def _chunk_length(self) -> int:
         workers, total = self._workers, len(self._runs)
-        if workers.is_local:
+        if tier := workers.tier:
             # Short enough for the progress bar to move, and for all workers to end together.
-            pace, longest = workers.pace(), _LONGEST_CHUNK if self._returned else _FIRST_CHUNKS
+            pace, longest = tier.pace, _LONGEST_CHUNK if self._returned else _FIRST_CHUNKS
             share = (total - self._sent) / (2 * workers.size)
             shortest = min(pace * _SHORTEST_CHUNK, total / (2 * workers.size))
             length = min(max(share, shortest), pace * longest)
+            if tier.code is not None:
+                length = max(length, min(2 * LANES, total / workers.size))
         else:
             length = total / (_CHUNKS_PER_REMOTE_WORKER * workers.size)
         return max(1, min(math.ceil(length), self._longest_chunk))
