@@ -45,14 +45,21 @@ def first_solution(contestant, problem):
 
 
 def after_an_edit(problem, repeats):
-    """Return the seconds to compile `problem` again with one expression of `F` changed."""
+    """Return the seconds to compile `problem` again, after the slowest of three kinds of edit."""
     import diffsl_lab
 
     first_solution(OURS, problem)
-    start = re.search(r"^F_i \{", problem.source, re.MULTILINE).end()
-    factors = (f"{function}(0 * t) *" for function in ("cos", "exp", "cosh")[:repeats])
-    edits = (problem.source[:start] + factor + problem.source[start:] for factor in factors)
-    return min(timed(partial(diffsl_lab.compile, text))[0] for text in edits)
+    head, header, rest = re.split(r"^(F_i \{)", problem.source, maxsplit=1, flags=re.MULTILINE)
+    number = re.search(r"[0-9]\.[0-9]", head).end()
+    seconds = []
+    for digit, function in enumerate(("cos", "exp", "cosh")[:repeats], 1):
+        edits = (
+            f"{head[:number]}{digit}{head[number:]}{header}{rest}",
+            f"{head}{header}{function}(0 * t) *{rest}",
+            f"{head}added {{ {function}(t * t / 1e99) }}\n{header}added *{rest}",
+        )
+        seconds.append([timed(partial(diffsl_lab.compile, text))[0] for text in edits])
+    return max(map(min, zip(*seconds, strict=True)))
 
 
 def measure(problem, primed, repeats, with_peer, peer_compile=None):
