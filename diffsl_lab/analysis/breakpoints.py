@@ -75,7 +75,7 @@ def is_time_less_fixed(block: CheckedBlock, time: Tensor) -> bool:
     return node.data == View(time, (), ())
 
 
-def may_pulse(nodes: Sequence[Node], node: Node, has_mass: bool) -> bool:
+def may_pulse(nodes: Sequence[Node], node: Node, is_constrained: bool) -> bool:
     """Tell whether a node can do, between two steps, what neither of them shows.
 
     Whatever curves in time can. States are resolved by the steps, so a term that they alone drive
@@ -111,8 +111,8 @@ def may_pulse(nodes: Sequence[Node], node: Node, has_mass: bool) -> bool:
             return is_peak or _is_steep_logistic(nodes, last)
         # A rate that saturates has a pole just beyond its limit. `positivity` guards a limit of
         # zero, but not through a constraint.
-        is_at_zero = last.op == "+" and Depends.MOVING in first.depends and not node.axes
-        return Depends.CENTRED in given & first.depends or (is_at_zero and has_mass)
+        is_at_zero = last.op == "+" and Depends.MOVING in first.depends
+        return Depends.CENTRED in given & first.depends or (is_at_zero and is_constrained)
     return op == "interp1d" or (op in ("+", "-") and _is_tent(nodes, node))
 
 

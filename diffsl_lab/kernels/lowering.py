@@ -160,9 +160,15 @@ class LoweredModel:
             self.producers[storage.buffer] = merge_small(own, self.merged)
 
     def _may_pulse(self, nodes: Sequence[Node], node: Node) -> bool:
-        has_mass = self.rate.size > 0
         is_on_sums = node.depends & (Depends.SUMMED | Depends.SLOPED) == Depends.SUMMED
-        return not (is_on_sums and self._has_long_sums) and may_pulse(nodes, node, has_mass)
+        return not (is_on_sums and self._has_long_sums) and may_pulse(
+            nodes, node, self._is_constrained
+        )
+
+    @cached_property
+    def _is_constrained(self) -> bool:
+        mass = self.checked.special("M")
+        return mass is not None and any(block.is_zero for block in mass.blocks)
 
     @cached_property
     def _has_long_sums(self) -> bool:

@@ -145,6 +145,11 @@ def test_no_step_takes_in_the_flank_of_a_pulse_beyond_its_tolerance():
             "F_i { -r, r - c / (1e-7 + c) }",
             0,
         ),
+        (
+            "u_i { (0:2): c = 1, (2:4): r = 1 } dudt_i { (0:2): dc = 0, (2:4): dr = 0 }"
+            "M_i { dc_i, (2:4): 0 } F_i { -r_i, r_i - c_i / (1e-4 + c_i) }",
+            0,
+        ),
     ],
 )
 def test_a_rate_that_saturates_is_not_carried_past_its_pole(source, limit):
