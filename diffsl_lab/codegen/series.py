@@ -9,6 +9,7 @@ of each of several runs; the bits are the same.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import groupby
 from typing import TypeVar
 
 from diffsl_lab.codegen import functions, maths
@@ -105,22 +106,39 @@ class _SeriesWriter:
 
     def _write_order_zero(self) -> list[int]:
         """Write all that is the same at each order, and return the positions of the rest."""
-        writer, one, later = self._writer, self._one, []
-        for position, (op, args, data, writer.span) in enumerate(self._series.body):
-            if op in ORDER_LEAVES or not all(arg in self._values for arg in args):
+        body, depths, later = self._series.body, dict[int, int](), []
+        for position, (op, args, _, _) in enumerate(body):
+            if op in ORDER_LEAVES or not all(arg in depths for arg in args):
                 later.append(position)
-                continue
-            if isinstance(data, Access):
-                value = self._read(data)
-            elif isinstance(data, Buffer):
-                table = self._address(data, 0)
-                value = one.interpolate(table, self._values[args[0]], slope=op == "slope")
             else:
-                value = one.apply(op, *self._named(args)) if data is None else one.constant(data)
-            self._values[position] = value
-            writer.cut_long_block()
-        writer.span = None
+                depths[position] = max(map(depths.__getitem__, args), default=0) + (
+                    op in maths.NAMES
+                )
+
+        def stage(position: int) -> tuple[int, bool, str]:
+            """Calls of one function that wait for equally many others can share a vector."""
+            is_call = body[position].op in maths.NAMES
+            return depths[position], not is_call, body[position].op if is_call else ""
+
+        for (*_, function), same in groupby(sorted(depths, key=stage), stage):
+            for positions in _groups(list(same), self._packing if function else 1):
+                self._writer.span = body[positions[0]].span
+                self._values.update(zip(positions, self._at_order_zero(positions), strict=True))
+                self._writer.cut_long_block()
+        self._writer.span = None
         return later
+
+    def _at_order_zero(self, positions: Sequence[int]) -> list[str]:
+        body, one = self._series.body, self._one
+        op, args, data, _ = body[positions[0]]
+        if isinstance(data, Access):
+            return [self._read(data)]
+        if isinstance(data, Buffer):
+            table = self._address(data, 0)
+            return [one.interpolate(table, self._values[args[0]], slope=op == "slope")]
+        if data is not None:
+            return [one.constant(data)]
+        return one.apply_to_each(op, [self._named(body[each].args) for each in positions])
 
     def _write_order(self, positions: list[int], leaves: dict[str, list[str]]) -> None:
         for position in positions:

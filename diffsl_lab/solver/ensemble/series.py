@@ -1,7 +1,4 @@
-"""`methods/taylor.py` for a member. It hands back a run that needs another order, or seems stiff.
-
-So it serves "auto" as well, for as long as that would keep to the Taylor method.
-"""
+"""`methods/taylor.py` for a member. A run that needs another order is handed back."""
 
 import math
 
@@ -16,6 +13,7 @@ from diffsl_lab.solver.ensemble.member import (
     hand_back,
     look_ahead,
     note_peak,
+    shared_rtol,
     sum_of_squares,
     weigh,
 )
@@ -23,9 +21,8 @@ from diffsl_lab.solver.ensemble.signs import overshoots
 from diffsl_lab.solver.methods import taylor
 from diffsl_lab.solver.methods.erk import NOTES_STIFFNESS
 from diffsl_lab.solver.methods.method import DEPTH
-from diffsl_lab.solver.methods.taylor import MOST_GROWTH, WIDEST_RANGE
+from diffsl_lab.solver.methods.taylor import WIDEST_RANGE
 from diffsl_lab.solver.status import Setback
-from diffsl_lab.solver.stepping.clock import Clock, is_sliver
 from diffsl_lab.solver.stepping.stepper import reject
 from diffsl_lab.solver.stepping.vectors import rough_log2
 
@@ -38,7 +35,7 @@ def start(m: Member) -> float:
 @native
 def step(m: Member, is_on: bool) -> bool:
     """All lanes share one series. One that is new or rejected has it found again for all."""
-    own, clock, n, order = m.taylor, m.clock, MODEL.value.n, taylor.usual_order(m.job.rtol)
+    own, clock, n, order = m.taylor, m.clock, MODEL.value.n, taylor.usual_order(shared_rtol(m.job))
     if count_of(is_on and (own.order == 0 or m.attempt.failures > 0)):
         _expand(m, order, clock.t, m.x)
         if is_on and own.order == 0:
@@ -98,8 +95,7 @@ def _sum_series(m: Member, order: int, new: Floats, slope: Floats) -> None:
 def _may_be_due(m: Member) -> bool:
     """Foresee `look_ahead`: by the time that it knows, this step's series is gone."""
     clock = m.clock
-    ahead = Clock(t=clock.t_new, origin=clock.origin, h=MOST_GROWTH * abs(clock.taken))
-    return is_sliver(ahead, m.due) or (m.next_time - clock.t_new) * clock.direction <= 0.0
+    return taylor.may_arrive(clock, m.due) or (m.next_time - clock.t_new) * clock.direction <= 0.0
 
 
 @native(rolled=True)

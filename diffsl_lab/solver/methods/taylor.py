@@ -24,12 +24,13 @@ from diffsl_lab.native import (
 from diffsl_lab.solver.methods.erk import NOTES_STIFFNESS
 from diffsl_lab.solver.methods.method import DEPTH, Method
 from diffsl_lab.solver.model import RHS, SERIES, call_kernel
+from diffsl_lab.solver.report.output import needs_interpolant
 from diffsl_lab.solver.run import Run, evaluate_rhs
 from diffsl_lab.solver.safeguards.positivity import overshoots
 from diffsl_lab.solver.settings import EPS
 from diffsl_lab.solver.sizes import stride_of
 from diffsl_lab.solver.status import Setback, Status
-from diffsl_lab.solver.stepping.clock import Clock, aim, tick
+from diffsl_lab.solver.stepping.clock import Clock, aim, is_sliver, tick
 from diffsl_lab.solver.stepping.history import differences
 from diffsl_lab.solver.stepping.stepper import Attempt, MethodMemory, reject
 from diffsl_lab.solver.stepping.tolerances import Tolerances, usual_rtol, weight
@@ -38,7 +39,7 @@ from diffsl_lab.solver.system import HIGHEST_ORDER
 
 WIDEST_RANGE = 900.0
 """In bits, of the powers of a step: the coefficients must make up for them within the doubles."""
-MOST_GROWTH = 8.0
+_MOST_GROWTH = 8.0
 _LAST_TERMS = -4.0
 """The logarithm of the size, in tolerances, that a step gives them."""
 _SHORT_OF_A_ROOT = -0.25
@@ -122,7 +123,9 @@ def step(run: Address, limit: float) -> int:
     s.notes.peak = max(s.notes.peak, length)
     if overshoots(s, own.given[LANES:]):
         return reject(s.attempt, clock, Setback.OVERSHOT, 0.25)
-    _store_interpolant(s, own)
+    _store_end(s, own, own.series[other:])
+    if needs_interpolant(s) or may_arrive(clock, limit):
+        _store_interpolant(s, own)
     own.current, own.order = other, order
     move_on(own, s.attempt, clock)
     clock.h = min(_longest_step(s, own), clock.h)
@@ -143,7 +146,7 @@ def shrinkage(attempt: Attempt) -> float:
 @native(inline=True)
 def move_on(own: Taylor, attempt: Attempt, clock: Clock) -> None:
     tick(clock)
-    clock.h = (1.0 if attempt.failures else MOST_GROWTH) * abs(clock.taken)
+    clock.h = (1.0 if attempt.failures else _MOST_GROWTH) * abs(clock.taken)
     own.longest, own.wait, attempt.failures = max(own.longest, abs(clock.taken)), own.wait - 1, 0
 
 
@@ -213,6 +216,23 @@ def _measure_defect(s: Run, own: Taylor, following: Floats) -> tuple[float, floa
 
 
 @native(inline=True)
+def _store_end(s: Run, own: Taylor, following: Floats) -> None:
+    stride, s.history.degree = stride_of(s.sizes), 1
+    for i in range(0, stride, LANES):
+        rows, new = differences(s.history.rows, DEPTH.value, i), own.given.load(LANES + i)
+        rows.store(0, new)
+        rows.store(LANES, following.load(stride + i))
+        s.work.x.store(i, new)
+
+
+@native(inline=True)
+def may_arrive(clock: Clock, limit: float) -> bool:
+    """Say whether the attempt ends so near `limit` that the rest may be extrapolated."""
+    ahead = Clock(t=clock.t_new, origin=clock.origin, h=_MOST_GROWTH * abs(clock.taken))
+    return is_sliver(ahead, limit)
+
+
+@native(inline=False)
 def _store_interpolant(s: Run, own: Taylor) -> None:
     """The partial sums of Horner's rule are the differences for the end, and then the start."""
     h, stride, series = s.clock.taken, stride_of(s.sizes), own.series[own.current :]
@@ -222,8 +242,6 @@ def _store_interpolant(s: Run, own: Taylor) -> None:
         for k in reversed(range(1, own.order + 1)):
             partial = fma(h, partial, series.load(k * stride + i))
             rows.store(k * LANES, partial)
-        rows.store(0, own.given.load(LANES + i))
-        s.work.x.store(i, own.given.load(LANES + i))
     for k in range(1, DEPTH.value):
         s.history.nodes[k] = h
 
