@@ -5,13 +5,13 @@ from itertools import pairwise
 from statistics import geometric_mean
 
 from benchmarks import curves, methods, networks, orbit_sweeps, orbits
-from benchmarks.contestants import OURS, SWEEP_RUNS
+from benchmarks.contestants import OURS, SWEEP_METHODS, SWEEP_RUNS
 
 TASKS = {
     "solve": "Solves",
     "sens": "Solves with forward sensitivities",
     "adjoint": "Gradients by the adjoint",
-    "sweep": f"Sweeps of {SWEEP_RUNS:,} runs",
+    "sweep": f"Sweeps of {SWEEP_RUNS:,} runs, by {' and '.join(SWEEP_METHODS.values())}",
 }
 _SWEEP_GOALS = {"robertson": 35, "lotka_volterra": 10}
 

@@ -353,7 +353,8 @@ class Model(Stored):
             number, a vector, or a mapping of some states' names.
         method
             "bdf" solves anything. "tsit5", and at tight tolerances "vern9", are faster on models
-            that are not stiff; "rodas5p" on small stiff ones. "auto" chooses, as it goes.
+            that are not stiff; "taylor" on small smooth ones, and "rodas5p" on small stiff ones.
+            "auto" chooses, as it goes.
         sensitivities
             True for derivatives by every input, or a list of names.
         max_step, max_steps
