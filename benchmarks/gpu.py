@@ -39,7 +39,7 @@ def compare(text, limits, times, options, count):
     print(
         f"GPU {gpu_seconds:.3f} s, CPU {cpu_seconds:.3f} s, {cpu_seconds / gpu_seconds:.1f} times; "
         f"{'the same' if is_same else 'DIFFERENT'} bits",
-        *next(iter(on_gpu.notes.values()), ()),
+        *(note for note in next(iter(on_gpu.notes.values()), ()) if "handed back" in note),
     )
     return is_same
 

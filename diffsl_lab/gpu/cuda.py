@@ -135,4 +135,4 @@ class Gpu:
             raise MemoryError(f"the GPU has too little free memory for this sweep (in {name})")
         if status != self._driver.CUresult.CUDA_SUCCESS:
             raise RuntimeError(f"the GPU failed: {name} gave {status.name}")
-        return results
+        return list(results)

@@ -63,7 +63,7 @@ def sweep(model, table=RATES, t=TIMES, method="tsit5", **options):
 
 def assert_as_on_the_cpu(model, table, t, **options):
     found, expected = sweep(model, table, t, **options), model.sweep(t, table, **options)
-    assert not found.notes and found.ok.all()
+    assert found.notes == expected.notes and found.ok.all()
     assert_array_equal(found.y, expected.y)
     assert_array_equal(found.sens, expected.sens)
 
@@ -82,7 +82,7 @@ def test_on_a_device_runs_are_right_and_have_the_bits_of_single_solves(decay, de
 @pytest.mark.parametrize(
     ("text", "table", "end", "method"),
     [
-        (LORENZ, {"rho": np.linspace(25, 40, 200)}, 20, "tsit5"),
+        (LORENZ, {"rho": np.linspace(1, 40, 200)}, 20, "tsit5"),
         (LORENZ, {"rho": np.linspace(25, 40, 200)}, 20, "vern9"),
         (ROBERTSON, {"k": np.linspace(0.02, 0.08, 200)}, 1e5, "rodas5p"),
         (FUNCTIONS, RATES, 1, "tsit5"),
@@ -96,6 +96,25 @@ def test_on_a_device_each_method_gives_the_bits_of_the_cpu(text, table, end, met
     ptx = kernel.kernel_for(model._core.solver, options, has_actions=False).ptx
     for architecture in ARCHITECTURES:
         assert "entry function 'sweep'" in assemble(ptx, architecture)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("text", "end"), [(LORENZ, 10), (ROBERTSON, 1e5)], ids=["mild", "stiff"])
+def test_on_a_device_the_default_method_is_auto_whose_kernel_can_be_shown(text, end, device):
+    model = dl.compile(text)
+    table = np.outer(np.linspace(0.9, 1.1, 100), list(model.params.values()))
+    runs = model.sweep(end, table, device="cuda")
+    assert not runs.notes
+    assert_array_equal(runs.y, model.sweep(end, table, method="auto").y)
+    for architecture in ARCHITECTURES:
+        assemble(model.ir("sweep", "asm"), architecture)
+    assert "define ptx_kernel void @sweep(" in model.ir("sweep")
+
+
+def test_the_listing_says_why_there_is_no_kernel():
+    assert "since the model has events" in dl.compile(DECAY + " stop { x - 1 }").ir("sweep")
+    with pytest.raises(ValueError, match="for nvptx64 alone"):
+        dl.compile(DECAY).ir("sweep", "asm", "aarch64")
 
 
 @pytest.mark.slow

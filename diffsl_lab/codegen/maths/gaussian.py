@@ -11,7 +11,7 @@ _LIMIT = 6  # From here on, erf rounds to 1.
 _TERMS = 11
 
 
-def _table_rows() -> list[tuple[float, ...]]:
+def _table_rows() -> list[tuple[float, float, float, float]]:
     one, rows = 2**200, []
     root_pi = math.isqrt(4 * scaled_arctan(1, 1, one) * one)
     for k in range(_STEPS * _LIMIT + 1):
