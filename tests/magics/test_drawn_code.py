@@ -103,3 +103,12 @@ def test_the_curves_of_inputs_at_zero_say_that_they_are_not_scaled(open_tab):
 def test_the_tree_draws_every_operator(open_tab):
     labels = open_tab(DECAY, "AST").locator(".dsl-n-operator .dsl-label")
     expect(labels).to_have_text(["×", "×", "^", "and", ">", "not", ">", "−"])
+
+
+@pytest.mark.slow
+def test_the_kernel_of_a_gpu_sweep_is_shown_as_ptx(open_tab):
+    shown = open_tab("in { k = 1 } u { 1 } F { -k * u }", "IR")
+    shown.get_by_label("Kernel").select_option("sweep")
+    shown.get_by_role("button", name="Assembly").click()
+    expect(shown.locator(".dsl-listing")).to_contain_text(".entry sweep")
+    expect(shown.get_by_label("Target")).to_be_hidden()
