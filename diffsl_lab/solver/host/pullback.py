@@ -18,8 +18,14 @@ from diffsl_lab.solver.status import DONE
 _CLOSE = 0.02
 _GOLDEN = (math.sqrt(5) - 1) / 2
 _NEARLY_ZERO = 1e-6
-_UNSEEN = 1e4
+_UNSEEN = 1e3
 """An effect on the outputs, in `atol`, below which few of its digits are under error control."""
+_TINY, _NOISE = 1e-10, 30.0
+"""An input this small is meant to be, if its effect is more than noise."""
+_LOST = (
+    "The gradient by an input that is nearly zero is in doubt. Pass exactly 0 for it, or use "
+    "`sensitivities`."
+)
 _SINGULAR = (
     "The gradient failed: somewhere along the solution the Jacobian is singular or not finite."
 )
@@ -71,25 +77,36 @@ class Pullback:
             result = Cotangents(*found, _cross_check(ws, self._forward_pass, by_output, found[0]))
         self._pool.give_back(self._kind, ws, DONE)
         if self._sizes is None and not result.failure:
-            self._mend_small_inputs(by_output, result.params)
+            notes = self._mend_small_inputs(by_output, result.params)
+            result = result._replace(notes=result.notes + notes)
         return result
 
-    def _mend_small_inputs(self, by_output: FloatArray, grad: FloatArray) -> None:
+    def _mend_small_inputs(self, by_output: FloatArray, grad: FloatArray) -> tuple[str, ...]:
         """Differentiate again by inputs so near zero that the steps took no notice of them.
 
         What such an input sets going may be at rest without it, and then needs shorter steps.
         """
-        sizes, unseen = np.abs(self._params), _UNSEEN * np.max(self._options.atol)
+        sizes, unit = (
+            np.abs(self._params),
+            np.max(self._options.atol) * abs(by_output).max(initial=0),
+        )
         effects = np.abs(grad) * sizes
-        is_lost = (sizes < _NEARLY_ZERO) & (effects > 0) & (effects < unseen * abs(by_output).sum())
-        if is_lost.any() and not is_lost.all():
-            options = self._options._replace(progress=None)
-            again = Pullback(self._pool, self._times, self._params, options, 1.0 * is_lost)
+        least = unit * np.where(sizes < _TINY, _NOISE, _UNSEEN)
+        is_lost = (sizes < _NEARLY_ZERO) & (effects > 0) & (effects < least)
+        most = min(self._options.max_steps, 100 * self.trajectory.stats.steps + 10_000)
+        options = self._options._replace(progress=None, max_steps=most)
+        while is_lost.any() and not is_lost.all():
+            with np.errstate(all="ignore"):  # A wrong gradient may be huge, so this can recur.
+                sizes = np.where(is_lost, np.minimum(1e3 * _UNSEEN * unit / np.abs(grad), 1), 0)
+            again = Pullback(self._pool, self._times, self._params, options, sizes)
             if again.trajectory.interrupted:
                 raise KeyboardInterrupt
-            if again.trajectory.y.shape == by_output.shape:
-                by = again.pull(by_output)
-                grad[is_lost] = (grad if by.failure else by.params)[is_lost]
+            is_whole = again.trajectory.y.shape == by_output.shape
+            if not is_whole or (by := again.pull(by_output)).failure:
+                return (Doubt(_LOST),)
+            grad[is_lost] = by.params[is_lost]
+            is_lost &= (sizes < 1) & (np.abs(grad) * sizes < _UNSEEN * unit)
+        return ()
 
     def _forward(self) -> tuple[Trajectory, Checkpointed | None]:
         ws = self._pool.take(self._kind)
