@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from enum import IntFlag
-from functools import lru_cache
+from functools import cache, lru_cache
 
 
 class Depends(IntFlag):
@@ -34,6 +34,10 @@ class Depends(IntFlag):
     """Does so through the distance from a fixed place, as `x - 5` and `cosh(x)` do."""
     CHANGING = SLOPED | MOVING
     VARYING = TIME | STATE | DUDT
+
+    # Those of `enum` take a microsecond, for each of several uses by each node of a model.
+    __and__ = cache(IntFlag.__and__)  # type: ignore[assignment]
+    __or__ = cache(IntFlag.__or__)  # type: ignore[assignment]
 
 
 _STEPS = ("heaviside", "negative", "copysign", "floor")

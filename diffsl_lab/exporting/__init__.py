@@ -55,7 +55,7 @@ def export(core: Core, path: Path, target: str | None, solver: bool = True, **op
             raise ValueError(f"the solver cannot be exported: {error}") from None
         solved = str(error)
     library = CLibrary(core, prefix, solves, 4 if triple.startswith("wasm32") else 8)
-    path.write_bytes(jit.render_standalone(library.ir, _STAGES[ending], library.level, target))
+    path.write_bytes(library.render(_STAGES[ending], target))
     header.write_text(c_header(core, library, solved), encoding="ascii")
 
 

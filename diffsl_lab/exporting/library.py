@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from diffsl_lab import jit
 from diffsl_lab.codegen import functions
 from diffsl_lab.codegen.layout import Layout
 from diffsl_lab.core import Core
@@ -116,6 +118,13 @@ _OF_SENSITIVITIES = [
 ]
 
 
+class _SolverBuild(NamedTuple):
+    """In `ir`, which is the same for every model of its kind, `our.x` stands for `names[x]`."""
+
+    ir: str
+    names: dict[str, str]
+
+
 class CLibrary:
     """`solves` has a plain solve, and then one with sensitivities, if any."""
 
@@ -136,17 +145,39 @@ class CLibrary:
         for function in exported_functions(core):
             operations = self._bound(wrappers.Operations, f"{function}_")
             self._add(_of_a_function(function), {**bound, wrappers.FUNCTION: operations})
-        programs = {function.key: function for function in self._written.values()}
+        own = {function.key: function for function in self._written.values()}
+        self._level = min(function.level for function in own.values())
+        self._solvers: list[_SolverBuild] = []
+        self._hot: dict[str, functions.Function] = {}
+        """The solver's programs that are short enough to optimise."""
         if solves:
-            programs |= solves.programs
+            others = {key: each for key, each in solves.programs.items() if key not in own}
+            self._hot = {key: each for key, each in others.items() if each.level == 2}
+            own |= {key: each for key, each in others.items() if each.level < 2}
             self._add_solves(solves)
-        self.level = 2 if solves else min(function.level for function in programs.values())
+        constants = self._constants.definitions(pointer_bytes)
         parts = [
-            functions.preamble(programs.values(), standalone=True),
-            self._constants.definitions(pointer_bytes),
-            *(self._program(function) for function in programs.values()),
+            functions.preamble(own.values(), standalone=True),
+            *(f"declare void @{key}({each.parameters})" for key, each in self._hot.items()),
+            constants.replace("= private constant", "= constant") if solves else constants,
+            *map(self._program, own.values()),
         ]
-        self.ir = self._module.text("\n\n".join(parts))
+        self._ir = self._module.text("\n\n".join(parts))
+
+    def render(self, stage: str, target: str | None) -> bytes:
+        """The solver is optimised apart, so that the cache has it for other models of its kind."""
+        if not self._solvers:
+            return jit.render_cached(self._ir, stage, self._level, target)
+
+        def optimised(ir: str, level: int = 2) -> str:
+            return jit.render_cached(ir, "optimized", level, target).decode()
+
+        hot = functions.module(self._hot, standalone=True)
+        modules = [optimised(self._ir, self._level), optimised(hot)]
+        for ir, names in self._solvers:
+            modules.append(_renamed(optimised(ir), names))
+        whole = jit.link(modules, {f"{self.prefix}_{each.name}" for each in self.exports})
+        return jit.render_cached(whole, stage, 1, target)
 
     def _exported(self, core: Core, layout: Layout) -> wrappers.Exported:
         compiled, symbols = core.compiled, exported_symbols(core)
@@ -179,16 +210,29 @@ class CLibrary:
             [known.get(number, unknown) for number in range(c_solves.STATUSES + 1)]
         )
         for solve, exports in zip(solves.kinds, (_OF_A_SOLVE, _OF_SENSITIVITIES), strict=False):
+            constants = {c_solves.PREPARED: solve.prepared, c_solves.STATUS_NAMES: names}
             places = {
-                c_solves.PREPARED: self._constants.symbol(solve.prepared),
-                c_solves.STATUS_NAMES: self._constants.symbol(names),
+                each: c_function(f"our.{each.name}", Callable[[], None]) for each in constants
             }
-            self._add(exports, {**solve.settings, **places})
+            module = libraries.SharedModule()
+            module.add({f"our.{x.name}": x.function for x in exports}, {**solve.settings, **places})
+            final = {each.name: f"{self.prefix}_{each.name}" for each in exports}
+            final |= {each.name: self._constants.symbol(x).name for each, x in constants.items()}
+            self._solvers.append(_SolverBuild(module.text(), final))
+            self.exports += exports
 
     def _program(self, function: functions.Function) -> str:
-        spared = _SPARED[function.level] if function.level < self.level else ""
+        is_spared = function.level < max(self._level, 1 if self._solvers else 0)
         text = function.text(function.key, "internal")
-        return text.replace("nounwind {", f"{spared} nounwind {{", 1)
+        return (
+            text.replace("nounwind {", f"{_SPARED[function.level]} nounwind {{", 1)
+            if is_spared
+            else text
+        )
+
+
+def _renamed(ir: str, names: Mapping[str, str]) -> str:
+    return re.sub(r"@our\.(\w+)", lambda found: f"@{names[found[1]]}", ir)
 
 
 def _of_a_function(function: str) -> list[Export]:

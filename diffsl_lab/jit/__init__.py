@@ -6,7 +6,7 @@ from diffsl_lab.jit.disk import digest
 from diffsl_lab.jit.library import Library
 from diffsl_lab.jit.loader import LinkedFunction, is_cached, load
 from diffsl_lab.jit.pipeline import SPIN_HINT
-from diffsl_lab.jit.rendering import render, render_cached, render_standalone, trace
+from diffsl_lab.jit.rendering import link, render, render_cached, trace
 from diffsl_lab.jit.targets import FOREIGN_TARGETS, find_target
 
 __all__ = [
@@ -19,9 +19,9 @@ __all__ = [
     "digest",
     "find_target",
     "is_cached",
+    "link",
     "load",
     "render",
     "render_cached",
-    "render_standalone",
     "trace",
 ]

@@ -1,6 +1,9 @@
 """Show or export a module at any stage of the pipeline, for this machine or another."""
 
+from collections.abc import Container, Iterable
 from typing import Literal, overload
+
+import llvmlite.binding as llvm
 
 from diffsl_lab.jit import disk
 from diffsl_lab.jit.pipeline import STAGES, check_level, translate
@@ -27,21 +30,33 @@ def render(ir: str, stage: str, level: int, target: str | None = None) -> str | 
     return output if stage in ("bitcode", "object") else output.decode()
 
 
-def render_standalone(ir: str, stage: str, level: int, target: str | None = None) -> bytes:
-    """Like `render`, but for a C toolchain, which on Windows wants other code than we run."""
-    machine = find_target(target)
-    return _render(ir, stage, level, standalone_host() if machine == host() else machine)
+def render_cached(ir: str, stage: str, level: int, target: str | None = None) -> bytes:
+    """Like `render`, but through the cache on disk, and for another linker than ours.
 
-
-def render_cached(ir: str, stage: str, level: int, target: str) -> bytes:
-    """Like `render`, for another machine, through the cache on disk."""
+    On Windows, that wants other code than we run.
+    """
     machine = find_target(target)
+    machine = standalone_host() if machine == host() else machine
     key = f"{stage}_{disk.digest(ir, repr(machine))}"
     if batch := disk.read(key, level):
         return batch.code
     code = _render(ir, stage, level, machine)
     disk.write(disk.ObjectCode(code, level, [key], {}))
     return code
+
+
+def link(modules: Iterable[str], exports: Container[str]) -> str:
+    """Join modules for one target into one, which hides all its names but the `exports`."""
+    with llvm.create_context() as context:
+        whole, *others = (llvm.parse_assembly(text, context) for text in modules)
+        with whole:
+            for other in others:
+                whole.link_in(other)
+            for each in (*whole.functions, *whole.global_variables):
+                is_visible = each.linkage == llvm.Linkage.external and not each.is_declaration
+                if is_visible and each.name not in exports:
+                    each.linkage = llvm.Linkage.internal
+            return str(whole)
 
 
 def trace(ir: str, level: int, target: str | None = None) -> tuple[str, str]:

@@ -1,3 +1,4 @@
+import random
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import diffsl_lab as dl
 from diffsl_lab.analysis.functions import SIGNATURES
+from diffsl_lab.jit import rendering
 from ptxas import ARCHITECTURES, assemble
 
 MODEL = """
@@ -238,3 +240,19 @@ ode = pydiffsol.Ode(open("m.ds").read()); ode.rtol, ode.atol = 1e-10, 1e-12
 np.save("y.npy", ode.solve_dense(np.array([0.5]), np.array([0.0, 1.0])).ys[:, 1:])"""
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     assert_allclose(np.load(tmp_path / "y.npy"), ours, rtol=1e-7)
+
+
+def test_a_second_model_of_one_kind_optimises_no_solver(monkeypatch, tmp_path):
+    dl.compile("u { 1 } F { -u }").export(tmp_path / "first.ll")
+    optimised, translate = [], rendering.translate
+    monkeypatch.setattr(
+        rendering,
+        "translate",
+        lambda ir, stage, level, target: (
+            optimised.extend([ir] if level == 2 else []) or translate(ir, stage, level, target)
+        ),
+    )
+    dl.compile(f"u {{ 1 }} F {{ -{random.random()} * u * u }}").export(tmp_path / "second.ll")
+    assert optimised
+    assert not any("advance" in ir for ir in optimised)
+    assert "@second_solve(" in (tmp_path / "second.ll").read_text()
