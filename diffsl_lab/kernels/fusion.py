@@ -22,6 +22,7 @@ from diffsl_lab.kernels.ir import (
     Store,
     make_loop,
 )
+from diffsl_lab.kernels.jamming import jam_rows
 from diffsl_lab.kernels.programs import without_dead_stores
 
 # In instructions. More straight-line code is slow to compile, and outgrows the CPU caches.
@@ -31,7 +32,7 @@ _MOST_WRITTEN_OUT = 1_000
 
 def fuse(loops: Sequence[Loop], results: Iterable[Buffer]) -> list[Loop]:
     """Return fewer loops that leave the same values in `results`."""
-    loops = along_diagonals(loops)
+    loops = [jam_rows(loop) for loop in along_diagonals(loops)]
     written_out = _to_write_out(loops)
     groups: list[_Group | Loop] = []
     last_write: dict[Buffer, int] = {}
