@@ -70,9 +70,10 @@ def one_step_error(method, times, source=MODEL):
 
 
 @pytest.mark.parametrize("uneven", [False, True])
-@pytest.mark.parametrize("order", [1, 2, 3, 4, 5])
+@pytest.mark.parametrize("order", [1, 2, 3, 4, 5, 6])
 def test_halving_the_step_shows_the_bdf_order(order, uneven):
-    coarse, fine = (bdf_error(order, mesh(steps, uneven=uneven)) for steps in (160, 320))
+    steps = 160 if order < 6 else 80  # Any finer, and that one is down to rounding errors.
+    coarse, fine = (bdf_error(order, mesh(n, uneven=uneven)) for n in (steps, 2 * steps))
     # The next error term, O(h) relative to the leading one, shifts the estimate by under 0.15.
     assert math.log2(coarse / fine) == pytest.approx(order, abs=0.15)
 
@@ -108,7 +109,7 @@ def test_the_trace_has_every_attempt():
     trace = result.trace
     assert (trace.accepted.sum(), (~trace.accepted).sum()) == result.stats[:2]
     assert trace.step[trace.accepted].sum() == pytest.approx(200)
-    assert set(trace.order) == {1, 2, 3, 4, 5}
+    assert set(trace.order) == {1, 2, 3, 4, 5, 6}
     assert result.stats.jacobians <= result.stats.factorizations < result.stats.steps
 
 

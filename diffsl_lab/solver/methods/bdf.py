@@ -1,4 +1,4 @@
-"""The backward differentiation formulas of orders 1 to 5.
+"""The backward differentiation formulas of orders 1 to 6.
 
 The predictor of order k is the polynomial through the last k + 1 points, wherever they lie, so a
 change of step costs nothing. With `psi[j]` the distance from the new time back to point j, the
@@ -209,7 +209,7 @@ def _extend(arguments: Address, lo: int, hi: int, sums: Floats) -> None:
         _extend_at(job, order, lo, hi, sums)
 
 
-@native(inline=True)
+@native(inline=True, rolled=True)
 def _extend_at(job: _Column, k: int, lo: int, hi: int, sums: Floats) -> None:
     s, product = job.run, job.bdf.formula.product
     at, psi = offset_of(s.sizes, job.column), _psi_for_loop(job.bdf.formula, Floats.zeros(POINTS))

@@ -44,7 +44,7 @@ from diffsl_lab.solver.status import Setback, Status
 from diffsl_lab.solver.stepping.passes import run_pass
 
 MAX_ITERATIONS = 5
-_ALLOWANCE = 0.1 * 0.1
+_ALLOWANCE = 0.08 * 0.08
 """The mean square of the error that the iteration may leave, in tolerances."""
 _FIRST_DRIFT = 0.05
 _DISTRUST = 1.08
@@ -52,7 +52,7 @@ _DISTRUST = 1.08
 _LEAST_DRIFT = 0.003
 _YOUNGEST = 0.05
 """The age of a Jacobian in its own step: it was taken at the predictor."""
-_MOST_CHANGE_OF_C = 0.4
+_MOST_CHANGE_OF_C = 0.55
 _STALE_RATE = 0.015
 
 
@@ -120,7 +120,7 @@ class _Residual(Record):
     """Whether the residual is only wanted for its size."""
 
 
-@native(inline=True)
+@native(inline=True, rolled=True)
 def _residual(arguments: Address, lo: int, hi: int, sums: Floats) -> None:
     """Form the right-hand side; size it up, and the part that has not changed."""
     job = _Residual.at(arguments)

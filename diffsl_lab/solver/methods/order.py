@@ -13,13 +13,16 @@ from diffsl_lab.solver.safeguards.stability_limit import StabilityLimit, wants_o
 from diffsl_lab.solver.stepping.history import History
 from diffsl_lab.solver.stepping.vectors import rough_exp2, rough_log2
 
-MAX_ORDER = 5
+MAX_ORDER = 6
+"""The last that is stable at all, and only for modes within 18° of the negative real axis. Where
+others limit the step, the differences stop falling, and a lower order is chosen."""
+_MAX_ORDER_AT_START = 5
 POINTS = MAX_ORDER + 2
 
-# The numerical differentiation formulas trade a little stability for accuracy. These are 0.4 of the
-# kappas of Shampine & Reichelt (1997), "The MATLAB ODE Suite", table 1.
-_KAPPA = (0.0, -0.074, -0.044, -0.033, -0.017, 0.0)
-_HARMONIC = (0.0, 1.0, 3 / 2, 11 / 6, 25 / 12, 137 / 60)
+# The numerical differentiation formulas trade a little stability for accuracy. Up to order 4 these
+# are 0.4 of the kappas of Shampine & Reichelt (1997), "The MATLAB ODE Suite", table 1.
+_KAPPA = (0.0, -0.074, -0.044, -0.033, -0.017, -0.013, 0.0)
+_HARMONIC = (0.0, 1.0, 3 / 2, 11 / 6, 25 / 12, 137 / 60, 49 / 20)
 _C_FACTOR = tuple(1.0 / (1.0 - kappa) for kappa in _KAPPA)
 _ERROR_FACTOR = tuple(1.0 + _KAPPA[k] * _HARMONIC[k] * (k + 1) for k in range(MAX_ORDER + 1))
 _EVEN_SHARE = tuple(1.0 / (k + 1) for k in range(MAX_ORDER + 1))
@@ -27,12 +30,12 @@ _EXPONENT = tuple(0.5 / (k + 1) for k in range(MAX_ORDER + 1))
 
 _TARGET = -4.0
 """Of the squared error: steps aim at a quarter of the tolerance."""
-_HOLD_FROM, _HOLD_TO = -0.025, 0.45
+_HOLD_FROM, _HOLD_TO = -0.015, 0.45
 """Within this range the step stays as it is, and with it the Newton matrix."""
-_RISE_GAIN, _FALL_GAIN = 0.7, 2.0
-_MOST_GROWTH = (0.0, 1.2, 1.0, 0.8, 0.6, 0.4)
+_RISE_GAIN, _FALL_GAIN = 0.65, 2.0
+_MOST_GROWTH = (0.0, 1.2, 1.0, 0.7, 0.6, 0.35, 0.2)
 _MOST_GROWTH_AT_START = 3.5
-_RAISING_MARGIN = 0.1
+_RAISING_MARGIN = 0.05
 _SETTLING_STEPS = 3
 
 
@@ -54,7 +57,7 @@ class OrderControl(Record):
     stability: Embedded[StabilityLimit]
 
 
-@native(inline=True)
+@native(inline=True, rolled=True)
 def set_formula(formula: Formula, history: History, h: float, k: int) -> tuple[float, float]:
     """Return the corrector's c, and the factor from the correction to the error."""
     psi, product, slope = formula.psi, 1.0, 0.0
@@ -102,7 +105,7 @@ def choose_order(
     down = _growth_at(formula, k - 1, lower) if k > 2 else -math.inf
     if control.is_starting:
         # Too few points to judge a higher order: raise it for as long as that has helped.
-        control.is_starting = k < MAX_ORDER and growth > max(down, 0.0)
+        control.is_starting = k < _MAX_ORDER_AT_START and growth > max(down, 0.0)
         return k + control.is_starting, growth
     squares = error * (k + 1) * (k + 1)
     if STABILITY_LIMIT.value and wants_order_two(

@@ -44,7 +44,7 @@ def interpolate(history: History, elapsed: float, length: int, x: Floats) -> Non
         x.store(i, value)
 
 
-@native(inline=True)
+@native(inline=True, rolled=True)
 def value_and_slope(rows: Floats, degree: int, offsets: Floats) -> tuple[Lanes, Lanes]:
     """Evaluate by Horner's rule, where `offsets` are the distances from the points."""
     value, slope = rows.load(degree * LANES), splat(0.0)
