@@ -13,7 +13,7 @@ from typing import Any, Self
 import numpy as np
 
 from diffsl_lab import arguments
-from diffsl_lab.analysis import analyse, with_earlier_faults
+from diffsl_lab.analysis import analyse, pybamm, with_earlier_faults
 from diffsl_lab.analysis.checked import Files, Symbol, Tensor
 from diffsl_lab.analysis.names import block_entries
 from diffsl_lab.analysis.support import FloatArray, IntArray
@@ -100,6 +100,7 @@ class Core(Stored):
         self.defaults = self.compiled.lowered.defaults
         self.defaults.flags.writeable = False
         self._showing: dict[Tensor, Solver] = {}
+        self.is_experiment = pybamm.is_experiment(checked.defined)
         self.last_request: tuple[Any, Any, Options, Any, Any] = None, None, Options(), None, None
         """What `request.pose` was last given, and what it made of that."""
 

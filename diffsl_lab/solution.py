@@ -58,8 +58,11 @@ class Solution(Stored):
         self._problem, self._result = problem, result
         self.t: FloatArray = result.t
         self.y: FloatArray = result.y
-        self.events: tuple[Event, ...] = result.events
         self.notes: tuple[str, ...] = result.notes
+
+    @cached_property
+    def events(self) -> tuple[Event, ...]:
+        return self._result.events
 
     @cached_property
     def sens(self) -> FloatArray | None:
@@ -376,7 +379,13 @@ def attempt(problem: Problem, progress: Callable[[float], None] | None = None) -
     """Solve as far as that goes. `progress` may raise `KeyboardInterrupt` to give up."""
     core, times, params, options = problem
     result = core.solver.solve(times, params, options, progress)
-    return _wrapped(problem, result) if result.events else Solution(problem, result)
+    if options.pending:  # The earlier solution has those events already.
+        fresh = (e for e in result.events if not (e.t == options.t0 and e.index in options.pending))
+        result = result._replace(events=tuple(fresh))
+    if core.is_experiment:
+        restarts = [pybamm.repeat_note(event.t) for event in result.events if event.index == 0]
+        result = result._replace(notes=(*result.notes, *restarts[:1]))
+    return Solution(problem, result)
 
 
 def solve(problem: Problem) -> Solution:
@@ -411,14 +420,3 @@ def whole(solution: Solution) -> Solution:
         interrupt.solution = solution  # type: ignore[attr-defined]
         raise interrupt
     return solution
-
-
-def _wrapped(problem: Problem, result: Trajectory) -> Solution:
-    if pending := problem.options.pending:  # The earlier solution has those events already.
-        t0 = problem.options.t0
-        events = tuple(e for e in result.events if not (e.t == t0 and e.index in pending))
-        result = result._replace(events=events)
-    if pybamm.is_experiment(problem.core.checked.defined):
-        restarts = [pybamm.repeat_note(event.t) for event in result.events if event.index == 0]
-        result = result._replace(notes=(*result.notes, *restarts[:1]))
-    return Solution(problem, result)

@@ -60,7 +60,7 @@ def pose(
         times = _check_times(core, t, checked)
         if last_options is not None:
             core.last_request = types, last_options, checked, this_t, times
-    return tuple.__new__(Problem, (core, times, values, checked))  # Twice as fast as `Problem()`.
+    return Problem(core, times, values, checked)
 
 
 def _check_times(core: Core, t: Any, options: Options) -> FloatArray | float:

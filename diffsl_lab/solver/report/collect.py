@@ -16,7 +16,7 @@ from diffsl_lab.solver.status import DONE, Status
 _TALLY = Run.packing(
     "notes.noteworthy", *(f"counts.{name}" for name in Stats._fields), "request.tracing"
 )
-_ENDING = Run.packing("course.stopped", "course.is_pending")
+_ENDING = Run.packing("course.stopped", "course.is_pending", "tables.events.count")
 
 
 class _Collected(Trajectory):
@@ -26,6 +26,18 @@ class _Collected(Trajectory):
     _layout: tuple[slice, slice | None, int]
     _work: list[int]
     _methods: dict[str, int]
+    _events: tuple[FloatArray, int] | None = None
+    """Their table, and how many rows that has."""
+
+    @cached_property
+    def events(self) -> tuple[Event, ...]:  # type: ignore[override]
+        if self._events is None:
+            return ()
+        rows = self._events[0].reshape(self._events[1], -1)
+        times, entries = rows[:, 0].tolist(), map(int, rows[:, 1].tolist())
+        if rows.shape[1] == EVENT_FIELDS:
+            return tuple(map(Event, times, entries))
+        return tuple(map(Event, times, entries, rows[:, EVENT_FIELDS:]))
 
     @cached_property
     def states(self) -> FloatArray | None:  # type: ignore[override]
@@ -70,9 +82,10 @@ def collect(scene: Scene, rows: FloatArray, status: int) -> Trajectory:
     steps = work[0]
     result._methods = _shares(scene, steps) if len(scene.members) > 1 else {scene.method: steps}
     if scene.has_stops:
-        stopped, is_pending = _ENDING.unpack_from(scene.run.memory)
+        stopped, is_pending, count = _ENDING.unpack_from(scene.run.memory)
         result.stopped, result.is_pending = stopped != 0, is_pending != 0
-        result.events = _events(scene)
+        if count:
+            result._events = scene.events.data.numpy[: count * scene.event_width].copy(), count
     if scene.has_surfaces:
         result.has_slid = bool(scene.run.sliding.has_slid)
     if noteworthy:
@@ -85,18 +98,6 @@ def collect(scene: Scene, rows: FloatArray, status: int) -> Trajectory:
         result.interrupted = status == Status.PAUSED
         result.failure = None if result.interrupted else explain_failure(scene, status)
     return result
-
-
-def _events(scene: Scene) -> tuple[Event, ...]:
-    table = scene.events
-    if not (count := table.count):
-        return ()
-    width = table.width
-    flat = table.data.numpy[: count * width]
-    times, entries = flat[::width].tolist(), map(int, flat[1::width].tolist())
-    if scene.columns == 1:
-        return tuple(map(Event, times, entries))
-    return tuple(map(Event, times, entries, flat.reshape(-1, width)[:, EVENT_FIELDS:].copy()))
 
 
 def _shares(scene: Scene, total: int) -> dict[str, int]:

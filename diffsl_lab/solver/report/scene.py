@@ -23,6 +23,7 @@ class Scene:
         """The method's memory."""
         self.member_steps = own.steps.numpy if len(self.members) > 1 else np.zeros(0, int)
         self.events, sizes = run.tables.events, run.sizes
+        self.event_width = self.events.width
         self.params = run.model.params.numpy[: sizes.params]
         """The inputs in force."""
         self.n, self.n_out, self.block = sizes.n, sizes.outputs, sizes.block
