@@ -88,7 +88,7 @@ def _is_worth_writing_out(loop: Loop) -> bool:
         return True
     is_regular = nest.bounds is None and all(access.table is None for access in loop.accesses())
     is_cheap = all(instr.op in CHEAP_OPS for instr in loop.body)
-    return is_cheap and not (is_regular and nest.rows >= 2 * LANES)
+    return is_cheap and nest.rows < (2 if is_regular else 8) * LANES
 
 
 class _Group:

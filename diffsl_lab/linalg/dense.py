@@ -15,7 +15,7 @@ from diffsl_lab.native import LANES, Floats, Ints, fma, native, splat, total
 LARGEST = 32
 
 
-@native(inline=True)
+@native(inline=True, rolled=True)
 def invert(a: Floats, size: int, pitch: int, pivots: Ints, unit: Floats) -> bool:
     """Invert `a` in place; False means that it is singular or not finite.
 
@@ -24,8 +24,9 @@ def invert(a: Floats, size: int, pitch: int, pivots: Ints, unit: Floats) -> bool
     for k in range(size):
         best, largest = k, abs(a[k * pitch + k])
         for j in range(k + 1, size):
-            candidate = abs(a[j * pitch + k])
-            best, largest = j if candidate > largest else best, max(largest, candidate)
+            largest = max(largest, abs(a[j * pitch + k]))
+        while abs(a[best * pitch + k]) < largest:  # Unlike a selection, this can be predicted.
+            best += 1
         pivot = a[best * pitch + k]
         if not 0.0 < abs(pivot) < math.inf:
             return False
@@ -38,7 +39,7 @@ def invert(a: Floats, size: int, pitch: int, pivots: Ints, unit: Floats) -> bool
     return True
 
 
-@native(inline=True)
+@native(inline=True, rolled=True)
 def _eliminate(
     a: Floats, size: int, pitch: int, k: int, best: int, reciprocal: float, unit: Floats
 ) -> None:

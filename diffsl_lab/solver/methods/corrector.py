@@ -38,7 +38,7 @@ from diffsl_lab.solver.safeguards.full_newton import (
 )
 from diffsl_lab.solver.safeguards.huge_residual import is_huge, is_wild, stays_huge
 from diffsl_lab.solver.safeguards.stale_jacobian import is_frozen, needs_proof, unchanged_part
-from diffsl_lab.solver.settings import SENS
+from diffsl_lab.solver.settings import SENS, WIDTH
 from diffsl_lab.solver.sizes import offset_of, stride_of
 from diffsl_lab.solver.status import Setback, Status
 from diffsl_lab.solver.stepping.passes import run_pass
@@ -144,7 +144,8 @@ def _residual(arguments: Address, lo: int, hi: int, sums: Floats) -> None:
             change += d.load(i)
         if mass.shape == Shape.DIAGONAL:
             change *= mass.diagonal.load(i)
-        residual = fma(corrector.c, s.work.f.load(i), -change)
+        rate = s.work.f.gather(i) if WIDTH.value else s.work.f.load(i)
+        residual = fma(corrector.c, rate, -change)
         if not job.is_last:
             b.store(i, residual)
         if is_checked:
