@@ -125,6 +125,17 @@ def test_auto_opens_with_rodas5p_and_hands_a_long_stretch_to_bdf():
     assert 30 <= sol.stats.methods["rodas5p"] <= 60 < sol.stats.methods["bdf"]
 
 
+def test_auto_takes_a_short_transient_by_rodas5p_only_at_a_loose_tolerance():
+    model = dl.compile("""
+        u_i { (0:3): x = 1, (3:6): z = 1 } dudt_i { (0:3): dx = 0, (3:6): dz = 0 }
+        M_i { dx_i, (3:6): 0 } F_i { -z_i, z_i - x_i * x_i }
+    """)
+    for rtol, method in [(1e-5, "rodas5p"), (1e-6, "bdf")]:
+        sol = model.solve([30], method="auto", rtol=rtol)  # A little over 30 steps.
+        assert_allclose(sol["x"], 1 / 31, rtol=1e-4)
+        assert list(sol.stats.methods) == [method]
+
+
 def test_auto_keeps_to_an_implicit_method_under_constraints():
     assert list(dl.compile(CONSTRAINED).solve([5], method="auto").stats.methods) == ["rodas5p"]
 

@@ -7,9 +7,9 @@ return makes the next change harder. The idea is that of Petzold (1983), "Automa
 methods for solving stiff and nonstiff systems of ordinary differential equations", SIAM J. Sci.
 Stat. Comput. 4(1), 136-148.
 
-BDF has the cheaper steps, but takes dozens to get going. So on a tiny model, or an ODE whose
-factorisation is cheap, Rodas5P goes first, and hands over for good once a stretch between restarts
-has proved long.
+BDF has the cheaper steps, but takes dozens to get going. So on a tiny model, an ODE whose
+factorisation is cheap, or at a loose tolerance, Rodas5P goes first. It hands over for good once a
+stretch between restarts has proved long, and is not about to end.
 """
 
 import functools
@@ -51,7 +51,10 @@ as signs too, and every so many steps, times the patience, the implicit method g
 _FIRST_PATIENCE, _MOST_PATIENCE = 5, 1000
 _SHORTEST_WAIT, _LONGEST_WAIT = 10, 80
 _MOST_EXPLICIT_STEPS = 1000
-_CHEAP_MATRIX = 6.0
+_CHEAP_MATRIX, _FAIR_MATRIX = 6.0, 10.0
+_LOOSE_RTOL = 5e-6
+"""BDF factorises whenever its step has grown by half, whatever the tolerance. From here on, Rodas5P
+gets through a transient with about as many factorisations, and with less error."""
 _LONG_STRETCH = 30
 TINY = 4
 """With so few states and no kinks, Rodas5P is the faster however long the stretch."""
@@ -134,13 +137,18 @@ def start(run: Address) -> float:
 
 @native
 def _begin(s: Run, members: Members) -> None:
-    is_cheap = s.algebra.newton.cost <= _CHEAP_MATRIX and not s.mass.singular
-    forget(
-        members, ROSENBROCK if _HAS_ROSENBROCK.value and (s.sizes.n <= TINY or is_cheap) else BDF
-    )
+    forget(members, ROSENBROCK if _HAS_ROSENBROCK.value and _suits_rosenbrock(s) else BDF)
     # A few steps of BDF would make more error than all those of a Taylor method.
     if not HAS_TAYLOR.value and not (MASS.value and s.mass.singular):
         choose_first(members, span_of(s.request) / _stable_step(s, s.work.v, 2))
+
+
+@native(inline=True)
+def _suits_rosenbrock(s: Run) -> bool:
+    cost = s.algebra.newton.cost
+    if s.tolerances.rtol >= _LOOSE_RTOL and cost <= _FAIR_MATRIX and not s.model.has_kinks:
+        return True
+    return s.sizes.n <= TINY or (cost <= _CHEAP_MATRIX and not s.mass.singular)
 
 
 @native(inline=True)
@@ -161,6 +169,8 @@ def step(run: Address, limit: float) -> int:
     s = Run.at(run)
     members = _memory(s)
     has_kinks = s.model.has_kinks
+    if members.active == ROSENBROCK and abs(limit - s.clock.t) < _LONG_STRETCH * s.clock.h:
+        members.stretch = min(members.stretch, _LONG_STRETCH - 1)  # BDF could not repay its start.
     if s.clock.lag == 0.0 and members.stretch and changes_member(members, has_kinks, s.sizes.n):
         return Status.WANTS_RESTART
     _lend(s, members, members.active)
