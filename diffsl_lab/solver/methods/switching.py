@@ -12,7 +12,6 @@ factorisation is cheap, or at a loose tolerance, Rodas5P goes first. It hands ov
 stretch between restarts has proved long, and is not about to end.
 """
 
-import functools
 import math
 from typing import Annotated
 
@@ -310,7 +309,6 @@ def transpose(adjoint: Address, header: Floats, body: Floats) -> int:
     return erk.transpose(adjoint, header, body)
 
 
-@functools.cache
 def switching_method(explicit: Method, *, with_rosenbrock: bool) -> Method:
     """Only without Rodas5P and Taylor does it have derivatives."""
     members = (explicit, bdf.BDF, rosenbrock.ROSENBROCK)[: 2 + with_rosenbrock]
