@@ -63,7 +63,7 @@ def sweep(
     if looks_like_one_each(given, len(every.table)):
         warnings.warn(_ONE_TABLE, ModelWarning, stacklevel=3)
     chooses_times, varied = isinstance(problem.times, float), problem.options.sensitivities
-    times = _choose_times(problem, every) if chooses_times else np.atleast_1d(problem.times)
+    times = _choose_times(problem, every) if chooses_times else np.array(problem.times, ndmin=1)
     entries = core.outputs.count * len(times) * (1 + len(varied))
     arguments.result_size(len(every.table) * entries, "use fewer runs or times, or a shorter `out`")
     runs = Runs(core, times, every.table, varied, every.u0)
