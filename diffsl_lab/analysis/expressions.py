@@ -74,12 +74,14 @@ class Expression:
     def check(self, root: ast.Expr) -> None:
         """Add the nodes of `root`, then the sum over its indices that are not in the header."""
         value = self._add_all(root)
+        if not self.nodes[value].axes:
+            return self._finish(value)
         kept = tuple(axis for axis in self.nodes[value].axes if axis < len(self._header))
         indices = list(self._axes)
         summed = {a: (indices[a], self.lengths[a]) for a in self.nodes[value].axes if a not in kept}
         if summed:
             warn_of_sum(self.nodes, value, summed, self._scope)
-        self._finish(self._sum(value, kept, root.span))
+        return self._finish(self._sum(value, kept, root.span))
 
     def check_trigger(self, root: ast.Expr) -> bool:
         """Add what the solver watches for a condition in `stop`. Tell if it has a direction."""
@@ -111,18 +113,19 @@ class Expression:
     def _add_all(self, root: ast.Expr) -> int:
         order, pending = [], [root]
         while pending:
-            order.append(pending.pop())
-            pending.extend(_elementwise_operands(order[-1]))
+            operands = _elementwise_operands(node := pending.pop())
+            order.append((node, len(operands)))
+            pending += operands
         stack: list[int] = []
-        for node in reversed(order):
-            first = len(stack) - len(_elementwise_operands(node))
+        for node, count in reversed(order):
+            first = len(stack) - count
             stack[first:] = [self._node_or_fault(node, tuple(stack[first:]))]
         if stack[0] == _FAULTY:
             for fault in sorted(self._faults.values(), key=lambda f: f.span)[:MAX_BLOCK_ERRORS]:
                 self._scope.report(fault)
             raise Rejected(root.span)
         value = self.nodes[stack[0]]
-        if prod(self.lengths[axis] for axis in value.axes) > MAX_POSITIONS:
+        if value.axes and prod(self.lengths[axis] for axis in value.axes) > MAX_POSITIONS:
             raise Rejected(root.span, f"this block of `{self._owner.name}` is too large")
         return stack[0]
 
@@ -160,10 +163,10 @@ class Expression:
         check_call(call, key in self._scope.declared, is_state)
 
     def _node(self, node: ast.Expr, args: tuple[int, ...]) -> int:
-        if (value := literal_value(node)) is not None:
-            return self.number(value, node.span)
         if isinstance(node, ast.Reference):
             return self._reference(node)
+        if not args and (value := literal_value(node)) is not None:
+            return self.number(value, node.span)
         if ast.is_condition(node):
             return self._condition(node, args)
         if isinstance(node, ast.Binary):
@@ -252,16 +255,22 @@ class Expression:
         data: float | View | KnotTable | None = None,
     ) -> int:
         key = (op, args, data.hex() if isinstance(data, float) else data)
-        if key not in self._known:
+        nodes = self.nodes
+        position = self._known.setdefault(key, len(nodes))
+        if position == len(nodes):
             if isinstance(data, View):
-                axes, depends = {a for a in data.axes if a is not None}, data.tensor.depends
+                depends = data.tensor.depends
             else:
-                axes = {axis for arg in args for axis in self.nodes[arg].axes}
                 form = "square" if self._is_even(op, args) else op
-                depends = combine(form, tuple([self.nodes[arg].depends for arg in args]))
-            self._known[key] = len(self.nodes)
-            self.nodes.append(Node(op, args, tuple(sorted(axes)), depends, data, span))
-        return self._known[key]
+                depends = combine(form, tuple([nodes[arg].depends for arg in args]))
+            axes = self._axes_of(args, data) if self.lengths else ()
+            nodes.append(Node(op, args, axes, depends, data, span))
+        return position
+
+    def _axes_of(self, args: tuple[int, ...], data: object) -> Axes:
+        if isinstance(data, View):
+            return tuple(sorted({axis for axis in data.axes if axis is not None}))
+        return tuple(sorted({axis for arg in args for axis in self.nodes[arg].axes}))
 
     def _is_even(self, op: str, args: tuple[int, ...]) -> bool:
         if op == "pow":
@@ -305,6 +314,8 @@ class Expression:
         return self.view(View(symbol.tensor, symbol.start, axes), span)
 
     def _window(self, reference: ast.Reference, shape: Sequence[int]) -> tuple[int | None, ...]:
+        if shape in ((), (1,)):
+            return (None,) * len(shape)
         name, indices, span = reference.name, reference.indices, reference.span
         if any(length > 1 for length in shape[len(indices) :]):
             message = f"`{name}` is {describe_shape(shape)} here, and needs an index for each axis"
@@ -477,6 +488,10 @@ class Expression:
 
 
 def _elementwise_operands(node: ast.Expr) -> tuple[ast.Expr, ...]:
+    if isinstance(node, ast.Reference):
+        return ()
+    if isinstance(node, ast.Binary):
+        return node.left, node.right
     if isinstance(node, ast.Call) and node.function == "interp1d":
         return node.args[2:]
     if ast.is_reduction(node):

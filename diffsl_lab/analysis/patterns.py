@@ -83,6 +83,10 @@ def block_keys(block: CheckedBlock, support: Support, shape: tuple[int, ...]) ->
 
 
 def _find_supports(block: CheckedBlock, scope: Scope) -> None:
+    views = (node.data for node in block.nodes if isinstance(node.data, View))
+    if all(view.tensor.keys is None for view in views):
+        block.supports = [EVERYWHERE] * len(block.nodes)
+        return
     block.supports = []
     for node in block.nodes:
         block.supports.append(_support(node, block, scope))

@@ -129,6 +129,10 @@ def _check_dependencies(tensor: Tensor, forbidden: Depends, scope: Scope) -> Non
 def _check_coverage(tensor: Tensor) -> None:
     if max(tensor.size, sum(block.size for block in tensor.blocks)) > MAX_ENTRIES:
         return  # Finding its pattern will say that it is too large.
+    if [(*block.start, *block.shape) for block in tensor.blocks] == [
+        (entry, 1) for entry in range(len(tensor.blocks))
+    ]:
+        return
     keys = [block_keys(block, EVERYWHERE, tensor.shape) for block in tensor.blocks]
     writes = np.bincount(np.concatenate(keys), minlength=tensor.size)
     if len(wrong := np.flatnonzero(writes != 1)):

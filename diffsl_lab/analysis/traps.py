@@ -137,10 +137,12 @@ def _check_conditions(
 
 
 def _is_zero_if_false(node: ast.Expr, known: set[ast.Expr | ast.Read], named: set[str]) -> bool:
+    if isinstance(node, ast.Reference):
+        return node.key in named
+    if not known:
+        return ast.is_condition(node)
     found = [operand in known for operand in ast.operands(node)]
     match node:
-        case ast.Reference():
-            return node.key in named
         case ast.Negate() | ast.Binary("*"):
             return any(found)
         case ast.Binary("/" | "^"):
