@@ -120,6 +120,12 @@ class Arithmetic:
             return value(f"or {self.mask} {args[0]}, {args[1]}")
         if op == "isnan":
             return value(f"fcmp uno {real} {args[0]}, {args[0]}")
+        if op == "zmul" and self.lanes == 1:  # A scalar `select` would become branches.
+            bits = value(f"bitcast double {self.apply('mul', *args)} to i64")
+            for arg in args:
+                keep = value(f"sext i1 {value(f'fcmp une double {arg}, 0.0')} to i64")
+                bits = value(f"and i64 {bits}, {keep}")
+            return value(f"bitcast i64 {bits} to double")
         if op == "zmul":
             zero = self.constant(0.0)
             is_zero = self.apply("or", *(self.apply("eq", arg, zero) for arg in args))

@@ -28,6 +28,8 @@ from diffsl_lab.kernels.programs import without_dead_stores
 # In instructions. More straight-line code is slow to compile, and outgrows the CPU caches.
 _LONGEST_LOOP_WRITTEN_OUT = 400
 _MOST_WRITTEN_OUT = 1_000
+# Ragged sums gain most, so a program with this share of them, such as a network, may be longer.
+_RAGGED_SHARE, _MOST_WRITTEN_OUT_IF_RAGGED = 0.27, 3_000
 
 
 def fuse(loops: Sequence[Loop], results: Iterable[Buffer]) -> list[Loop]:
@@ -59,6 +61,10 @@ def fused_length(loops: Sequence[Loop]) -> int:
 
 
 def _to_write_out(loops: Sequence[Loop]) -> set[Loop]:
+    total = sum(map(_length_written_out, loops))
+    ragged = sum(_length_written_out(loop) for loop in loops if loop.nest.bounds is not None)
+    if total <= min(_MOST_WRITTEN_OUT_IF_RAGGED, ragged / _RAGGED_SHARE):
+        return {loop for loop in loops if not loop.nest.sums_in_lanes}
     chosen = set(filter(_is_worth_writing_out, loops))
     return chosen if sum(map(_length_written_out, chosen)) <= _MOST_WRITTEN_OUT else set()
 

@@ -126,6 +126,9 @@ class Access:
         if not nest.extents:
             return np.array([self.offset])
         check_entries(nest.points)
+        if len(nest.extents) == 1 and (stride := self.strides[0]):
+            k = np.arange(self.offset, self.offset + stride * nest.extents[0], stride)
+            return k if self.table is None else self.table[k]
         shape = nest.extents if nest.bounds is None else (nest.points,)
         grid = self.grid(counters(nest))
         return (grid if grid.shape == shape else np.broadcast_to(grid, shape)).reshape(-1)

@@ -18,7 +18,7 @@ from diffsl_lab.analysis.support import IntArray, expand_ranges, sorted_distinct
 from diffsl_lab.kernels.builder import Builder
 from diffsl_lab.kernels.ir import Access, Buffer, Instr, Loop, Store, make_loop
 from diffsl_lab.kernels.partials import Linearisation, Term
-from diffsl_lab.kernels.shaping import accumulate, assign, flat_nest, listed, merge_small, pack
+from diffsl_lab.kernels.shaping import accumulate, assign, flat_nest, listed, pack_together
 from diffsl_lab.kernels.sweeps import Tape
 
 _COLUMN_BITS = 32
@@ -117,7 +117,7 @@ class _Accumulation:
         keys = sorted_distinct(np.concatenate([np.zeros(0, np.int64), *(p.keys for p in products)]))
         values = Buffer(f"{buffer.name}.jacobian", len(keys))
         loops = (self._loop(p, listed(values, np.searchsorted(keys, p.keys))) for p in products)
-        self._loops += accumulate(values, merge_small(loops))
+        self._loops += accumulate(values, pack_together(loops))
         indptr = np.zeros(buffer.size + 1, np.int64)
         np.cumsum(np.bincount(keys >> _COLUMN_BITS, minlength=buffer.size), out=indptr[1:])
         return _Rows(indptr, keys & ((1 << _COLUMN_BITS) - 1), values, np.full(buffer.size, -1))
@@ -175,4 +175,4 @@ class _Accumulation:
         else:
             value = builder.const(1)
         store = Store(target, (-value if term.negative else value).position)
-        return pack(make_loop(flat_nest(len(products.points)), builder.body, [store], loop.owner))
+        return make_loop(flat_nest(len(products.points)), builder.body, [store], loop.owner)

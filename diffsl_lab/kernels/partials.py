@@ -114,8 +114,11 @@ class Linearisation(NamedTuple):
     terms: list[Term]
 
 
-def linearise(loop: Loop, by: Depends) -> Linearisation:
-    """Differentiate `loop` by its loads from buffers that depend on `by`."""
+def linearise(loop: Loop, by: Depends, partials: Buffer) -> Linearisation:
+    """Differentiate `loop` by its loads from buffers that depend on `by`.
+
+    The factors that it stores are added to the end of `partials`.
+    """
     builder = Builder()
     values = builder.copy(loop.body)
     (store,) = loop.stores
@@ -135,13 +138,13 @@ def linearise(loop: Loop, by: Depends) -> Linearisation:
         if isinstance(data, Access):
             found.append((data, adjoints[position], builder.span))
             continue
-        partials = PARTIALS[op](values[position], *(values[arg] for arg in args))
-        for arg, partial in zip(args, partials, strict=True):
+        slopes = PARTIALS[op](values[position], *(values[arg] for arg in args))
+        for arg, partial in zip(args, slopes, strict=True):
             if active[arg] and partial != 0:
                 share = _chain(adjoints[position], partial)
                 adjoints[arg] = adjoints[arg] + share if arg in adjoints else share
 
-    terms, stored = _terms(loop, reversed(found))
+    terms, stored = _terms(loop, reversed(found), partials)
     stores = [store._replace(value=values[store.value].position), *stored]
     return Linearisation(make_loop(loop.nest, builder.body, stores, loop.owner), terms)
 
@@ -163,21 +166,20 @@ def _chain(adjoint: Value, partial: Value | int) -> Value:
 
 
 def _terms(
-    loop: Loop, found: Iterable[tuple[Access, Value, Span | None]]
+    loop: Loop, found: Iterable[tuple[Access, Value, Span | None]], partials: Buffer
 ) -> tuple[list[Term], list[Store]]:
     nest = loop.nest
     strides = row_major_strides(nest.extents) if nest.bounds is None else (0, 1)
-    partials = Buffer(f"{loop.stores[0].access.buffer.name}.partials", 0)
     stored: dict[int, Store] = {}
     terms = []
     for source, adjoint, span in found:
         value, negative = _unsigned(adjoint)
         factor = None if _is_one(value) else value.instr
         if value.instr.args:
-            access = Access(partials, len(stored) * nest.points, strides)
+            access = Access(partials, partials.size + len(stored) * nest.points, strides)
             store = stored.setdefault(value.position, Store(access, value.position, each=True))
             factor = Instr("load", (), store.access, span)
         terms.append(Term(source, factor, negative, span))
-    partials.size = len(stored) * nest.points
+    partials.size += len(stored) * nest.points
     check_entries(partials.size)
     return terms, list(stored.values())

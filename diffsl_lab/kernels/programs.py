@@ -213,9 +213,10 @@ class Programs:
     def _tape(self, function: str, by: Depends) -> Tape:
         tape = {}
         for buffer, loops in self.schedule(function).items():
+            partials = Buffer(f"{buffer.name}.partials", 0)
             for loop in loops:
                 if (loop, by) not in self._linearised:
-                    self._linearised[loop, by] = linearise(loop, by)
+                    self._linearised[loop, by] = linearise(loop, by, partials)
             tape[buffer] = [self._linearised[loop, by] for loop in loops]
         return tape
 

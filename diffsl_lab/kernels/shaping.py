@@ -15,7 +15,7 @@ import numpy as np
 
 from diffsl_lab.analysis.support import IntArray, is_increasing, run_starts
 from diffsl_lab.errors import Span
-from diffsl_lab.kernels.ir import LANES, Access, Buffer, Instr, Loop, Nest, Store, counters
+from diffsl_lab.kernels.ir import LANES, Access, Buffer, Instr, Loop, Nest, Store
 
 _SHORTEST_SUM_IN_LANES = 16
 # Loops up to this size cost more to call than to run, so equal ones are merged.
@@ -162,7 +162,8 @@ def _compress(buffer: Buffer, positions: IntArray, is_store: bool = False) -> Ac
         for step, extent in zip(steps, shape, strict=True)
     )
     regular = Access(buffer, first, strides)
-    if len(flat) <= 2 or (regular.grid(counters(Nest(shape, 1))) == positions).all():
+    last = first + sum(stride * (extent - 1) for stride, extent in zip(strides, shape, strict=True))
+    if len(flat) <= 2 or (flat[-1] == last and (regular.positions(Nest(shape, 1)) == flat).all()):
         return regular
     if buffer.values is not None and not is_store:
         return Access(Buffer.constant(buffer.name, buffer.values[flat]), 0, steps)
@@ -174,15 +175,28 @@ def merge_small(loops: Iterable[Loop], log: dict[Loop, list[Member]] | None = No
 
     It has the spans of the first. Each group that is merged is added to `log`.
     """
-    groups: defaultdict[Hashable, list[Loop]] = defaultdict(list)
-    for loop in loops:
-        groups[_form(loop) if loop.nest.points <= _SMALL else loop].append(loop)
     merged = []
-    for group in groups.values():
+    for group in _alike(loops):
         merged += [pack(_concatenate(group))] if len(group) >= _FEWEST_TO_MERGE else group
         if log is not None and len(group) >= _FEWEST_TO_MERGE:
             log[merged[-1]] = list(map(_member, group))
     return merged
+
+
+def pack_together(flat: Iterable[Loop]) -> list[Loop]:
+    """Do as `merge_small` does with loops that are yet to be packed."""
+    return [
+        pack(loop)
+        for group in _alike(flat)
+        for loop in ([_concatenate(group)] if len(group) >= _FEWEST_TO_MERGE else group)
+    ]
+
+
+def _alike(loops: Iterable[Loop]) -> Iterable[list[Loop]]:
+    groups: defaultdict[Hashable, list[Loop]] = defaultdict(list)
+    for loop in loops:
+        groups[_form(loop) if loop.nest.points <= _SMALL else loop].append(loop)
+    return groups.values()
 
 
 def _member(loop: Loop) -> Member:
