@@ -76,10 +76,13 @@ def solving(path, effort, clock):
     """Return both times at equal error, that error, and a gradient's cost in our solves."""
     warnings.simplefilter("ignore")
     ours, peer = _Ours(path), _Peer(path)
-    species = peer.runner.model.getFloatingSpeciesIds()
-    names = [name for name in species if name in ours.model.output_names]
-    is_amount = peer.runner.getHasOnlySubstanceUnits
-    peer.runner.timeCourseSelections = [name if is_amount(name) else f"[{name}]" for name in names]
+    runner, held = peer.runner, peer.runner.model
+    species = {*held.getFloatingSpeciesIds(), *held.getBoundarySpeciesIds()}
+    names = [name for name in ours.model.output_names if name in ours.model.state_names]
+    runner.timeCourseSelections = [
+        f"[{name}]" if name in species and not runner.getHasOnlySubstanceUnits(name) else name
+        for name in names
+    ]
     finest = ours.solve(_FINEST_RTOL)
     answer = np.array([finest[name] for name in names])
     scale = np.abs(answer).max(axis=1, keepdims=True) + _ATOL_PER_RTOL
