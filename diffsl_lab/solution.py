@@ -399,11 +399,12 @@ def solve(problem: Problem) -> Solution:
 
 def gradient(problem: Problem, loss: Loss) -> tuple[float, FloatArray, list[str]]:
     """Return a loss, its gradient, and the solver's notes."""
-    core, _, params, options = problem = problem.with_options(sensitivities=())
+    if problem.options.sensitivities:
+        problem = problem.with_options(sensitivities=())
+    core, times, params, options = problem
     progress = Progress("differentiating")
     try:
-        watched = options._replace(progress=progress)
-        result = core.solver.gradient(np.atleast_1d(problem.times), loss, params, watched)
+        result = core.solver.gradient(np.atleast_1d(times), loss, params, options, progress)
     finally:
         progress.close()
     whole(Solution(problem, result.trajectory))

@@ -73,6 +73,7 @@ class BatchSolver:
         gradients[counts] = np.nan
         reasons: dict[int, str] = {}
         notes: list[str] = []
+        by_u0 = bool((places >= params.shape[1]).any())
 
         def pull(runs: IntArray, cancelled: Callable[[], bool]) -> None:
             for run in runs.tolist():
@@ -84,7 +85,7 @@ class BatchSolver:
                 if solved.failure:
                     reasons[run] = solved.failure.message
                 elif (cotangent := self._as_solved(by_output[run], solved.t)) is not None:
-                    by = forward.pull(cotangent)
+                    by = forward.pull(cotangent, by_u0=by_u0)
                     gradients[run] = np.concatenate([by.params, by.u0])[places]
                     notes.extend((*solved.notes, *by.notes))
                     if by.failure:

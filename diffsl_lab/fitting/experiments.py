@@ -197,7 +197,7 @@ class Experiments(Sequence[Experiment]):
             by_output = np.zeros(tape.trajectory.y.shape)
             np.add.at(by_output, (each.rows, each.columns), by_prediction[each.places])
             with _naming(each):
-                if (by := tape.pull(by_output)).failure:
+                if (by := tape.pull(by_output, by_u0=bool(each.start))).failure:
                     raise SolveError(by.failure.message, by.failure.t)
             own = np.zeros(len(values))
             np.add.at(own, each.sources, by.params[list(each.problem.options.sensitivities)])

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from diffsl_lab.native import Floats, Record, fma, native
+from diffsl_lab.native import Embedded, Floats, Record, fma, native
 from diffsl_lab.solver.algebra.mass import is_loaded, multiply_transposed
 from diffsl_lab.solver.model import LINEARIZE, MASS_TIMES, OUT, RHS, VJP, call, call_kernel
 from diffsl_lab.solver.run import Run
@@ -10,6 +10,22 @@ from diffsl_lab.solver.settings import MASS, SURFACES
 from diffsl_lab.solver.stepping.vectors import combine
 
 _Vector = Annotated[Floats, "stride"]
+
+
+class FactorReuse(Record):
+    """The memory of `derivatives.implicit`."""
+
+    epoch: int
+    """That in which the backward pass last factorised the Newton matrix."""
+    defect: _Vector
+    """What must be added to a right-hand side to make up for the factors' age."""
+    sizes: _Vector
+    fewest_rounds: int
+    waste: int
+    """The rounds beyond the fewest, since the factors were new."""
+    rest: int
+    """For how many more steps refinement is not tried."""
+    next_rest: int
 
 
 class Adjoint(Record):
@@ -21,6 +37,8 @@ class Adjoint(Record):
     params: Annotated[Floats, "params"]
     initial: _Vector
     """By the state that the solve began with, wherever that came from."""
+    is_by_u0: bool
+    """Whether anyone wants `initial`."""
     history: Annotated[Floats, "depth * stride"]
     stages: Annotated[Floats, "stages * stride"]
     x: _Vector
@@ -31,6 +49,7 @@ class Adjoint(Record):
     """By the rates of infusion, over all later times."""
     actions: Floats
     """By the time and the value of each action."""
+    reuse: Embedded[FactorReuse]
     # Scratch.
     a: _Vector
     b: _Vector
@@ -77,6 +96,13 @@ def _pull_kernel(
     else:
         call_kernel(model, function + LINEARIZE, t, x, model.discard)
     call(model, function + VJP, t, seed, bar.pulled)
+    add_to_sums(bar, factor)
+
+
+@native(inline=False)
+def add_to_sums(bar: Adjoint, factor: float) -> None:
+    """Add what the last reverse sweep found for the inputs and the time."""
+    model = bar.run.model
     params, cotangent = bar.params, model.cotangent
     for i in range(bar.run.sizes.params):
         params[i] = fma(factor, cotangent[i], params[i])

@@ -63,7 +63,11 @@ class _BackwardMemory:
     def __init__(self, run: Run) -> None:
         self._block = MemoryBlock(footprint(Adjoint, run.sizes))
         self._adjoint = adjoint = place(Adjoint, run.sizes, self._block.address)
-        adjoint.run = run
+        adjoint.run, self.tape, self.shortest_tape = (
+            run,
+            run.tables.tape,
+            4 * tape.reserve(run.sizes),
+        )
         self.params, self.initial = adjoint.params.numpy, adjoint.initial.numpy[: run.sizes.n]
         self._output: FloatArray = np.empty((0, 0))
         self.actions: FloatArray = np.empty((0, 0))
@@ -91,7 +95,10 @@ class Checkpointed:
         self.workspace = ws
         self._checkpoints: dict[int, _Checkpoint] = {}
         self._last = 0
-        table, capacity = ws.run.tables.tape, max(TAPE_BYTES // 8, 4 * tape.reserve(ws.run.sizes))
+        if (memory := _backward_memory.get(ws)) is None:
+            memory = _backward_memory[ws] = _BackwardMemory(ws.run)
+        self._memory = memory
+        table, capacity = memory.tape, max(TAPE_BYTES // 8, memory.shortest_tape)
         if table.capacity != capacity:  # The system commits only the pages that get written.
             table.data, table.capacity = Floats(np.empty(capacity)), capacity
 
@@ -111,13 +118,12 @@ class Checkpointed:
         return status
 
     def backward(
-        self, by_output: FloatArray, progress: Callable[[float], None] | None
+        self, by_output: FloatArray, by_u0: bool, progress: Callable[[float], None] | None
     ) -> tuple[FloatArray, FloatArray] | None:
         """Return the derivatives by inputs and initial state, or None if a matrix is singular."""
-        ws = self.workspace
-        if (memory := _backward_memory.get(ws)) is None:
-            memory = _backward_memory[ws] = _BackwardMemory(ws.run)
+        ws, memory = self.workspace, self._memory
         adjoint = memory.cleared(by_output, ws.run.agenda.count)
+        adjoint.is_by_u0 = by_u0
 
         def unwind(code: Code) -> int:
             status: int = code.functions["unwind"].raw(adjoint.address)
@@ -134,12 +140,12 @@ class Checkpointed:
         by_params = memory.params.copy()
         if (actions := ws.agenda.actions) is not None:
             by_params[actions.inputs] += np.tensordot(memory.actions, actions.slopes)
-        return by_params, memory.initial.copy()
+        return by_params, memory.initial * (1.0 if by_u0 else np.nan)
 
     def _run_segment(self, progress: Callable[[float], None] | None = None) -> int:
         """Fill the tape. Nothing of the matrices carries over, so a replay gives the same bits."""
         s = self.workspace.run
-        s.tables.tape.count = 0
+        self._memory.tape.count = 0
         s.algebra.epoch += 1
         forget_factors(s)
         return self.workspace.advance(progress)

@@ -251,5 +251,7 @@ def _choose_parts(method: Method, settings: Choices, safeguards: Choices) -> lis
     if settings[TAPE]:
         from diffsl_lab.solver.derivatives import adjoint
 
-        parts.append(part(method.record, method.transpose, adjoint.unwind, reads=(MASS, SURFACES)))
+        # With a mass matrix it factorises matrices of other sizes too.
+        reads = (MASS, SURFACES) if settings[MASS] else (WIDTH, MASS, SURFACES)
+        parts.append(part(method.record, method.transpose, adjoint.unwind, reads=reads))
     return parts

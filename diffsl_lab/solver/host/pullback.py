@@ -44,19 +44,25 @@ class Pullback:
         params: FloatArray,
         options: Options,
         sizes: FloatArray | None = None,
+        progress: Callable[[float], None] | None = None,
     ) -> None:
         """`sizes` says how much of each input the steps must suit; else its own size does."""
         self._sizes = sizes
         self._pool, self._times, self._params = pool, times.copy(), params.copy()
-        self._options = options._replace(trace=False, sensitivities=(), u0_sens=None)
+        if options.trace or options.sensitivities or options.u0_sens is not None:
+            options = options._replace(trace=False, sensitivities=(), u0_sens=None)
+        self._options, self._progress = options, progress or options.progress
         self._kind = kind_of(options, "adjoint", 2, options.keep_states)
         solved, passes = self._forward()
         self._unused = [passes] if passes else []
         self._forward_pass = solved
         self.trajectory = solved._replace(y=solved.y.copy(), sens=None, state_sens=None)
 
-    def pull(self, by_output: FloatArray) -> Cotangents:
-        """Turn the derivatives of a loss by `y[output, time]` into those by inputs and `u0`."""
+    def pull(self, by_output: FloatArray, *, by_u0: bool = True) -> Cotangents:
+        """Turn the derivatives of a loss by `y[output, time]` into those by inputs and `u0`.
+
+        It is quicker if not `by_u0`, and those are then NaN.
+        """
         if by_output.shape != self.trajectory.y.shape:
             raise ValueError(
                 f"the cotangent has shape {by_output.shape}, not {self.trajectory.y.shape}"
@@ -70,7 +76,7 @@ class Pullback:
         if passes is None:
             return self._failed(solved.failure)
         ws = passes.workspace
-        found = passes.backward(by_output, self._progress_from(0.5))
+        found = passes.backward(by_output, by_u0, self._progress_from(0.5))
         if found is None:
             result = self._failed(Failure(float(ws.run.clock.t), _SINGULAR))
         else:
@@ -102,7 +108,7 @@ class Pullback:
             if again.trajectory.interrupted:
                 raise KeyboardInterrupt
             is_whole = again.trajectory.y.shape == by_output.shape
-            if not is_whole or (by := again.pull(by_output)).failure:
+            if not is_whole or (by := again.pull(by_output, by_u0=False)).failure:
                 return (Doubt(_LOST),)
             grad[is_lost] = by.params[is_lost]
             is_lost &= (sizes < 1) & (np.abs(grad) * sizes < _UNSEEN * unit)
@@ -123,7 +129,7 @@ class Pullback:
         return solved, None
 
     def _progress_from(self, start: float) -> Callable[[float], None] | None:
-        progress = self._options.progress
+        progress = self._progress
         return progress and (lambda done: progress(start + done / 2))
 
     def _failed(self, failure: Failure | None) -> Cotangents:

@@ -73,23 +73,35 @@ class Solver:
         self._pool.give_back(kind, ws, status)
         return trajectory
 
-    def pullback(self, times: FloatArray, params: FloatArray, options: Options) -> Pullback:
+    def pullback(
+        self,
+        times: FloatArray,
+        params: FloatArray,
+        options: Options,
+        progress: Callable[[float], None] | None = None,
+    ) -> Pullback:
         """Solve, and keep what it takes to turn a cotangent of the outputs into a gradient."""
         from diffsl_lab.solver.host.pullback import Pullback
 
-        return Pullback(self._pool, times, params, options)
+        return Pullback(self._pool, times, params, options, progress=progress)
 
     def gradient(
-        self, times: FloatArray, loss: Loss, params: FloatArray, options: Options
+        self,
+        times: FloatArray,
+        loss: Loss,
+        params: FloatArray,
+        options: Options,
+        progress: Callable[[float], None] | None = None,
     ) -> Gradient:
         """Differentiate `loss(y)` by every input, by the adjoint."""
-        forward = self.pullback(times, params, options)
+        forward = self.pullback(times, params, options, progress)
         trajectory = forward.trajectory
         if trajectory.failure or trajectory.interrupted:
             return Gradient(math.nan, np.full(len(params), math.nan), trajectory)
         value, by_output = loss(trajectory.y.copy())
-        by = forward.pull(by_output)
-        trajectory = trajectory._replace(notes=trajectory.notes + by.notes, failure=by.failure)
+        by = forward.pull(by_output, by_u0=False)
+        if by.notes or by.failure:
+            trajectory = trajectory._replace(notes=trajectory.notes + by.notes, failure=by.failure)
         return Gradient(math.nan if by.failure else value, by.params, trajectory)
 
     def sweep(

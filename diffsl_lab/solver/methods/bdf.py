@@ -22,11 +22,11 @@ from diffsl_lab.native import (
     splat,
     total,
 )
-from diffsl_lab.solver.algebra.linear import evaluate_jacobian, evaluate_mass, factorize
-from diffsl_lab.solver.algebra.mass import is_loaded, multiply_transposed
-from diffsl_lab.solver.algebra.matrix import solve_transposed
+from diffsl_lab.solver.algebra.linear import evaluate_mass
+from diffsl_lab.solver.algebra.mass import is_loaded
 from diffsl_lab.solver.derivatives.columns import find_loads
-from diffsl_lab.solver.derivatives.cotangents import Adjoint, pull_rates
+from diffsl_lab.solver.derivatives.cotangents import Adjoint
+from diffsl_lab.solver.derivatives.implicit import pull_implicit
 from diffsl_lab.solver.derivatives.tape import FIRST, OFFSETS, SECOND, TIME, Taped, push_entry
 from diffsl_lab.solver.methods.corrector import (
     Corrector,
@@ -53,7 +53,7 @@ from diffsl_lab.solver.run import Run
 from diffsl_lab.solver.safeguards.curvature import curvature_rate
 from diffsl_lab.solver.safeguards.full_newton import count_divergence, wants_full_newton
 from diffsl_lab.solver.safeguards.positivity import overshoots
-from diffsl_lab.solver.settings import MASS, SENS, WIDTH
+from diffsl_lab.solver.settings import SENS, WIDTH
 from diffsl_lab.solver.sizes import columns_of, offset_of, stride_of
 from diffsl_lab.solver.status import Setback, Start, Status
 from diffsl_lab.solver.stepping.clock import aim, shorten, tick
@@ -293,34 +293,28 @@ def transpose(adjoint: Address, header: Floats, x: Floats) -> int:
     bar = Adjoint.at(adjoint)
     s = bar.run
     t, c, k, psi = header[TIME], header[FIRST], int(header[SECOND]), header[OFFSETS:]
-    matrix, stride = s.algebra.newton, s.sizes.stride
-    if MASS.value:
-        evaluate_mass(s, t)
-    evaluate_jacobian(s, t, x)
-    status = factorize(s, matrix, c)
-    if status:
-        return status
-    product = 1.0
+    stride, product = stride_of(s.sizes), 1.0
     for j in range(k + 1):
         product *= psi[j]
     for i in range(0, stride, LANES):
         rows = differences(bar.history, DEPTH.value, i)
+        above = rows.load(0)
         for j in range(k + 1):
-            above = (j + 1) * LANES
-            rows.store(above, fma(psi[j], rows.load(j * LANES), rows.load(above)))
-        bar.a.store(i, rows.load((k + 1) * LANES) / product)
-        rows.store((k + 1) * LANES, splat(0.0))
-    solve_transposed(matrix, bar.a)
-    copy(bar.b, matrix.x, s.sizes.n)
-    pull_rates(bar, t, x, x[stride:], bar.b, c)
-    multiply_transposed(s.mass, s.sizes, bar.b, bar.c)
+            above = fma(psi[j], above, rows.load((j + 1) * LANES))
+        bar.a.store(i, above / product)
+    status = pull_implicit(bar, t, c, x, x[stride:])
+    if status:
+        return status
     for i in range(0, stride, LANES):
         # c J' b is M' b - a, which is free of the large terms of a stiff J.
         rows = differences(bar.history, DEPTH.value, i)
         value, slope = bar.c.load(i) - bar.a.load(i), bar.c.load(i) * -c
+        above = rows.load(0)
         for j in range(k + 1):
-            rows.store(j * LANES, rows.load(j * LANES) + value)
+            rows.store(j * LANES, above + value)
+            above = fma(psi[j], above, rows.load((j + 1) * LANES))
             value, slope = fma(psi[j], value, slope), slope * psi[j]
+        rows.store((k + 1) * LANES, splat(0.0))
     return Status.GOING
 
 
