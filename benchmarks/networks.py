@@ -1,10 +1,12 @@
 """Reaction networks against libRoadRunner: the first solution, solving, and a gradient.
 
 For the time from the SBML file to a first solution, each contestant meets each model in a new
-process, with its libraries imported; our cache holds what solving a few unrelated models leaves
-there. Solves are compared at the error that the peer gets at rtol 1e-8 and atol 1e-12. A gradient,
-by all inputs, is counted in our own solves at those tolerances. Last comes a large network as
-someone would type it.
+process, with its libraries imported. Our cache holds what solving a few unrelated models leaves
+there: the solver, for plain and for forced models, but none of the network's own code.
+
+Solves are compared at the error that the peer gets at rtol 1e-8 and atol 1e-12. A gradient, by all
+inputs, is counted in our own solves at those tolerances. Last comes a large network as someone
+would type it.
 """
 
 import argparse
@@ -24,7 +26,7 @@ from benchmarks import curves
 from benchmarks.generated_networks import as_diffsl, as_sbml, generate
 from benchmarks.races import FULL, QUICK
 from benchmarks.startup import new_process, prime
-from benchmarks.workers import Failed, best_of
+from benchmarks.workers import Failed, Worker, best_of
 
 TIMES = np.linspace(0, 100, 101)
 RTOL = 1e-8
@@ -64,6 +66,12 @@ def _timed(clock, function, *args):
     started = clock()
     result = function(*args)
     return clock() - started, result
+
+
+def _solve_forced_models():
+    """Each kind of forcing has a build of the solver, which a machine makes once."""
+    for forcing in ("exp(-t)", "heaviside(t - 1)", "exp(-t) * heaviside(t - 1)"):
+        import_module("diffsl_lab").compile(f"u {{ 1 }} F {{ {forcing} - u }}").solve(TIMES)
 
 
 def first_solution(contestant, path, clock):
@@ -143,6 +151,8 @@ def measure(models, effort, only=("",), clock=time.perf_counter, progress=print)
     found = {"models": {}, "failed": {}}
     with _files(models) as files, tempfile.TemporaryDirectory() as primed:
         prime(primed)
+        with Worker(primed) as worker:
+            worker.call(_solve_forced_models)
         with new_process(primed) as lasting:
             for name, path in files.items():
                 if not any(part in name for part in only):

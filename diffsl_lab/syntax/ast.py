@@ -219,7 +219,7 @@ def operands(node: Expr) -> tuple[Expr, ...]:
 def is_condition(node: Expr | Read) -> bool:
     """Tell whether `node` is a comparison, or is made with `and`, `or` or `not`."""
     if isinstance(node, Binary):
-        return node.operator in COMPARISONS or node.operator in ("and", "or")
+        return node.operator in (*COMPARISONS, "and", "or")
     return isinstance(node, Not)
 
 

@@ -34,7 +34,7 @@ def entries_of(model):
 @pytest.fixture
 def guarded(monkeypatch):
     """Put a gap after every buffer, which the image fills with NaN."""
-    place, image = Layout._place, Layout.image
+    place, image = Layout.place_buffer, Layout.image
 
     def place_with_a_gap(layout, buffer):
         if buffer not in layout.offsets:
@@ -51,7 +51,7 @@ def guarded(monkeypatch):
             used[offset : offset + (len(table) + 1) // 2] = True
         return np.where(used, values.view(np.int64), POISON.view(np.int64)).view(float)
 
-    monkeypatch.setattr(Layout, "_place", place_with_a_gap)
+    monkeypatch.setattr(Layout, "place_buffer", place_with_a_gap)
     monkeypatch.setattr(Layout, "image", poisoned_image)
 
 
