@@ -64,7 +64,7 @@ def _to_write_out(loops: Sequence[Loop]) -> set[Loop]:
     total = sum(map(_length_written_out, loops))
     ragged = sum(_length_written_out(loop) for loop in loops if loop.nest.bounds is not None)
     if total <= min(_MOST_WRITTEN_OUT_IF_RAGGED, ragged / _RAGGED_SHARE):
-        return {loop for loop in loops if not loop.nest.sums_in_lanes}
+        return {loop for loop in loops if not (loop.nest.sums_in_lanes or _calls_in_lanes(loop))}
     chosen = set(filter(_is_worth_writing_out, loops))
     return chosen if sum(map(_length_written_out, chosen)) <= _MOST_WRITTEN_OUT else set()
 
@@ -86,6 +86,10 @@ def _length_written_out(loop: Loop) -> int:
     return loop.nest.points * len(loop.body)
 
 
+def _calls_in_lanes(loop: Loop) -> bool:
+    return loop.nest.rows >= LANES and any(instr.op not in CHEAP_OPS for instr in loop.body)
+
+
 def _is_worth_writing_out(loop: Loop) -> bool:
     nest = loop.nest
     if nest.sums_in_lanes or _length_written_out(loop) > _LONGEST_LOOP_WRITTEN_OUT:
@@ -93,8 +97,7 @@ def _is_worth_writing_out(loop: Loop) -> bool:
     if nest.rows < LANES:
         return True
     is_regular = nest.bounds is None and all(access.table is None for access in loop.accesses())
-    is_cheap = all(instr.op in CHEAP_OPS for instr in loop.body)
-    return is_cheap and nest.rows < (2 if is_regular else 8) * LANES
+    return not _calls_in_lanes(loop) and nest.rows < (2 if is_regular else 8) * LANES
 
 
 class _Group:
