@@ -21,8 +21,8 @@ from diffsl_lab.solver.sizes import stride_of
 from diffsl_lab.solver.status import Status
 from diffsl_lab.solver.stepping.vectors import combine, copy, fill
 
-# The predictor of order 5 magnifies an error up to 63 times, so a larger residual could grow.
-_MOST_RESIDUAL = 0.01
+# The predictor of order 6 magnifies an error up to 127 times, so a larger residual could grow.
+_MOST_RESIDUAL = 0.0075
 _MOST_ROUNDS = 3
 _MOST_CHANGE_OF_C = 0.3
 _FADING = 0.5
