@@ -33,7 +33,7 @@ class BatchSolver:
         if "sensitivities" in options:
             raise TypeError("`sensitivities` has no use here: the framework asks for derivatives")
         core.check_whole("solved")
-        _, times, defaults, self._options = pose(core, t, None, options, keep_states=False)
+        _, times, defaults, self._options = pose(core, t, None, dict(options), keep_states=False)
         self.core, self._times = core, np.atleast_1d(times)
         self.shape = core.outputs.count, len(self._times)
         own = np.full(core.states.count, np.nan) if self._options.u0 is None else self._options.u0

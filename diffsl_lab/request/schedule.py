@@ -95,8 +95,8 @@ class Schedule:
             for run in members if names else ():
                 own = quantities[:, slice(*np.searchsorted(runs, [run, run + 1]))]
                 try:
-                    matter, found = schedules[run]._quantities(table[run], inputs.tolist())
-                    own[..., np.append(True, np.isin(inputs, matter))] = found
+                    matter, known = schedules[run]._quantities(table[run], inputs.tolist())
+                    own[..., np.append(True, np.isin(inputs, matter))] = known
                 except BadAction:
                     own[...] = np.nan
         return quantities

@@ -65,9 +65,8 @@ def read_notes(job: EnsembleJob, method: str) -> dict[int, tuple[str, ...]]:
 def _write_actions(job: EnsembleJob, runs: RunTable) -> list[int]:
     """Return the runs whose actions make no sense, or come with a note."""
     varied, count = runs.options.sensitivities, len(runs.table)
-    schedules = runs.schedules or [runs.options.schedule]
-    first: Any = schedules[0]
-    actions, owners, void = first.of_runs(schedules, runs.table[: len(schedules)], varied)
+    schedules: Any = runs.schedules or [runs.options.schedule]
+    actions, owners, void = schedules[0].of_runs(schedules, runs.table[: len(schedules)], varied)
     rows = action_rows(actions, np.eye(len(varied)))
     rows[:-1, IS_LAST] += owners[1:] != owners[:-1]
     ends = np.searchsorted(owners, np.arange(len(schedules) + 1)) * rows.shape[1]
