@@ -210,7 +210,10 @@ class CLibrary:
             [known.get(number, unknown) for number in range(c_solves.STATUSES + 1)]
         )
         for solve, exports in zip(solves.kinds, (_OF_A_SOLVE, _OF_SENSITIVITIES), strict=False):
-            constants = {c_solves.PREPARED: solve.prepared, c_solves.STATUS_NAMES: names}
+            constants: dict[Any, Any] = {
+                c_solves.PREPARED: solve.prepared,
+                c_solves.STATUS_NAMES: names,
+            }
             places = {
                 each: c_function(f"our.{each.name}", Callable[[], None]) for each in constants
             }

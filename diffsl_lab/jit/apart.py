@@ -13,6 +13,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from diffsl_lab.jit import disk
+from diffsl_lab.jit.aside import waiting_for_a_child
 from diffsl_lab.jit.pipeline import translate
 from diffsl_lab.jit.targets import find_target, host
 
@@ -58,7 +59,8 @@ def compile_apart(ir: str, batch: disk.ObjectCode) -> bytes | None:
         # A pickle needs no end of file, which a fork of ours could hold off.
         pickle.dump((ir, batch), child.stdin)
         child.stdin.flush()
-        code: bytes = pickle.load(child.stdout)
+        with waiting_for_a_child():
+            code: bytes = pickle.load(child.stdout)
         return code
     return None
 

@@ -2,11 +2,50 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+from diffsl_lab.jit import pipeline as pipeline
 
 _MOST_AT_ONCE = 3
-_turns = threading.Semaphore(_MOST_AT_ONCE)
+_LONGEST_WAIT_TO_FORK = 3.0
 _this_thread = threading.local()
+
+
+class _Builders:
+    """The threads of this process. A fork waits until each is idle or waits for its own child: a
+    module that one was importing would stay locked in the copy, and a paused collector paused.
+    """
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.turns, self._changed = threading.Semaphore(_MOST_AT_ONCE), threading.Condition()
+        self._busy = 0
+
+    @contextmanager
+    def counted(self, change: int) -> Iterator[None]:
+        self._add(change)
+        try:
+            yield
+        finally:
+            self._add(-change)
+
+    def _add(self, change: int) -> None:
+        with self._changed:
+            self._busy += change
+            self._changed.notify_all()
+
+    def hold(self) -> None:
+        self._changed.acquire()
+        self._changed.wait_for(lambda: not self._busy, _LONGEST_WAIT_TO_FORK)
+
+    def release(self) -> None:
+        self._changed.release()
+
+
+_builders = _Builders()
 
 
 class Aside:
@@ -37,7 +76,7 @@ class Aside:
     def _run(self, done: threading.Event) -> None:
         _this_thread.is_aside = True
         try:
-            with _turns:
+            with _builders.turns, _builders.counted(1):
                 self._work()
         finally:
             _this_thread.is_aside = False
@@ -49,10 +88,12 @@ def is_aside() -> bool:
     return getattr(_this_thread, "is_aside", False)
 
 
-def _forget_turns() -> None:
-    global _turns
-    _turns = threading.Semaphore(_MOST_AT_ONCE)
+def waiting_for_a_child() -> AbstractContextManager[None]:
+    return _builders.counted(-1)
 
 
+# The hook registered last runs first, and the builders may need the lock that `pipeline` takes.
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_turns)
+    os.register_at_fork(
+        before=_builders.hold, after_in_parent=_builders.release, after_in_child=_builders.reset
+    )

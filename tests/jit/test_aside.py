@@ -70,13 +70,26 @@ handed_over.wait()
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_fork_starts_the_work_again():
+def test_a_fork_starts_the_work_again(monkeypatch):
+    monkeypatch.setattr(jit.aside, "_LONGEST_WAIT_TO_FORK", 0.0)
     parent, may_end = os.getpid(), threading.Event()
     aside = jit.Aside(lambda: os.getpid() != parent or may_end.wait(120))
     assert not aside.is_done()
     if not (child := os.fork()):
         os._exit(0 if aside.is_done(wait=60) else 1)
     may_end.set()
+    assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_fork_does_not_copy_work_half_done(monkeypatch):
+    monkeypatch.setattr(jit.aside, "_LONGEST_WAIT_TO_FORK", 120.0)
+    began, ended = threading.Event(), threading.Event()
+    jit.Aside(lambda: (began.set(), time.sleep(0.2), ended.set())).is_done()
+    began.wait()
+    if not (child := os.fork()):
+        os._exit(0 if ended.is_set() else 1)
     assert os.waitpid(child, 0)[1] == 0
 
 
