@@ -100,7 +100,7 @@ CASES = {
         _LIMITER_TIMES,
         [1e8, 1e10],
         lambda _: _LIMITED,
-        _at(1e-5),
+        _at(1e-5)._replace(max_steps=2_000),  # Ten times what it needs: its steps are costly.
     ),
     "curvature": Case(
         "a rectifier at a loose tolerance",
@@ -178,7 +178,7 @@ def _system(source):
 
 def _solve(source, times, params, options, without):
     """Return the work and the numbers. A new solver each time is never worth optimising."""
-    options = options._replace(max_steps=_MOST_STEPS)
+    options = options._replace(max_steps=min(options.max_steps, _MOST_STEPS))
     result = Solver(_system(source), without).solve(np.array(times, float), params, options)
     parts = [result.y] if result.sens is None else [result.y, result.sens]
     numbers = None if result.failure else np.concatenate([part.ravel() for part in parts])
