@@ -86,12 +86,13 @@ def solving(path, effort, clock):
     ours, peer = _Ours(path), _Peer(path)
     runner, held = peer.runner, peer.runner.model
     species = {*held.getFloatingSpeciesIds(), *held.getBoundarySpeciesIds()}
-    names = [name for name in ours.model.output_names if name in ours.model.state_names]
+    finest = ours.solve(_FINEST_RTOL)
+    changing = dict.fromkeys([*held.getFloatingSpeciesIds(), *runner.getRateRuleIds()])
+    names = [name for name in changing if np.isfinite(finest[name]).all()]
     runner.timeCourseSelections = [
         f"[{name}]" if name in species and not runner.getHasOnlySubstanceUnits(name) else name
         for name in names
     ]
-    finest = ours.solve(_FINEST_RTOL)
     answer = np.array([finest[name] for name in names])
     scale = np.abs(answer).max(axis=1, keepdims=True) + _ATOL_PER_RTOL
 
