@@ -109,11 +109,12 @@ def test_a_diode_is_solved_at_loose_tolerances(rtol):
     assert_allclose(model.solve([0.06], rtol=rtol, atol=rtol).y, exact, atol=50 * rtol)
 
 
-def test_a_rectifier_is_right_at_the_loosest_tolerance():
+def test_a_rectifier_is_right_at_loose_and_tight_tolerances():
     model = dl.compile("""
         in { a = 5 } u_i { x = 0, z = 0 } dudt_i { dx = 0, dz = 0 } M_i { 1e-4 * dx, 0 }
         diode { 1e-9 * (exp((z - x) / 0.05) - 1) } out { x }
         F_i { diode - x / 1000, (a * sin(314 * t) - z) / 10 - diode }
     """)
-    for a in (4, 8, 21):
-        assert_allclose(model.solve([0.2], [a], rtol=0.1).y, model.solve([0.2], [a]).y, rtol=0.1)
+    for a in (4, 8, 9, 16, 21, 30):
+        tight = model.solve([0.2], [a], rtol=1e-8, atol=1e-10)
+        assert_allclose(model.solve([0.2], [a], rtol=0.1).y, tight.y, rtol=0.1)

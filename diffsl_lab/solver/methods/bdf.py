@@ -88,7 +88,7 @@ def start(run: Address) -> float:
     s = Run.at(run)
     bdf = _memory(s)
     bdf.control = OrderControl(order=1, is_starting=True)
-    start_corrector(bdf.corrector, s.course.start == Start.FIRST)
+    start_corrector(bdf.corrector, s.sizes.n, s.course.start == Start.FIRST)
     return 1.0
 
 
@@ -242,11 +242,11 @@ def _accept(s: Run, bdf: Bdf, error: float) -> None:
         s.history.nodes[j] = bdf.formula.psi[j - 1]
     s.history.degree = control.order + 1
     tick(s.clock)
-    age_corrector(bdf.corrector)
     control.steps_at_order += 1
     order, growth = choose_order(control, bdf.formula, lower / n, error, higher / n)
     set_order(control, order)
     s.clock.h = next_length(control, abs(s.clock.taken), growth, not s.attempt.failures)
+    age_corrector(s, bdf.corrector)
     s.attempt.failures = 0
 
 

@@ -46,6 +46,9 @@ from diffsl_lab.solver.stepping.passes import run_pass
 MAX_ITERATIONS = 5
 _ALLOWANCE = 0.08 * 0.08
 """The mean square of the error that the iteration may leave, in tolerances."""
+_MANY_SHRINKING = 12
+"""What it leaves in an algebraic state is noise, which no shorter step removes. After so many steps
+that shrink, it may leave only a tenth as much."""
 _FIRST_DRIFT = 0.05
 _DISTRUST = 1.08
 """What `drift` is multiplied by at each step, so that it gets measured again before long."""
@@ -70,20 +73,31 @@ class Corrector(Record):
     was_small: bool
     """Whether its last move was within the allowance."""
     last_residual: float
+    allowed: float
+    """The weighted sum of squares that the iteration may leave."""
+    shrinking: int
+    """How many more of the latest steps have shrunk than not."""
     curvature: float
     """What a loose tolerance adds to the rate."""
     full: Embedded[FullNewton]
 
 
 @native(inline=True)
-def start_corrector(corrector: Corrector, is_first: bool) -> None:
+def start_corrector(corrector: Corrector, n: int, is_first: bool) -> None:
+    corrector.allowed, corrector.shrinking = _ALLOWANCE * n, 0
     corrector.drift, corrector.resume_at = _FIRST_DRIFT, 0
     corrector.full.divergence_score = 0
     corrector.full.has_met_kink &= not is_first
 
 
 @native(inline=True)
-def age_corrector(corrector: Corrector) -> None:
+def age_corrector(s: Run, corrector: Corrector) -> None:
+    """Follow a step that was accepted, once the length of the next is chosen."""
+    if s.mass.singular:
+        change = 1 if s.clock.h < abs(s.clock.taken) else -1
+        corrector.shrinking = min(max(corrector.shrinking + change, 0), 2 * _MANY_SHRINKING)
+        is_noisy = corrector.shrinking >= _MANY_SHRINKING
+        corrector.allowed = _ALLOWANCE * s.sizes.n * (0.01 if is_noisy else 1.0)
     corrector.age += 1
     corrector.drift *= _DISTRUST
     count_step(corrector.full)
@@ -211,7 +225,7 @@ def correct(s: Run, corrector: Corrector, column: int) -> tuple[int, float]:
         # Halfway between what is right for stiff components and for the others.
         scale = 2.0 * matrix.c / (corrector.c + matrix.c)
         mismatch = abs(scale - 1.0)
-    age, allowed = corrector.age + _YOUNGEST, _ALLOWANCE * s.sizes.n
+    age, allowed = corrector.age + _YOUNGEST, corrector.allowed
     rate = min(fma(corrector.drift, age, mismatch + corrector.curvature), 0.9)
     moved = corrected = residual = 0.0
     converged, may_be_huge = False, s.model.has_exponentials and not column
@@ -255,7 +269,7 @@ def correct_fully(s: Run, corrector: Corrector) -> tuple[int, float]:
     If a factorisation needs memory, it sets `resume_at`, and the next call goes on from there.
     """
     iteration, corrector.resume_at = corrector.resume_at, 0
-    allowed = _ALLOWANCE * s.sizes.n
+    allowed = corrector.allowed
     while True:
         before = corrector.last_residual
         corrector.last_residual, _ = _evaluate(s, corrector, 0, iteration == 0, False)
