@@ -36,8 +36,8 @@ class Depends(IntFlag):
     VARYING = TIME | STATE | DUDT
 
     # Those of `enum` take a microsecond, for each of several uses by each node of a model.
-    __and__ = cache(IntFlag.__and__)  # type: ignore[assignment]
-    __or__ = cache(IntFlag.__or__)  # type: ignore[assignment]
+    __and__ = cache(IntFlag.__and__)
+    __or__ = cache(IntFlag.__or__)
 
 
 _STEPS = ("heaviside", "negative", "copysign", "floor")

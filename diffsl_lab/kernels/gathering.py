@@ -22,7 +22,7 @@ from diffsl_lab.kernels.builder import Builder, Value
 from diffsl_lab.kernels.interpreter import Functions
 from diffsl_lab.kernels.ir import Access, Buffer, Loop, Store, make_loop
 from diffsl_lab.kernels.scalars import Cutter, Demand, Piece, PulseTest, is_scalar, is_watched
-from diffsl_lab.kernels.shaping import Member, flat_nest, listed, pack
+from diffsl_lab.kernels.shaping import LoopMember, flat_nest, listed, pack
 from diffsl_lab.kernels.storage import Storage
 
 FEWEST_BLOCKS = 12
@@ -91,7 +91,7 @@ class Gathering:
         }
         """Where the scalar tensors now lie."""
 
-    def loops(self) -> Iterator[tuple[Loop, list[Member], set[str]]]:
+    def loops(self) -> Iterator[tuple[Loop, list[LoopMember], set[str]]]:
         """Yield each loop, what it stands for, and the tensors that it works for."""
         for group in self.groups:
             loop, members = (_sum_loop if group[0].weights else _formula_loop)(group)
@@ -184,7 +184,7 @@ def _places(pieces: list[Piece]) -> Access:
     return listed(pieces[0].buffer, np.array([piece.position for piece in pieces]))
 
 
-def _formula_loop(group: list[Piece]) -> tuple[Loop, list[Member]]:
+def _formula_loop(group: list[Piece]) -> tuple[Loop, list[LoopMember]]:
     first, builder = group[0], Builder()
     columns = zip(*(piece.leaves for piece in group), strict=True)
     stack: list[Value] = []
@@ -195,10 +195,10 @@ def _formula_loop(group: list[Piece]) -> tuple[Loop, list[Member]]:
             stack.append(_column(builder, list(next(columns)), first.owners[0]))
     store = Store(_places(group), stack[0].position)
     loop = pack(make_loop(flat_nest(len(group)), builder.body, [store], first.owners[0]))
-    return loop, [Member((piece.position,), 1, piece.spans) for piece in group]
+    return loop, [LoopMember((piece.position,), 1, piece.spans) for piece in group]
 
 
-def _sum_loop(group: list[Piece]) -> tuple[Loop, list[Member]]:
+def _sum_loop(group: list[Piece]) -> tuple[Loop, list[LoopMember]]:
     builder, owner = Builder(), group[0].owners[0]
     builder.span = group[0].spans[0]
     weights = [weight for piece in group for weight in piece.weights]
@@ -207,5 +207,5 @@ def _sum_loop(group: list[Piece]) -> tuple[Loop, list[Member]]:
         value = _column(builder, weights, owner) * value
     store = Store(_places([piece for piece in group for _ in piece.weights]), value.position)
     loop = pack(make_loop(flat_nest(len(weights)), builder.body, [store], owner))
-    members = [Member((piece.position,), 1, (span,)) for piece in group for span in piece.spans]
+    members = [LoopMember((piece.position,), 1, (span,)) for piece in group for span in piece.spans]
     return replace(loop, nest=loop.nest._replace(sums_in_lanes=False)), members

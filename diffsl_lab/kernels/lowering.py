@@ -26,7 +26,7 @@ from diffsl_lab.kernels.blocks import BlockLowering, Watched
 from diffsl_lab.kernels.gathering import Gathering, gather
 from diffsl_lab.kernels.interpreter import Functions, Interpreter
 from diffsl_lab.kernels.ir import Access, Buffer, Instr, Loop
-from diffsl_lab.kernels.shaping import Member, assign, merge_small
+from diffsl_lab.kernels.shaping import LoopMember, assign, merge_small
 from diffsl_lab.kernels.storage import Storage
 
 
@@ -38,7 +38,7 @@ class LoweredModel:
         self.storage: dict[Tensor, Storage] = {}
         self.producers: dict[Buffer, list[Loop]] = {}
         """The loops that fill each buffer. They read only buffers listed earlier, or none here."""
-        self.merged: dict[Loop, list[Member]] = {}
+        self.merged: dict[Loop, list[LoopMember]] = {}
         """The loops that stand for many small ones."""
         self.guests: defaultdict[str, set[str]] = defaultdict(set)
         """By the owner of loops, the other tensors that some of them work for."""

@@ -23,7 +23,7 @@ _SMALL = 256
 _FEWEST_TO_MERGE = 3
 
 
-class Member(NamedTuple):
+class LoopMember(NamedTuple):
     """One of the expressions that share a loop, whose instructions have the spans of the first."""
 
     places: Container[int]
@@ -170,7 +170,9 @@ def _compress(buffer: Buffer, positions: IntArray, is_store: bool = False) -> Ac
     return Access(buffer, 0, steps, flat)
 
 
-def merge_small(loops: Iterable[Loop], log: dict[Loop, list[Member]] | None = None) -> list[Loop]:
+def merge_small(
+    loops: Iterable[Loop], log: dict[Loop, list[LoopMember]] | None = None
+) -> list[Loop]:
     """Make one loop of small ones that differ only in their positions and numbers.
 
     It has the spans of the first. Each group that is merged is added to `log`.
@@ -199,9 +201,9 @@ def _alike(loops: Iterable[Loop]) -> Iterable[list[Loop]]:
     return groups.values()
 
 
-def _member(loop: Loop) -> Member:
+def _member(loop: Loop) -> LoopMember:
     places = loop.stores[0].access.positions(loop.nest)
-    return Member(places, loop.nest.points, tuple(instr.span for instr in loop.body))
+    return LoopMember(places, loop.nest.points, tuple(instr.span for instr in loop.body))
 
 
 def _form(loop: Loop) -> Hashable:

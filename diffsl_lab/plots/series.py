@@ -27,7 +27,9 @@ class TimeCourse(Protocol):
 
     t: FloatArray
     y: FloatArray
-    sens: FloatArray | None
+
+    @property
+    def sens(self) -> FloatArray | None: ...
 
     @property
     def sens_names(self) -> list[str]: ...

@@ -43,8 +43,9 @@ class Report(ABC):
 
     def _shortened(self) -> tuple[str, list[Sequence[str]]]:
         title, headers, rows = self._table()
-        more = [f"{len(rows) - _MOST_ROWS:,} more", *[""] * (len(headers) - 1)]
-        return title, [headers, *rows[:_MOST_ROWS], *[more] * (len(rows) > _MOST_ROWS)]
+        if (more := len(rows) - _MOST_ROWS) > 0:
+            rows = [*rows[:_MOST_ROWS], [f"{more:,} more", *[""] * (len(headers) - 1)]]
+        return title, [headers, *rows]
 
     def __repr__(self) -> str:
         title, rows = self._shortened()
@@ -75,5 +76,7 @@ def _row(tag: str, cells: Sequence[str]) -> str:
 def listed(names: Sequence[str], most: int = 8) -> str:
     """Return "`a`, `b` and `c`"."""
     quoted = [f"`{name}`" for name in names[:most]]
-    *rest, last = quoted + [f"{len(names) - most:,} more"] * (len(names) > most)
+    if len(names) > most:
+        quoted.append(f"{len(names) - most:,} more")
+    *rest, last = quoted
     return f"{', '.join(rest)} and {last}" if rest else last

@@ -15,7 +15,7 @@ from diffsl_lab.analysis.indexing import select
 from diffsl_lab.analysis.scope import Scope
 from diffsl_lab.inspection.equations import mathml
 from diffsl_lab.inspection.equations.coverage import first_entry
-from diffsl_lab.inspection.equations.mathml import COMMA, FRACTION, Piece, row, upright
+from diffsl_lab.inspection.equations.mathml import COMMA, FRACTION, Markup, row, upright
 from diffsl_lab.inspection.equations.notation import Coordinate, Notation
 from diffsl_lab.inspection.equations.typesetting import Indices, Typesetter
 from diffsl_lab.syntax import ast
@@ -23,7 +23,7 @@ from diffsl_lab.syntax import ast
 _MOST_TERMS_UNFOLDED = 150
 
 
-class Aside(NamedTuple):
+class Gloss(NamedTuple):
     """What a symbol that the model does not define stands for."""
 
     left: str
@@ -56,24 +56,24 @@ class Leaves:
         states = checked.special("u")
         blocks = states.initial.blocks if states and states.initial else []
         self._states = sorted(blocks, key=first_entry)
-        self._asides: list[Aside] = []
+        self._asides: list[Gloss] = []
         self._explained: set[str] = set()
         self._terms_of = cache(self._find_terms)
 
-    def take_asides(self) -> list[Aside]:
+    def take_asides(self) -> list[Gloss]:
         """Return, and forget, what explains the symbols that have been made up meanwhile."""
-        named = [Aside(left, "=", right) for left, right in self.setter.abbreviations]
+        named = [Gloss(left, "=", right) for left, right in self.setter.abbreviations]
         found, self._asides = [*named, *self._asides], []
         self.setter.abbreviations.clear()
         return found
 
-    def entry(self, key: str, coordinates: Sequence[Coordinate]) -> Piece:
+    def entry(self, key: str, coordinates: Sequence[Coordinate]) -> Markup:
         if key == "u":
             self._explain_states()
         is_single = self._checked.defined[key].size == 1
         return self.notation.entry(key, () if is_single else coordinates)
 
-    def state(self, start: int, count: int, at: Coordinate) -> Piece:
+    def state(self, start: int, count: int, at: Coordinate) -> Markup:
         """Name the state `start + at`, where `at` stays below `count`."""
         if not at.letter and not at.shift:
             start, count, at = start + at.offset, 1, Coordinate()
@@ -100,9 +100,9 @@ class Leaves:
         if len(entries) > 1:
             chunks[0] = '<mo stretchy="false">(</mo>' + chunks[0]
             chunks[-1] += '<mo stretchy="false">)</mo>'
-        self._asides.append(Aside(self.notation.entry("u").markup, "=", chunks))
+        self._asides.append(Gloss(self.notation.entry("u").markup, "=", chunks))
 
-    def _leaf(self, node: ast.Reference | ast.Array, indices: Indices) -> Piece:
+    def _leaf(self, node: ast.Reference | ast.Array, indices: Indices) -> Markup:
         if isinstance(node, ast.Array):
             return self._array(node, indices)
         symbol = self._checked.defined.get(node.key)
@@ -140,7 +140,7 @@ class Leaves:
         ]
         return coordinates, start, count
 
-    def _array(self, array: ast.Array, indices: Indices) -> Piece:
+    def _array(self, array: ast.Array, indices: Indices) -> Markup:
         if max(array.shape) == 1:
             return mathml.number(array.values.sum())
         name = self._checked.module.source.text[slice(*array.span)].strip("{} \t\n")
@@ -155,7 +155,7 @@ class Leaves:
                 values[where] = array.values.reshape(values[where].shape)
                 relation, right = "=", mathml.matrix(values)
             left = self.notation.entry(key).markup
-            self._asides.append(Aside(left, relation, [right], "from Python"))
+            self._asides.append(Gloss(left, relation, [right], "from Python"))
         letters = indices.header.ljust(len(array.shape))
         return self.notation.entry(key, [*map(indices, letters, array.shape)])
 
@@ -192,7 +192,7 @@ class Leaves:
             terms.setdefault(key // len(names), []).append((value, name))
         return terms
 
-    def _unfolded(self, terms: list[tuple[float, ast.Expr]], indices: Indices) -> Piece | None:
+    def _unfolded(self, terms: list[tuple[float, ast.Expr]], indices: Indices) -> Markup | None:
         total = None
         for count, name in terms if len(terms) <= _MOST_TERMS_UNFOLDED else ():
             term = self.setter.expression(name, indices)
@@ -216,9 +216,9 @@ def _name_of(block: CheckedBlock, at: int) -> ast.Reference | None:
     return value if is_name and isinstance(value, ast.Reference) else None
 
 
-def derivative(state: Piece) -> Piece:
+def derivative(state: Markup) -> Markup:
     gap = '<mspace width="0.15em"></mspace>' if 'class="word"' in state.markup else ""
     markup = (
         f"<mfrac>{row(upright('d'), gap, state.markup)}{row(upright('d'), '<mi>t</mi>')}</mfrac>"
     )
-    return Piece([markup], FRACTION, state.width + 2, is_tall=True)
+    return Markup([markup], FRACTION, state.width + 2, is_tall=True)

@@ -1,6 +1,6 @@
 """The elements that equations are made of.
 
-Browsers do not break mathematics across lines, so a `Piece` comes in chunks that may be set side
+Browsers do not break mathematics across lines, so a `Markup` comes in chunks that may be set side
 by side.
 """
 
@@ -25,7 +25,7 @@ _LONGEST_VECTOR, _LARGEST_MATRIX = 12, 6
 
 
 @dataclass(slots=True)
-class Piece:
+class Markup:
     chunks: list[str]
     binding: int
     width: int
@@ -63,10 +63,10 @@ def fenced(markup: str, fences: str = "()", tall: bool = True) -> str:
     return row(left, markup, right)
 
 
-def number(value: float) -> Piece:
+def number(value: float) -> Markup:
     """Set a number in full, or as its first digits and an ellipsis if it has many."""
     if not math.isfinite(value):
-        piece = Piece([upright("∞" if math.isinf(value) else "NaN")], ATOM, 2)
+        piece = Markup([upright("∞" if math.isinf(value) else "NaN")], ATOM, 2)
         return negated(piece) if value < 0 else piece
     exact = Decimal(repr(abs(float(value)))).normalize()
     figures, exponent = "".join(map(str, exact.as_tuple().digits)), exact.adjusted()
@@ -82,7 +82,7 @@ def number(value: float) -> Piece:
         markup, binding = (
             (power, POWER) if digits == "1" else (f"{markup}<mo>×</mo>{power}", PRODUCT)
         )
-    piece = Piece([markup], binding, len(digits) + (4 if shift else 0), starts_with_digit=True)
+    piece = Markup([markup], binding, len(digits) + (4 if shift else 0), starts_with_digit=True)
     return negated(piece) if math.copysign(1, value) < 0 else piece
 
 
@@ -102,18 +102,18 @@ def reals(shape: tuple[int, ...]) -> str:
     return f"<msup><mi>ℝ</mi>{words(' × '.join(map(str, shape)))}</msup>"
 
 
-def negated(piece: Piece) -> Piece:
+def negated(piece: Markup) -> Markup:
     piece.chunks[0] = '<mo form="prefix">−</mo>' + piece.chunks[0]
-    return Piece(piece.chunks, NEGATION, piece.width + 1, is_tall=piece.is_tall)
+    return Markup(piece.chunks, NEGATION, piece.width + 1, is_tall=piece.is_tall)
 
 
-def joined(left: Piece, sign: str, right: Piece, binding: int) -> Piece:
+def joined(left: Markup, sign: str, right: Markup, binding: int) -> Markup:
     """Extend `left` in place, which keeps a long chain linear in time."""
     left.chunks += [sign + right.chunks[0], *right.chunks[1:]]
     width, tall = left.width + right.width + 1, left.is_tall or right.is_tall
-    return Piece(left.chunks, binding, width, left.starts_with_digit, tall)
+    return Markup(left.chunks, binding, width, left.starts_with_digit, tall)
 
 
-def bracketed(piece: Piece) -> Piece:
+def bracketed(piece: Markup) -> Markup:
     markup = fenced(piece.markup, tall=piece.is_tall)
-    return Piece([markup], ATOM, piece.width + 2, is_tall=piece.is_tall)
+    return Markup([markup], ATOM, piece.width + 2, is_tall=piece.is_tall)

@@ -11,7 +11,7 @@ from html import escape
 from typing import NamedTuple
 
 from diffsl_lab.inspection.equations import mathml
-from diffsl_lab.inspection.equations.mathml import ATOM, COMMA, Piece, fenced, row
+from diffsl_lab.inspection.equations.mathml import ATOM, COMMA, Markup, fenced, row
 from diffsl_lab.syntax.names import from_key
 
 _SMALL = (
@@ -101,13 +101,13 @@ class Notation:
     def uses(self, letter: str) -> bool:
         return Look(letter).seen in self._taken
 
-    def spare(self, count: int) -> Piece:
+    def spare(self, count: int) -> Markup:
         """Return the symbol for the abbreviation number `count`."""
         letters = ("ξ", "ζ", "χ", "ψ", "part")
         looks = (Look(base + "′" * n, str(count)) for n in range(count + 99) for base in letters)
         return _set(next(look for look in looks if look.seen not in self._taken), ())
 
-    def entry(self, key: str, coordinates: Sequence[Coordinate] = ()) -> Piece:
+    def entry(self, key: str, coordinates: Sequence[Coordinate] = ()) -> Markup:
         piece = _set(self._looks[key], coordinates)
         if name := self._in_full.get(key):
             piece.chunks[0] = f'<mrow data-name="{escape(name)}">{piece.chunks[0]}</mrow>'
@@ -122,7 +122,7 @@ def _usual(name: str) -> Look:
     return Look(_GREEK.get(name, name) if _WORD.fullmatch(name) else f"‘{name}’")
 
 
-def _set(look: Look, coordinates: Sequence[Coordinate]) -> Piece:
+def _set(look: Look, coordinates: Sequence[Coordinate]) -> Markup:
     """Coordinates with an index are subscripts. Fixed ones are in brackets, unlike `k1`'s 1."""
     text = escape(look.base).replace(" ", "\N{NBSP}")
     markup = f"<mi>{text}</mi>" if len(look.base) == 1 else f'<mi class="word">{text}</mi>'
@@ -141,4 +141,4 @@ def _set(look: Look, coordinates: Sequence[Coordinate]) -> Piece:
     if in_brackets:
         markup = row(markup, fenced(row(listed), "[]", tall=False))
     width = len(look.base) + (len(look.script) + 1) // 2 + len(coordinates) * (1 if is_plain else 3)
-    return Piece([markup], ATOM, width)
+    return Markup([markup], ATOM, width)

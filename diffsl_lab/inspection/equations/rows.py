@@ -23,7 +23,7 @@ from diffsl_lab.inspection.equations.coverage import (
     runs,
 )
 from diffsl_lab.inspection.equations.leaves import Leaves, derivative
-from diffsl_lab.inspection.equations.mathml import Piece, operator, words
+from diffsl_lab.inspection.equations.mathml import Markup, operator, words
 from diffsl_lab.inspection.equations.notation import Coordinate
 from diffsl_lab.inspection.equations.typesetting import Indices, free_letter
 from diffsl_lab.model import Model
@@ -209,7 +209,7 @@ class _Writer:
                 key, self._leaves.entry(block.syntax.label.key, rest.entry).markup, rest
             )
 
-    def _label_entry(self, block: CheckedBlock, along: Mapping[int, Coordinate]) -> Piece:
+    def _label_entry(self, block: CheckedBlock, along: Mapping[int, Coordinate]) -> Markup:
         assert block.syntax.label
         entry = [Coordinate() if axis is None else along[axis] for axis in block.axes]
         return self._leaves.entry(block.syntax.label.key, entry)
@@ -295,7 +295,7 @@ class _Writer:
         in_use = {*(at.letter for at in part.entry), *self._leaves.notation.letters}
         return Indices(header, given, in_use)
 
-    def _value(self, key: str, part: _Part) -> Piece:
+    def _value(self, key: str, part: _Part) -> Markup:
         if part.block is None:
             return mathml.number(0)
         return self._setter.block(part.block.syntax.value, self._indices(key, part))

@@ -20,7 +20,7 @@ from diffsl_lab.inspection.equations.mathml import (
     RELATION,
     SUM,
     THIN_SPACE,
-    Piece,
+    Markup,
     bracketed,
     fenced,
     joined,
@@ -76,17 +76,17 @@ class Typesetter:
     """`leaf` sets a name or an array."""
 
     def __init__(
-        self, notation: Notation, leaf: Callable[[ast.Reference | ast.Array, Indices], Piece]
+        self, notation: Notation, leaf: Callable[[ast.Reference | ast.Array, Indices], Markup]
     ) -> None:
         self._notation, self._leaf = notation, leaf
-        self._names: dict[str, Piece] = {}
+        self._names: dict[str, Markup] = {}
         self.abbreviations: list[tuple[str, list[str]]] = []
         """Each name that was made up, and the chunks that it stands for."""
 
-    def block(self, value: ast.Expr | ast.Read, indices: Indices) -> Piece:
+    def block(self, value: ast.Expr | ast.Read, indices: Indices) -> Markup:
         """Set the value of a block, with its sums."""
         if isinstance(value, ast.Read):
-            return Piece([words(f"the entries of {value.path}")], ATOM, len(value.path))
+            return Markup([words(f"the entries of {value.path}")], ATOM, len(value.path))
         piece = _as_number(self.expression(value, indices))
         if not indices.summed:
             return piece
@@ -97,21 +97,21 @@ class Typesetter:
             for letter, length in indices.summed.items()
         )
         piece.chunks[0] = "".join(signs) + piece.chunks[0]
-        return Piece(piece.chunks, SUM, piece.width + 3 * len(indices.summed), is_tall=True)
+        return Markup(piece.chunks, SUM, piece.width + 3 * len(indices.summed), is_tall=True)
 
-    def expression(self, root: ast.Expr, indices: Indices, truncates: bool = False) -> Piece:
+    def expression(self, root: ast.Expr, indices: Indices, truncates: bool = False) -> Markup:
         """Set `root`, which may be a statement. It `truncates` if it stands inside `[ ]`."""
         order, pending = [], [root]
         while pending:
             order.append(pending.pop())
             pending.extend(ast.elementwise_operands(order[-1]))
-        stack: list[Piece] = []
+        stack: list[Markup] = []
         for node in reversed(order):
             first = len(stack) - len(ast.elementwise_operands(node))
             stack[first:] = [self._piece(node, stack[first:], indices, truncates)]
         return stack[0]
 
-    def operand(self, piece: Piece, binding: int = CASES) -> Piece:
+    def operand(self, piece: Markup, binding: int = CASES) -> Markup:
         """Return `piece` as one narrow chunk, in brackets if it binds less tightly than needed."""
         markup = piece.markup
         is_one_name = markup.count("<mi") == 1 and "<mo" not in markup and piece.binding == ATOM
@@ -119,18 +119,18 @@ class Typesetter:
             if markup not in self._names:
                 self._names[markup] = self._notation.spare(len(self._names) + 1)
                 self.abbreviations.append((self._names[markup].markup, piece.chunks))
-            return Piece([self._names[markup].markup], ATOM, 2)
+            return Markup([self._names[markup].markup], ATOM, 2)
         if piece.binding < binding:
             return bracketed(piece)
-        return Piece([markup], piece.binding, piece.width, piece.starts_with_digit, piece.is_tall)
+        return Markup([markup], piece.binding, piece.width, piece.starts_with_digit, piece.is_tall)
 
-    def sum(self, sign: str, left: Piece, right: Piece) -> Piece:
+    def sum(self, sign: str, left: Markup, right: Markup) -> Markup:
         left, right = (self.operand(x, SUM) if x.binding < SUM else x for x in (left, right))
         if right.binding < PRODUCT and (sign == "-" or right.chunks[0].startswith("<mo form=")):
             right = self.operand(right, PRODUCT)
         return joined(left, operator(sign.replace("-", "−")), right, SUM)
 
-    def product(self, left: Piece, right: Piece) -> Piece:
+    def product(self, left: Markup, right: Markup) -> Markup:
         left, right = (
             left if left.binding == NEGATION else self._factors(left),
             self._factors(right),
@@ -142,7 +142,9 @@ class Typesetter:
         sign = operator("·") if needs_dot else THIN_SPACE
         return joined(left, sign, right, min(left.binding, PRODUCT))
 
-    def _piece(self, node: ast.Expr, args: list[Piece], indices: Indices, truncates: bool) -> Piece:
+    def _piece(
+        self, node: ast.Expr, args: list[Markup], indices: Indices, truncates: bool
+    ) -> Markup:
         if isinstance(node, ast.Number):
             return mathml.number(node.value)
         if isinstance(node, ast.Reference | ast.Array):
@@ -164,7 +166,7 @@ class Typesetter:
             args = [*(self._vector(arg, indices) for arg in node.args[:2]), *args]
         return self._call(node.function, args)
 
-    def _binary(self, sign: str, left: Piece, right: Piece, truncates: bool) -> Piece:
+    def _binary(self, sign: str, left: Markup, right: Markup, truncates: bool) -> Markup:
         if sign in ast.COMPARISONS:
             return self._relation(sign, left, right)
         if sign == "/":
@@ -175,28 +177,28 @@ class Typesetter:
             return self._call(name, [left, right])
         return self.product(left, right) if sign == "*" else self.sum(sign, left, right)
 
-    def _factors(self, piece: Piece) -> Piece:
+    def _factors(self, piece: Markup) -> Markup:
         return piece if piece.binding >= PRODUCT else self.operand(piece, PRODUCT)
 
-    def _fraction(self, above: Piece, below: Piece) -> Piece:
+    def _fraction(self, above: Markup, below: Markup) -> Markup:
         above, below = self.operand(above), self.operand(below)
         markup = f"<mfrac>{above.markup}{below.markup}</mfrac>"
-        return Piece([markup], FRACTION, max(above.width, below.width) + 4, True, is_tall=True)
+        return Markup([markup], FRACTION, max(above.width, below.width) + 4, True, is_tall=True)
 
-    def _relation(self, sign: str, left: Piece, right: Piece) -> Piece:
+    def _relation(self, sign: str, left: Markup, right: Markup) -> Markup:
         left, right = self.operand(left, SUM), self.operand(right, SUM)
         return joined(left, operator(_RELATIONS.get(sign, sign)), right, RELATION)
 
-    def _statement(self, piece: Piece, otherwise: str) -> Piece:
+    def _statement(self, piece: Markup, otherwise: str) -> Markup:
         """Return `piece` if it is a statement, or else that it is, `otherwise`, related to 0."""
         is_number = piece.binding > RELATION
         return self._relation(otherwise, piece, mathml.number(0)) if is_number else piece
 
-    def _logic(self, word: str, args: list[Piece]) -> Piece:
+    def _logic(self, word: str, args: list[Markup]) -> Markup:
         args = [self._statement(arg, "!=") for arg in args]
         if word == "not":
             inner = bracketed(args[0])
-            return Piece(
+            return Markup(
                 [words(f"not{_NBSP}") + inner.markup], NOT, inner.width + 4, False, inner.is_tall
             )
         binding = AND if word == "and" else OR
@@ -206,7 +208,7 @@ class Typesetter:
         )
         return joined(left, words(f"{_NBSP}{word}{_NBSP}"), right, binding)
 
-    def _cases(self, args: list[Piece]) -> Piece:
+    def _cases(self, args: list[Markup]) -> Markup:
         tests = [self._statement(condition, ">=") for condition in args[:-1:2]]
         values = [self.operand(_as_number(value)) for value in (*args[1::2], args[-1])]
         whens = [*(words(f"if{_NBSP}") + test.markup for test in tests), words("otherwise")]
@@ -216,9 +218,9 @@ class Typesetter:
         )
         width = max(value.width for value in values) + max(test.width for test in tests) + 6
         markup = row("<mo>{</mo>", f'<mtable class="cases">{lines}</mtable>')
-        return Piece([markup], CASES, width, is_tall=True)
+        return Markup([markup], CASES, width, is_tall=True)
 
-    def _own_index(self, root: ast.Expr, outer: Indices) -> tuple[Piece, str]:
+    def _own_index(self, root: ast.Expr, outer: Indices) -> tuple[Markup, str]:
         """Set a vector whose index is its own. Return also the range of that, if it has one."""
         used = (n.indices for n in ast.postorder(root) if isinstance(n, ast.Reference))
         indices = Indices("".join(used)[:1] or "k", {}, outer.in_use)
@@ -228,26 +230,26 @@ class Typesetter:
             return piece, row(f"<mi>{letter}</mi><mo>=</mo>{whole(0)}<mo>…</mo>{whole(length - 1)}")
         return piece, ""
 
-    def _vector(self, root: ast.Expr, outer: Indices) -> Piece:
+    def _vector(self, root: ast.Expr, outer: Indices) -> Markup:
         if isinstance(root, ast.Reference) and root.start is None:
             return self._notation.entry(root.key)
         piece, over = self._own_index(root, outer)
         piece = bracketed(piece)
         markup = f"<msub>{piece.markup}{over}</msub>" if over else piece.markup
-        return Piece([markup], ATOM, piece.width + 4, is_tall=piece.is_tall)
+        return Markup([markup], ATOM, piece.width + 4, is_tall=piece.is_tall)
 
-    def _extreme(self, call: ast.Call, outer: Indices) -> Piece:
+    def _extreme(self, call: ast.Call, outer: Indices) -> Markup:
         piece, over = self._own_index(call.args[0], outer)
         piece = bracketed(piece)
         head = f"<munder>{upright(call.function)}{over}</munder>" if over else ""
-        return Piece([head + piece.markup], POWER, piece.width + 5, is_tall=True)
+        return Markup([head + piece.markup], POWER, piece.width + 5, is_tall=True)
 
-    def _call(self, name: str, args: list[Piece]) -> Piece:
+    def _call(self, name: str, args: list[Markup]) -> Markup:
         if name == "pow":
             base, exponent = self.operand(args[0], ATOM), self.operand(args[1])
             markup = f"<msup>{base.markup}{exponent.markup}</msup>"
             width = base.width + exponent.width
-            return Piece([markup], POWER, width, base.starts_with_digit, base.is_tall)
+            return Markup([markup], POWER, width, base.starts_with_digit, base.is_tall)
         if name == "hypot":
             squares = (self._call("pow", [arg, mathml.number(2)]) for arg in args)
             return self._call("sqrt", [self.sum("+", *squares)])
@@ -255,19 +257,19 @@ class Typesetter:
         width, tall = sum(arg.width + 2 for arg in args), any(arg.is_tall for arg in args)
         inside = COMMA.join(arg.markup for arg in args)
         if name == "sqrt":
-            return Piece([f"<msqrt>{inside}</msqrt>"], POWER, width, is_tall=tall)
+            return Markup([f"<msqrt>{inside}</msqrt>"], POWER, width, is_tall=tall)
         if name == "exp" and width <= 16 and not tall and not self._notation.uses("e"):
-            return Piece([f"<msup>{upright('e')}{inside}</msup>"], POWER, width)
+            return Markup([f"<msup>{upright('e')}{inside}</msup>"], POWER, width)
         if name in _FENCES:
-            return Piece([fenced(inside, _FENCES[name], tall)], ATOM, width, is_tall=tall)
+            return Markup([fenced(inside, _FENCES[name], tall)], ATOM, width, is_tall=tall)
         short = _SHORT_NAMES.get(name, name)
         head = upright(name if self._notation.uses(short) else short)
-        return Piece([head + fenced(inside, tall=tall)], POWER, width + len(name), is_tall=tall)
+        return Markup([head + fenced(inside, tall=tall)], POWER, width + len(name), is_tall=tall)
 
 
-def _as_number(piece: Piece) -> Piece:
+def _as_number(piece: Markup) -> Markup:
     """Turn a statement into its indicator, which is 1 where it is true, and otherwise 0."""
     if piece.binding > RELATION:
         return piece
     piece = bracketed(piece)
-    return Piece([upright("𝟙") + piece.markup], POWER, piece.width + 1, True, piece.is_tall)
+    return Markup([upright("𝟙") + piece.markup], POWER, piece.width + 1, True, piece.is_tall)

@@ -45,7 +45,7 @@ class _Collected(Trajectory):
 
     @cached_property
     def modes(self) -> FloatArray:  # type: ignore[override]
-        return self._rows[1]
+        return np.asarray(self._rows[1])
 
     @cached_property
     def sens(self) -> FloatArray | None:  # type: ignore[override]
