@@ -24,6 +24,16 @@ def test_a_wrong_option_is_refused_after_a_right_one_that_equals_it(good, bad):
         model.solve(1.0, sensitivities=bad)
 
 
+@pytest.mark.parametrize("call", [dl.Model.solve, lambda m, t: m.sweep(t, {"k": [1, 2]})])
+def test_changing_the_times_of_a_result_leaves_the_next_request_alone(call):
+    model, t = dl.compile(TEXT), np.array([1.0, 2.0])
+    first = call(model, t)
+    first.t *= 60
+    again = call(model, t)
+    np.testing.assert_array_equal(again.t, t)
+    np.testing.assert_array_equal(again.y, first.y)
+
+
 def test_the_workbench_refuses_the_result_that_solve_refuses():
     model, t = dl.compile("u_i { (0:20000): 1 } F_i { -u_i }"), np.linspace(0, 1, 100_000)
     for call in (model.solve, model.explore, lambda t: inspection.run(model, t)):
