@@ -316,3 +316,18 @@ def test_random_models_agree_with_vern9(seed):
     model, t = dl.compile(drawn.source, data=drawn.data), np.linspace(0, 2, 9)
     ours, theirs = (model.solve(t, method=m, rtol=1e-11, atol=1e-11) for m in ("taylor", "vern9"))
     assert_allclose(ours.y, theirs.y, rtol=1e-8, atol=1e-8)
+
+
+@pytest.mark.parametrize("rtol", [1e-3, 1e-6, 1e-9])
+def test_auto_leaves_it_once_a_saturated_rate_has_run_out(rtol):
+    model = dl.compile("in { km = 1 } u { 1 } F { -u / (km + u) }")
+    for km in 10.0 ** -np.arange(4, 14):
+        sol = model.solve([0.5, 3], [km], method="auto", rtol=rtol, atol=1e-3 * rtol)
+        assert_allclose(sol.y[0], [0.5 + km * np.log(2), 0], atol=10 * rtol)
+        assert sol.stats.methods["taylor"] < 300
+
+
+def test_auto_leaves_it_at_a_diode():
+    diode = dl.compile("u { 0 } F { 1 - exp((u - 1) / 1e-4) }")
+    sol = diode.solve([3], method="auto", rtol=1e-3, atol=1e-6, max_steps=3000)
+    assert sol.y[0, 0] == pytest.approx(1, rel=1e-3)

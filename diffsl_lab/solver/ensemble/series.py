@@ -143,7 +143,8 @@ def _look_for_stiffness(m: Member, order: int, last: float, length: float) -> No
     evaluate_rhs(m, m.clock.t, point, turns)
     for i in range(n):
         turns[i] -= series[n + i]
-    taylor.take_in_rate(m.taylor, m.clock, _size(m, turns) / distance if factor < math.inf else 0.0)
+    rate = _size(m, turns) / distance if factor < math.inf else 0.0
+    taylor.take_in_rate(m.taylor, m.clock, rate, _size(m, series[n:]) / distance)
     if NOTES_STIFFNESS.value and m.taylor.is_held:
         hand_back(m)
 

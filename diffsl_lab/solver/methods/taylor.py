@@ -46,7 +46,9 @@ _SHORT_OF_A_ROOT = -0.25
 _LARGEST_DEFECT = 4.0
 """Times the step, in tolerances. The error is less: by the order, if the series is right."""
 _ROUNDING = 64.0 * EPS
-_NEAR_BOUND = 0.75
+_NEAR_BOUND = 0.65
+_LEAST_MOTION = 10.0
+"""In distances of the probe. A step that the solution itself sets moves it much further."""
 _STEPS_BETWEEN_PROBES = 8
 _STIFF_STEPS = 15
 
@@ -65,7 +67,7 @@ class Taylor(MethodMemory):
     wait: int
     """How many more steps to take before looking for stiffness."""
     is_held: bool
-    """Whether the last step was nearly as long as a stable one can be."""
+    """Whether stiffness seems to have set the length of the last step."""
     held_steps: int
 
 
@@ -309,7 +311,7 @@ def _look_for_stiffness(s: Run, own: Taylor, length: float) -> int:
         for i in range(0, stride, LANES):
             turn = work.change.load(i) - series.load(stride + i)
             turns += abs(turn) * s.tolerances.weights.load(i)
-    take_in_rate(own, s.clock, total(turns) / distance)
+    take_in_rate(own, s.clock, total(turns) / distance, _size(s, own, 1) / distance)
     return _judge_stiffness(s, own) if NOTES_STIFFNESS.value else Status.GOING
 
 
@@ -320,8 +322,13 @@ def probe_distance(length: float) -> float:
 
 
 @native(inline=True)
-def take_in_rate(own: Taylor, clock: Clock, rate: float) -> None:
-    own.is_held = abs(clock.taken) * rate > _NEAR_BOUND * stable_up_to(own.order)
+def take_in_rate(own: Taylor, clock: Clock, rate: float, speed: float) -> None:
+    """Where F bends within a tolerance, as `c / (1e-12 + c)` does at 0, it has no one rate. Then
+    the sign is that steps go nowhere, although nothing but the series keeps them short.
+    """
+    h = abs(clock.taken)
+    is_stuck = h * speed < _LEAST_MOTION and (clock.h < 4.0 * h or 64.0 * h < own.longest)
+    own.is_held = is_stuck or h * rate > _NEAR_BOUND * stable_up_to(own.order)
     own.held_steps = own.held_steps + 1 if own.is_held else own.held_steps >> 1
     own.wait = 1 if own.held_steps != 0 else _STEPS_BETWEEN_PROBES
 
