@@ -45,3 +45,17 @@ def test_a_fast_transient_that_is_hardly_set_off_has_its_derivatives(seed):
     np.testing.assert_allclose(by.params[1], by_start[3], 1e-4)
     by, _ = backward(model, weights, by_u0=True, rtol=1e-8, atol=1e-11)
     np.testing.assert_allclose(by.u0, by_start, 1e-4)
+
+
+@pytest.mark.parametrize("rtol", [1e-4, 1e-8])
+def test_the_gradient_of_a_relaxation_oscillator_survives_its_jumps(rtol):
+    """In a jump the sensitivity is huge, and what is left of it afterwards is small."""
+    model = dl.compile(
+        "in { mu = 100 } u_i { x = 2, v = 0 } F_i { v, mu * (1 - x * x) * v - x } out { x }"
+    )
+    times = [30, 120, 200]
+    expected = model.solve(times, sensitivities=True, rtol=1e-11, atol=1e-13).sens.sum()
+    _, gradient = model.gradient(
+        times, lambda y: (y.sum(), np.ones_like(y)), rtol=rtol, atol=rtol / 100
+    )
+    assert gradient[0] == pytest.approx(expected, rel=1000 * rtol)

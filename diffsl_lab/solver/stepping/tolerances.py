@@ -12,7 +12,6 @@ from diffsl_lab.native import (
     larger,
     native,
     smaller,
-    sqrt,
 )
 from diffsl_lab.solver.request import Request
 from diffsl_lab.solver.safeguards.sensitivity_jumps import SensitivityJumps, relaxed_weight
@@ -24,9 +23,6 @@ LEAST_ATOL = 1e-100
 _MOST_TIGHTENING = 0.01
 _LOOSEST = 3e-3
 """The `rtol` beyond which an error in a state would be many e-folds of a diode's current."""
-# A gradient averages its errors over states and steps, the more so the more steps there are. So
-# below this `rtol` the sensitivity that goes with its tape gets slack, up to this much.
-_SLACK_FROM, _MOST_SLACK = 1e-6, 10.0
 
 
 class ScaleDoubts(Record):
@@ -49,8 +45,6 @@ class Tolerances(Record):
     atol: Annotated[Floats, "stride"]
     atol_scale: Annotated[Floats, "columns"]
     """What turns the state's `atol` into each column's."""
-    slack: float
-    """With a tape, how many times the state's tolerances its one column has; otherwise 0."""
     weights: Annotated[Floats, "width"]
     """The reciprocal of each entry's tolerance, as last worked out."""
     jumps: Embedded[SensitivityJumps]
@@ -66,8 +60,6 @@ def reset_tolerances(
         atol[i] = max(request.atols[i] if request.has_atols else request.atol, LEAST_ATOL)
     for i in range(sizes.n, sizes.stride):
         atol[i] = 1.0
-    if TAPE.value:
-        tolerances.slack = min(max(sqrt(_SLACK_FROM / request.rtol), 1.0), _MOST_SLACK)
     for column in range(1, columns_of(sizes)):
         # The direction that goes with a tape is already scaled to the inputs' sizes.
         size = 1.0 if TAPE.value else abs(request.params[request.varied[column - 1]])
@@ -92,11 +84,7 @@ def weight(tolerances: Tolerances, column: int, i: int, a: Lanes, b: Lanes, x: F
     if SENS.value and column:
         scale = tolerances.atol_scale[column]
         of_state = abs(x.load(i)) * scale
-        slack = tolerances.slack
-        if slack:
-            size, atol = size * slack, atol * (scale * slack)
-        else:
-            size, atol = sensitivity_size(size, of_state, rtol), atol * scale
+        size, atol = sensitivity_size(size, of_state, rtol), atol * scale
         if tolerances.jumps.is_near:
             return relaxed_weight(tolerances.jumps, i, fma(rtol, larger(size, of_state), atol))
     return 1.0 / fma(rtol, size, atol)
