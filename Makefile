@@ -5,7 +5,7 @@ BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 # Each file on one core, so that its fixtures are made once. ARGS="-n 0" runs them all in one process.
 PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
 
-.PHONY: lab test slow suites platforms emulated gpu bench lint fuzz package notebooks site
+.PHONY: lab test slow suites platforms emulated versions gpu bench lint fuzz package notebooks site
 
 # Works on copies, which git ignores and which are never overwritten. An editable install leaves
 # out our JupyterLab extension, so Jupyter is told where it is.
@@ -24,12 +24,15 @@ slow: $(VENV)/.has-dev $(VENV)/.has-bench $(VENV)/.has-jax $(VENV)/.has-torch
 suites: $(VENV)/.has-dev
 	$(BIN)/python -m tools.suites $(ARGS)
 
-# These two need programs that pip cannot install: see docs/platforms.md.
+# These three need programs that pip cannot install: see docs/platforms.md.
 platforms: $(VENV)/pyvenv.cfg
 	$(BIN)/python tools/platforms.py colab windows -- $(ARGS)
 
 emulated: $(VENV)/.has-dev
 	$(BIN)/python tools/platforms.py aarch64 old-x86 -- $(ARGS)
+
+versions: $(VENV)/pyvenv.cfg
+	$(BIN)/python tools/platforms.py oldest newest -- $(ARGS)
 
 # Needs an NVIDIA GPU: see docs/gpu.md.
 gpu: $(VENV)/.has-dev $(VENV)/.has-gpu

@@ -23,6 +23,7 @@ from diffsl_lab.importing.sbml.formulas import (
 )
 from diffsl_lab.importing.sbml.library import libsbml
 from diffsl_lab.importing.sbml.refusals import Refusal
+from diffsl_lab.phrases import counted
 
 # Functions that call functions can double a formula at each level.
 _MOST_PARTS_FROM_CALLS = 1_000_000
@@ -234,7 +235,7 @@ class MathReader:
         return body
 
     def _miscount(self, name: str, count: int) -> Refusal:
-        return Refusal(self._line, f"`{name}` cannot take {count} argument{'s' * (count != 1)}")
+        return Refusal(self._line, f"`{name}` cannot take {counted(count, 'argument')}")
 
 
 def _operands(node: Any, kind: int) -> list[Any]:
