@@ -33,8 +33,6 @@ Role = Literal["value", "sign", "whole", "pulse"]
 """What a stage is for: its parent, or the solver, which holds its sign or its whole part, or bounds
 it."""
 
-_NO_PLAIN_PHASE = Depends.CURVED | Depends.STATE
-
 
 class Watched(NamedTuple):
     """A condition or a pulse, for the solver to watch."""
@@ -47,8 +45,6 @@ class Watched(NamedTuple):
     call: Node
     bends: int = 0
     """How many times it bends, if it is the place of a time in a table."""
-    is_wave: bool = False
-    """Whether it is the sine or cosine of something affine in time alone."""
 
 
 @cache
@@ -187,10 +183,7 @@ class BlockLowering:
         stage = _Stage(position, node.axes, support, storage, is_copy=is_watched)
         if is_watched:
             stage.held = Buffer(f"{name}.held", storage.count)
-            is_wave = role == "pulse" and node.op in ("sin", "cos")
-            is_wave = is_wave and not self._block.nodes[node.args[0]].depends & _NO_PLAIN_PHASE
-            watched = Watched(storage, role, stage.held, self._tensor, call, bends, is_wave)
-            self.watched.append(watched)
+            self.watched.append(Watched(storage, role, stage.held, self._tensor, call, bends))
         if support is not NOWHERE:
             alike.append(stage)
             self._unplanned.append(stage)

@@ -38,8 +38,6 @@ _DEPENDS = {
 }
 
 _FAST_GROWING = ("exp", "expm1", "sinh", "cosh", "pow")
-_KEEPING_WAVES_WIDE = {"view", "sum", "sin", "cos", "neg", "+", "-", "*", "/", "square", "pow"}
-"""A quotient or a power that could sharpen one is a pulse itself."""
 _MANY = 32
 
 
@@ -95,14 +93,6 @@ class CompiledModel:
     def has_cusps(self) -> bool:
         folded = {op for op, depends in self._operations if depends & Depends.FOLDED}
         return "/" in folded and not folded.isdisjoint(("sqrt", "hypot"))
-
-    @cached_property
-    def has_only_waves(self) -> bool:
-        pulses = self.programs.watched["pulse"]
-        if not pulses or self.size("mass") or self.size("surface"):
-            return False
-        in_time = {op for op, depends in self._operations if depends & Depends.SLOPED}
-        return all(each.is_wave for each in pulses) and in_time <= _KEEPING_WAVES_WIDE
 
     @cached_property
     def _operations(self) -> set[tuple[str, Depends]]:

@@ -380,7 +380,6 @@ def _make_consistent(s: Run) -> int:
 
 @native
 def _launch(s: Run) -> int:
-    s.attempt.has_stages = not s.stepper.is_implicit  # Any other method that has says so.
     status = launch(s)
     if status:
         return status
@@ -389,9 +388,7 @@ def _launch(s: Run) -> int:
         switches.arm(s)
     if SURFACES.value:
         surfaces.arm(s)
-    # A steady wave is alike everywhere, so the stages of a step see it as well as bounds would.
-    is_calm = s.model.has_only_waves and s.attempt.has_stages
-    s.pulses.calm_until = s.clock.direction * math.inf if is_calm else math.nan
+    s.pulses.calm_until = math.nan
     course = s.course
     if course.start != Start.BREAKPOINT or (MASS.value and s.mass.singular):
         s.cursor.emitted = math.nan

@@ -24,7 +24,6 @@ class Traits(Record):
     has_kinks: bool
     has_exponentials: bool
     has_cusps: bool
-    has_only_waves: bool
     is_forced: bool
     """Whether `F` reads the time."""
     stops_read_time: bool

@@ -190,10 +190,6 @@ class System(Protocol):
         """Whether `rhs` divides by the length of a vector of states, which may become zero."""
 
     @property
-    def has_only_waves(self) -> bool:
-        """Whether `pulse` has only steady sinusoids of time, which an ODE adds and multiplies."""
-
-    @property
     def n_bends(self) -> int:
         """How many times the tables of time bend, in all."""
 

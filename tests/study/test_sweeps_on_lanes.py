@@ -46,13 +46,6 @@ KEPLER = """
 """
 RELAXATION = "in { mu = 100 } u_i { x = 2, v = 0 } F_i { v, mu * (1 - x*x) * v - x }"
 KINKED = "in { k = 1 } u_i { x = 1, v = 0 } F_i { v, -k * x - 0.1 * v * abs(v) }"
-DUFFING = "in_i { w = 1.2, g = 0.3 } u_i { x = 0, v = 0 } F_i { v, x - x^3 - v / 5 + g * cos(w*t) }"
-SEASONS = """
-    in_i { b = 1.5, phase = 0.3 }
-    u_i { s = 0.3, i = 0.01 }
-    cases { b * (1 + 0.2 * sin(2 * pi * t / 12 + phase)) * s * i }
-    F_i { 0.02 * (1 - s) - cases, cases - 0.5 * i }
-"""
 compiled = functools.cache(dl.compile)
 slow = pytest.mark.slow
 
@@ -126,10 +119,6 @@ def check(model, t, table, by_run=None, **options):
         pytest.param(KEPLER, [7, 20], {"method": "auto", "rtol": 1e-10}, marks=slow),
         pytest.param(KEPLER, np.linspace(0, 20, 30), {"method": "taylor"}, marks=slow),
         pytest.param(KEPLER, [-9], {"method": "taylor", "rtol": 1e-14, "atol": 1e-14}, marks=slow),
-        pytest.param(DUFFING, np.linspace(0, 40, 9), {"method": "vern9"}, marks=slow),
-        pytest.param(DUFFING, [-1, -2], {"method": "tsit5", "sensitivities": ["w"]}, marks=slow),
-        pytest.param(DUFFING, [5, 40], {"method": "auto"}, marks=slow),
-        pytest.param(SEASONS, [1, 50], {"method": "rodas5p"}, marks=slow),
         pytest.param(LORENZ, [0, 3, 6], {"method": "tsit5", "rtol": 1e-3}, marks=slow),
         pytest.param(LORENZ, [3, 6], {"method": "tsit5", "sensitivities": ["rho"]}, marks=slow),
         pytest.param(KEPLER, [7, 20], {"method": "vern9", "sensitivities": ["e"]}, marks=slow),
@@ -274,10 +263,6 @@ def test_lanes_are_built_only_once_sweeps_have_taken_long(redone):
     ("source", "method"),
     [
         (LORENZ, "bdf"),
-        *(
-            (f"u {{ 1 }} F {{ {term} - u }}", "tsit5")
-            for term in ["cos(t)^20", "cosh(30 * cos(t))", "cos(t * t)", "sin(u - t)", "exp(-t*t)"]
-        ),
         (LORENZ + " stop { x - 5 }", "tsit5"),
         ("in { k = 1 } u { 1 } F { -k * u * heaviside(t - 1) }", "tsit5"),
         ("in { k = 1 } u_i { (0:100): 1 } F_i { -k * u_i }", "tsit5"),
@@ -343,19 +328,3 @@ def test_single_solves_take_the_small_stepper_up(monkeypatch, source, t, options
     assert outcomes[:3] == [DONE] * 3
     model.solve(t, **options)
     assert everything(model, float(t[-1]), **options) == at_own_steps
-
-
-@slow
-@pytest.mark.parametrize("method", ["tsit5", "vern9", "rodas5p", "taylor", "auto"])
-@pytest.mark.parametrize("rtol", [1e-3, 1e-6])
-def test_stages_alone_resolve_a_steady_wave(method, rtol):
-    """No bounds are taken of it. It starts at rest, is far shorter than the span, and swells."""
-    model = compiled("in_i { w = 1 } u_i { x = 0, y = 0 } F_i { w * sin(w*t), w * t * sin(w*t) }")
-    assert model._core.compiled.has_only_waves
-    t = np.linspace(0, 10, 14)
-    for w in [*np.geomspace(0.1, 300, 25), *(2 * np.pi * np.array([1, 5, 16 * np.pi / 10, 50]))]:
-        sol = model.solve(t, [w], method=method, rtol=rtol, atol=rtol)
-        exact = [1 - np.cos(w * t), np.sin(w * t) / w - t * np.cos(w * t)]
-        # Each step may add its tolerance, and `y` grows to 10.
-        assert np.abs(sol.y - exact).max() < 10 * rtol * max(sol.stats.steps, 10)
-        assert np.abs(sol.y - exact)[0].max() < 0.5

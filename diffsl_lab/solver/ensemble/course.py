@@ -28,7 +28,6 @@ from diffsl_lab.solver.ensemble.signs import set_floors
 from diffsl_lab.solver.methods.method import DEPTH
 from diffsl_lab.solver.report.notes import UNRESOLVED
 from diffsl_lab.solver.request import span_of
-from diffsl_lab.solver.safeguards.forcing import longest_step
 from diffsl_lab.solver.safeguards.sensitivity_jumps import watch_for_jump
 from diffsl_lab.solver.safeguards.small_inputs import SMALL, share_of_enough
 from diffsl_lab.solver.settings import EPS
@@ -58,8 +57,6 @@ def solve_runs(job: EnsembleJob, first: int, last: int) -> int:
 def follow_runs(m: Member, first: int, last: int) -> int:
     budget = m.job.budget
     reset_clock(m.clock, m.job)
-    if MODEL.value.has_only_waves:
-        m.clock.max_step = longest_step(m.job)
     while first < last or count_of(m.is_solving):
         while m.is_due:
             if m.is_solving:

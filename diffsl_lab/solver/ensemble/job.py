@@ -38,7 +38,6 @@ class SmallModel(NamedTuple):
     is_forced: bool
     has_kinks: bool
     has_cusps: bool
-    has_only_waves: bool
     has_exponentials: bool
     is_automatic: bool
     has_actions: bool

@@ -95,7 +95,6 @@ def small_settings(
         is_forced=is_forced,
         has_kinks=system.has_kinks,
         has_cusps=system.has_cusps,
-        has_only_waves=system.has_only_waves,
         has_exponentials=system.has_exponentials,
         is_automatic=is_automatic,
         has_actions=has_actions,
@@ -114,7 +113,7 @@ def _check(system: System, method: Method, columns: int) -> None:
     if method.step not in SMALL_METHODS:
         raise UnsuitedError(f'the method that would run is "{method.name}"')
     for function, feature in _LACKS.items():
-        if system.size(function) and not (function == "pulse" and system.has_only_waves):
+        if system.size(function):
             raise UnsuitedError(f"the model has {feature}")
     if system.mode_error(0, resetting=False):
         raise UnsuitedError("an index of the model is out of range")

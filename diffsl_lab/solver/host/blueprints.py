@@ -63,7 +63,6 @@ def _traits(system: System) -> Traits:
         has_reset=system.size("reset") > 0,
         has_kinks=system.has_kinks,
         has_cusps=system.has_cusps,
-        has_only_waves=system.has_only_waves,
         has_exponentials=system.has_exponentials,
         is_forced=system.depends_on("rhs", "time"),
         reset_reads_mode=system.depends_on("reset", "mode"),

@@ -109,7 +109,6 @@ def _k(job: _Job, stage: int) -> Floats:
 def start(run: Address) -> float:
     s = Run.at(run)
     forget(_memory(s))
-    s.attempt.has_stages = True
     return first_stretch(s.tolerances)
 
 

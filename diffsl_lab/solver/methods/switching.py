@@ -131,7 +131,6 @@ def start(run: Address) -> float:
     elif _HAS_ROSENBROCK.value and members.active == ROSENBROCK:
         stretch = rosenbrock.start(run)
     s.stepper.own, s.attempt.method, members.stretch = members, members.active, 0
-    s.attempt.has_stages = members.active != BDF
     return stretch
 
 

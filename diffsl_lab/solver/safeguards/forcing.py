@@ -6,7 +6,7 @@ Bounds find most pulses, but not one that no single term shows, such as a sum of
 import math
 
 from diffsl_lab.native import native
-from diffsl_lab.solver.request import Request, span_of
+from diffsl_lab.solver.request import span_of
 from diffsl_lab.solver.run import Run
 from diffsl_lab.solver.safeguards import FORCING
 
@@ -17,9 +17,4 @@ _FEWEST_STEPS = 16 * math.pi
 @native(inline=True)
 def limit_steps(s: Run) -> None:
     if FORCING.value and s.model.is_forced and s.sizes.pulses:
-        s.clock.max_step = longest_step(s.request)
-
-
-@native(inline=True)
-def longest_step(request: Request) -> float:
-    return min(request.max_step, span_of(request) / _FEWEST_STEPS or math.inf)
+        s.clock.max_step = min(s.clock.max_step, span_of(s.request) / _FEWEST_STEPS or math.inf)

@@ -28,8 +28,6 @@ class Attempt(Record):
 
     method: int
     """Which of the method's `members` made it, if it has any."""
-    has_stages: bool
-    """Whether that looks at F within a step, and not just at its end."""
     order: int
     setback: int
     """Why the last one to be rejected was."""
