@@ -292,7 +292,7 @@ def _reset(s: Run) -> None:
             surfaces.reset_surfaces(s)
     if BOUNDS.value:
         reset_pulses(s.pulses)
-        limit_steps(s)
+        limit_steps(s.clock, request, model.is_forced and sizes.pulses > 0)
 
 
 @native(rolled=True)

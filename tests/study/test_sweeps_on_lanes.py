@@ -133,6 +133,69 @@ def test_ordinary_runs_stay_on_the_lanes(redone, source, t, options, count):
     assert check(model, t, spread(model, count), **options).ok.all() and not redone
 
 
+DUFFING = """
+    in_i { w = 1.2, force = 0.3 }
+    u_i { x = 1, v = 0 }
+    F_i { v, x - x*x*x - 0.2*v + force * cos(w * t) }
+"""
+SEASONS = """
+    in_i { w = 6.28, k = 3 }
+    u_i { s = 0.9, i = 0.1 }
+    beta { 9 * (1 + 0.3 * cos(w * t) * sin(t / 3)) }
+    F_i { 0.5 * (1 - s) - beta * s * i, beta * s * i - 4 * i + exp(-k * t) }
+"""
+LOCKING = "in_i { w = 2, k = 1 } u_i { a = 0, b = 1 } F_i { 1 + k * sin(w * t - a), -b / (1 + t) }"
+GAUSSIAN = """
+    in_i { at = 5, wide = 1e-3 }
+    u { x = 0 }
+    F { exp(-pow((t - at) / wide, 2)) / wide }
+"""
+LONG = np.linspace(0, 100, 8)
+KICK = {"t": 20, "to": "v", "amount": 1, "duration": 7}
+
+
+@pytest.mark.parametrize(
+    ("source", "t", "options"),
+    [
+        (DUFFING, LONG, {"method": "vern9"}),
+        (DUFFING, [-3, -6], {"method": "vern9", "rtol": 1e-10}),
+        (SEASONS, [1, 30], {"method": "tsit5", "sensitivities": ["w"]}),
+        pytest.param(DUFFING, LONG, {"method": "tsit5"}, marks=slow),
+        pytest.param(DUFFING, LONG, {"method": "rodas5p"}, marks=slow),
+        pytest.param(DUFFING, LONG, {"method": "auto"}, marks=slow),
+        pytest.param(SEASONS, LONG, {"method": "taylor"}, marks=slow),
+        pytest.param(DUFFING, [9, 40], {"method": "auto", "sensitivities": ["w"]}, marks=slow),
+        pytest.param(
+            DUFFING,
+            LONG,
+            {"method": "vern9", "changes": [{"t": 9, "w": 3}], "doses": [KICK]},
+            marks=slow,
+        ),
+        pytest.param(LOCKING, LONG, {"method": "vern9"}, marks=slow),
+        pytest.param(LOCKING, [9, 40], {"method": "tsit5", "sensitivities": ["w"]}, marks=slow),
+    ],
+    ids=lambda value: value.get("method") if isinstance(value, dict) else "",
+)
+def test_forced_runs_stay_on_the_lanes(redone, source, t, options):
+    model = compiled(source)
+    assert check(model, t, spread(model, 41, by=0.8), **options).ok.all() and not redone
+
+
+@pytest.mark.parametrize(
+    "method", ["tsit5", *(pytest.param(m, marks=slow) for m in ("vern9", "rodas5p", "auto"))]
+)
+def test_a_run_that_would_step_over_a_pulse_is_handed_back(redone, method):
+    at = np.linspace(2, 8, 12)
+    narrow, broad, late = (
+        [[c + d, wide] for c in at] for d, wide in [(0, 1e-4), (0, 0.4), (9, 1e-4)]
+    )
+    table = np.stack([narrow, broad, late], axis=1).reshape(-1, 2)
+    runs = check(compiled(GAUSSIAN), [10], table, method=method)
+    expected = np.tile([np.sqrt(np.pi), np.sqrt(np.pi), 0], 12)
+    np.testing.assert_allclose(runs["x"][:, 0], expected, rtol=1e-4)
+    assert sorted(redone) == narrow
+
+
 DOSES = [
     {"t": 0, "to": "gut", "amount": 100, "every": 12, "count": 4},
     {"t": 5, "to": "central", "amount": 10, "duration": 9},
@@ -286,7 +349,7 @@ def test_random_models(redone, seed):
     if seed % 8 in (0, 3):
         options["sensitivities"] = model.param_names[:1]
     if not tier_of(model, **options).build():
-        pytest.skip("it is too large, or has terms that could hide a pulse")
+        pytest.skip("it is too large, or has conditions")
     runs = check(model, [0, 0.3, 2], spread(model, 6), **options)
     assert len(redone) < 6 or runs.notes or runs.reasons
 
@@ -308,6 +371,7 @@ def everything(model, *given, **options):
         (RELAXATION, [1, 300], {"method": "rodas5p", "u0": {"x": 1.5}}),
         pytest.param(LORENZ, [0, 5, 60], {"method": "vern9", "atol": [1e-6] * 3}, marks=slow),
         pytest.param(KINKED, [1, 2], {"method": "auto"}, marks=slow),
+        pytest.param(DUFFING, LONG, {"method": "vern9"}, marks=slow),
         pytest.param(KEPLER, [7], {"method": "auto", "sensitivities": ["e"]}, marks=slow),
         pytest.param(TROUBLE, [0.5, 3], {"method": "tsit5", "max_steps": 900}, marks=slow),
     ],

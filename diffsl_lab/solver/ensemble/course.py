@@ -17,17 +17,21 @@ from diffsl_lab.solver.ensemble.member import (
     evaluate_rhs,
     hand_back,
     look_ahead,
+    needs_search,
     new_member,
     norm,
     push,
     weigh,
     width,
 )
+from diffsl_lab.solver.ensemble.pulse_search import search_step
 from diffsl_lab.solver.ensemble.rows import emit
 from diffsl_lab.solver.ensemble.signs import set_floors
+from diffsl_lab.solver.events.pulses import reset_pulses
 from diffsl_lab.solver.methods.method import DEPTH
 from diffsl_lab.solver.report.notes import UNRESOLVED
 from diffsl_lab.solver.request import span_of
+from diffsl_lab.solver.safeguards.forcing import limit_steps
 from diffsl_lab.solver.safeguards.sensitivity_jumps import watch_for_jump
 from diffsl_lab.solver.safeguards.small_inputs import SMALL, share_of_enough
 from diffsl_lab.solver.settings import EPS
@@ -57,6 +61,7 @@ def solve_runs(job: EnsembleJob, first: int, last: int) -> int:
 def follow_runs(m: Member, first: int, last: int) -> int:
     budget = m.job.budget
     reset_clock(m.clock, m.job)
+    limit_steps(m.clock, m.job, MODEL.value.is_forced and MODEL.value.pulses > 0)
     while first < last or count_of(m.is_solving):
         while m.is_due:
             if m.is_solving:
@@ -79,12 +84,14 @@ def follow_runs(m: Member, first: int, last: int) -> int:
 
 @native
 def _step(m: Member) -> None:
-    is_on = m.is_solving
+    is_on, began = m.is_solving, m.clock.t
     if MODEL.value.columns > 1:
         watch_for_jump(m.tolerances.jumps, m.clock)
     is_accepted = SMALL_METHOD.value.step(m, is_on)
     if MODEL.value.columns > 1 and is_accepted and m.tolerances.doubts.is_open:
         _follow_scales(m)
+    if MODEL.value.pulses > 0 and is_accepted and needs_search(m, m.clock.t):
+        search_step(m, began)
     m.attempts += 1
     m.counts.steps += is_accepted
     m.counts.rejected += not (is_accepted or m.is_starting)
@@ -122,6 +129,7 @@ def _begin(m: Member) -> None:
         for column in range(1, MODEL.value.columns):
             m.seeds[column * params + i] = job.varied[column - 1] == i
     _doubt_scales(m)
+    reset_pulses(m.pulses)
     if MODEL.value.has_actions:
         begin_actions(m)
     _set_initial_state(m)
@@ -171,6 +179,7 @@ def _launch(m: Member) -> None:
         m.history.nodes[j] = 0.0
     m.history.degree, m.attempt.failures, m.is_starting, m.is_due = 1, 0, False, False
     set_floors(m)
+    m.pulses.calm_until = math.nan
     look_ahead(m)
     is_finite = all_finite(m.x, n) and all_finite(v, width())
     if _is_spent(m) or not (is_usual and is_finite and norm(m.x, weights) * EPS <= 1.0):

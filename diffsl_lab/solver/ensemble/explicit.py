@@ -13,6 +13,7 @@ from diffsl_lab.solver.ensemble.member import (
     copy,
     hand_back,
     look_ahead,
+    needs_search,
     note_peak,
     sum_of_squares,
     weigh,
@@ -42,7 +43,7 @@ def step(m: Member, is_on: bool) -> bool:
     slopes, points = Floats.zeros(stages * width()), Floats.zeros(stages * width())
     copy(slopes, m.v, width())
     _take_stages(m, points, slopes, 1, last + 1)
-    is_read = (m.next_time - clock.t_new) * clock.direction < 0.0
+    is_read = (m.next_time - clock.t_new) * clock.direction < 0.0 or needs_search(m, clock.t_new)
     is_full = stages == last + 1 or (is_on and is_read and erk.allows_powers(clock.taken))
     if stages > last + 1 and count_of(is_full):
         _take_stages(m, points, slopes, last + 1, stages)

@@ -25,10 +25,12 @@ class SmallModel(NamedTuple):
     init: InlinedFunction
     rhs: InlinedFunction
     out: InlinedFunction
+    pulse_bounds: Inlined
     n: int
     columns: int
     params: int
     outputs: int
+    pulses: int
     block: int
     """How many values each column has at an output time: `out`, and then any states."""
     frame: int
@@ -36,6 +38,7 @@ class SmallModel(NamedTuple):
     params_slot: int
     tangent_slot: int
     is_forced: bool
+    pulses_read_states: bool
     has_kinks: bool
     has_cusps: bool
     has_exponentials: bool

@@ -4,6 +4,7 @@ import math
 
 from diffsl_lab.native import LANES, Embedded, Floats, Ints, Record, fma, native, sqrt
 from diffsl_lab.solver.ensemble.job import MODEL, EnsembleJob, Inlined
+from diffsl_lab.solver.events.contact import Pulses
 from diffsl_lab.solver.methods.erk import Erk
 from diffsl_lab.solver.methods.method import DEPTH
 from diffsl_lab.solver.methods.rosenbrock import Rosenbrock
@@ -50,6 +51,7 @@ class Member(Record):
     rosenbrock: Embedded[Rosenbrock]
     members: Embedded[Members]
     taylor: Embedded[Taylor]
+    pulses: Embedded[Pulses]
 
     reached: float
     row: int
@@ -98,6 +100,7 @@ def new_member(job: EnsembleJob) -> Member:
         history=History(rows=Floats.zeros(DEPTH.value * width()), nodes=Floats.zeros(DEPTH.value)),
         taylor=Taylor(series=Floats.zeros((DEPTH.value + 1) * n if MODEL.value.has_series else 0)),
         members=Members(steps=Ints.zeros(3)),
+        pulses=Pulses(suspicion=Floats.zeros(MODEL.value.pulses)),
         shifts=Floats.zeros(columns),
         rates=Floats.zeros(width()),
         running=Ints.zeros(n),
@@ -123,6 +126,14 @@ def look_ahead(m: Member) -> None:
     is_there = is_sliver(m.clock, m.due)
     m.reached = m.due if is_there else m.clock.t
     m.is_due |= is_there or (m.next_time - m.clock.t) * m.clock.direction <= 0.0
+    if MODEL.value.pulses:
+        m.is_due |= needs_search(m, m.clock.t)
+
+
+@native
+def needs_search(m: Member, end: float) -> bool:
+    """Say whether a step to `end` may hide a pulse, and so must leave its interpolant."""
+    return MODEL.value.pulses > 0 and not (m.pulses.calm_until - end) * m.clock.direction >= 0.0
 
 
 @native

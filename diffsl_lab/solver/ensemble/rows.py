@@ -16,6 +16,12 @@ def read_history(m: Member, t: float, x: Floats, v: Floats) -> None:
 
 
 @native
+def state_at(m: Member, t: float, i: int) -> float:
+    value, _ = _horner(m, t - m.clock.t, m.history.rows[i:])
+    return value
+
+
+@native
 def _horner(m: Member, elapsed: float, rows: Floats) -> tuple[float, float]:
     value, slope = rows[(DEPTH.value - 1) * width()], 0.0
     for j in reversed(range(DEPTH.value - 1)):

@@ -12,6 +12,7 @@ from diffsl_lab.solver.ensemble.member import (
     evaluate_rhs,
     hand_back,
     look_ahead,
+    needs_search,
     note_peak,
     shared_rtol,
     sum_of_squares,
@@ -95,7 +96,8 @@ def _sum_series(m: Member, order: int, new: Floats, slope: Floats) -> None:
 def _may_be_due(m: Member) -> bool:
     """Foresee `look_ahead`: by the time that it knows, this step's series is gone."""
     clock = m.clock
-    return taylor.may_arrive(clock, m.due) or (m.next_time - clock.t_new) * clock.direction <= 0.0
+    is_read = (m.next_time - clock.t_new) * clock.direction <= 0.0 or needs_search(m, clock.t_new)
+    return taylor.may_arrive(clock, m.due) or is_read
 
 
 @native(rolled=True)

@@ -35,7 +35,6 @@ _LACKS: dict[Function, str] = {
     "stop": "events",
     "switch": "conditions on the time",
     "surface": "conditions on its states",
-    "pulse": "terms that could hide a pulse",
 }
 
 
@@ -68,6 +67,8 @@ def small_settings(
         entries.add(("rhs", "jacobian"))
     if method.needs_series:
         entries.add(("rhs", "series"))
+    if pulses := system.size("pulse"):
+        entries.add(("pulse", "bounds"))
     written = system.write_out(frozenset(entries))
     if written is None or written.length > MOST_OPERATIONS:
         raise UnsuitedError("the model is too long to write out, or is interpreted")
@@ -83,16 +84,19 @@ def small_settings(
         init,
         rhs,
         out,
+        code.get(("pulse", "bounds"), rhs.value),
         n=n,
         columns=columns,
         params=system.n_params,
         outputs=outputs,
+        pulses=pulses,
         block=outputs + (n if keep_states or not outputs else 0),
         frame=written.frame_size,
         mode_slot=written.slots.mode,
         params_slot=written.slots.params,
         tangent_slot=written.slots.param_tangent,
         is_forced=is_forced,
+        pulses_read_states=system.depends_on("pulse", "state"),
         has_kinks=system.has_kinks,
         has_cusps=system.has_cusps,
         has_exponentials=system.has_exponentials,
