@@ -31,6 +31,8 @@ F_i { -ka * gut, ka * gut - cl / v * central } out { conc = central / v }"""
 FUNCTIONS = """in { k = 1 } X_i { 0, 1, 4 } Y_i { 1, 2, 0 } u { x = 0.5 }
 F { k * (tan(x / 9) + erf(x) + arctan(x) - pow(x, k) + exp(-900 * k) + sin(1e9 * k) / 9) }
 out_i { interp1d(X_k, Y_k, x), log(x) }"""
+DUFFING = """in { w = 1.2 } u_i { x = 1, v = 0 }
+F_i { v, x - x * x * x - 0.2 * v + 0.3 * cos(w * t) }"""
 RATES = {"k": np.linspace(0.5, 2, 300)}
 TIMES = np.linspace(0, 2, 5)
 
@@ -86,8 +88,9 @@ def test_on_a_device_runs_are_right_and_have_the_bits_of_single_solves(decay, de
         (LORENZ, {"rho": np.linspace(25, 40, 200)}, 20, "vern9"),
         (ROBERTSON, {"k": np.linspace(0.02, 0.08, 200)}, 1e5, "rodas5p"),
         (FUNCTIONS, RATES, 1, "tsit5"),
+        (DUFFING, {"w": np.linspace(0.5, 2, 200)}, 50, "tsit5"),
     ],
-    ids=["lorenz", "lorenz-vern9", "robertson", "functions"],
+    ids=["lorenz", "lorenz-vern9", "robertson", "functions", "forced"],
 )
 def test_on_a_device_each_method_gives_the_bits_of_the_cpu(text, table, end, method, device):
     model = dl.compile(text)

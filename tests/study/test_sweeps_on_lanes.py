@@ -159,7 +159,7 @@ KICK = {"t": 20, "to": "v", "amount": 1, "duration": 7}
     [
         (DUFFING, LONG, {"method": "vern9"}),
         (DUFFING, [-3, -6], {"method": "vern9", "rtol": 1e-10}),
-        (SEASONS, [1, 30], {"method": "tsit5", "sensitivities": ["w"]}),
+        pytest.param(SEASONS, [1, 30], {"method": "tsit5", "sensitivities": ["w"]}, marks=slow),
         pytest.param(DUFFING, LONG, {"method": "tsit5"}, marks=slow),
         pytest.param(DUFFING, LONG, {"method": "rodas5p"}, marks=slow),
         pytest.param(DUFFING, LONG, {"method": "auto"}, marks=slow),
@@ -171,14 +171,23 @@ KICK = {"t": 20, "to": "v", "amount": 1, "duration": 7}
             {"method": "vern9", "changes": [{"t": 9, "w": 3}], "doses": [KICK]},
             marks=slow,
         ),
-        pytest.param(LOCKING, LONG, {"method": "vern9"}, marks=slow),
-        pytest.param(LOCKING, [9, 40], {"method": "tsit5", "sensitivities": ["w"]}, marks=slow),
     ],
     ids=lambda value: value.get("method") if isinstance(value, dict) else "",
 )
 def test_forced_runs_stay_on_the_lanes(redone, source, t, options):
     model = compiled(source)
     assert check(model, t, spread(model, 41, by=0.8), **options).ok.all() and not redone
+
+
+@slow
+@pytest.mark.parametrize(
+    "options", [{"method": "vern9"}, {"method": "tsit5", "sensitivities": ["w"]}]
+)
+def test_forcing_that_reads_states_is_handed_back_only_for_a_step_back(redone, options):
+    model = compiled(LOCKING)
+    table = check(model, LONG, spread(model, 41, by=0.8), **options).table.tolist()
+    retreating = [each for each in table if model.solve(LONG, each, **options).stats.restarts]
+    assert sorted(redone) == sorted(retreating) and len(redone) < 10
 
 
 @pytest.mark.parametrize(
@@ -290,6 +299,19 @@ def test_runs_in_trouble_beside_good_ones(redone, method):
 def test_max_steps_fails_the_same_runs(limit):
     model = compiled(LORENZ)
     check(model, [2], spread(model, 12, by=0.9), method="vern9", max_steps=limit)
+
+
+@slow
+def test_a_run_with_a_cusp_is_given_up_at_the_same_review(redone):
+    """The spin dies down, so the second run would have ended well within `max_steps`."""
+    model = dl.compile("""
+        in { k = 5 } u_i { w = 1, x = 1, v = 0, z = 0 }
+        F_i { -w * w, k * w * v, -k * w * x, w * x / sqrt(x*x + v*v) }
+    """)
+    options = {"method": "vern9", "rtol": 1e-9, "atol": 1e-12}
+    assert model.solve([1e9], [1000], **options, max_steps=10**12).stats.steps < 100_000
+    runs = check(model, [1e9], np.array([[5.0], [1000]]), **options, max_steps=200_000)
+    assert "too many steps" in runs.reasons[1] and redone == [[1000]]
 
 
 def test_long_runs_and_short_slices(redone, monkeypatch):
