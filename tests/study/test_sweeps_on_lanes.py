@@ -186,8 +186,12 @@ def test_forced_runs_stay_on_the_lanes(redone, source, t, options):
 def test_forcing_that_reads_states_is_handed_back_only_for_a_step_back(redone, options):
     model = compiled(LOCKING)
     table = check(model, LONG, spread(model, 41, by=0.8), **options).table.tolist()
-    retreating = [each for each in table if model.solve(LONG, each, **options).stats.restarts]
-    assert sorted(redone) == sorted(retreating) and len(redone) < 10
+    for params in table:
+        _, times, given, checked = pose(model._core, LONG, params, options)
+        trace = model._core.solver.solve(times, given, checked._replace(trace=True)).trace
+        steps_back = (trace.accepted[:-1] & (np.diff(trace.t) == 0)).any()
+        assert steps_back == (params in redone)
+    assert len(redone) < 10
 
 
 @pytest.mark.parametrize(
@@ -414,3 +418,18 @@ def test_single_solves_take_the_small_stepper_up(monkeypatch, source, t, options
     assert outcomes[:3] == [DONE] * 3
     model.solve(t, **options)
     assert everything(model, float(t[-1]), **options) == at_own_steps
+
+
+@slow
+@pytest.mark.parametrize("method", ["tsit5", "vern9", "rodas5p", "taylor", "auto"])
+@pytest.mark.parametrize("rtol", [1e-3, 1e-6])
+def test_a_steady_wave_is_resolved(method, rtol):
+    """It starts at rest, is far shorter than the span, and swells."""
+    model = compiled("in_i { w = 1 } u_i { x = 0, y = 0 } F_i { w * sin(w*t), w * t * sin(w*t) }")
+    t = np.linspace(0, 10, 14)
+    for w in [*np.geomspace(0.1, 300, 25), *(2 * np.pi * np.array([1, 5, 16 * np.pi / 10, 50]))]:
+        sol = model.solve(t, [w], method=method, rtol=rtol, atol=rtol)
+        exact = [1 - np.cos(w * t), np.sin(w * t) / w - t * np.cos(w * t)]
+        # Each step may add its tolerance, and `y` grows to 10.
+        assert np.abs(sol.y - exact).max() < 10 * rtol * max(sol.stats.steps, 10)
+        assert np.abs(sol.y - exact)[0].max() < 0.5
