@@ -72,4 +72,4 @@ def _canvas() -> FigureCanvasAgg:
 @functools.cache
 def _font() -> ImageFont.FreeTypeFont:
     path = Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSansMono.ttf")
-    return ImageFont.truetype(path, _FONT_SIZE)
+    return ImageFont.truetype(str(path), _FONT_SIZE)

@@ -44,8 +44,8 @@ def solve_on_gpu(
             try:
                 job, void = make_job(part, own, kernel.states)
                 was_stopped = not _launch(gpu, function, job, kernel.poll_mask, stop)
-                job.finished.numpy[void] = 0
-                is_done = job.finished.numpy != 0
+                job.results.finished.numpy[void] = 0
+                is_done = job.results.finished.numpy != 0
                 if is_done.any() and not kernel.is_checked:
                     _check(solver, part, own, np.flatnonzero(is_done), gpu.name)
                     kernel.is_checked = True
@@ -80,18 +80,18 @@ def _launch(
     launch = Launch(job=job, stop=Floats.at(Address(flag_address)), poll_mask=poll_mask)
     results = []
     with ExitStack() as memory:
-        for name, field in job._fields.items():
-            array = getattr(job, name)
-            if field.kind.name == "array" and array.address:
-                address = memory.enter_context(gpu.memory(array.numpy.nbytes or 8))
-                setattr(launch.job, name, array.at(Address(address)))
-                if name not in ("y", "sens") and array.numpy.size:
-                    gpu.upload(address, array.numpy)
-                if name in ("y", "sens", "finished", "stiff_at"):
-                    results.append((array.numpy, address))
+        for own, there in ((job, launch.job), (job.results, launch.job.results)):
+            for name, field in own._fields.items():
+                if field.kind.name == "array" and (array := getattr(own, name)).address:
+                    address = memory.enter_context(gpu.memory(array.numpy.nbytes or 8))
+                    setattr(there, name, array.at(Address(address)))
+                    if name not in ("y", "sens") and array.numpy.size:
+                        gpu.upload(address, array.numpy)
+                    if own is not job:
+                        results.append((array.numpy, address))
         address = memory.enter_context(gpu.memory(launch.memory.nbytes))
         gpu.upload(address, np.asarray(launch.memory))
-        ended = gpu.run(function, address, len(job.finished.numpy), flag)
+        ended = gpu.run(function, address, len(job.results.finished.numpy), flag)
         for values, source in results:
             gpu.download(values, source)
     return ended

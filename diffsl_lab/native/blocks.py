@@ -62,6 +62,17 @@ def place(kind: type[Placed], sizes: Record, memory: Address) -> Placed:
     return record
 
 
+def placed_arrays(record: Record) -> list[NDArray[Any]]:
+    """Return the arrays that `place` gave a record."""
+    found = []
+    for *outer, field in record._arrays:
+        owner = record
+        for embedded in outer:
+            owner = embedded.__get__(owner)
+        found.append(field.__get__(owner).numpy)
+    return found
+
+
 class MemoryBlock:
     """Zeroed memory for `place`, which lasts as long as this object."""
 

@@ -105,7 +105,7 @@ def float_to_bits(x: float) -> int:
 
 
 def bits_to_float(bits: int) -> float:
-    return np.float64(struct.unpack("d", struct.pack("q", bits))[0])
+    return np.float64(struct.unpack("d", struct.pack("Q", bits % 2**64))[0])
 
 
 def atomic_load(words: Ints, position: int) -> int:

@@ -58,4 +58,4 @@ def _set_up_watches(s: Run) -> None:
     set_up_watch(s.switches, SWITCH, sizes.switches, model.switch_flags)
     set_up_watch(s.surfaces, SURFACE, sizes.surfaces, model.surface_flags)
     s.switches.side, s.firings.is_exact = model.held, has_flag(s.stops, Flag.DIRECTED)
-    model.is_sliding, model.run = s.sliding.is_on, address_of(s)
+    model.is_sliding, model.stand_ins.run = s.sliding.is_on, address_of(s)

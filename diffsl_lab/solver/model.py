@@ -3,7 +3,16 @@
 from collections.abc import Callable
 from typing import Annotated
 
-from diffsl_lab.native import Address, Floats, Ints, Record, copy_record, function_at, native
+from diffsl_lab.native import (
+    Address,
+    Embedded,
+    Floats,
+    Ints,
+    Record,
+    copy_record,
+    function_at,
+    native,
+)
 from diffsl_lab.solver.settings import SURFACES
 
 # A function plus an operation is a position in `Model.entries`.
@@ -52,6 +61,16 @@ class FrameSlots(Record):
     time_cotangent: int
 
 
+class StandIns(Record):
+    """Functions that are called in place of the model's own, with `run`."""
+
+    infused: Callable[[Address, int, float, Floats, Floats], None]
+    """For `rhs` during an infusion: see `events/schedule.py`."""
+    sliding: Callable[[Address, int, float, Floats, Floats], None]
+    """For `rhs` and `out`, while the solution slides."""
+    run: Address
+
+
 class NativeModel(Traits):
     """The model's code, and views of the slots of its frame."""
 
@@ -67,12 +86,9 @@ class NativeModel(Traits):
     discard: Annotated[Floats, "longest_result"]
     """Takes the result of a call that is made only for its effect on the frame."""
     is_infusing: bool
-    infused: Callable[[Address, int, float, Floats, Floats], None]
-    """Stands in for F meanwhile, and takes `run`: see `events/schedule.py`."""
     is_sliding: Ints
-    """While its one entry is set, `call_sliding` stands in for `rhs` and `out`, and takes `run`."""
-    call_sliding: Callable[[Address, int, float, Floats, Floats], None]
-    run: Address
+    """Its one entry says so."""
+    stand_ins: Embedded[StandIns]
 
 
 @native
@@ -93,9 +109,9 @@ def call(model: NativeModel, entry: int, t: float, x: Floats, y: Floats) -> None
         and (is_rhs or (OUT <= entry < STOP and model.out_reads_surfaces))
         and model.is_sliding[0]
     ):
-        model.call_sliding(model.run, entry, t, x, y)
+        model.stand_ins.sliding(model.stand_ins.run, entry, t, x, y)
     elif (entry == RHS or RHS + LINEARIZE <= entry <= RHS + JVP) and model.is_infusing:
-        model.infused(model.run, entry, t, x, y)
+        model.stand_ins.infused(model.stand_ins.run, entry, t, x, y)
     else:
         call_kernel(model, entry, t, x, y)
 

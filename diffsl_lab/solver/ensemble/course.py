@@ -108,9 +108,9 @@ def _is_spent(m: Member) -> bool:
 def _arrive(m: Member) -> None:
     emit(m)
     if m.is_solving and m.reached == m.job.t_end:
-        m.job.finished[m.run] = not (0.0 < m.peak < UNRESOLVED or _wants_second_try(m))
-        m.job.stiff_at[m.run], m.is_solving = m.stiff_at, False
-    elif MODEL.value.has_actions and m.is_solving and m.reached == m.due:
+        m.job.results.finished[m.run] = not (0.0 < m.peak < UNRESOLVED or _wants_second_try(m))
+        m.job.results.stiff_at[m.run], m.is_solving = m.stiff_at, False
+    elif MODEL.value.has_actions and m.is_solving and m.reached == m.dosing.due:
         act(m)
         m.attempts, m.is_starting = m.attempts + 1, True
     else:
@@ -120,9 +120,9 @@ def _arrive(m: Member) -> None:
 @native(rolled=True)
 def _begin(m: Member) -> None:
     job, params = m.job, MODEL.value.params
-    m.clock.t, m.due, m.attempts, m.peak, m.is_starting = job.t0, job.t_end, 0, 0.0, True
+    m.clock.t, m.dosing.due, m.attempts, m.peak, m.is_starting = job.t0, job.t_end, 0, 0.0, True
     m.row, m.next_time, m.stiff_at = 0, job.times[0], math.nan
-    m.y_at, m.sens_at = m.run * job.y_per_run, m.run * job.sens_per_run
+    m.y_at, m.sens_at = m.run * job.results.y_per_run, m.run * job.results.sens_per_run
     m.frame[MODEL.value.mode_slot] = job.mode
     for i in range(params):
         m.frame[MODEL.value.params_slot + i] = job.params[m.run * params + i]
@@ -165,8 +165,8 @@ def _launch(m: Member) -> None:
         evaluate_rhs(m, clock.t, m.x, v)
     for column in range(1, MODEL.value.columns):
         for i in range(n):
-            m.x[column * n + i] = fma(-m.shifts[column], v[i], m.x[column * n + i])
-        m.shifts[column] = 0.0
+            m.x[column * n + i] = fma(-m.dosing.shifts[column], v[i], m.x[column * n + i])
+        m.dosing.shifts[column] = 0.0
     column_rates(m, clock.t, m.x, v)
     copy(m.v, v, width())
     weigh(m, m.x, weights)

@@ -12,22 +12,29 @@ from diffsl_lab.solver.events.agenda import IS_LAST, KIND, TARGET, TIME
 
 @native
 def _field(m: Member, field: int) -> float:
-    return m.job.actions[m.action + field] if m.action < m.end_of_actions else math.nan
+    return (
+        m.job.actions[m.dosing.action + field]
+        if m.dosing.action < m.dosing.end_of_actions
+        else math.nan
+    )
 
 
 @native
 def _next_action(m: Member) -> None:
-    m.action += TIME + 2 * MODEL.value.columns
+    m.dosing.action += TIME + 2 * MODEL.value.columns
 
 
 @native(rolled=True)
 def begin_actions(m: Member) -> None:
-    m.action, m.end_of_actions = m.job.action_spans[2 * m.run], m.job.action_spans[2 * m.run + 1]
-    m.infusions = 0
+    m.dosing.action, m.dosing.end_of_actions = (
+        m.job.action_spans[2 * m.run],
+        m.job.action_spans[2 * m.run + 1],
+    )
+    m.dosing.infusions = 0
     for i in range(width()):
-        m.rates[i] = 0.0
+        m.dosing.rates[i] = 0.0
     for i in range(MODEL.value.n):
-        m.running[i] = 0
+        m.dosing.running[i] = 0
     while _field(m, KIND) == Action.CHANGE and _field(m, TIME) == m.job.t0:
         _change(m)
         _next_action(m)
@@ -37,18 +44,18 @@ def begin_actions(m: Member) -> None:
 @native
 def _find_due(m: Member) -> None:
     due, end = _field(m, TIME), m.job.t_end
-    m.due = due if due < end - ROUNDING * abs(end) else end
+    m.dosing.due = due if due < end - ROUNDING * abs(end) else end
 
 
 @native(rolled=True)
 def act(m: Member) -> None:
     n, slope, is_last = MODEL.value.n, Floats.zeros(width()), False
-    read_history(m, m.due, m.x, slope)
+    read_history(m, m.dosing.due, m.x, slope)
     for column in range(1, MODEL.value.columns):
-        m.shifts[column] = _field(m, TIME + column)
+        m.dosing.shifts[column] = _field(m, TIME + column)
         for i in range(n):
-            m.x[column * n + i] = fma(m.shifts[column], slope[i], m.x[column * n + i])
-    m.clock.t = m.due
+            m.x[column * n + i] = fma(m.dosing.shifts[column], slope[i], m.x[column * n + i])
+    m.clock.t = m.dosing.due
     while not is_last:
         kind = _field(m, KIND)
         if kind == Action.CHANGE:
@@ -78,12 +85,14 @@ def _dose(m: Member, kind: float) -> None:
     values = Floats.zeros(columns)
     for column in range(columns):
         values[column] = _field(m, TIME + columns + column)
-    m.infusions += sign
+    m.dosing.infusions += sign
     for i in range(n):
         if target == i:
-            m.running[i] += sign
+            m.dosing.running[i] += sign
             for column in range(columns):
                 at = column * n + i
                 m.x[at] = m.x[at] + values[column] if sign == 0 else m.x[at]
-                rate = m.rates[at] + values[column] * sign if m.running[i] != 0 else 0.0
-                m.rates[at] = m.rates[at] if sign == 0 else rate
+                rate = (
+                    m.dosing.rates[at] + values[column] * sign if m.dosing.running[i] != 0 else 0.0
+                )
+                m.dosing.rates[at] = m.dosing.rates[at] if sign == 0 else rate

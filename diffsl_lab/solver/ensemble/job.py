@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from diffsl_lab.native import Binding, Floats, Ints
+from diffsl_lab.native import Binding, Embedded, Floats, Ints, Record
 from diffsl_lab.solver.request import Request
 
 Inlined = Callable[[Floats, float, Floats, Floats], None]
@@ -52,6 +52,21 @@ class SmallModel(NamedTuple):
 MODEL: Binding[SmallModel] = Binding("model")
 
 
+class RunResults(Record):
+    y: Floats
+    sens: Floats
+    # The strides of those two.
+    y_per_run: int
+    sens_per_run: int
+    per_column: int
+    per_output: int
+    per_time: int
+    finished: Ints
+    """Set to 1 for each run that is not handed back."""
+    stiff_at: Floats
+    """For each of those, as in `Notes`."""
+
+
 class EnsembleJob(Request):
     """`params` has a row for each run, and `atols` counts.
 
@@ -66,15 +81,4 @@ class EnsembleJob(Request):
     """Rows as in `agenda.py`."""
     action_spans: Ints
     """Where in `actions` each run's begin and end."""
-    y: Floats
-    sens: Floats
-    # The strides of those two.
-    y_per_run: int
-    sens_per_run: int
-    per_column: int
-    per_output: int
-    per_time: int
-    finished: Ints
-    """Set to 1 for each run that is not handed back."""
-    stiff_at: Floats
-    """For each of those, as in `Notes`."""
+    results: Embedded[RunResults]

@@ -22,6 +22,18 @@ from diffsl_lab.solver.stepping.tolerances import (
 )
 
 
+class Dosing(Record):
+    """Where a member is among its actions, as in `Agenda`."""
+
+    due: float
+    action: int
+    end_of_actions: int
+    shifts: Floats
+    rates: Floats
+    running: Ints
+    infusions: int
+
+
 class Member(Record):
     job: EnsembleJob
     run: int
@@ -59,13 +71,7 @@ class Member(Record):
     y_at: int
     sens_at: int
 
-    due: float
-    action: int
-    end_of_actions: int
-    shifts: Floats
-    rates: Floats
-    running: Ints
-    infusions: int
+    dosing: Embedded[Dosing]
 
 
 @native
@@ -101,9 +107,9 @@ def new_member(job: EnsembleJob) -> Member:
         taylor=Taylor(series=Floats.zeros((DEPTH.value + 1) * n if MODEL.value.has_series else 0)),
         members=Members(steps=Ints.zeros(3)),
         pulses=Pulses(suspicion=Floats.zeros(MODEL.value.pulses)),
-        shifts=Floats.zeros(columns),
-        rates=Floats.zeros(width()),
-        running=Ints.zeros(n),
+        dosing=Dosing(
+            shifts=Floats.zeros(columns), rates=Floats.zeros(width()), running=Ints.zeros(n)
+        ),
     )
 
 
@@ -115,7 +121,7 @@ def hand_back(m: Member) -> None:
 @native
 def aim(m: Member, is_on: bool) -> None:
     h = min(m.clock.h, m.clock.max_step)
-    aim_at_float(m.clock, h, m.due)
+    aim_at_float(m.clock, h, m.dosing.due)
     if is_on and is_too_short(m.clock, h):
         hand_back(m)
 
@@ -123,8 +129,8 @@ def aim(m: Member, is_on: bool) -> None:
 @native
 def look_ahead(m: Member) -> None:
     """Say how far the history is good, after a step or a start, and whether that calls for work."""
-    is_there = is_sliver(m.clock, m.due)
-    m.reached = m.due if is_there else m.clock.t
+    is_there = is_sliver(m.clock, m.dosing.due)
+    m.reached = m.dosing.due if is_there else m.clock.t
     m.is_due |= is_there or (m.next_time - m.clock.t) * m.clock.direction <= 0.0
     if MODEL.value.pulses:
         m.is_due |= needs_search(m, m.clock.t)
@@ -161,7 +167,7 @@ def column_rates(m: Member, t: float, x: Floats, f: Floats) -> None:
 def _infuse(m: Member, at: int, f: Floats) -> None:
     if MODEL.value.has_actions:
         for i in range(MODEL.value.n):
-            f[at + i] = f[at + i] + m.rates[at + i] if m.infusions > 0 else f[at + i]
+            f[at + i] = f[at + i] + m.dosing.rates[at + i] if m.dosing.infusions > 0 else f[at + i]
 
 
 @native(rolled=True)

@@ -35,13 +35,21 @@ def _horner(m: Member, elapsed: float, rows: Floats) -> tuple[float, float]:
 def emit(m: Member) -> None:
     """Write the rows up to `reached`."""
     job, direction = m.job, m.clock.direction
-    last = m.reached + direction * ROUNDING * abs(m.reached) if m.reached == m.due else m.reached
+    last = (
+        m.reached + direction * ROUNDING * abs(m.reached)
+        if m.reached == m.dosing.due
+        else m.reached
+    )
     while (m.next_time - last) * direction <= 0.0:
         x, t = Floats.zeros(width()), m.next_time
         read_at = m.reached if (t - m.reached) * direction > 0.0 else t
         read_history(m, read_at, x, Floats.zeros(width()))
         _write_row(m, t, x)
-        m.row, m.y_at, m.sens_at = m.row + 1, m.y_at + job.per_time, m.sens_at + job.per_time
+        m.row, m.y_at, m.sens_at = (
+            m.row + 1,
+            m.y_at + job.results.per_time,
+            m.sens_at + job.results.per_time,
+        )
         m.next_time = job.times[m.row] if m.row < job.n_times else math.nan
 
 
@@ -55,16 +63,18 @@ def _write_row(m: Member, t: float, x: Floats) -> None:
     for i in range(outputs):
         if isnan(block[i]):
             hand_back(m)
-    _write_block(m, job.y, m.y_at, block, x)
+    _write_block(m, job.results.y, m.y_at, block, x)
     for column in range(1, MODEL.value.columns):
         own = x[column * MODEL.value.n :]
         if outputs:
             push(m, MODEL.value.out.jvp, column, own, block)
-        _write_block(m, job.sens[(column - 1) * job.per_column :], m.sens_at, block, own)
+        _write_block(
+            m, job.results.sens[(column - 1) * job.results.per_column :], m.sens_at, block, own
+        )
 
 
 @native(rolled=True)
 def _write_block(m: Member, target: Floats, at: int, block: Floats, x: Floats) -> None:
     copy(block[MODEL.value.outputs :], x, MODEL.value.block - MODEL.value.outputs)
     for i in range(MODEL.value.block):
-        target[i * m.job.per_output :][at] = block[i]
+        target[i * m.job.results.per_output :][at] = block[i]

@@ -74,7 +74,7 @@ def _expand(m: Member, order: int, t: float, x: Floats) -> None:
     given[0] = order
     copy(given[LANES:], x, n)
     if MODEL.value.has_actions:
-        copy(given[LANES + n :], m.rates, n)
+        copy(given[LANES + n :], m.dosing.rates, n)
     MODEL.value.rhs.series(m.frame, t, given, m.taylor.series)
 
 
@@ -97,7 +97,7 @@ def _may_be_due(m: Member) -> bool:
     """Foresee `look_ahead`: by the time that it knows, this step's series is gone."""
     clock = m.clock
     is_read = (m.next_time - clock.t_new) * clock.direction <= 0.0 or needs_search(m, clock.t_new)
-    return taylor.may_arrive(clock, m.due) or is_read
+    return taylor.may_arrive(clock, m.dosing.due) or is_read
 
 
 @native(rolled=True)

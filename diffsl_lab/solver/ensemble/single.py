@@ -2,7 +2,7 @@
 
 from diffsl_lab.native import Address, Floats, Ints, address_of, isnan, native
 from diffsl_lab.solver.ensemble.course import follow_runs
-from diffsl_lab.solver.ensemble.job import MODEL, EnsembleJob
+from diffsl_lab.solver.ensemble.job import MODEL, EnsembleJob, RunResults
 from diffsl_lab.solver.ensemble.member import Member, new_member
 from diffsl_lab.solver.methods.switching import Members
 from diffsl_lab.solver.report.notes import reset_notes
@@ -48,17 +48,19 @@ def solve_whole(run: Address) -> int:
         most_attempts=min(request.max_steps, _MOST_ATTEMPTS),
         actions=agenda.rows,
         action_spans=spans,
-        y=output.data[ROW_FIELDS:],
-        sens=output.data[ROW_FIELDS + MODEL.value.block :],
-        per_column=MODEL.value.block,
-        per_output=1,
-        per_time=output.width,
-        finished=Ints.zeros(1),
-        stiff_at=Floats.zeros(1),
+        results=RunResults(
+            y=output.data[ROW_FIELDS:],
+            sens=output.data[ROW_FIELDS + MODEL.value.block :],
+            per_column=MODEL.value.block,
+            per_output=1,
+            per_time=output.width,
+            finished=Ints.zeros(1),
+            stiff_at=Floats.zeros(1),
+        ),
     )
     m = new_member(job)
     follow_runs(m, 0, 1)
-    if not job.finished[0]:
+    if not job.results.finished[0]:
         return Status.REJECTED
     _report(s, m)
     return Status.DONE

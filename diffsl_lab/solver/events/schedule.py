@@ -28,7 +28,7 @@ def connect(run: Address) -> None:
     """Let the driver and the model find this code."""
     s = Run.at(run)
     s.agenda.begin, s.agenda.act = _begin, _act
-    s.model.infused, s.model.run = _infused, run
+    s.model.stand_ins.infused, s.model.stand_ins.run = _infused, run
     if TAPE.value:
         s.agenda.undo = _undo
 

@@ -53,7 +53,7 @@ _STEPS_PER_THROW = 8
 def reset_surfaces(s: Run) -> None:
     """Begin with every condition free, so that the guess for the algebraic states binds none."""
     throws = s.sliding.throws
-    s.model.call_sliding, throws.culprit, s.sliding.has_slid = call_sliding, -1, False
+    s.model.stand_ins.sliding, throws.culprit, s.sliding.has_slid = call_sliding, -1, False
     for i in range(s.surfaces.count):
         throws.is_fresh[i], throws.quivers[i], throws.count[i] = 0, 0, 0
         throws.last[i], throws.since[i], s.sliding.group[i] = math.inf, s.clock.t, 0.0

@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from diffsl_lab.native import Floats, MemoryBlock, footprint, place
+from diffsl_lab.native.blocks import placed_arrays
 from diffsl_lab.solver.algebra.linear import forget_factors
 from diffsl_lab.solver.derivatives import tape
 from diffsl_lab.solver.derivatives.cotangents import Adjoint
@@ -63,19 +64,18 @@ class _BackwardMemory:
     def __init__(self, run: Run) -> None:
         self._block = MemoryBlock(footprint(Adjoint, run.sizes))
         self._adjoint = adjoint = place(Adjoint, run.sizes, self._block.address)
-        adjoint.run, self.tape, self.shortest_tape = (
-            run,
-            run.tables.tape,
-            4 * tape.reserve(run.sizes),
-        )
+        adjoint.run, self._arrays = run, placed_arrays(adjoint)
+        self.tape, self.shortest_tape = run.tables.tape, 4 * tape.reserve(run.sizes)
         self.params, self.initial = adjoint.params.numpy, adjoint.initial.numpy[: run.sizes.n]
         self._output: FloatArray = np.empty((0, 0))
         self.actions: FloatArray = np.empty((0, 0))
         self._blank = bytes(adjoint.memory)
 
     def cleared(self, by_output: FloatArray, actions: int) -> Adjoint:
-        adjoint, size = self._adjoint, len(self._blank)
-        self._block.bytes[size:], adjoint.memory[:] = 0, self._blank
+        adjoint = self._adjoint
+        adjoint.memory[:] = self._blank
+        for array in self._arrays:
+            array.fill(0)
         if self._output.shape != by_output.T.shape or self.actions.shape != (actions, 2):
             self._output, self.actions = np.empty(by_output.T.shape), np.empty((actions, 2))
             adjoint.output = Floats(self._output.ravel())

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from diffsl_lab.native import Floats, Ints
-from diffsl_lab.solver.ensemble.job import EnsembleJob
+from diffsl_lab.solver.ensemble.job import EnsembleJob, RunResults
 from diffsl_lab.solver.events.agenda import IS_LAST
 from diffsl_lab.solver.host.agendas import action_rows
 from diffsl_lab.solver.host.batches import RunTable
@@ -38,16 +38,18 @@ def make_job(runs: RunTable, result: BatchResult, n: int) -> tuple[EnsembleJob, 
         params=runs.table,
         varied=np.array(varied, np.int64),
         atols=np.maximum(np.full(n, options.atol), LEAST_ATOL),
-        y=y,
-        y_per_run=math.prod(y.shape[1:]),
-        per_output=y.shape[2],
-        per_time=1,
-        finished=np.zeros(len(y), np.int64),
-        stiff_at=np.empty(len(y)),
+        results=RunResults(
+            y=y,
+            y_per_run=math.prod(y.shape[1:]),
+            per_output=y.shape[2],
+            per_time=1,
+            finished=np.zeros(len(y), np.int64),
+            stiff_at=np.empty(len(y)),
+        ),
     )
     if sens is not None:
-        job.sens, job.per_column = Floats(sens), job.y_per_run
-        job.sens_per_run = len(varied) * job.per_column
+        job.results.sens, job.results.per_column = Floats(sens), job.results.y_per_run
+        job.results.sens_per_run = len(varied) * job.results.per_column
     if u0 is not None:
         given = np.zeros((len(varied), n)) if options.u0_sens is None else options.u0_sens
         job.u0, job.u0_sens = (Floats(np.ascontiguousarray(each)) for each in (u0, given))
@@ -57,8 +59,8 @@ def make_job(runs: RunTable, result: BatchResult, n: int) -> tuple[EnsembleJob, 
 
 def read_notes(job: EnsembleJob, method: str) -> dict[int, tuple[str, ...]]:
     """Return those of the runs that it has finished."""
-    times = job.stiff_at.numpy
-    noted = np.flatnonzero((job.finished.numpy != 0) & ~np.isnan(times)).tolist()
+    times = job.results.stiff_at.numpy
+    noted = np.flatnonzero((job.results.finished.numpy != 0) & ~np.isnan(times)).tolist()
     return {run: (say("stiff_at", t=times[run], method=method),) for run in noted}
 
 

@@ -72,7 +72,7 @@ class Sweep:
 
         assert self._tier.code is not None
         job, void = make_job(self._runs, self._result, self._pool.system.n_states)
-        count, is_done = len(self._runs.table), job.finished.numpy
+        count, is_done = len(self._runs.table), job.results.finished.numpy
         try:
             while (first := self._finished) < count and not self._cancelled():
                 end = self._tier.code.raw(job.address, first, count)
