@@ -176,6 +176,7 @@ def with_python(name: str, version: str, packages: list[str]) -> Platform:
             options = ["--quiet", "--yes", "--channel", "conda-forge"]
             run(mamba, "create", *options, "--prefix", folder / "env", version, "pip")
             run(python, *PIP, "--prefer-binary", *packages)
+            run(python, *PIP, "--no-deps", "--editable", ROOT)  # For the command.
     return Platform([python], {"PYTHONPATH": str(ROOT), "CI": ""}, WITHOUT_A_BROWSER)
 
 

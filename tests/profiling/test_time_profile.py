@@ -28,14 +28,19 @@ def sines():
     return dl.compile(SINES).profile(ENDS, rtol=1e-10)
 
 
-def test_a_line_with_four_times_the_work_has_about_four_times_the_share(sines):
-    assert sorted(sines.lines) == [1, 2, 3, 4, 6]
+@pytest.mark.slow
+def test_a_line_with_four_times_the_work_has_about_four_times_the_share():
+    model = dl.compile(SINES)
+    # On a busy machine, one profile's share of a small line can be out by half.
+    profiles = [model.profile(ENDS, rtol=1e-10).lines for _ in range(5)]
+    shares = {line: np.median([each[line] for each in profiles]) for line in profiles[0]}
     for line in (3, 4):
-        assert 2 < sines.lines[line] / sines.lines[2] < 8
-    assert sines.lines[6] < sines.lines[3] / 2
+        assert 2 < shares[line] / shares[2] < 8
+    assert shares[6] < shares[3] / 2
 
 
 def test_the_shares_add_up(sines):
+    assert sorted(sines.lines) == [1, 2, 3, 4, 6]
     assert sum(sines.parts.values()) == pytest.approx(1)
     assert sum(sines.lines.values()) == pytest.approx(sines.parts["model"])
     assert sines.parts["stepper"] > 0

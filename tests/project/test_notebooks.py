@@ -23,7 +23,7 @@ FINDINGS = {
     "01": "np.allclose(runs['prey'].mean(axis=1), [30, 40, 50, 60], atol=0.5)",
     "02": "0 < twists.count(0) < 100 and abs(runs['r'][-1].mean() - (2 / 3) ** 0.5) < 0.01",
     "03": "explicit.t[-1] < 1e4 and implicit.stats.steps < 1500 and steps[-1] < 30 * steps[0]"
-    " and next(iter(flame_workbench.solution.stats.methods)) in ('tsit5', 'vern9')"
+    " and next(iter(flame_workbench.solution.stats.methods)) == 'taylor'"
     " and flame_workbench.solution.stats.steps < 1000",
     "04": "16 < current.max() / load < 18 and abs(current.mean() / load - 1) < 0.01",
     "05": "len(times) > 30 and abs(times[-1] - 9 * first) < 1e-4"
