@@ -86,8 +86,11 @@ def may_pulse(nodes: Sequence[Node], node: Node, is_constrained: bool) -> bool:
     if depends & Depends.DUDT or not node.args:
         return False
     if given & Depends.SLOPED:
+        if op == "*":  # Each product of waves is sharper than its factors.
+            return all(_curves_in_time_alone(nodes[arg]) for arg in node.args)
         if op == "pow":
-            return nodes[node.args[1]].data not in (1, 2, 3, 4)
+            base, power = (nodes[arg] for arg in node.args)
+            return power.data not in (1, 2, 3, 4) or _curves_in_time_alone(base)
         is_bend = op in _BENDS and op != "abs" and bool(depends & Depends.MOVING)
         return is_bend or op in (*_SIGMOIDS, *_EXPONENTIALS, "sin", "cos", "/")
     if not given & Depends.MOVING:
@@ -125,6 +128,10 @@ def is_too_long_to_bound(root: Tensor) -> bool:
     kinds = Counter(node.depends for node in nodes)
     summed = sum(count for depends, count in kinds.items() if depends & Depends.SUMMED)
     return summed > _MOST_NODES_BOUNDED
+
+
+def _curves_in_time_alone(node: Node) -> bool:
+    return Depends.CURVED | Depends.SLOPED in node.depends and Depends.MOVING not in node.depends
 
 
 def _is_steep_logistic(nodes: Sequence[Node], divisor: Node) -> bool:

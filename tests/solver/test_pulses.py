@@ -1,5 +1,6 @@
 """However a short pulse in time is written, the solver does not step over it."""
 
+import math
 import re
 
 import numpy as np
@@ -26,6 +27,17 @@ def test_a_pulse_is_integrated(rate, area, method):
     tables = "X_i { 0, 7, 7.01, 7.02, 50 } Y_i { 0, 0, 3, 0, 0 }"
     model = dl.compile(f"{tables} u {{ x = 0 }} F {{ {rate} }}")
     assert model.solve([100], method=method).y[0, 0] == pytest.approx(area, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    "train", ["b { a * a } c { b * b } d { c * c } F { d * d }", "F { pow(pow(a, 4), 4) }"]
+)
+@pytest.mark.parametrize("method", ["bdf", "tsit5", pytest.param("auto", marks=pytest.mark.slow)])
+def test_a_product_of_waves_is_a_train_of_pulses(train, method):
+    model = dl.compile(f"u {{ x = 1 }} a {{ 0.5 - 0.5 * cos(t) }} {train}")
+    ends = 2 * np.pi * np.array([20, 50, 300])
+    means = [(model.solve([end], method=method).y[0, 0] - 1) / end for end in ends]
+    assert means == pytest.approx([math.comb(32, 16) / 4**16] * 3, rel=1e-3)
 
 
 def test_a_long_record_stops_the_solver_wherever_it_bends():

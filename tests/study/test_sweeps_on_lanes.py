@@ -159,7 +159,6 @@ KICK = {"t": 20, "to": "v", "amount": 1, "duration": 7}
     [
         (DUFFING, LONG, {"method": "vern9"}),
         (DUFFING, [-3, -6], {"method": "vern9", "rtol": 1e-10}),
-        pytest.param(SEASONS, [1, 30], {"method": "tsit5", "sensitivities": ["w"]}, marks=slow),
         pytest.param(DUFFING, LONG, {"method": "tsit5"}, marks=slow),
         pytest.param(DUFFING, LONG, {"method": "rodas5p"}, marks=slow),
         pytest.param(DUFFING, LONG, {"method": "auto"}, marks=slow),
@@ -181,13 +180,19 @@ def test_forced_runs_stay_on_the_lanes(redone, source, t, options):
 
 @slow
 @pytest.mark.parametrize(
-    "options", [{"method": "vern9"}, {"method": "tsit5", "sensitivities": ["w"]}]
+    ("source", "t", "options"),
+    [
+        (SEASONS, [1, 30], {"method": "tsit5", "sensitivities": ["w"]}),
+        (LOCKING, LONG, {"method": "vern9"}),
+        (LOCKING, LONG, {"method": "tsit5", "sensitivities": ["w"]}),
+    ],
+    ids=["in time", "on states", "on states, with sensitivities"],
 )
-def test_forcing_that_reads_states_is_handed_back_only_for_a_step_back(redone, options):
-    model = compiled(LOCKING)
-    table = check(model, LONG, spread(model, 41, by=0.8), **options).table.tolist()
+def test_a_forced_run_is_handed_back_only_for_a_step_back(redone, source, t, options):
+    model = compiled(source)
+    table = check(model, t, spread(model, 41, by=0.8), **options).table.tolist()
     for params in table:
-        _, times, given, checked = pose(model._core, LONG, params, options)
+        _, times, given, checked = pose(model._core, t, params, options)
         trace = model._core.solver.solve(times, given, checked._replace(trace=True)).trace
         steps_back = (trace.accepted[:-1] & (np.diff(trace.t) == 0)).any()
         assert steps_back == (params in redone)
