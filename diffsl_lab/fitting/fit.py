@@ -129,6 +129,8 @@ def _hangs_on_atol(study: Study, likelihood: Likelihood, trial: Trial) -> bool:
     ]
     try:
         finer = study._replace(arms=arms).with_error_models(predicted)[0].trial(trial.values)
-    except SolveError:
-        return False
-    return not abs(finer.nllh - trial.nllh) < 0.1
+    except SolveError:  # Then it has no value at all, as where a prediction has become 0.
+        return True
+    # The residuals count too, as their changes may cancel in the likelihood by chance.
+    moved = float(np.square(finer.residuals - trial.residuals).sum()) / 2
+    return not max(abs(finer.nllh - trial.nllh), moved) < 0.1

@@ -7,12 +7,13 @@ import shutil
 import subprocess
 import time
 from contextlib import closing, contextmanager
+from importlib import import_module
 
 import pytest
-import websocket
 
 from benchmarks import browser
 
+websocket = import_module("websocket") if os.environ.get("CI") else pytest.importorskip("websocket")
 FIREFOX = shutil.which("firefox-esr") or shutil.which("firefox")
 CELL = "%%diffsl pk --time 1\n// It's first order.\nin { k = 2 }\nu { x = 1 }\nF { -k * x / 2 }"
 SOMETHING_OF_EACH_TAB = {

@@ -157,7 +157,9 @@ def test_a_gradient_that_forward_sensitivities_contradict_is_noted(monkeypatch):
     assert not solver.gradient(*arguments).trajectory.notes
     backward = checkpoints.Checkpointed.backward
     monkeypatch.setattr(
-        checkpoints.Checkpointed, "backward", lambda self, seed, _: backward(self, 2 * seed, None)
+        checkpoints.Checkpointed,
+        "backward",
+        lambda self, seed, *rest: backward(self, 2 * seed, *rest),
     )
     assert "in doubt" in solver.gradient(*arguments).trajectory.notes[0]
 

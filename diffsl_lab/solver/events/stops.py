@@ -138,7 +138,8 @@ def _rest_on_surfaces(s: Run) -> None:
     for i in range(w.count):
         drift, side = abs(w.trial[i] - w.value[i]), w.side[i]
         is_at_root = side == 0.0 or w.dead[i] != 0.0 or w.value[i] == 0.0
-        is_at_root |= abs(w.last_root[i] - t) <= abs(slack(s.clock, t))
+        # Where it has just fired, rounding may have taken it off its root before sliding began.
+        is_at_root |= abs(w.last_root[i] - t) <= max(abs(slack(s.clock, t)), s.clock.h)
         if is_at_root and abs(w.value[i]) < 0.5 * drift and not w.due[i]:
             w.dead[i], s.firings.rebound[i] = drift, 0.0
             if not w.flags[i] & Flag.STRICT:
