@@ -66,9 +66,11 @@ lint: $(VENV)/.has-dev
 $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(VENV)
 
-# One marker file per extra, so that pip runs again only when the dependencies change.
+# One marker file per extra, so that pip runs again only when the dependencies change. A release
+# without a wheel is passed over: heyoka's, for one, cannot be built without its C++ libraries.
 $(VENV)/.has-%: pyproject.toml | $(VENV)/pyvenv.cfg
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]" $(PINS)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --prefer-binary \
+		--editable ".[$*]" $(PINS)
 	@touch $@
 
 # The release that we test with: each new one is a download of gigabytes.
