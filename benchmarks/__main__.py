@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import platform
 import re
 import sys
@@ -27,7 +26,10 @@ from benchmarks import (
     startup,
 )
 from benchmarks.contestants import OURS, PACKAGES
+from benchmarks.markdown import write_measured
+from benchmarks.timing import FULL, QUICK
 from benchmarks.workers import Worker
+from diffsl_lab.threads import available_cores
 
 ROOT = Path(__file__).resolve().parents[1]
 ROWS = (
@@ -43,7 +45,6 @@ ROWS = (
 ROW_PEERS = {"orbits": "heyoka", "orbit_sweeps": "heyoka", "networks": "libroadrunner"}
 """The rows that have a peer of their own, and its package."""
 QUICK_PROBLEMS = ("robertson", "lotka_volterra", "hires", "pk_dosing", "heat1d(1000)")
-START, END = "<!-- measured: start -->", "<!-- measured: end -->"
 
 
 def parse_arguments():
@@ -101,9 +102,7 @@ def machine(peers):
     packages = dict.fromkeys(["diffsl-lab", "llvmlite", *peers])
     return {
         "cpu": model[1] if model else platform.processor() or platform.machine(),
-        "cores": len(os.sched_getaffinity(0))
-        if hasattr(os, "sched_getaffinity")
-        else os.cpu_count(),
+        "cores": available_cores(),
         "system": f"{platform.system()}, Python {platform.python_version()}",
         "versions": {package: version(package) for package in packages},
     }
@@ -174,7 +173,7 @@ def run_scaling(arguments, effort, primed, results):
 
 
 def measure(arguments, results):
-    effort = races.QUICK if arguments.quick else races.FULL
+    effort = QUICK if arguments.quick else FULL
     peers = [*map(PACKAGES.get, arguments.peers), *filter(None, map(ROW_PEERS.get, arguments.rows))]
     results |= {"machine": machine(peers), "effort": asdict(effort)}
     peer_compile = run_races(arguments, effort, results)
@@ -202,7 +201,7 @@ def measure(arguments, results):
 
 
 def write_docs(results, page):
-    """Put the tables between the page's markers, or at its end, and the plots in images/."""
+    """Put the tables in the page, and the plots in images/ beside it."""
     text = report.markdown(results)
     (page.parent / "images").mkdir(parents=True, exist_ok=True)
     for task in ("solve", "sens", "adjoint"):
@@ -211,10 +210,7 @@ def write_docs(results, page):
             plots.work_precision(results[task], page.parent / image)
             title = report.TASKS[task]
             text += f"\n### Work and precision: {title.lower()}\n\n![{title}]({image})\n"
-    old = page.read_text(encoding="utf-8") if page.exists() else "# Performance\n"
-    before, marked, rest = old.partition(START)
-    before, after = (before, rest.partition(END)[2]) if marked else (before + "\n", "\n")
-    page.write_text(f"{before}{START}\n{text}{END}{after}", encoding="utf-8")
+    write_measured(page, text)
 
 
 def main():

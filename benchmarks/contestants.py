@@ -12,7 +12,7 @@ import numpy as np
 
 from benchmarks import problems
 from benchmarks.problems import batteries
-from benchmarks.workers import best_of, timed
+from benchmarks.timing import best_of, timed
 
 OURS = "diffsl-lab"
 SWEEP_RUNS = 10_000

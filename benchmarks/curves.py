@@ -4,6 +4,8 @@ One tolerance can be a lucky draw, so both the error and the time are fitted, as
 tolerance. A curve is a list of points `{"rtol", "seconds", "error"}`.
 """
 
+from statistics import geometric_mean
+
 import numpy as np
 
 REFERENCE_RTOL = 1e-6
@@ -52,3 +54,8 @@ def compare(ours, theirs):
     """Return the error that the peer usually gets, and each solver's time to reach it."""
     error = float(usual_error(theirs))
     return {"error": error, "ours": seconds_at(ours, error), "theirs": seconds_at(theirs, error)}
+
+
+def mean_ratio(ratios):
+    """Return the geometric mean, which is 0 if we never reached some peer's error."""
+    return geometric_mean(ratios) if all(ratios) else 0.0

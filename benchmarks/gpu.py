@@ -1,11 +1,11 @@
 """A million runs on a GPU and on the CPU, at equal bits: `python -m benchmarks.gpu [RUNS]`."""
 
 import sys
-import time
 
 import numpy as np
 
 import diffsl_lab as dl
+from benchmarks.timing import timed
 from diffsl_lab.gpu.cuda import find_gpu
 from diffsl_lab.threads import available_cores
 
@@ -21,20 +21,17 @@ CASES = {
 REPEATS = 3
 
 
-def best_of(sweep):
-    """The first call compiles, so it does not count."""
-    runs, times = sweep(), []
-    for _ in range(REPEATS):
-        started = time.perf_counter()
-        sweep()
-        times.append(time.perf_counter() - started)
-    return runs, min(times)
+def result_and_time(sweep):
+    """The first call compiles, so it is not timed."""
+    return sweep(), min(timed(sweep)[0] for _ in range(REPEATS))
 
 
 def compare(text, limits, times, options, count):
     model, table = dl.compile(text), np.linspace(*limits, count)[:, None]
-    on_gpu, gpu_seconds = best_of(lambda: model.sweep(times, table, device="cuda", **options))
-    on_cpu, cpu_seconds = best_of(lambda: model.sweep(times, table, **options))
+    on_gpu, gpu_seconds = result_and_time(
+        lambda: model.sweep(times, table, device="cuda", **options)
+    )
+    on_cpu, cpu_seconds = result_and_time(lambda: model.sweep(times, table, **options))
     is_same = np.array_equal(on_gpu.y, on_cpu.y, equal_nan=True)
     print(
         f"GPU {gpu_seconds:.3f} s, CPU {cpu_seconds:.3f} s, {cpu_seconds / gpu_seconds:.1f} times; "

@@ -10,24 +10,14 @@ from functools import partial
 
 import diffsl_lab as dl
 from benchmarks import curves, problems
-from benchmarks.races import FULL, OUR_RTOLS
+from benchmarks.races import OUR_RTOLS
+from benchmarks.timing import FULL, least_time
 from diffsl_lab.solver import METHODS
 
 _TIGHT = 1e-7
 _ROUNDING = 1e-11
 _HOPELESS = 8
 """A method that needs this many times the calls of F that BDF does gets no curve."""
-
-
-def _seconds(solve, sample):
-    """Return the least time of one solve, over about `sample` seconds of them."""
-    best, end = math.inf, time.perf_counter() + sample
-    while True:
-        began = time.perf_counter()
-        solve()
-        best = min(best, time.perf_counter() - began)
-        if time.perf_counter() >= end:
-            return best
 
 
 def measure(problem, effort):
@@ -47,14 +37,14 @@ def measure(problem, effort):
         for rtol in (curves.REFERENCE_RTOL, _TIGHT):  # "auto" runs other code for each.
             for _ in range(3):
                 solve(method, rtol)
-            _seconds(partial(solve, method, rtol), effort.warm_up / 2)
+            least_time(partial(solve, method, rtol), effort.warm_up / 2)
         for rtol in OUR_RTOLS:
             error = problem.error(solve(method, rtol).y)
             points[method, rtol] = {"rtol": rtol, "seconds": math.inf, "error": error}
     start = time.perf_counter()
     for _ in range(effort.rounds):
         for (method, rtol), point in sorted(points.items(), key=lambda item: -item[0][1]):
-            taken = _seconds(partial(solve, method, rtol), effort.sample)
+            taken = least_time(partial(solve, method, rtol), effort.sample)
             point["seconds"] = min(point["seconds"], taken)
         if time.perf_counter() - start > 2 * effort.budget:
             break

@@ -13,7 +13,6 @@ import argparse
 import tempfile
 import time
 import warnings
-import zipfile
 from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
@@ -22,11 +21,13 @@ from statistics import geometric_mean
 
 import numpy as np
 
-from benchmarks import curves
+from benchmarks import curves, timing
+from benchmarks.archives import unpacked
 from benchmarks.generated_networks import as_diffsl, as_sbml, generate
-from benchmarks.races import FULL, QUICK
+from benchmarks.markdown import duration, factor, table
 from benchmarks.startup import new_process, prime
-from benchmarks.workers import Failed, Worker, best_of
+from benchmarks.timing import best_of, least_time, timed
+from benchmarks.workers import Failed, Worker
 
 TIMES = np.linspace(0, 100, 101)
 RTOL = 1e-8
@@ -62,12 +63,6 @@ class _Peer:
         return runner.simulate(TIMES[0], TIMES[-1], len(TIMES))
 
 
-def _timed(clock, function, *args):
-    started = clock()
-    result = function(*args)
-    return clock() - started, result
-
-
 def _solve_forced_models():
     """Each kind of forcing has a build of the solver, which a machine makes once."""
     for forcing in ("exp(-t)", "heaviside(t - 1)", "exp(-t) * heaviside(t - 1)"):
@@ -77,7 +72,7 @@ def _solve_forced_models():
 def first_solution(contestant, path, clock):
     for library in ("diffsl_lab.importing.sbml", "roadrunner"):
         import_module(library)
-    return _timed(clock, lambda: contestant(path).solve())[0]
+    return timed(lambda: contestant(path).solve(), clock)[0]
 
 
 def solving(path, effort, clock):
@@ -96,21 +91,19 @@ def solving(path, effort, clock):
     answer = np.array([finest[name] for name in names])
     scale = np.abs(answer).max(axis=1, keepdims=True) + _ATOL_PER_RTOL
 
-    def best(seconds, *call):
-        return best_of(partial(_timed, clock, *call), seconds)
-
     def curve(contestant, rtols, values):
         points = []
         for rtol in rtols.tolist():
-            seconds, result = best(effort.rounds * effort.sample, contestant.solve, rtol)
+            run = partial(timed, partial(contestant.solve, rtol), clock)
+            seconds, result = best_of(run, effort.rounds * effort.sample)
             error = float((np.abs(values(result) - answer) / scale).max())
             points.append({"rtol": rtol, "seconds": seconds, "error": error})
         return points
 
     weights = np.isfinite(finest.y) * 1.0
     ours.gradient(weights)
-    gradient, _ = best(3 * effort.warm_up, ours.gradient, weights)
-    solve, _ = best(3 * effort.warm_up, ours.solve)
+    gradient = least_time(partial(ours.gradient, weights), 3 * effort.warm_up, clock)
+    solve = least_time(ours.solve, 3 * effort.warm_up, clock)
     our_curve = curve(ours, _OUR_RTOLS, lambda solution: [solution[name] for name in names])
     their_curve = curve(peer, _PEERS_RTOLS, np.transpose)
     # The fit at the middle tolerance. The answer is no better than its own tolerance.
@@ -126,23 +119,19 @@ def solving(path, effort, clock):
 def typed(reactions, clock):
     """Return the seconds to compile, then to a first solution, then to a first gradient."""
     text, compile_text = as_diffsl(generate(reactions)), import_module("diffsl_lab").compile
-    compiling, model = _timed(clock, compile_text, text)
-    solution, _ = _timed(clock, model.solve, TIMES)
-    gradient, _ = _timed(clock, model.gradient, TIMES, lambda y: (y.sum(), np.ones_like(y)))
+    compiling, model = timed(lambda: compile_text(text), clock)
+    solution, _ = timed(lambda: model.solve(TIMES), clock)
+    gradient, _ = timed(lambda: model.gradient(TIMES, lambda y: (y.sum(), np.ones_like(y))), clock)
     return {"compile": compiling, "solution": solution, "gradient": gradient}
 
 
 @contextmanager
 def _files(models):
     """Yield the SBML files in a folder or archive by name, or else generated ones."""
-    with tempfile.TemporaryDirectory() as temporary:
-        folder = models if models and models.is_dir() else Path(temporary)
+    with tempfile.TemporaryDirectory() as generated, unpacked(models or Path(generated)) as folder:
         if models is None:
             for size in GENERATED_SIZES:
                 (folder / f"generated({size}).xml").write_text(as_sbml(generate(size)))
-        elif not models.is_dir():
-            with zipfile.ZipFile(models) as archive:
-                archive.extractall(folder)
         paths = sorted(folder.rglob("*.xml"))
         yield {p.stem if p.parent == folder else p.parent.name: str(p) for p in paths}
 
@@ -178,10 +167,9 @@ def goals(found):
     first = [row["theirs_first"] / row["ours_first"] for row in rows]
     solves = [row["theirs"] / row["ours"] for row in rows]
     gradients = [row["gradient"] for row in rows]
-    mean = geometric_mean(solves) if all(solves) else 0.0
     return [
         ("SBML to first solution against libRoadRunner, mean", geometric_mean(first), 1, None),
-        ("Solving a network against libRoadRunner, mean", mean, 8, None),
+        ("Solving a network against libRoadRunner, mean", curves.mean_ratio(solves), 8, None),
         ("Solving a network against libRoadRunner, least", min(solves), 4, None),
         ("A network's gradient in our solves, mean", geometric_mean(gradients), None, 8),
         ("A network's gradient in our solves, most", max(gradients), None, 25),
@@ -192,7 +180,7 @@ def tables(found):
     """Return the title, the header and the rows of each table."""
 
     def race(ours, theirs):
-        return [f"{1e3 * ours:.3g} ms", f"{1e3 * theirs:.3g} ms", f"{theirs / ours:.2f}×"]
+        return [duration(ours), duration(theirs), factor(theirs / ours)]
 
     header = ["Model", "First solution", "libRoadRunner", "Ratio"]
     header += ["Solve", "libRoadRunner", "Ratio", "At error", "Gradient, in solves"]
@@ -212,7 +200,7 @@ def tables(found):
         (
             f"{TYPED_REACTIONS:,} reactions, typed as a tensor each",
             ["Compiling", "Then to the first solution", "Then to the first gradient"],
-            [[f"{seconds:.2f} s" for seconds in found["typed"].values()]],
+            [[duration(seconds) for seconds in found["typed"].values()]],
         ),
     ]
 
@@ -222,15 +210,11 @@ def main():
     about = "a folder or zip archive with SBML files (default: generated networks)"
     parser.add_argument("models", type=Path, nargs="?", help=about)
     parser.add_argument("--only", nargs="+", default=[""], help="parts of the models' names")
-    parser.add_argument("--quick", dest="effort", action="store_const", const=QUICK, default=FULL)
-    clocks = {"const": time.process_time, "default": time.perf_counter}
-    parser.add_argument("--cpu-time", dest="clock", action="store_const", help="if busy", **clocks)
+    timing.add_flags(parser)
     options = parser.parse_args()
     found = measure(options.models, options.effort, options.only, options.clock)
     for title, header, rows in tables(found):
-        print(f"\n{title}\n")
-        for row in (header, ["---"] * len(header), *rows):
-            print(f"| {' | '.join(row)} |")
+        print(f"\n{title}\n\n{table(header, rows)}")
     print()
     for title, value, *_ in goals(found):
         print(f"{title}: {value:.2f}×")

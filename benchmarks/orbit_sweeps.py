@@ -6,23 +6,15 @@ Each run gives its last state. heyoka gets one integrator for each thread, which
 its own ensembles copy one for every batch. The fastest of several batch sizes counts.
 """
 
-import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 import diffsl_lab as dl
-from benchmarks.orbits import (
-    LORENZ,
-    TOLERANCES,
-    Orbit,
-    error_of,
-    mean_ratio,
-    parser_for,
-    race,
-    show,
-)
+from benchmarks.curves import mean_ratio
+from benchmarks.orbits import LORENZ, TOLERANCES, Orbit, error_of, parser_for, race, ratios, show
+from diffsl_lab.threads import available_cores
 
 RUNS = 2048
 ORBIT = Orbit(LORENZ, 10.0)
@@ -34,9 +26,7 @@ _VECTORS_TO_A_BATCH = (1, 2, 4, 8)
 def measure(effort, method="auto", threads=None, clock=time.perf_counter):
     import heyoka
 
-    if threads is None:
-        has_affinity = hasattr(os, "sched_getaffinity")
-        threads = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count()
+    threads = threads or available_cores()
     model = dl.compile("in { rho = 28 }\n" + ORBIT.source(), threads=threads)
     times, table = ORBIT.times[-1:], RHO[:, None]
 
@@ -85,7 +75,7 @@ def main():
     options = parser.parse_args()
     found = measure(options.effort, options.method, options.threads, options.clock)
     show(f"{RUNS:,} runs", found)
-    print(f"geometric mean: {mean_ratio([found]):.2f}×")
+    print(f"geometric mean: {mean_ratio(ratios([found])):.2f}×")
 
 
 if __name__ == "__main__":

@@ -12,15 +12,12 @@ import itertools
 import math
 import time
 from functools import partial
-from statistics import geometric_mean
 from typing import NamedTuple
 
 import numpy as np
 
 import diffsl_lab as dl
-from benchmarks import curves
-from benchmarks.races import FULL, QUICK
-from benchmarks.workers import best_of, timed
+from benchmarks import curves, timing
 
 TOLERANCES = (1e-5, 1e-10)
 OUR_RTOLS = tuple(10.0**-digits for digits in range(3, 15))
@@ -156,9 +153,7 @@ def race(ours, theirs, error, effort, clock):
     points = [{"rtol": rtol, "seconds": math.inf, "error": error(run)} for _, rtol, run in runs]
     for seconds in (effort.warm_up / len(runs), *[effort.sample] * effort.rounds):
         for point, (*_, run) in zip(points, runs, strict=True):
-            point["seconds"] = min(
-                point["seconds"], best_of(partial(timed, run, clock), seconds)[0]
-            )
+            point["seconds"] = min(point["seconds"], timing.least_time(run, seconds, clock))
     by_owner = {}
     for point, (owner, *_) in zip(points, runs, strict=True):
         by_owner.setdefault(owner, []).append(point)
@@ -205,17 +200,14 @@ def show(name, found):
         print(f"{name} at {tolerance}: error {at['error']:.0e}, {times}: {ratio:.2f}×", flush=True)
 
 
-def mean_ratio(races):
-    ratios = [at["theirs"] / at["ours"] for found in races for at in found.values()]
-    return geometric_mean(ratios) if all(ratios) else 0.0
+def ratios(races):
+    return [at["theirs"] / at["ours"] for found in races for at in found.values()]
 
 
 def parser_for(module, description):
     parser = argparse.ArgumentParser(prog=f"python -m benchmarks.{module}", description=description)
     parser.add_argument("--method", default="auto", help="ours (default: auto)")
-    parser.add_argument("--quick", dest="effort", action="store_const", const=QUICK, default=FULL)
-    clocks = {"const": time.process_time, "default": time.perf_counter}
-    parser.add_argument("--cpu-time", dest="clock", action="store_const", help="if busy", **clocks)
+    timing.add_flags(parser)
     return parser
 
 
@@ -226,7 +218,7 @@ def main():
     for name in options.problems or ORBITS:
         races.append(measure(ORBITS[name], options.effort, options.method, options.clock))
         show(name, races[-1])
-    print(f"geometric mean: {mean_ratio(races):.2f}×")
+    print(f"geometric mean: {curves.mean_ratio(ratios(races)):.2f}×")
 
 
 if __name__ == "__main__":

@@ -14,14 +14,13 @@ Python's loading of the libraries. Our first gradient is timed with an empty cac
 import argparse
 import json
 import subprocess
-import tempfile
 import time
 import warnings
-import zipfile
 from pathlib import Path
 from statistics import geometric_mean
 
-from benchmarks.workers import Worker
+from benchmarks.archives import unpacked
+from benchmarks.startup import new_process
 
 PROBLEMS = "Boehm Zheng Fiedler Sneyd Brannmark Fujita Bachmann Isensee".split()
 TOLERANCES = {"rtol": 1e-8, "atol": 1e-8}
@@ -63,10 +62,8 @@ def race(collection, options):
         path = next(
             path for path in collection.rglob(f"{name}*.yaml") if path.stem == path.parent.name
         )
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
-            worker = Worker(cache)
+        with new_process() as worker:
             we = worker.call(ours, path, timeout=1200)
-            worker.close()
         they = amici(options.amici, path, options.models)
         if abs(we["nllh"] - they["nllh"]) > 1e-3 * abs(they["nllh"]) + 0.01:
             raise SystemExit(f"{name}: the likelihoods differ, {we['nllh']} and {they['nllh']}")
@@ -92,11 +89,8 @@ def main():
     parser.add_argument("--models", type=Path, default=Path("build/amici"), metavar="FOLDER")
     parser.add_argument("--only", nargs="+", default=PROBLEMS, metavar="NAME")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        if not options.problems.is_dir():
-            with zipfile.ZipFile(options.problems) as archive:
-                archive.extractall(scratch)
-        race(options.problems if options.problems.is_dir() else Path(scratch), options)
+    with unpacked(options.problems) as collection:
+        race(collection, options)
 
 
 if __name__ == "__main__":

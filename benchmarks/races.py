@@ -1,7 +1,6 @@
 """Work-precision curves of every contestant on one problem, with their runs interleaved."""
 
 import time
-from dataclasses import dataclass
 
 from benchmarks import contestants
 from benchmarks.contestants import OURS
@@ -15,21 +14,6 @@ OUR_RTOLS = (1e-3, *RTOLS, 1e-9)
 _OUT_OF_THE_RACE = 2.5
 _SETUP_TIMEOUT = 180
 _LONG_SOLVE = 2e-3
-
-
-@dataclass(frozen=True)
-class Effort:
-    """Seconds of warm-up and of each sample; the most rounds, and the seconds to spend on them."""
-
-    warm_up: float
-    sample: float
-    rounds: int
-    budget: float
-    timeout: float
-
-
-FULL = Effort(warm_up=1.0, sample=0.02, rounds=5, budget=3.0, timeout=10)
-QUICK = Effort(warm_up=0.5, sample=0.005, rounds=1, budget=0.0, timeout=5)
 
 
 class Race:

@@ -1,11 +1,11 @@
 """A run's results as Markdown tables, which also read well in a terminal."""
 
-import math
 from itertools import pairwise
-from statistics import geometric_mean
 
 from benchmarks import curves, methods, networks, orbit_sweeps, orbits
 from benchmarks.contestants import OURS, SWEEP_METHODS, SWEEP_RUNS
+from benchmarks.curves import mean_ratio
+from benchmarks.markdown import duration, factor, table
 
 TASKS = {
     "solve": "Solves",
@@ -20,7 +20,7 @@ def markdown(results):
     goals, sections = [], []
     for part in (_races, _methods, _orbits, _networks, _startup, _threads, _scaling):
         sections += part(results, goals)
-    summary = _table("Goals", ["Measure", "Goal", "Measured", "Met"], goals)
+    summary = _section("Goals", ["Measure", "Goal", "Measured", "Met"], goals)
     return "\n\n".join([_method(results), summary, *sections]) + "\n"
 
 
@@ -42,31 +42,14 @@ def _method(results):
     )
 
 
-def _table(title, header, rows):
-    rows = [header, *rows]
-    widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
-    rows.insert(1, ["-" * width for width in widths])
-    lines = ("| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in rows)
-    return f"### {title}\n\n" + "\n".join(lines)
-
-
-def _time(seconds):
-    if seconds is None or not math.isfinite(seconds):
-        return "-"
-    for unit, scale in (("µs", 1e6), ("ms", 1e3)):
-        if seconds * scale < 999.5:
-            return f"{seconds * scale:.3g} {unit}"
-    return f"{seconds:.3g} s"
-
-
-def _times(ratio):
-    return f"{ratio:.0f}×" if ratio >= 99.5 else f"{ratio:.3g}×"
+def _section(title, header, rows):
+    return f"### {title}\n\n{table(header, rows)}"
 
 
 def _goal(goals, measure, measured, at_least=None, at_most=None):
     goal = f"≥ {at_least:g}×" if at_least else f"≤ {at_most:g}×"
     is_met = measured >= at_least if at_least else measured <= at_most
-    goals.append([measure, goal, _times(measured), "yes" if is_met else "**no**"])
+    goals.append([measure, goal, factor(measured), "yes" if is_met else "**no**"])
 
 
 def _comparisons(race):
@@ -85,16 +68,16 @@ def _at_reference(race):
 
 def _race_row(name, race, compared):
     point = _at_reference(race)
-    row = [name, f"{_time(point['seconds'])} ({point['error']:.0e})" if point else "fails"]
-    others = [f"{peer} {_times(found['ratio'])}" for peer, found in list(compared.items())[1:]]
+    row = [name, f"{duration(point['seconds'])} ({point['error']:.0e})" if point else "fails"]
+    others = [f"{peer} {factor(found['ratio'])}" for peer, found in list(compared.items())[1:]]
     for peer, curve in race["curves"].items():
         if peer != OURS and peer not in compared:
             others.append(f"{peer} {'is wrong' if curve else 'failed or timed out'}")
     if not compared:
         return [*row, *"-----", ", ".join(others)]
     peer, best = next(iter(compared.items()))
-    figures = [f"{best['error']:.0e}", _time(best["theirs"]), _time(best["ours"])]
-    return [*row, peer, *figures, _times(best["ratio"]), ", ".join(others)]
+    figures = [f"{best['error']:.0e}", duration(best["theirs"]), duration(best["ours"])]
+    return [*row, peer, *figures, factor(best["ratio"]), ", ".join(others)]
 
 
 def _races(results, goals):
@@ -105,7 +88,7 @@ def _races(results, goals):
         compared = {name: _comparisons(race) for name, race in races.items()}
         rows = [_race_row(name, races[name], compared[name]) for name in races]
         _race_goals(task, {name: found for name, found in compared.items() if found}, goals)
-        yield _table(title, [*header, "Ratio", "Other peers"], rows)
+        yield _section(title, [*header, "Ratio", "Other peers"], rows)
     costs = [_adjoint_cost(results, f"neural_ode({width})") for width in (16, 64)]
     if all(costs):
         measure = f"Gradient's cost in solves, width 64 ({costs[1]:.1f}) over 16 ({costs[0]:.1f})"
@@ -116,21 +99,22 @@ def _race_goals(task, compared, goals):
     fastest = {name: next(iter(found.values()))["ratio"] for name, found in compared.items()}
     pydiffsol = [found["pydiffsol"]["ratio"] for found in compared.values() if "pydiffsol" in found]
     if task == "solve" and pydiffsol:
-        _goal(goals, "Solve against pydiffsol, geometric mean", _mean(pydiffsol), 2)
+        _goal(goals, "Solve against pydiffsol, geometric mean", mean_ratio(pydiffsol), 2)
     if task in ("solve", "sens") and fastest:
         what, mean, least = ("Solve", 10, 2) if task == "solve" else ("Sensitivities", 4, 1.5)
         worst = min(fastest, key=fastest.get)
         measure = f"{what} against the fastest peer"
-        _goal(goals, f"{measure}, geometric mean of {len(fastest)}", _mean(fastest.values()), mean)
+        _goal(
+            goals,
+            f"{measure}, geometric mean of {len(fastest)}",
+            mean_ratio(fastest.values()),
+            mean,
+        )
         _goal(goals, f"{measure}, least ({worst})", fastest[worst], least)
     else:
         for name, ratio in fastest.items():
             what, least = ("Adjoint", 3) if task == "adjoint" else ("Sweep", _SWEEP_GOALS[name])
             _goal(goals, f"{what} of {name} against pydiffsol", ratio, least)
-
-
-def _mean(ratios):
-    return geometric_mean(ratios) if all(ratios) else 0.0
 
 
 def _adjoint_cost(results, name):
@@ -144,12 +128,12 @@ def _methods(results, goals):
     if not compared:
         return
     rows = [
-        [name, f"{error:.0e}", *(_time(seconds.get(m)) for m in methods.METHODS), _times(ratio)]
+        [name, f"{error:.0e}", *(duration(seconds.get(m)) for m in methods.METHODS), factor(ratio)]
         for name, (error, seconds, ratio) in compared.items()
     ]
     worst = max(compared, key=lambda name: compared[name][2])
     _goal(goals, f'"auto" over the best method, most ({worst})', compared[worst][2], at_most=1.3)
-    yield _table("Methods", ["Problem", "At error", *methods.METHODS, "auto / best"], rows)
+    yield _section("Methods", ["Problem", "At error", *methods.METHODS, "auto / best"], rows)
 
 
 def _orbits(results, goals):
@@ -163,25 +147,29 @@ def _orbits(results, goals):
         rows = []
         for name, found in races.items():
             for tolerance, at in found.items():
-                times = _time(at["theirs"]), _time(at["ours"]), _times(at["theirs"] / at["ours"])
+                times = (
+                    duration(at["theirs"]),
+                    duration(at["ours"]),
+                    factor(at["theirs"] / at["ours"]),
+                )
                 rows.append([name, tolerance, f"{at['error']:.0e}", *times])
-        mean = orbits.mean_ratio(races.values())
+        mean = mean_ratio(orbits.ratios(races.values()))
         _goal(goals, f"{title} against heyoka, geometric mean", mean, least)
-        yield _table(title, header, rows)
+        yield _section(title, header, rows)
 
 
 def _networks(results, goals):
     if found := results.get("networks"):
         for goal in networks.goals(found):
             _goal(goals, *goal)
-        yield from (_table(*table) for table in networks.tables(found))
+        yield from (_section(*each) for each in networks.tables(found))
 
 
 def _startup(results, goals):
     rows = []
     for name, found in results.get("startup", {}).items():
         keys = "ours", "ours_empty", "ours_edit", "peer"
-        rows.append([name, *(_time(found[key]) for key in keys)])
+        rows.append([name, *(duration(found[key]) for key in keys)])
         if found["peer"]:
             least = 15 if name.startswith("battery") else 1
             measure = f"Text to first solution against pydiffsol, {name}"
@@ -192,9 +180,9 @@ def _startup(results, goals):
             _goal(goals, "Compiling it again after an edit", theirs / found["ours_edit"], 150)
     if rows:
         header = ["Problem", "Ours, solver cached", "Ours, empty cache", "Ours, compile after edit"]
-        yield _table("From text to the first solution", [*header, "pydiffsol"], rows)
+        yield _section("From text to the first solution", [*header, "pydiffsol"], rows)
     if found := results.get("import"):
-        ours, scipy = _time(found["ours"]), _time(found["scipy"])
+        ours, scipy = duration(found["ours"]), duration(found["scipy"])
         measure = f"New process to first solution ({ours}) over importing SciPy ({scipy})"
         _goal(goals, measure, found["ours"] / found["scipy"], at_most=3)
 
@@ -203,7 +191,7 @@ def _threads(results, goals):
     if not (found := results.get("threads")):
         return
     rows = [
-        [name, threads, _time(one), _time(more), _times(one / more)]
+        [name, threads, duration(one), duration(more), factor(one / more)]
         for threads in ("two", "default")
         for name, (one, more) in found[threads].items()
     ]
@@ -213,14 +201,14 @@ def _threads(results, goals):
         worst = max(slowdowns, key=slowdowns.get)
         measure = f"Time with default threads over one thread, most ({worst})"
         _goal(goals, measure, slowdowns[worst], at_most=1.05)
-    yield _table("Threads", ["Work", "Threads", "On one thread", "On these", "Gain"], rows)
+    yield _section("Threads", ["Work", "Threads", "On one thread", "On these", "Gain"], rows)
 
 
 def _scaling(results, goals):
     rows = []
     for family, sizes in results.get("scaling", {}).items():
         for at in sizes:
-            figures = _time(at["compile"]), f"{at['bytes'] / 1e6:.0f} MB", _time(at["step"])
+            figures = duration(at["compile"]), f"{at['bytes'] / 1e6:.0f} MB", duration(at["step"])
             rows.append([family, f"{at['states']:,}", *figures])
         limits = {"compile": ("compile time", 13), "bytes": ("memory", 13), "step": ("step", 25)}
         for key, (what, most) in limits.items():
@@ -228,4 +216,4 @@ def _scaling(results, goals):
             _goal(goals, f"{family} at 10 times the size, {what}", growth, at_most=most)
     if rows:
         header = ["Model", "States", "Text to first step", "Memory added", "Time per step"]
-        yield _table("Size", header, rows)
+        yield _section("Size", header, rows)

@@ -16,11 +16,11 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks import problems
+from benchmarks.markdown import write_measured
 from diffsl_lab.runtime import compile_system
 from diffsl_lab.solver import Options, Solver
 from diffsl_lab.solver.safeguards import SAFEGUARDS
 
-START, END = "<!-- measured: start -->", "<!-- measured: end -->"
 _MOST_STEPS = 200_000
 _PAIR = "u_i { x = 0, z = 0 } dudt_i { dx = 0, dz = 0 }"
 _LIMITER_TIMES = np.array([1.0, 2, 4, 5.5, 7, 8.5])
@@ -232,9 +232,7 @@ def main():
         lines.append(row(name))
         print(lines[-1], flush=True)
     if arguments.docs:
-        before, _, rest = arguments.docs.read_text(encoding="utf-8").partition(START)
-        text = "\n".join([before + START, *lines, END + rest.partition(END)[2]])
-        arguments.docs.write_text(text, encoding="utf-8")
+        write_measured(arguments.docs, "\n".join(lines) + "\n")
 
 
 if __name__ == "__main__":

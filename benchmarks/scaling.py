@@ -5,7 +5,7 @@ from functools import partial
 from benchmarks.curves import REFERENCE_RTOL
 from benchmarks.memory import peak_bytes
 from benchmarks.problems import scalable
-from benchmarks.workers import best_of, timed
+from benchmarks.timing import best_of, least_time, timed
 
 # From one that must stay on one thread to those that might gain from more.
 THREAD_PROBLEMS = (
@@ -24,10 +24,9 @@ _STEPS = 40
 
 def _interleaved(runs, effort):
     """Return the best time of each of `runs`, taking turns."""
-    runs = [partial(timed, run) for run in runs]
     for run in runs:
-        best_of(run, effort.warm_up)
-    turns = [[best_of(run, 5 * effort.sample)[0] for run in runs] for _ in range(effort.rounds)]
+        least_time(run, effort.warm_up)
+    turns = [[least_time(run, 5 * effort.sample) for run in runs] for _ in range(effort.rounds)]
     return [min(times) for times in zip(*turns, strict=True)]
 
 

@@ -13,7 +13,8 @@ from os import environ
 from benchmarks import contestants, problems
 from benchmarks.contestants import OURS
 from benchmarks.curves import REFERENCE_RTOL
-from benchmarks.workers import Worker, timed
+from benchmarks.timing import timed
+from benchmarks.workers import Worker
 
 PROBLEMS = ("robertson", "battery_spme", "battery_dfn")
 # Unrelated models whose solves put each kind of solver in the cache.

@@ -1,12 +1,12 @@
 """How long an edit and a slider take to show. Run as `python -m benchmarks.workbench`."""
 
-import argparse
 import os
+import sys
 import tempfile
 from importlib.util import find_spec
 from statistics import median, quantiles
 
-from benchmarks import browser, problems, startup
+from benchmarks import browser, problems
 
 # From the slider's input event to the end of the first frame painted with the new curve.
 _MOVE_SLIDER = """async (root, moves) => {
@@ -61,34 +61,13 @@ def in_jupyterlab():
             return moves, [lab.page.evaluate(_RUN_CELL, edit) for edit in edits]
 
 
-def battery_edit():
-    """Return the seconds to compile battery_dfn after an edit, and those that pydiffsol takes."""
-    problem = problems.load("battery_dfn")
-    with startup.new_process() as worker:
-        ours = worker.call(startup.after_an_edit, problem, 3)
-    with startup.new_process() as worker:
-        return ours, worker.call(startup.first_solution, "pydiffsol", problem)[0]
-
-
 def main():
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.workbench", description=__doc__)
-    parser.add_argument("--only", choices=("browser", "battery"))
-    only = parser.parse_args().only
-    if only != "battery":
-        if not (browser.find_chromium() and find_spec("playwright")):
-            parser.error("this needs Chromium and the `dev` extra; try --only battery")
-        moves, runs = in_jupyterlab()
-        usual, slow = median(moves), quantiles(moves, n=20)[-1]
-        print(f"Robertson, slider to new picture: median {usual:.0f} ms, 95% under {slow:.0f} ms")
-        print(f"Robertson, edited cell to new picture: median {median(runs):.0f} ms")
-    if only != "browser":
-        if not (find_spec("pybamm") and find_spec("pydiffsol")):
-            parser.error("this needs the `bench` extra; try --only browser")
-        ours, peer = battery_edit()
-        print(
-            f"battery_dfn, compiling after one edit: {1e3 * ours:.0f} ms; "
-            f"pydiffsol: {peer:.1f} s, {peer / ours:.0f} times as long"
-        )
+    if not (browser.find_chromium() and find_spec("playwright")):
+        sys.exit("this needs Chromium and the `dev` extra")
+    moves, runs = in_jupyterlab()
+    usual, slow = median(moves), quantiles(moves, n=20)[-1]
+    print(f"Robertson, slider to new picture: median {usual:.0f} ms, 95% under {slow:.0f} ms")
+    print(f"Robertson, edited cell to new picture: median {median(runs):.0f} ms")
 
 
 if __name__ == "__main__":

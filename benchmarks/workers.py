@@ -2,8 +2,6 @@
 
 import multiprocessing
 import os
-import threading
-import time
 
 
 class Failed(Exception):
@@ -66,30 +64,3 @@ def _serve(pipe, cache):
             pipe.send((True, function(*args)))
         except BaseException as error:  # A Rust panic is not an Exception.
             pipe.send((False, f"{type(error).__name__}: {str(error).strip()[-150:]}"))
-
-
-def timed(function, clock=time.perf_counter):
-    """Return how long `function()` takes, and its result."""
-    start = clock()
-    result = function()
-    return clock() - start, result
-
-
-def best_of(run, seconds):
-    """Call `run()`, which gives `(seconds, result)`, for `seconds` and at least once.
-
-    Returns the shortest time and the last result.
-    """
-    end = time.perf_counter() + seconds
-    best, result = run()
-    while time.perf_counter() < end:
-        end += _wait_for_builds()
-        taken, result = run()
-        best = min(best, taken)
-    return best, result
-
-
-def _wait_for_builds():
-    """Return how long diffsl-lab took to finish the code that it builds beside its solves."""
-    builders = [each for each in threading.enumerate() if each.name == "diffsl-lab-optimise"]
-    return timed(lambda: [each.join() for each in builders])[0] if builders else 0.0

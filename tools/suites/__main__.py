@@ -2,10 +2,10 @@
 
 import argparse
 import sys
-import tempfile
 import zipfile
 from pathlib import Path
 
+from benchmarks.archives import unpacked
 from tools.suites import petab, sbml
 
 # Each has `find(folder)`, which gives its cases by name, and `run(cases)`, which says if they pass.
@@ -13,12 +13,7 @@ SUITES = [sbml, petab]
 
 
 def run(path, wanted):
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = path
-        if not path.is_dir():
-            folder = Path(scratch)
-            with zipfile.ZipFile(path) as archive:
-                archive.extractall(folder)
+    with unpacked(path) as folder:
         for suite in SUITES:
             if cases := suite.find(folder):
                 chosen = {name: case for name, case in cases.items() if wanted(name)}
