@@ -1,14 +1,14 @@
-"""The result of a solve."""
+"""A solution, and the solves that give one."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from diffsl_lab import arguments, migrations
 from diffsl_lab.analysis import pybamm
@@ -16,9 +16,9 @@ from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.entries import entry_headers
 from diffsl_lab.errors import SolveError
 from diffsl_lab.progress import Progress
+from diffsl_lab.readout import Readout
 from diffsl_lab.request import Problem
 from diffsl_lab.request.options import Ending, options_from_plain, plain_options
-from diffsl_lab.runtime.points import Point, densify
 from diffsl_lab.solver.results import Doubt, Event, Failure, Loss, Stats, Trajectory
 from diffsl_lab.stored import Stored
 
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
 
     from diffsl_lab.plots.solutions import Marks
     from diffsl_lab.request.doses import Doses
-    from diffsl_lab.request.schedule import Schedule
 
 _PLAIN_FIELDS = "t y states modes sens state_sens stopped interrupted is_pending".split()
 
@@ -51,7 +50,8 @@ class Solution(Stored):
     notes
         Things about the solve that are easy to miss, such as an event that did not fire.
     stats
-        `.steps`, `.rejected`, `.rhs_calls`, `.jacobians` and `.factorizations`.
+        `.steps`, `.rejected`, `.rhs_calls`, `.jacobians` and `.factorizations`; and `.methods`, the
+        steps that each method took.
     """
 
     def __init__(self, problem: Problem, result: Trajectory) -> None:
@@ -121,14 +121,12 @@ class Solution(Stored):
         `sol["N"]` is the mode: the entry of `stop` that fired last. Where the solution slides along
         a jump, whatever reads that jump is the blend of its two sides.
         """
-        core, result = self._problem.core, self._result
-        if isinstance(name, str) and name in ("t", "N") and name not in core.checked.symbols:
-            return self.t.copy() if name == "t" else result.modes.astype(np.int64)
-        if (stored := self._stored(name, result.y, result.states)) is not None:
-            return stored
-        if (blended := self._blended(name)) is not None:
-            return blended
-        return self._over_time(name, [core.points.tensor(name, p) for p in self._points()])
+        if isinstance(name, str) and name not in self._problem.core.checked.symbols:
+            if name == "t":
+                return self.t.copy()
+            if name == "N":
+                return self._result.modes.astype(np.int64)
+        return self._readout.values(name)
 
     def __call__(self, t: ArrayLike) -> FloatArray:
         """Return the outputs at any times within the solve, from the solver's own interpolant.
@@ -136,31 +134,14 @@ class Solution(Stored):
         Nothing is stored for this: each call takes the same steps again, so pass many at once.
         """
         times = arguments.reals(t, "t")
-        flat, start = times.ravel(), self._problem.options.t0
-        result = self._result
-        end = result.failure.t if result.failure else self._problem.end
-        if result.stopped or result.interrupted:
-            end = self.t[-1] if len(self.t) else start
-        if len(outside := flat[~((min(start, end) <= flat) & (flat <= max(start, end)))]):
-            raise ValueError(f"t = {outside[0]:g} is outside the solve, from {start:g} to {end:g}")
-        order = np.argsort(flat if end >= start else -flat)
-        wanted = np.append(flat[order], end if result.interrupted else self._problem.end)
-        again = attempt(self._problem.at(wanted))._result
-        if again.interrupted:
-            raise KeyboardInterrupt
-        if again.failure and len(again.t) < len(flat):
-            raise ValueError(f"t = {wanted[len(again.t)]:g} is where the solve failed")
-        y = np.empty((len(self.y), len(flat)))
-        # Times that coincide with a terminal event share its column.
-        y[:, order] = again.y[:, np.minimum(np.arange(len(flat)), len(again.t) - 1)]
-        return y.reshape(len(y), *times.shape)
+        return self._readout.outputs_at(times.ravel()).reshape(len(self.y), *times.shape)
 
     def sensitivity(self, output: str, input: str) -> FloatArray:
         """Return the derivative of any tensor, label or output by an input, over time.
 
         The axes of a vector input come first, then those of the output.
         """
-        curves = np.array([self._derivative(output, row) for row in self._sens_rows(input)])
+        curves = np.array([self._readout.derivative(output, row) for row in self._sens_rows(input)])
         return curves.reshape(self._problem.core.inputs.positions(input).shape + curves.shape[1:])
 
     def plot(
@@ -260,15 +241,9 @@ class Solution(Stored):
         head = f"<Solution: y is {shape}{span}, steps: {self.stats.steps}{events}>"
         return "\n".join([head, *(f"note: {note}" for note in self.notes)])
 
-    def _stored(self, name: str, y: FloatArray, states: FloatArray | None) -> FloatArray | None:
-        """Return the rows of `y` or `states` that `name` stands for, unless it must be computed."""
-        core = self._problem.core
-        if (rows := core.output_rows(name)) is not None:
-            return y[rows]
-        if states is not None and (rows := core.states.find(name)) is not None:
-            return states[rows]
-        arguments.result_size(core.symbol(name).size * len(self.t), "solve at fewer times")
-        return None
+    @property
+    def _readout(self) -> Readout:
+        return Readout(self._problem, self._result)
 
     def _sens_rows(self, inputs: str | Iterable[str] | None) -> list[int]:
         """Return where some inputs, or all, stand in `sens`."""
@@ -298,13 +273,9 @@ class Solution(Stored):
         names = self._problem.core.states.names
         return Ending(self.t.item(-1), state, mode, pending, stops, names, self._last_doses(state))
 
-    @property
-    def _schedule(self) -> Schedule | None:
-        return cast("Schedule | None", self._problem.options.schedule)
-
     def _last_doses(self, state: FloatArray) -> Doses | None:
         """Return the boluses that ended the solve, by setting off an entry of `stop`."""
-        schedule, end = self._schedule, self.t.item(-1)
+        schedule, end = self._readout.schedule, self.t.item(-1)
         if not self._result.stopped or schedule is None:
             return None
         due, added = schedule.boluses_at(self._problem.params, end)
@@ -316,63 +287,10 @@ class Solution(Stored):
 
     def _doses_given(self) -> list[tuple[float, float]]:
         """Return the time and the duration of each dose within the solution."""
-        schedule = self._schedule
+        schedule = self._readout.schedule
         if schedule is None or not len(self.t):
             return []
         return [dose for dose in schedule.spans(self._problem.params) if dose[0] < self.t[-1]]
-
-    def _inputs(self) -> list[tuple[FloatArray, NDArray[np.bool_]]]:
-        """Return the inputs in force at each time, and which of them no change has replaced."""
-        schedule, t = self._schedule, self.t
-        if schedule is None:
-            return [(self._problem.params, np.ones(len(self._problem.params), bool))] * len(t)
-        is_after = (np.diff(t, prepend=np.nan) == 0) & isinstance(self._problem.times, float)
-        return schedule.params_over(self._problem.params, t, is_after)
-
-    def _points(self) -> list[Point]:
-        result = self._result
-        assert result.states is not None
-        rows = zip(result.t, result.states.T, self._inputs(), result.modes, strict=True)
-        return [Point(t, state, params, int(mode)) for t, state, (params, _), mode in rows]
-
-    def _over_time(self, name: str, values: list[FloatArray]) -> FloatArray:
-        shape = self._problem.core.checked.symbols[name].shape
-        stacked = np.moveaxis(np.array(values).reshape(len(values), *shape), 0, -1)
-        return stacked.reshape(-1) if np.prod(shape) == 1 else stacked
-
-    def _blended(self, name: str, row: int | None = None) -> FloatArray | None:
-        """Return a tensor that reads a surface that was slid along, or a `row` of its derivatives.
-
-        Only the solver knows the blend, so it takes the same steps again with that as its output.
-        """
-        core, times, params, options = self._problem
-        symbol = core.symbol(name)
-        if not (self._result.has_slid and core.compiled.reads_surfaces(symbol.tensor)):
-            return None
-        solver, shown = core.solver_showing(symbol.tensor), options._replace(keep_states=False)
-        again = None if self._result.interrupted else solver.solve(times, params, shown)
-        if again is None or not (again.interrupted or np.array_equal(again.t, self.t)):
-            again = solver.solve(self.t, params, shown)
-        if again.interrupted:
-            raise KeyboardInterrupt
-        stored = again.y if row is None or again.sens is None else again.sens[row]
-        stored = stored[:, np.minimum(np.arange(len(self.t)), len(again.t) - 1)]
-        values = densify(stored, symbol, core.compiled)
-        return values.reshape(-1) if symbol.size == 1 else values
-
-    def _derivative(self, name: str, row: int) -> FloatArray:
-        sens, states = self._result.sens, self._result.state_sens
-        assert sens is not None and states is not None
-        if (stored := self._stored(name, sens[row], states[row])) is not None:
-            return stored
-        if (blended := self._blended(name, row)) is not None:
-            return blended
-        direction = np.zeros(len(self._problem.params))
-        direction[self._problem.options.sensitivities[row]] = 1
-        rows = zip(self._points(), states[row].T, self._inputs(), strict=True)
-        tensor = self._problem.core.points.tensor
-        values = [tensor(name, p, (du, direction * is_given)) for p, du, (_, is_given) in rows]
-        return self._over_time(name, values)
 
 
 def attempt(problem: Problem, progress: Callable[[float], None] | None = None) -> Solution:
