@@ -15,6 +15,7 @@ class Status(IntEnum):
     NEEDS_MEMORY = 6
     NEEDS_RANK = 7
     NEEDS_MODE_CHECK = 8
+    # Only from a batch of solves.
     HAS_NOTES = 9
     NEEDS_ACTIONS = 10
     # From a method, in place of an attempt.
@@ -43,8 +44,8 @@ class Status(IntEnum):
     AMBIGUOUS = 44
 
 
-DONE = int(Status.DONE)
-"""A plain number: looking a member up costs a noticeable part of the shortest solves."""
+DONE, PAUSED = int(Status.DONE), int(Status.PAUSED)
+"""Plain numbers: looking a member up costs a noticeable part of the shortest solves."""
 
 
 class Phase(IntEnum):

@@ -122,7 +122,7 @@ class Linked(Protocol):
         """Return the addresses `(code, data)`, which are valid while this object lives."""
 
     def account(self, seconds: float) -> bool:
-        """Note time spent solving. True means that `pointers` now gives faster code.
+        """Note time spent solving, and tell whether `pointers` gives the optimised code by now.
 
         The faster code gives the same bits and uses the same frame, so a solve can swap it in.
         """

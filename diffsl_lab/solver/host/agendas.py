@@ -23,18 +23,20 @@ class AgendaWriter:
         self._scene, self._agenda = scene, scene.run.agenda
         self._settings = tuple((each, program.settings[each]) for each in (MASS, SENS, TAPE, WATCH))
         self.actions: Actions | None = None
+        self.has_schedule = False
 
-    def write(self, planned: ActionSource | None) -> None:
+    def write(self, schedule: ActionSource | None) -> None:
         """Set the actions for the inputs and sensitivities that the request already holds."""
         scene, agenda = self._scene, self._agenda
-        if planned is None:
-            self.actions, scene.schedule_notes, agenda.count, agenda.has_notes = None, (), 0, False
+        self.has_schedule = schedule is not None
+        if schedule is None:
+            self._clear()
             return
         params, varied = scene.run.request.params.numpy, scene.run.request.varied.numpy.tolist()
         try:
-            actions = planned.actions(params, range(len(params)) if scene.has_tape else varied)
+            actions = schedule.actions(params, range(len(params)) if scene.has_tape else varied)
         except BadAction as error:
-            self.write(None)
+            self._clear()
             scene.refusal, agenda.count = str(error), REFUSED
             return
         if actions is not self.actions:
@@ -43,6 +45,10 @@ class AgendaWriter:
             agenda.rows, agenda.count, agenda.width = Floats(rows.ravel()), *rows.shape
             self.actions, scene.schedule_notes = actions, actions.notes
             agenda.has_notes = bool(actions.notes)
+
+    def _clear(self) -> None:
+        self.actions, self._scene.schedule_notes = None, ()
+        self._agenda.count, self._agenda.has_notes = 0, False
 
     def _directions(self, actions: Actions) -> FloatArray:
         """Return each column's direction in the inputs that the actions depend on."""

@@ -99,7 +99,7 @@ def run_batch(
         batch.advance = code.functions["advance"]
         while (status := _row_runner().raw(batch.address)) == Status.NEEDS_ACTIONS:
             assert schedules is not None
-            ws.follow(schedules[rows[batch.finished]])
+            ws.agenda.write(schedules[rows[batch.finished]])
             batch.planned += 1
         return status
 
@@ -118,11 +118,11 @@ def run_batch(
 
 @functools.cache
 def _row_runner() -> Compiled[[Address], int]:
-    return build(run_rows)
+    return build(_run_rows)
 
 
 @native
-def run_rows(address: Address) -> int:
+def _run_rows(address: Address) -> int:
     """Solve until every row is done, or a solve needs its host or has something to tell it."""
     batch = Batch.at(address)
     s = batch.run
@@ -150,8 +150,9 @@ def run_rows(address: Address) -> int:
 @native(rolled=True)
 def _keep_results(s: Run, batch: Batch, run: int) -> None:
     request, sizes, output, count = s.request, s.sizes, s.tables.output, s.cursor.next_time
-    if s.course.stopped and count < request.n_times:
-        count += abs(request.times[count] - s.clock.t) <= abs(slack(s.clock, s.clock.t))
+    is_cut_short, near = s.course.stopped and count < request.n_times, slack(s.clock, s.clock.t)
+    if is_cut_short and abs(request.times[count] - s.clock.t) <= abs(near):
+        count += 1  # The row of a terminal event that falls on an output time.
     length = sizes.block * request.n_times
     y = batch.y[run * length :]
     sens = batch.sens[run * (sizes.columns - 1) * length :]

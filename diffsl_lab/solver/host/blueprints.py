@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from diffsl_lab.solver.algebra.recipes import Matrices
 from diffsl_lab.solver.blueprint import Blueprint
 from diffsl_lab.solver.host.program import Program
 from diffsl_lab.solver.model import FrameSlots, Traits
@@ -13,10 +12,9 @@ from diffsl_lab.solver.sizes import Sizes, padded
 from diffsl_lab.solver.system import System
 
 
-def draw_up(
-    system: System, matrices: Matrices, program: Program, columns: int, keep_states: bool
-) -> Blueprint:
+def draw_up(program: Program, columns: int, keep_states: bool) -> Blueprint:
     """Return a blueprint whose tables have no room yet."""
+    system, matrices = program.system, program.matrices
     n, outputs, method = system.n_states, system.size("out"), program.method
     stride, stops, switches = padded(n), system.size("stop"), system.size("switch")
     surfaces, pulses = system.size("surface"), system.size("pulse")

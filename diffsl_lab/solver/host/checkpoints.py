@@ -9,20 +9,16 @@ with the logarithm of the length.
 from __future__ import annotations
 
 from collections.abc import Callable
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from diffsl_lab.native import Floats, MemoryBlock, footprint, place
-from diffsl_lab.native.blocks import placed_arrays
+from diffsl_lab.native import Floats
 from diffsl_lab.solver.algebra.linear import forget_factors
 from diffsl_lab.solver.derivatives import tape
-from diffsl_lab.solver.derivatives.cotangents import Adjoint
 from diffsl_lab.solver.host.program import Code
 from diffsl_lab.solver.host.workspace import Workspace
 from diffsl_lab.solver.model import set_mode
 from diffsl_lab.solver.results import FloatArray
-from diffsl_lab.solver.run import Run
 from diffsl_lab.solver.status import Status
 
 TAPE_BYTES = 2**26
@@ -42,7 +38,7 @@ class _Checkpoint:
 
     def restore(self) -> None:
         ws, s = self._ws, self._ws.run
-        lasting = s.memory[s.model.address - s.address :]
+        lasting = s.memory[s.model.address - s.address :]  # See the order of `Run`'s fields.
         kept = bytes(lasting)
         ws.block.bytes[: len(self._bytes)] = self._bytes
         lasting[:] = kept
@@ -58,36 +54,6 @@ class _Checkpoint:
         s.mass.sources.numpy[:], s.mass.diagonal.numpy[:] = self._mass
 
 
-class _BackwardMemory:
-    """A workspace's `Adjoint`. Laying it out takes longer than a small gradient, so it is kept."""
-
-    def __init__(self, run: Run) -> None:
-        self._block = MemoryBlock(footprint(Adjoint, run.sizes))
-        self._adjoint = adjoint = place(Adjoint, run.sizes, self._block.address)
-        adjoint.run, self._arrays = run, placed_arrays(adjoint)
-        self.tape, self.shortest_tape = run.tables.tape, 4 * tape.reserve(run.sizes)
-        self.params, self.initial = adjoint.params.numpy, adjoint.initial.numpy[: run.sizes.n]
-        self._output: FloatArray = np.empty((0, 0))
-        self.actions: FloatArray = np.empty((0, 0))
-        self._blank = bytes(adjoint.memory)
-
-    def cleared(self, by_output: FloatArray, actions: int) -> Adjoint:
-        adjoint = self._adjoint
-        adjoint.memory[:] = self._blank
-        for array in self._arrays:
-            array.fill(0)
-        if self._output.shape != by_output.T.shape or self.actions.shape != (actions, 2):
-            self._output, self.actions = np.empty(by_output.T.shape), np.empty((actions, 2))
-            adjoint.output = Floats(self._output.ravel())
-            adjoint.actions = Floats(self.actions.ravel())
-            self._blank = bytes(adjoint.memory)
-        self._output[...], self.actions[...] = by_output.T, 0.0
-        return adjoint
-
-
-_backward_memory: WeakKeyDictionary[Workspace, _BackwardMemory] = WeakKeyDictionary()
-
-
 class Checkpointed:
     """One forward and one backward pass over a prepared workspace."""
 
@@ -95,9 +61,8 @@ class Checkpointed:
         self.workspace = ws
         self._checkpoints: dict[int, _Checkpoint] = {}
         self._last = 0
-        if (memory := _backward_memory.get(ws)) is None:
-            memory = _backward_memory[ws] = _BackwardMemory(ws.run)
-        self._memory = memory
+        """The number of the last segment. A checkpoint has that of the segment that it begins."""
+        self._memory = memory = ws.backward_memory
         table, capacity = memory.tape, max(TAPE_BYTES // 8, memory.shortest_tape)
         if table.capacity != capacity:  # The system commits only the pages that get written.
             table.data, table.capacity = Floats(np.empty(capacity)), capacity
@@ -140,7 +105,7 @@ class Checkpointed:
         by_params = memory.params.copy()
         if (actions := ws.agenda.actions) is not None:
             by_params[actions.inputs] += np.tensordot(memory.actions, actions.slopes)
-        return by_params, memory.initial * (1.0 if by_u0 else np.nan)
+        return by_params, memory.initial.copy() if by_u0 else np.full(len(memory.initial), np.nan)
 
     def _run_segment(self, progress: Callable[[float], None] | None = None) -> int:
         """Fill the tape. Nothing of the matrices carries over, so a replay gives the same bits."""

@@ -16,9 +16,9 @@ def make_kit(ws: Workspace, rows: int, events: int, attempts: int) -> Kit:
     sizes = blueprint.sizes
     sizes.output_rows, sizes.event_rows, sizes.trace_rows = rows, events, attempts
     for mode in range(sizes.stops):
-        blueprint.traits.valid_modes[mode] = not ws.system.mode_error(mode, resetting=True)
+        blueprint.traits.valid_modes[mode] = not program.system.mode_error(mode, resetting=True)
     plan = SolvePlan(blueprint=blueprint)
-    designs = [ws.matrices.newton] if program.method.is_implicit else []
+    designs = [program.matrices.newton] if program.method.is_implicit else []
     settings = {**program.settings, **dict(program.method.bindings), METHOD: program.method}
     if settings[MASS]:
         mass.is_analysed = False

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from enum import IntEnum
-from functools import cached_property
-from typing import Any
 
 from diffsl_lab.native import Address, Floats, Ints, Record, address_of, build, function_at, native
 from diffsl_lab.solver.algebra.matrix import Matrix
 from diffsl_lab.solver.algebra.recipes import MatrixDesign
-from diffsl_lab.solver.host.pool import Kind, Pool
-from diffsl_lab.solver.host.program import Choices, Code, entry_position
+from diffsl_lab.solver.host.pool import Pool, SolveKind
+from diffsl_lab.solver.host.program import Code, Program, entry_position
 from diffsl_lab.solver.host.solver import Solver
 from diffsl_lab.solver.host.workspace import Workspace
 from diffsl_lab.solver.model import Kernel
@@ -64,11 +62,8 @@ class ObservedSolver(Solver):
 
     def __init__(self, system: System) -> None:
         super().__init__(system)
-        self.word = self._pool.word
-
-    @staticmethod
-    def _make_pool(system: System, choices: Choices) -> _ObservedPool:
-        return _ObservedPool(system, {**choices, OBSERVED: 1})
+        self.word = Ints.zeros(1)
+        self._pool = _ObservedPool(system, self.word)
 
     @property
     def entries(self) -> frozenset[Entry]:
@@ -84,29 +79,27 @@ class ObservedSolver(Solver):
 class _ObservedPool(Pool):
     workspace: _ObservedWorkspace
 
-    @cached_property
-    def word(self) -> Ints:
-        return Ints.zeros(1)
+    def __init__(self, system: System, word: Ints) -> None:
+        super().__init__(system, {OBSERVED: 1})
+        self._word = word
 
-    def take(self, kind: Kind, solves: int = 1) -> Workspace:
+    def take(self, kind: SolveKind, solves: int = 1) -> Workspace:
         if not hasattr(self, "workspace"):
-            program = self.program(*kind[:3])
+            program = self.program(kind)
             program.account(float("inf"))  # The optimised builds, at once.
-            self.workspace = _ObservedWorkspace(
-                self.word, self.system, self.matrices, program, *kind[3:]
-            )
+            self.workspace = _ObservedWorkspace(program, kind, self._word)
         return self.workspace
 
-    def give_back(self, kind: Kind, ws: Workspace, status: int) -> None:
+    def give_back(self, kind: SolveKind, ws: Workspace, status: int) -> None:
         pass
 
 
 class _ObservedWorkspace(Workspace):
-    def __init__(self, word: Ints, *arguments: Any) -> None:
+    def __init__(self, program: Program, kind: SolveKind, word: Ints) -> None:
         self._word = word
         self.diverted: Mapping[tuple[str, str], tuple[int, int]] = {}
         self._call, self._observe = build(_observed_call), build(_observe_algebra)
-        super().__init__(*arguments)
+        super().__init__(program, kind.columns, kind.keep_states)
 
     def install(self) -> Code:
         code = super().install()

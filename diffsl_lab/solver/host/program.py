@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from time import perf_counter
 from typing import Any, Literal, NamedTuple, get_args
 
 from diffsl_lab import jit, native
 from diffsl_lab.native import Binding, Compiled, Ints
+from diffsl_lab.native.definitions import Settings
 from diffsl_lab.solver import driver
 from diffsl_lab.solver.algebra.recipes import Matrices
 from diffsl_lab.solver.methods.method import Method
@@ -38,7 +39,6 @@ from diffsl_lab.solver.system import (
 )
 
 Derivatives = Literal["none", "forward", "adjoint"]
-Choices = Mapping[Binding[Any], Any]
 
 _WIDEST_UNROLLED = 8
 # Optimising the solver takes about a second, once per machine. It is worth that to someone who
@@ -94,28 +94,24 @@ class Program:
         matrices: Matrices,
         method: Method,
         derivatives: Derivatives,
-        safeguards: Choices,
+        overrides: Settings,
     ) -> None:
+        self.system, self.matrices = system, matrices
         self.method, self.derivatives = method, derivatives
         self.entries = frozenset(_needed_entries(system, method, derivatives))
         self.linked = system.link(self.entries)
         self.settings = _choose_settings(system, matrices, method, derivatives)
-        self._parts = _choose_parts(method, self.settings, safeguards)
+        self._parts = _choose_parts(method, self.settings, overrides)
         self._levels = [2 if part.is_optimised() else 0 for part in self._parts]
         self.optimised = 0 not in self._levels
+        self._has_optimised_model = False
         self._solves, self._seconds = 0, 0.0
-        self._patience, self._deadline = _SECONDS_BESIDE_A_BUILD, 0.0
+        self._seconds_beside_builds, self._deadline = 0.0, 0.0
         self._builds: list[jit.Aside] = []
-        # Making room for factors caches their code. A large matrix has the best from the start.
-        plan = matrices.newton.plan if method.is_implicit else None
-        has_tiers = plan and plan.kind != "dense" and not self.settings[LARGE]
-        self._other_builds = [jit.Aside(plan.workspace)] if plan and has_tiers else []
         self.code = self._gather()
-        wants_team = system.n_states >= FEWEST_STATES_SHARED or self.linked.threads > 1
-        if wants_team or (method.is_implicit and matrices.newton.plan.threaded):
-            self.threads = system.threads
-        else:
-            self.threads = 1
+        wants_team = self.settings[LARGE] or self.linked.threads > 1
+        has_threaded_factors = method.is_implicit and matrices.newton.plan.threaded
+        self.threads = system.threads if wants_team or has_threaded_factors else 1
 
     def expect(self, solves: int) -> None:
         """Note that solves are about to start; `code` may then be faster."""
@@ -129,22 +125,29 @@ class Program:
             self._seconds += seconds
             if self._builds or self._seconds > _SECONDS_BEFORE_OPTIMISING:
                 self._optimise(seconds)
-        if self.linked.account(seconds):
-            self.code = self._gather()
+        if self.linked.account(seconds) and not self._has_optimised_model:
+            self._has_optimised_model, self.code = True, self._gather()
 
     def _optimise(self, seconds: float) -> None:
         """Have the better code built beside the solves, and take it up once it is all there."""
         if not self._builds:
             missing = (part for part in self._parts if not part.is_optimised())
-            self._builds = [*map(_build_aside, missing), *self._other_builds]
-        if self._patience >= 0 > self._patience - seconds:
+            self._builds = [*map(_build_aside, missing), *self._factor_builds()]
+        self._seconds_beside_builds += seconds
+        if not self._deadline and self._seconds_beside_builds > _SECONDS_BESIDE_A_BUILD:
             self._deadline = perf_counter() + _LONGEST_WAIT
-        self._patience -= seconds
         deadline = math.inf if math.isinf(seconds) else self._deadline
         running = [build for build in self._builds if not build.is_done()]
         if all(build.is_done(wait=deadline - perf_counter()) for build in running):
             self._levels = [2] * len(self._parts)
             self.optimised, self.code = True, self._gather()
+
+    def _factor_builds(self) -> list[jit.Aside]:
+        """Making room for factors caches their code. A large matrix has the best from the start."""
+        if not self.method.is_implicit or self.settings[LARGE]:
+            return []
+        plan = self.matrices.newton.plan
+        return [] if plan.kind == "dense" else [jit.Aside(plan.workspace)]
 
     def ir(self) -> str:
         """Return the LLVM IR of the stepper."""
@@ -160,7 +163,7 @@ class Program:
 
 
 def entry_position(entry: Entry) -> int:
-    """Return where the pair (code, data) of a function and operation lies in `Model.entries`."""
+    """Return where the pair (code, data) of an entry lies in `NativeModel.entries`."""
     operations = get_args(Operation)
     return 2 * (get_args(Function).index(entry[0]) * len(operations) + operations.index(entry[1]))
 
@@ -188,6 +191,14 @@ def _needed_entries(system: System, method: Method, derivatives: Derivatives) ->
         entries.append(("mass", "jacobian"))
     if _has_timetable(system):
         entries.append(("untimed", "value"))
+    entries += _derivative_entries(system, functions, derivatives)
+    return [*entries, *((name, "bounds") for name in _bounded(system))]
+
+
+def _derivative_entries(
+    system: System, functions: list[Function], derivatives: Derivatives
+) -> list[Entry]:
+    entries: list[Entry] = []
     differentiated = functions if derivatives != "none" else []
     pulled = functions if derivatives == "adjoint" else []
     if "surface" in functions:  # Sliding takes gradients, and those of what turns F into rates.
@@ -203,7 +214,7 @@ def _needed_entries(system: System, method: Method, derivatives: Derivatives) ->
             entries += [(name, "linearize"), (name, "jvp")]
         if name in pulled:
             entries.append((name, "vjp"))
-    return [*entries, *((name, "bounds") for name in _bounded(system))]
+    return entries
 
 
 def _has_timetable(system: System) -> bool:
@@ -217,7 +228,7 @@ def _bounded(system: System) -> list[Function]:
 
 def _choose_settings(
     system: System, matrices: Matrices, method: Method, derivatives: Derivatives
-) -> Choices:
+) -> Settings:
     n = system.n_states
     if method.is_implicit:
         unrolled = matrices.newton.recipe.pitch > 0 and matrices.newton.recipe.size == n
@@ -236,22 +247,23 @@ def _choose_settings(
     }
 
 
-def _choose_parts(method: Method, settings: Choices, safeguards: Choices) -> list[_Part]:
+def _choose_parts(method: Method, settings: Settings, overrides: Settings) -> list[_Part]:
     """Give each part only the settings that it reads, so that more models share it."""
 
-    def part(*functions: Callable[..., Any], reads: tuple[Binding[Any], ...]) -> _Part:
-        own = method.bindings if functions[0].__module__ == method.step.__module__ else ()
-        chosen = ((setting, settings[setting]) for setting in reads)
-        return _Part(functions, (*chosen, *own, *safeguards.items()))
+    def chosen(*reads: Binding[Any]) -> tuple[tuple[Binding[Any], Any], ...]:
+        return (*((setting, settings[setting]) for setting in reads), *overrides.items())
 
+    of_driver = chosen(MASS, SENS, WATCH, SURFACES, BOUNDS, TIMETABLE, TAPE)
+    of_method = chosen(WIDTH, LARGE, SENS, SURFACES, *method.reads) + method.bindings
     parts = [
-        part(driver.advance, reads=(MASS, SENS, WATCH, SURFACES, BOUNDS, TIMETABLE, TAPE)),
-        part(method.step, method.start, reads=(WIDTH, LARGE, SENS, SURFACES, *method.reads)),
+        _Part((driver.advance,), of_driver),
+        _Part((method.step, method.start), of_method),
     ]
     if settings[TAPE]:
         from diffsl_lab.solver.derivatives import adjoint
 
         # With a mass matrix it factorises matrices of other sizes too.
-        reads = (MASS, SURFACES) if settings[MASS] else (WIDTH, MASS, SURFACES)
-        parts.append(part(method.record, method.transpose, adjoint.unwind, reads=reads))
+        of_adjoint = chosen(MASS, SURFACES) if settings[MASS] else chosen(WIDTH, MASS, SURFACES)
+        functions = method.record, method.transpose, adjoint.unwind
+        parts.append(_Part(functions, of_adjoint + method.bindings))
     return parts

@@ -16,6 +16,7 @@ from diffsl_lab.solver.results import Cotangents, Doubt, Failure, FloatArray, Op
 from diffsl_lab.solver.status import DONE
 
 _CLOSE = 0.02
+"""How nearly a gradient must agree with the one sensitivity that went forward."""
 _GOLDEN = (math.sqrt(5) - 1) / 2
 _NEARLY_ZERO = 1e-6
 _UNSEEN = 1e3
@@ -52,9 +53,9 @@ class Pullback:
         if options.trace or options.sensitivities or options.u0_sens is not None:
             options = options._replace(trace=False, sensitivities=(), u0_sens=None)
         self._options, self._progress = options, progress or options.progress
-        self._kind = kind_of(options, "adjoint", 2, options.keep_states)
+        self._kind = kind_of(options, keep_states=options.keep_states, is_taped=True)
         solved, passes = self._forward()
-        self._unused = [passes] if passes else []
+        self._unused = [passes] if passes else []  # Of several threads, only one can pop it.
         self._forward_pass = solved
         self.trajectory = solved._replace(y=solved.y.copy(), sens=None, state_sens=None)
 
@@ -92,10 +93,8 @@ class Pullback:
 
         What such an input sets going may be at rest without it, and then needs shorter steps.
         """
-        sizes, unit = (
-            np.abs(self._params),
-            np.max(self._options.atol) * abs(by_output).max(initial=0),
-        )
+        sizes = np.abs(self._params)
+        unit = np.max(self._options.atol) * abs(by_output).max(initial=0)  # `atol`, in the loss.
         effects = np.abs(grad) * sizes
         least = unit * np.where(sizes < _TINY, _NOISE, _UNSEEN)
         is_lost = (sizes < _NEARLY_ZERO) & (effects > 0) & (effects < least)
@@ -117,7 +116,9 @@ class Pullback:
     def _forward(self) -> tuple[Trajectory, Checkpointed | None]:
         ws = self._pool.take(self._kind)
         ws.params[...] = self._params
-        sizes = np.abs(self._params) + (self._params == 0) if self._sizes is None else self._sizes
+        sizes = self._sizes
+        if sizes is None:
+            sizes = np.where(self._params == 0, 1.0, np.abs(self._params))
         ws.request.blend.numpy[:] = _irregular(len(sizes)) * sizes / math.sqrt(len(sizes) or 1)
         ws.prepare(self._times, self._options)
         passes = Checkpointed(ws)
@@ -130,11 +131,11 @@ class Pullback:
 
     def _progress_from(self, start: float) -> Callable[[float], None] | None:
         progress = self._progress
-        return progress and (lambda done: progress(start + done / 2))
+        return None if progress is None else lambda done: progress(start + done / 2)
 
     def _failed(self, failure: Failure | None) -> Cotangents:
-        sizes = len(self._params), self._pool.system.n_states
-        return Cotangents(np.full(sizes[0], math.nan), np.full(sizes[1], math.nan), (), failure)
+        by_u0 = np.full(self._pool.system.n_states, math.nan)
+        return Cotangents(np.full(len(self._params), math.nan), by_u0, (), failure)
 
 
 @functools.lru_cache(maxsize=8)

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from diffsl_lab.solver.actions import ActionSource
-from diffsl_lab.solver.host.pool import Kind, Pool, kind_of
-from diffsl_lab.solver.host.program import Choices
+from diffsl_lab.solver.host.pool import Pool, SolveKind, kind_of
 from diffsl_lab.solver.host.workspace import Workspace, until_interrupted
 from diffsl_lab.solver.report.collect import collect
 from diffsl_lab.solver.report.tables import SMOOTH_ROWS
@@ -34,13 +33,9 @@ class Solver:
 
     def __init__(self, system: System, without: Iterable[str] = ()) -> None:
         """`without` names safeguards to leave out, so as to measure what they are worth."""
-        self._pool = self._make_pool(system, {SAFEGUARDS[name]: 0 for name in without})
-        self._last = Options(), _kind(Options(), keep_states=True)
-        self._tiers: dict[tuple[Kind, bool, bool], LaneTier] = {}
-
-    @staticmethod
-    def _make_pool(system: System, choices: Choices) -> Pool:
-        return Pool(system, choices)
+        self._pool = Pool(system, {SAFEGUARDS[name]: 0 for name in without})
+        self._last = Options(), kind_of(Options(), keep_states=True)
+        self._tiers: dict[tuple[type[LaneTier], SolveKind, bool], LaneTier] = {}
 
     def solve(
         self,
@@ -55,7 +50,7 @@ class Solver:
         """
         last, kind = self._last
         if options is not last:  # Like requests share their options.
-            kind = _kind(options, options.keep_states)
+            kind = kind_of(options, keep_states=options.keep_states)
             self._last = options, kind
         progress = progress or options.progress
         ws = self._pool.take(kind)
@@ -66,10 +61,8 @@ class Solver:
             ws.prepare(times, options, spacing=abs(ws.run.clock.t - options.t0) / SMOOTH_ROWS)
             status = until_interrupted(ws, ws.advance, progress)
         trajectory = collect(ws.scene, ws.results(), status)
-        if ws.seconds > ws.patience and not self._pool.choices and isinstance(times, np.ndarray):
-            tier = self._tier(options, options.schedule is not None, is_single=True)
-            tier.account(ws.seconds)
-            ws.shortcut, ws.seconds = tier.code.raw if tier.code else None, 0.0
+        if ws.seconds > ws.patience and not self._pool.overrides and isinstance(times, np.ndarray):
+            self._ask_for_shortcut(ws, kind, options.schedule is not None)
         self._pool.give_back(kind, ws, status)
         return trajectory
 
@@ -128,21 +121,29 @@ class Solver:
 
     def lane_tier(self, options: Options, *, has_actions: bool) -> LaneTier:
         """Return the small stepper's code for sweeps with these options, or its makings."""
-        return self._tier(options, has_actions, is_single=False)
+        from diffsl_lab.solver.host.lanes import LaneTier
 
-    def _tier(self, options: Options, has_actions: bool, is_single: bool) -> LaneTier:
-        from diffsl_lab.solver.host.lanes import LaneTier, SingleTier
+        return self._tier(LaneTier, kind_of(options, keep_states=False), has_actions)
 
-        kind = _kind(options, is_single and options.keep_states)
-        key = kind, has_actions, is_single
+    def _ask_for_shortcut(self, ws: Workspace, kind: SolveKind, has_actions: bool) -> None:
+        """Give a workspace the small stepper, if that is built by now."""
+        from diffsl_lab.solver.host.lanes import SingleTier
+
+        tier = self._tier(SingleTier, kind, has_actions)
+        tier.account(ws.seconds)
+        ws.shortcut, ws.seconds = tier.code.raw if tier.code else None, 0.0
+
+    def _tier(self, tier_class: type[LaneTier], kind: SolveKind, has_actions: bool) -> LaneTier:
+        key = tier_class, kind, has_actions
         if key not in self._tiers:
-            shape = self._pool.system, self._pool.program(*kind[:3]).method, *kind[3:], has_actions
-            self._tiers.setdefault(key, (SingleTier if is_single else LaneTier)(*shape))
+            system, method = self._pool.system, self._pool.program(kind).method
+            new = tier_class(system, method, kind.columns, kind.keep_states, has_actions)
+            self._tiers.setdefault(key, new)
         return self._tiers[key]
 
     def ir(self, options: Options) -> str:
         """Return the LLVM IR of the stepper that a solve with these options runs."""
-        return self._pool.program(*_kind(options, True)[:3]).ir()
+        return self._pool.program(kind_of(options, keep_states=True)).ir()
 
     def standalone(
         self, params: FloatArray, options: Options, *, rows: int, events: int, attempts: int = 0
@@ -154,16 +155,10 @@ class Solver:
         """
         from diffsl_lab.solver.host.kits import make_kit
 
-        kind = _kind(options, options.keep_states)
-        ws = self._pool.take(kind, solves=0)
+        ws = self._pool.take(kind_of(options, keep_states=options.keep_states), solves=0)
         ws.params[...] = params
         ws.prepare(np.array([options.t0]), options)
         return make_kit(ws, rows, events, attempts)
-
-
-def _kind(options: Options, keep_states: bool) -> Kind:
-    count = len(options.sensitivities)
-    return kind_of(options, "forward" if count else "none", 1 + count, keep_states)
 
 
 def _is_coarse(ws: Workspace, status: int) -> bool:

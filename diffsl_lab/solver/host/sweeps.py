@@ -36,7 +36,7 @@ class Sweep:
             np.empty((count, varied, *shape)) if varied else None,
         )
         self._result = BatchResult(y, np.zeros(count, bool), {}, 0, sens, {}, np.zeros(count, "i8"))
-        self._kind = kind_of(runs.options, "forward" if varied else "none", 1 + varied, False)
+        self._kind = kind_of(runs.options, keep_states=False)
         self._finished = 0
 
     def run(self) -> BatchResult:
@@ -50,19 +50,20 @@ class Sweep:
             self._tier.pace = self._finished / (perf_counter() - began + 1e-6)
         result.ok[: self._finished] = True
         result.ok[list(result.reasons)] = False
-        for values in (result.y, result.sens) if self._finished < count else ():
-            if values is not None:
-                values[self._finished :] = math.nan
+        result.y[self._finished :] = math.nan
+        if result.sens is not None:
+            result.sens[self._finished :] = math.nan
         return result._replace(finished=self._finished)
 
     def _until_lanes_are_ready(self) -> None:
-        tier, since = self._tier, math.nan
+        tier = self._tier
+        last_pause: float | None = None  # The first follows compiling, which is not to count.
 
         def pause() -> bool:
-            nonlocal since
-            seconds, since = perf_counter() - since, perf_counter()
-            if seconds >= 0 and not self._pool.choices:
-                tier.account(seconds)
+            nonlocal last_pause
+            before, last_pause = last_pause, perf_counter()
+            if before is not None and not self._pool.overrides:
+                tier.account(last_pause - before)
             return self._cancelled() or tier.code is not None
 
         self._in_full(np.arange(len(self._runs.table)), len(self._runs.table), pause)

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from time import perf_counter
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from diffsl_lab import linalg
 from diffsl_lab.native import Floats, MemoryBlock, footprint, using
-from diffsl_lab.solver.actions import ActionSource
 from diffsl_lab.solver.algebra.mass import adopt_rank
 from diffsl_lab.solver.algebra.matrix import Matrix, place_matrix
-from diffsl_lab.solver.algebra.recipes import Constraints, Matrices, MatrixDesign
+from diffsl_lab.solver.algebra.recipes import Constraints, MatrixDesign
 from diffsl_lab.solver.blueprint import lay_out, run_bytes
 from diffsl_lab.solver.host.agendas import AgendaWriter
 from diffsl_lab.solver.host.blueprints import draw_up
@@ -23,8 +24,10 @@ from diffsl_lab.solver.report.tables import Table, rows_of
 from diffsl_lab.solver.request import STEP_COST, Request
 from diffsl_lab.solver.results import FloatArray, Options
 from diffsl_lab.solver.status import DONE, Status
-from diffsl_lab.solver.system import System
 from diffsl_lab.threads import Team
+
+if TYPE_CHECKING:
+    from diffsl_lab.solver.host.backward import BackwardMemory
 
 Progress = Callable[[float], object]
 MOST_ROW_BYTES = 2**28
@@ -42,35 +45,39 @@ _SPAN = Request.packing("t_end", "n_times", "spacing", "budget", "is_new")
 class Workspace:
     """A `Run` for one program and number of columns. Solves reuse it, and carry nothing over."""
 
-    def __init__(
-        self, system: System, matrices: Matrices, program: Program, columns: int, keep_states: bool
-    ) -> None:
-        self.system, self.program, self.matrices = system, program, matrices
-        self.blueprint = draw_up(system, matrices, program, columns, keep_states)
+    def __init__(self, program: Program, columns: int, keep_states: bool) -> None:
+        self.program = program
+        self.blueprint = draw_up(program, columns, keep_states)
         with using({METHOD: program.method}):  # Under CPython, so that arrays know their lengths.
             self.block = MemoryBlock(run_bytes(self.blueprint))
             self.run = s = lay_out(self.blueprint, self.block.address)
         self._team = Team(program.threads)
         s.passes.team = self._team.address
         s.model.frame.numpy.view(np.int64)[program.linked.slots.team] = self._team.address
-        self.scene = Scene(system, s, program.method, program.derivatives == "adjoint")
+        self.scene = Scene(program.system, s, program.method, program.derivatives == "adjoint")
         self.request, self.output, self.params = s.request, s.tables.output, s.request.params.numpy
         self.constraints: Constraints | None = None
         self._constraint_blocks: list[MemoryBlock] = []
         self._factors: dict[int, linalg.FactorSpace] = {}
         if program.method.is_implicit:
-            self._give_factors(s.algebra.newton, matrices.newton)
+            self._give_factors(s.algebra.newton, program.matrices.newton)
         # A first guess of how many steps take a slice of time; the clock then corrects it.
         work = columns * (220 + s.sizes.frame + 10 * s.sizes.jacobian_entries)
         self._first_budget = 1 + STEP_COST * _FIRST_SLICE_WORK // work
         self._times, self._rows = np.empty(0), np.empty((self.output.width, 0))
         self._options: Options | None = None
-        self.agenda, self._has_schedule = AgendaWriter(self.scene, program), False
+        self.agenda = AgendaWriter(self.scene, program)
         self.shortcut: Callable[[int], int] | None = None
         """The small stepper, to be tried first."""
         self.seconds, self.patience = 0.0, _FIRST_PATIENCE
-        """How long solves have taken since it was last asked for, and how long they may."""
+        """How long solves have taken since it was last asked for, and after how long to ask."""
         self.install()
+
+    @functools.cached_property
+    def backward_memory(self) -> BackwardMemory:
+        from diffsl_lab.solver.host.backward import BackwardMemory
+
+        return BackwardMemory(self.run)
 
     def prepare(self, times: float | FloatArray, options: Options, spacing: float = 0.0) -> None:
         """Set up a solve, but for its inputs."""
@@ -85,8 +92,8 @@ class Workspace:
             self._times[...] = times
         else:
             count, t_end = 0, times
-        if options.schedule is not None or self._has_schedule:
-            self.follow(options.schedule)
+        if options.schedule is not None or self.agenda.has_schedule:
+            self.agenda.write(options.schedule)
         _SPAN.pack_into(self.request.memory, 0, t_end, count, spacing, self._first_budget, True)
 
     def _take_options(self, options: Options) -> None:
@@ -113,27 +120,21 @@ class Workspace:
         # fmt: on
         self._options = options
 
-    def follow(self, schedule: ActionSource | None) -> None:
-        """Take up a schedule, for the inputs that are set."""
-        self.agenda.write(schedule)
-        self._has_schedule = schedule is not None
-
     def install(self) -> Code:
         """Take up the program's latest code."""
         code, s = self.program.code, self.run
         s.model.entries = code.entries
         for name in code.functions.keys() & s.stepper._fields:
             setattr(s.stepper, name, code.functions[name])
-        for factors in self._factors.values() if self.program.optimised else ():
-            factors.optimise()
+        if self.program.optimised:
+            for factors in self._factors.values():
+                factors.optimise()
         self._code = code
         return code
 
     def advance(self, progress: Progress | None = None) -> int:
         """Run the solve until it ends or fails, or its tape is full."""
-        if self._team.address:
-            return self.drive(self._enter_solve, progress)
-        return self._drive(self._enter_solve, progress)
+        return self.drive(self._enter_solve, progress)
 
     def _enter_solve(self, code: Code) -> int:
         if self.shortcut is not None:
@@ -169,7 +170,7 @@ class Workspace:
             if status == Status.PAUSED:
                 budget = 1 + int(budget * min(_SLICE_SECONDS / max(spent, 1e-9), 4.0))
                 self.request.budget, spent = budget, 0.0
-                if pause is not None and pause(self.fraction_done()):
+                if pause is not None and pause(self._fraction_done()):
                     return status
             elif unmet := self.serve(status):
                 return unmet
@@ -183,16 +184,17 @@ class Workspace:
             self._make_room()
         elif status == Status.NEEDS_RANK:
             self._analyse_mass()
-        elif status != Status.NEEDS_MODE_CHECK:
-            return status
-        elif self.system.mode_error(self.scene.last_event(), resetting=True):
-            return Status.BAD_MODE
+        elif status == Status.NEEDS_MODE_CHECK:
+            mode = self.scene.last_event()
+            if self.program.system.mode_error(mode, resetting=True):
+                return Status.BAD_MODE
+            self.run.model.valid_modes[mode] = 1
         else:
-            self.run.model.valid_modes[self.scene.last_event()] = 1
+            return status
         return Status.GOING
 
     def results(self) -> FloatArray:
-        """Return a copy of the output table, transposed."""
+        """Return a copy of the output table, transposed. A large table is then given up."""
         if self._rows.shape[1] != self.output.count:
             self._rows = rows_of(self.output).T
         rows = self._rows.copy()
@@ -201,14 +203,15 @@ class Workspace:
             self._times, self._rows = np.empty(0), rows_of(self.output).T
         return rows
 
-    def fraction_done(self) -> float:
+    def _fraction_done(self) -> float:
         request = self.request
         span = float(request.t_end - request.t0)
         return float(self.run.clock.t - request.t0) / span if span else 1.0
 
     def _make_room(self) -> None:
         tables, output = self.run.tables, self.output
-        if output.count == output.capacity and 16 * output.count * output.width > MOST_ROW_BYTES:
+        doubled_bytes = 2 * 8 * output.count * output.width
+        if output.count == output.capacity and doubled_bytes > MOST_ROW_BYTES:
             _thin(output)
             self.run.cursor.keep_every *= 2
         for table in (output, tables.events, tables.trace):
@@ -225,7 +228,7 @@ class Workspace:
     def _analyse_mass(self) -> None:
         mass, old = self.run.mass, self.constraints
         mass.is_analysed = False
-        new, rank = self.matrices.constraints(mass.values.numpy)
+        new, rank = self.program.matrices.constraints(mass.values.numpy)
         rates, mover = mass.rates, mass.mover
         is_usable = self.program.method.is_implicit or not rank.singular
         if is_usable and new is not old:
@@ -245,8 +248,8 @@ class Workspace:
 
     def _give_factors(self, matrix: Matrix, design: MatrixDesign) -> None:
         if not matrix.pitch:
-            workspace = design.plan.workspace(optimised=self.program.optimised)
-            matrix.factors, self._factors[matrix.address] = workspace.factors, workspace
+            space = design.plan.workspace(optimised=self.program.optimised)
+            matrix.factors, self._factors[matrix.address] = space.factors, space
 
 
 def until_interrupted(
