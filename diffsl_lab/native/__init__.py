@@ -42,7 +42,7 @@ Expressions
     Arithmetic but `**`, bit operations, comparisons, `and`, `or`, `not`, `a if c else b`, `abs`,
     `min`, `max`, `int`, `float`, `bool`: all as in Python, so `//` floors, and `max(a, b)` is `a`
     if either is NaN. The functions exported here: `sqrt`, `fma`, `isfinite`, the atomics...
-    SharedModule-level numbers, `IntEnum` members and tuples of numbers (tables) are constants.
+    Module-level numbers, `IntEnum` members and tuples of numbers (tables) are constants.
 
 One block of memory
     A field `Annotated[Floats, "rows * width"]` declares its length, in the fields of some record of
@@ -61,25 +61,21 @@ no array parameter that is written overlaps another. `rolled=True` keeps LLVM fr
 function's `for` loops, or unrolling those of unknown length: short loops then run faster, and all
 compile faster. No fast-math flag is ever set, so every optimisation level gives the same bits.
 Anything else raises `TranslationError`, with file and line.
+
+The files
+    Under CPython: `memory`, `blocks`, `lanes`, `calls`, `primitives`. Types and marks: `kinds`,
+    `definitions`, `inlined`. The translator, from the bottom up: `values`, `intrinsics`,
+    `expressions`, `statements`; then `masks` and `lockstep`, for several runs at once. Its output
+    goes to this process through `compiled`, and to C or a browser through `libraries`.
 """
 
 from diffsl_lab.native.blocks import MemoryBlock, footprint, place
+from diffsl_lab.native.calls import address_of, function_at
 from diffsl_lab.native.compiled import Compiled, build, build_all, is_built, llvm_ir
 from diffsl_lab.native.definitions import Binding, Setting, c_function, native, using
 from diffsl_lab.native.kinds import Address, Int32, TranslationError
-from diffsl_lab.native.memory import (
-    LANES,
-    Embed,
-    Embedded,
-    Floats,
-    Int32s,
-    Ints,
-    Lanes,
-    Record,
-    address_of,
-    copy_record,
-    function_at,
-)
+from diffsl_lab.native.lanes import Lanes
+from diffsl_lab.native.memory import Embed, Embedded, Floats, Int32s, Ints, Record, copy_record
 from diffsl_lab.native.primitives import (
     Number,
     atomic_add,
@@ -88,15 +84,12 @@ from diffsl_lab.native.primitives import (
     atomic_store,
     bits_to_float,
     copysign,
-    exp,
     float_to_bits,
     floor,
     fma,
     isfinite,
     isnan,
     larger,
-    log,
-    power,
     smaller,
     spin_hint,
     splat,
@@ -104,6 +97,7 @@ from diffsl_lab.native.primitives import (
     thread_yield,
     total,
 )
+from diffsl_lab.simd import LANES
 
 __all__ = [
     "LANES",
@@ -133,7 +127,6 @@ __all__ = [
     "c_function",
     "copy_record",
     "copysign",
-    "exp",
     "float_to_bits",
     "floor",
     "fma",
@@ -144,10 +137,8 @@ __all__ = [
     "isnan",
     "larger",
     "llvm_ir",
-    "log",
     "native",
     "place",
-    "power",
     "smaller",
     "spin_hint",
     "splat",

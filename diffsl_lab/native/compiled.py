@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ParamSpec, Protocol, TypeVar, cast
 
 from diffsl_lab import jit
+from diffsl_lab.native.calls import FunctionPointer, signature_kind
 from diffsl_lab.native.definitions import NO_SETTINGS, Settings, describe_bound, fingerprint
 from diffsl_lab.native.kinds import Address
-from diffsl_lab.native.memory import FunctionPointer, signature_kind
 
 Parameters = ParamSpec("Parameters")
 Result_co = TypeVar("Result_co", covariant=True)

@@ -16,8 +16,9 @@ from types import FunctionType, MappingProxyType, ModuleType
 from typing import Any, Generic, TypeVar, overload
 
 from diffsl_lab import jit
+from diffsl_lab.native.calls import FunctionPointer
 from diffsl_lab.native.kinds import Kind, TranslationError, kind_of
-from diffsl_lab.native.memory import FunctionPointer, Record
+from diffsl_lab.native.memory import Record
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Bound = TypeVar("Bound")
@@ -75,8 +76,9 @@ def syntax_tree(function: Callable[..., Any]) -> ast.FunctionDef:
     if function not in MARKS or "." in function.__qualname__:
         raise TranslationError(f"{function.__qualname__} is not a module-level native function")
     first, lines = function.__code__.co_firstlineno - 1, _lines(function.__module__)
-    end = first + 1 + lines[first].startswith("@")
+    end = first + (2 if lines[first].startswith("@") else 1)
     while True:
+        # Skip the lines that go on with it: blank, indented, closing a bracket, or comments.
         while end < len(lines) and lines[end][:1] in " )#":
             end += 1
         try:
@@ -142,9 +144,6 @@ def c_function(name: str, signature: object) -> Any:
     return CFunction(name, kind_of(signature))
 
 
-_TRANSLATOR = ("kinds", "blocks", "values", "intrinsics", "expressions", "statements")
-
-
 @functools.cache
 def fingerprint(module: str) -> str:
     """Digest everything that can shape the code of a module's native functions."""
@@ -162,9 +161,8 @@ def fingerprint(module: str) -> str:
 
 @functools.cache
 def _translator_facts() -> str:
-    return jit.digest(
-        *(Path(__file__).with_name(f"{part}.py").read_bytes() for part in _TRANSLATOR)
-    )
+    sources = sorted(Path(__file__).parent.glob("*.py"))
+    return jit.digest(*(source.read_bytes() for source in sources))
 
 
 @functools.cache
@@ -212,7 +210,7 @@ def _describe_module(module: ModuleType, facts: list[str], package: str) -> Iter
 
 def _is_constant(value: object) -> bool:
     if isinstance(value, tuple):
-        return all(isinstance(item, int | float) for item in value)
+        return all(isinstance(item, int | float) or _is_constant(item) for item in value)
     is_signature = getattr(value, "__origin__", None) is Callable
     return is_signature or isinstance(value, (int, float, Binding, CFunction))
 

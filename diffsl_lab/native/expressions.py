@@ -10,7 +10,8 @@ from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from diffsl_lab.native import blocks, intrinsics
-from diffsl_lab.native.definitions import MARKS, Binding, CFunction
+from diffsl_lab.native.calls import signature_kind
+from diffsl_lab.native.definitions import MARKS, Binding, CFunction, syntax_tree
 from diffsl_lab.native.inlined import IrFunction
 from diffsl_lab.native.kinds import (
     ADDRESS,
@@ -23,7 +24,7 @@ from diffsl_lab.native.kinds import (
     TranslationError,
     tuple_kind,
 )
-from diffsl_lab.native.memory import EmbeddedField, Field, Record, signature_kind
+from diffsl_lab.native.memory import EmbeddedField, Field, Record
 from diffsl_lab.native.values import STATIC, Emitter, ModuleWriter, Operand, constant, describe
 
 
@@ -37,6 +38,30 @@ class Place(NamedTuple):
     """Whether it is a bool kept in a whole word."""
     embedded: bool = False
     """Whether it is a whole record, rather than a pointer to one."""
+    scattered: bool = False
+    """Whether `pointer` is a vector, with an address for each lane."""
+
+
+class Activation:
+    """How far the translation of one function has come, and its variables there."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function, self.tree = function, syntax_tree(function)
+        self.line = self.tree.lineno
+        self.locals: dict[str, Place] = {}
+        self.fixed: dict[str, Operand] = {}
+        """The variables that have one value throughout, and so need no place."""
+        self.loops: list[tuple[str, str]] = []
+        """Where `continue` and `break` go, for each loop that is open."""
+
+
+class _Arm(NamedTuple):
+    """One side of a choice, written before the branch that leads to it."""
+
+    label: str
+    result: Operand
+    lines: list[str]
+    last_block: str
 
 
 class Expressions(Emitter):
@@ -44,11 +69,7 @@ class Expressions(Emitter):
 
     def __init__(self, module: ModuleWriter, function: Callable[..., Any]) -> None:
         super().__init__(module)
-        self.scope: dict[str, Any] = function.__globals__
-        self.local_names = frozenset(function.__code__.co_varnames)
-        self.locals: dict[str, Place] = {}
-        self.fixed: dict[str, Operand] = {}
-        """The variables that have one value throughout, and so need no place."""
+        self.here = Activation(function)
 
     def value(self, node: ast.expr) -> Operand:
         method: Callable[[Any], Operand] | None = getattr(self, f"_{type(node).__name__}", None)
@@ -78,9 +99,9 @@ class Expressions(Emitter):
         return self._place_of(record, field)
 
     def _place_of(self, record: Operand, field: Field) -> Place:
-        pointer, step = record, f"getelementptr inbounds i64, {record}, i64 {field.position}"
-        if field.position:
-            pointer = self.emit(ADDRESS, step)
+        pointer = record
+        if at := field.position:
+            pointer = self.emit(ADDRESS, f"getelementptr inbounds i64, {record}, i64 {at}")
         tag = self.module.alias_tag(field.label)
         embedded = isinstance(field, EmbeddedField)
         return Place(field.kind, pointer.text, tag, field.kind is BOOL, embedded)
@@ -105,12 +126,12 @@ class Expressions(Emitter):
         return constant(node.value)
 
     def _Name(self, node: ast.Name) -> Operand:
-        if node.id in self.fixed:
-            return self.fixed[node.id]
-        if node.id in self.locals:
-            return self.load(self.locals[node.id])
-        if node.id not in self.local_names:
-            for scope in (self.scope, vars(builtins)):
+        if node.id in self.here.fixed:
+            return self.here.fixed[node.id]
+        if node.id in self.here.locals:
+            return self.load(self.here.locals[node.id])
+        if node.id not in self.here.function.__code__.co_varnames:
+            for scope in (self.here.function.__globals__, vars(builtins)):
                 if node.id in scope:
                     return self._lift(scope[node.id])
         raise TranslationError(f"`{node.id}` has no value here")
@@ -214,25 +235,36 @@ class Expressions(Emitter):
         """Evaluate the first of two arms if the condition holds, and otherwise the second."""
         if condition.known is not None:
             return arms[0 if condition.known else 1]()
-        lines, before, written = self.lines, self.block, []
-        for hint, arm in zip(("yes", "no"), arms, strict=True):
-            self.lines, self.block = [], (label := self.fresh(hint))
-            written.append((label, arm(), self.lines, self.block))
-        yes, no = (result for _, result, _, _ in written)
-        kind = next((k for k in (VECTOR, FLOAT, INT) if k in (yes.kind, no.kind)), yes.kind)
-        if not any(own for _, _, own, _ in written):
-            self.lines, self.block = lines, before
-            yes, no = self.convert(yes, kind), self.convert(no, kind)
-            return yes if yes == no else self.emit(kind, f"select {condition}, {yes}, {no}")
-        join, targets, incoming, blocks = self.fresh("join"), [], [], list[str]()
-        for label, result, self.lines, last in written:
-            text = self.convert(result, kind).text
-            targets.append(label if self.lines else join)
-            incoming.append(f"[{text}, %{last if self.lines else before}]")
-            blocks += [f"{label}:", *self.lines, f"br label %{join}"] if self.lines else []
+        lines, before = self.lines, self.block
+        yes, no = self._write_apart("yes", arms[0]), self._write_apart("no", arms[1])
+        self.lines, self.block = lines, before
+        kinds = yes.result.kind, no.result.kind
+        kind = next((wide for wide in (VECTOR, FLOAT, INT) if wide in kinds), kinds[0])
+        if yes.lines or no.lines:
+            return self._join(condition, kind, yes, no)
+        a, b = self.convert(yes.result, kind), self.convert(no.result, kind)
+        return a if a == b else self.emit(kind, f"select {condition}, {a}, {b}")
+
+    def _write_apart(self, hint: str, arm: Callable[[], Operand]) -> _Arm:
+        label = self.fresh(hint)
+        self.lines, self.block = [], label
+        result = arm()
+        return _Arm(label, result, self.lines, self.block)
+
+    def _join(self, condition: Operand, kind: Kind, *arms: _Arm) -> Operand:
+        """Branch to the arms that have instructions, and take the result of whichever ran."""
+        lines, join = self.lines, self.fresh("join")
+        targets, incoming, between = [], [], []
+        for arm in arms:
+            self.lines = arm.lines
+            result = self.convert(arm.result, kind)
+            targets.append(arm.label if arm.lines else join)
+            incoming.append(f"[{result.text}, %{arm.last_block if arm.lines else self.block}]")
+            if arm.lines:
+                between += [f"{arm.label}:", *arm.lines, f"br label %{join}"]
         self.lines = lines
         self.branch(condition, *targets)
-        self.lines += blocks
+        self.lines += between
         self.begin(join)
         return self.emit(kind, f"phi {kind.ir} {', '.join(incoming)}")
 
@@ -258,6 +290,8 @@ class Expressions(Emitter):
         return self.widen(self.call(result, callee.text, converted))
 
     def _local_record(self, owner: type[Record], node: ast.Call) -> Operand:
+        if node.args:
+            raise TranslationError(f"{owner.__name__} takes its fields as keywords")
         record = Operand(owner._kind, self.allocate("record", f"[{owner._words} x i64]"))
         if len(node.keywords) < len(owner._fields):
             intrinsics.clear(self, record, 8 * owner._words)
@@ -267,10 +301,13 @@ class Expressions(Emitter):
 
     def _lay_out(self, owner: Operand, sizes: Operand, memory: Operand | None = None) -> Operand:
         """Translate `place`, or without `memory`, `footprint`."""
-        record = memory and Operand(owner.known._kind, self.convert(memory, ADDRESS).text)
+        record = None
+        if memory is not None:
+            record = Operand(owner.known._kind, self.convert(memory, ADDRESS).text)
         used = constant(blocks.aligned(8 * owner.known._words))
         for (*outer, field), length in owner.known._arrays.items():
-            if inner := record:
+            if record is not None:
+                inner = record
                 for embedded in outer:
                     inner = self.load(self._place_of(inner, embedded))
                 start = self.emit(field.kind, f"getelementptr i8, {record}, {used}")
@@ -279,7 +316,7 @@ class Expressions(Emitter):
             size = f"({size}) // {blocks.ALIGNMENT} * {blocks.ALIGNMENT}"
             more = self._length(ast.parse(size, mode="eval").body, sizes)
             used = intrinsics.arithmetic(self, ast.Add, used, more)
-        return record or used
+        return used if record is None else record
 
     def _length(self, node: ast.expr, sizes: Operand) -> Operand:
         if isinstance(node, ast.BinOp):
@@ -296,11 +333,12 @@ class Expressions(Emitter):
 
     def _arguments(self, callee: Operand, node: ast.Call) -> list[Operand]:
         arguments = [self.value(argument) for argument in node.args]
-        if not node.keywords and len(arguments) == len(callee.kind.parts) - 1:
+        if callee.known is None and node.keywords:
+            raise TranslationError(f"`{ast.unparse(node.func)}` takes no keywords")
+        is_complete = not node.keywords and len(arguments) == len(callee.kind.parts) - 1
+        if is_complete or callee.known is None:
             return arguments
         named = {str(keyword.arg): self.value(keyword.value) for keyword in node.keywords}
-        if callee.known is None:
-            return arguments
         bound = inspect.signature(callee.known).bind(*arguments, **named)
         bound.apply_defaults()
         return [x if isinstance(x, Operand) else constant(x) for x in bound.arguments.values()]

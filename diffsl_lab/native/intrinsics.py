@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from diffsl_lab import jit
-from diffsl_lab.native import memory, primitives
+from diffsl_lab.native import calls, memory, primitives
 from diffsl_lab.native.kinds import (
     ADDRESS,
     BOOL,
@@ -60,7 +60,8 @@ def arithmetic(out: Emitter, op: type, a: Operand, b: Operand) -> Operand:
     if a.kind.scalar is b.kind.scalar is BOOL and on_ints in ("and", "or", "xor"):
         a, b = (out.convert(x, in_lanes(BOOL, max(a.kind.lanes, b.kind.lanes))) for x in (a, b))
     else:
-        a, b, *_ = out.unify(a, b, constant(0 if on_ints else 0.0))
+        narrowest = constant(0 if on_ints else 0.0)  # `/` makes floats of integers.
+        a, b, _ = out.unify(a, b, narrowest)
     instruction = on_ints if a.kind.scalar in (INT, BOOL) else on_floats
     if not instruction:
         raise TranslationError(f"the operator {op.__name__} needs integers")
@@ -85,9 +86,8 @@ def _floored(out: Emitter, op: type, a: Operand, b: Operand) -> Operand:
     return arithmetic(out, ast.Sub, out.emit(INT, f"sdiv {a}, {b.text}"), overshot)
 
 
-def compare(
-    out: Emitter, op: type, a: Operand, b: Operand, holds: Callable[..., Operand] | None = None
-) -> Operand:
+def compare(out: Emitter, op: type, a: Operand, b: Operand, *, as_flags: bool = False) -> Operand:
+    """Return a bool; or with `as_flags` a bit for each lane, as LLVM's `select` takes."""
     if op not in _COMPARISONS:
         raise TranslationError(f"the comparison {op.__name__} is not native")
     fold, on_ints, on_floats = _COMPARISONS[op]
@@ -95,13 +95,14 @@ def compare(
     if a.known is not None and b.known is not None:
         return constant(fold(a.known, b.known))
     instruction = f"icmp {on_ints}" if a.kind.scalar is INT else f"fcmp {on_floats}"
-    return (holds or out.holds)(f"{instruction} {a}, {b.text}", a.kind.lanes)
+    emit = out.flags if as_flags else out.holds
+    return emit(f"{instruction} {a}, {b.text}", a.kind.lanes)
 
 
 def _extreme(op: type, out: Emitter, *values: Operand) -> Operand:
     best, *others = out.unify(*values)
     for other in others:
-        better = compare(out, op, other, best, functools.partial(Emitter.holds, out))
+        better = compare(out, op, other, best, as_flags=True)
         if better.known is None:
             best = out.emit(best.kind, f"select {better}, {other}, {best}")
         elif better.known:
@@ -125,11 +126,6 @@ def _suffix(kind: Kind) -> str:
 def _same_bits(scalar: Kind, out: Emitter, x: Operand) -> Operand:
     kind = in_lanes(scalar, x.kind.lanes)
     return out.emit(kind, f"bitcast {x} to {kind.ir}")
-
-
-def _libm(name: str, out: Emitter, *values: Operand) -> Operand:
-    arguments = [out.convert(value, FLOAT) for value in values]
-    return out.call_named(FLOAT, name, *arguments, marks="nobuiltin willreturn memory(none)")
 
 
 def _absolute(out: Emitter, x: Operand) -> Operand:
@@ -181,7 +177,7 @@ def _atomic_add(out: Emitter, words: Operand, position: Operand, amount: Operand
     return out.emit(INT, f"atomicrmw add ptr {word}, {amount} seq_cst")
 
 
-def _atomic_exchange(
+def _atomic_compare_exchange(
     out: Emitter, words: Operand, position: Operand, old: Operand, new: Operand
 ) -> Operand:
     word, old, new = _word(out, words, position), out.convert(old, INT), out.convert(new, INT)
@@ -232,7 +228,7 @@ def _load_lanes(out: Emitter, array: Operand, position: Operand) -> Operand:
 def _gather_lanes(out: Emitter, array: Operand, position: Operand) -> Operand:
     """The loads are volatile, or LLVM would join them again."""
     tag, vector = out.module.alias_tag(FLOAT.name), Operand(VECTOR, "poison")
-    for lane in range(memory.LANES):
+    for lane in range(VECTOR.lanes):
         at = arithmetic(out, ast.Add, position, constant(lane))
         place = out.element(out.convert(array, memory.Floats._kind), at)
         entry = out.emit(FLOAT, f"load volatile double, ptr {place}{tag}")
@@ -254,18 +250,15 @@ FUNCTIONS: dict[object, Callable[..., Operand]] = {
     float: lambda out, x: out.convert(x, in_lanes(FLOAT, x.kind.lanes)),
     bool: Emitter.truth,
     Address: _to_address,
-    memory.address_of: _address_of,
+    calls.address_of: _address_of,
     memory.copy_record: copy_record,
-    memory.function_at: lambda out, address, signature: _cast(out, signature, address),
+    calls.function_at: lambda out, address, signature: _cast(out, signature, address),
     primitives.smaller: functools.partial(_extreme, ast.Lt),
     primitives.larger: functools.partial(_extreme, ast.Gt),
     primitives.fma: functools.partial(_exact, "fma"),
     primitives.sqrt: functools.partial(_exact, "sqrt"),
     primitives.floor: functools.partial(_exact, "floor"),
     primitives.copysign: functools.partial(_exact, "copysign"),
-    primitives.exp: functools.partial(_libm, "exp"),
-    primitives.log: functools.partial(_libm, "log"),
-    primitives.power: functools.partial(_libm, "pow"),
     primitives.isnan: lambda out, x: compare(out, ast.NotEq, x, x),
     primitives.isfinite: lambda out, x: compare(out, ast.Lt, _absolute(out, x), constant(math.inf)),
     primitives.float_to_bits: functools.partial(_same_bits, INT),
@@ -275,7 +268,7 @@ FUNCTIONS: dict[object, Callable[..., Operand]] = {
     primitives.atomic_load: _atomic_load,
     primitives.atomic_store: _atomic_store,
     primitives.atomic_add: _atomic_add,
-    primitives.atomic_compare_exchange: _atomic_exchange,
+    primitives.atomic_compare_exchange: _atomic_compare_exchange,
     primitives.spin_hint: _spin_hint,
     primitives.thread_yield: _thread_yield,
 }

@@ -7,6 +7,8 @@ import functools
 from dataclasses import dataclass, field
 from typing import Annotated, Any, NewType, TypeVar, get_args, get_origin
 
+from diffsl_lab.simd import LANES
+
 Address = NewType("Address", int)
 Int32 = Annotated[int, "C int"]
 
@@ -43,7 +45,7 @@ BOOL = Kind("bool", "i1")
 INT = Kind("int", "i64")
 INT32 = Kind("Int32", "i32")
 FLOAT = Kind("float", "double")
-VECTOR = in_lanes(FLOAT, 4)
+VECTOR = in_lanes(FLOAT, LANES)
 ADDRESS = Kind("Address", "ptr")
 
 _PLAIN: dict[Any, Kind] = {

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from diffsl_lab.native.blocks import ALIGNMENT, aligned
 from diffsl_lab.native.definitions import CFunction, Settings, c_function
 from diffsl_lab.native.memory import EmbeddedField, Ints, NumberPointer, Record
-from diffsl_lab.native.statements import _Function
+from diffsl_lab.native.statements import Translator
 from diffsl_lab.native.values import ModuleWriter
 
 _GLOBAL = re.compile(r"^(?:de(?:fine|clare) [^@]*)?@([\w.]+)", re.MULTILINE)
@@ -83,7 +83,9 @@ class _Copy(NamedTuple):
                 parts.append((f"[{len(plain)} x i8]", 'c"\\' + plain.hex("\\") + '"'))
             if target is not None:
                 name = target if isinstance(target, str) else f"constant.{target}"
-                parts += [("ptr", f"@{name}"), ("i32", "0")][: 8 // pointer_bytes]
+                parts.append(("ptr", f"@{name}"))
+                if pointer_bytes == 4:  # A field is 8 bytes all the same.
+                    parts.append(("i32", "0"))
             done = at + 8
         kinds, values = ", ".join(kind for kind, _ in parts), ", ".join(map(" ".join, parts))
         value = f"{{{kinds}}} {{{values}}}"
@@ -91,15 +93,16 @@ class _Copy(NamedTuple):
 
 
 def _pointers_in(item: Record | NumberPointer[Any]) -> Iterator[tuple[int, Any]]:
+    """Yield the offset of each pointer that is not null, and what it points at."""
     if isinstance(item, AddressTable):
         yield from ((8 * at, to) for at, to in enumerate(item.targets) if to is not None)
-    for field in item._fields.values() if isinstance(item, Record) else ():
-        assert isinstance(item, Record)
+    if not isinstance(item, Record):
+        return
+    for field in item._fields.values():
         kept = item._kept.get(field.position)
         if isinstance(field, EmbeddedField):
-            yield from (
-                (8 * field.position + at, to) for at, to in _pointers_in(field.__get__(item))
-            )
+            for at, to in _pointers_in(field.__get__(item)):
+                yield 8 * field.position + at, to
         elif field.kind.ir == "ptr" and (address := item._ints[field.position]):
             if field.kind.name == "function" or kept is None or kept.address != address:
                 raise TypeError(f"{field.label} points at something that cannot be copied")
@@ -131,9 +134,10 @@ class SharedModule(ModuleWriter):
         self.pending = list(self._names)
         names = {function: name for name, function in entries.items()}
         while self.pending:
-            text = _Function(self, function := self.pending.pop(0)).text()
+            function = self.pending.pop(0)
+            text = Translator(self, function).text()
             if function in names:
-                exported = f' "wasm-export-name"="{names[function]}"' * wasm
+                exported = f' "wasm-export-name"="{names[function]}"' if wasm else ""
                 text = text.replace("define internal", "define", 1)
                 text = text.replace("nounwind {", f"nounwind{exported} {{", 1)
             self._definitions.append(text)

@@ -1,83 +1,26 @@
-"""Arrays, records and function pointers as CPython sees them: the memory that native code sees."""
+"""Arrays and records as CPython sees them, over the same memory that machine code sees."""
 
 from __future__ import annotations
 
 import ctypes
-import functools
 import inspect
 import re
 import struct
 import sys
-from collections.abc import Callable
-from typing import Annotated, Any, ClassVar, Generic, Self, TypeVar, get_type_hints, overload
+from typing import Annotated, Any, ClassVar, Generic, Self, TypeVar, overload
 from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
-from diffsl_lab.native.kinds import (
-    BOOL,
-    FLOAT,
-    INT,
-    INT32,
-    VECTOR,
-    Address,
-    Kind,
-    TranslationError,
-    kind_of,
-)
-from diffsl_lab.simd import LANES as LANES
+from diffsl_lab.native.calls import as_pointer, from_c
+from diffsl_lab.native.kinds import FLOAT, INT, INT32, Address, Kind, TranslationError, kind_of
+from diffsl_lab.native.lanes import Lanes
+from diffsl_lab.simd import LANES
 
 _UNKNOWN_LENGTH = 1 << 40
 
 Element = TypeVar("Element", int, float)
-
-
-class Lanes:
-    """Four floats, worked on together."""
-
-    _kind: ClassVar[Kind] = VECTOR
-    __array_ufunc__ = None  # Makes a NumPy scalar on the left defer to the methods here.
-
-    def __init__(self, values: Any) -> None:
-        self.values: NDArray[np.float64] = np.full(LANES, values, np.float64)
-
-    def __getitem__(self, lane: int) -> float:
-        return self.values[lane]  # type: ignore[no-any-return]
-
-    def __neg__(self) -> Lanes:
-        return Lanes(-self.values)
-
-    def __abs__(self) -> Lanes:
-        return Lanes(abs(self.values))
-
-    def __add__(self, other: Lanes | float) -> Lanes:
-        return Lanes(self.values + lane_values(other))
-
-    def __sub__(self, other: Lanes | float) -> Lanes:
-        return Lanes(self.values - lane_values(other))
-
-    def __mul__(self, other: Lanes | float) -> Lanes:
-        return Lanes(self.values * lane_values(other))
-
-    def __truediv__(self, other: Lanes | float) -> Lanes:
-        return Lanes(self.values / lane_values(other))
-
-    def __radd__(self, other: float) -> Lanes:
-        return Lanes(other + self.values)
-
-    def __rsub__(self, other: float) -> Lanes:
-        return Lanes(other - self.values)
-
-    def __rmul__(self, other: float) -> Lanes:
-        return Lanes(other * self.values)
-
-    def __rtruediv__(self, other: float) -> Lanes:
-        return Lanes(other / self.values)
-
-
-def lane_values(x: Lanes | float) -> NDArray[np.float64]:
-    return x.values if isinstance(x, Lanes) else np.full(LANES, x, np.float64)
 
 
 class NumberPointer(Generic[Element]):
@@ -99,6 +42,7 @@ class NumberPointer(Generic[Element]):
 
     @classmethod
     def at(cls, address: Address) -> Self:
+        """Return the array at an address, of unknown length. Its memory is not touched."""
         memory = (ctypes.c_char * (_UNKNOWN_LENGTH if address else 0)).from_address(address or 8)
         array = cls(np.frombuffer(memoryview(memory), cls._dtype))
         array.address = address
@@ -169,9 +113,6 @@ class Field:
     def __init__(self, label: str, position: int, kind: Kind) -> None:
         self.label, self.position, self.kind = label, position, kind
 
-    def __repr__(self) -> str:
-        return f"{self.label}@{self.position}: {self.kind} {self.kind.owner}"
-
     def __get__(self, record: Record, owner: type | None = None) -> Any:
         return record._ints[self.position]
 
@@ -201,11 +142,12 @@ class _PointerField(Field):
         kept = record._kept.get(self.position)
         if kept is not None and kept.address == address:
             return kept
-        return _from_c(address, self.kind)
+        return from_c(address, self.kind)
 
     def __set__(self, record: Record, value: Any) -> None:
-        pointer = _pointer(value, self.kind)
-        # Native code may have swapped this pointer with another field's: it is still in use.
+        pointer = as_pointer(value, self.kind)
+        # Native code may have moved the old pointer to another field, so what it points at is
+        # kept on, under a key that is no position.
         kept = record._kept.get(self.position)
         if kept is not None and kept.address != record._ints[self.position]:
             record._kept[-kept.address] = kept
@@ -318,11 +260,12 @@ class Record:
         self.memory = view = memoryview(memory).cast("B")
         self._ints, self._floats = view.cast("q"), view.cast("d")
         self.address = Address(ctypes.addressof(memory))
-        self._kept: dict[int, Any] = {
-            field.position: inner._over(inner._layout.from_buffer(view, 8 * field.position))
-            for field in self._fields.values()
-            if isinstance(field, EmbeddedField) and (inner := field.kind.owner)
-        }
+        self._kept: dict[int, Any] = {}
+        """By position: each embedded record, and what Python has made a field point at."""
+        for field in self._fields.values():
+            if isinstance(field, EmbeddedField):
+                inner, at = field.kind.owner, field.position
+                self._kept[at] = inner._over(inner._layout.from_buffer(view, 8 * at))
         _ATTACHED[type(self), self.address] = self
 
 
@@ -334,90 +277,3 @@ def copy_record(target: Record, source: Record) -> None:
             field.__set__(target, field.__get__(source))
         elif field.position in source._kept:
             target._kept[field.position] = source._kept[field.position]
-
-
-_C_TYPES: dict[str, Any] = {
-    "void": None,
-    "i1": ctypes.c_bool,
-    "i32": ctypes.c_int32,
-    "i64": ctypes.c_int64,
-    "double": ctypes.c_double,
-    "ptr": ctypes.c_void_p,
-}
-
-
-@functools.cache
-def _prototype(kind: Kind) -> Any:
-    *parameters, result = (_C_TYPES[part.ir] for part in kind.parts)
-    return ctypes.CFUNCTYPE(result, *parameters)
-
-
-class FunctionPointer:
-    """Machine code that Python can call. `owner` is whatever keeps that code alive."""
-
-    def __init__(self, address: int, kind: Kind, owner: object = None) -> None:
-        self.address, self.kind, self.owner = Address(address), kind, owner
-        self.raw = _prototype(kind)(address)
-        """The ctypes function: it takes addresses, and is the cheapest way in."""
-
-    def __call__(self, *arguments: Any) -> Any:
-        *parameters, result = self.kind.parts
-        held = [
-            _pointer(value, kind) if kind.name in ("array", "record", "function") else value
-            for value, kind in zip(arguments, parameters, strict=True)
-        ]
-        return _from_c(self.raw(*(getattr(value, "address", value) for value in held)), result)
-
-
-@functools.cache
-def signature_kind(function: Callable[..., Any]) -> Kind:
-    """Return the function-pointer type of an annotated function."""
-    hints = get_type_hints(function, include_extras=True)
-    names = [*function.__code__.co_varnames[: function.__code__.co_argcount], "return"]
-    if missing := [name for name in names if name not in hints]:
-        raise TranslationError(f"{function.__qualname__} needs an annotation for `{missing[0]}`")
-    return Kind("function", "ptr", tuple(kind_of(hints[name]) for name in names))
-
-
-@functools.cache
-def _callback(function: Callable[..., Any]) -> FunctionPointer:
-    kind = signature_kind(function)
-
-    def enter(*raw: Any) -> Any:
-        result = function(*map(_from_c, raw, kind.parts))
-        return bool(result) if kind.parts[-1] == BOOL else getattr(result, "address", result)
-
-    code = _prototype(kind)(enter)
-    return FunctionPointer(ctypes.cast(code, ctypes.c_void_p).value or 0, kind, code)
-
-
-def _pointer(value: Any, kind: Kind) -> Any:
-    """Return `value` as an object of the given pointer type, which has an `address`."""
-    if kind.name == "function":
-        if isinstance(value, int):
-            return FunctionPointer(value, kind)
-        return value if hasattr(value, "address") else _callback(value)
-    if isinstance(value, kind.owner):
-        return value
-    if kind.name == "array" and isinstance(value, np.ndarray):
-        return kind.owner(value)
-    raise TypeError(f"expected {kind.owner.__name__}, got {type(value).__name__}")
-
-
-def _from_c(raw: Any, kind: Kind) -> Any:
-    if kind.name == "function":
-        return FunctionPointer(raw or 0, kind)
-    if kind.ir == "ptr":
-        return kind.owner.at(raw or 0) if kind.owner else raw or 0
-    return np.float64(raw) if kind == FLOAT else raw
-
-
-def address_of(value: NumberPointer[Any] | Record | Callable[..., Any]) -> Address:
-    """Return the address of an array, a record or a function."""
-    pointer: Any = value if hasattr(value, "address") else _callback(value)
-    return Address(pointer.address)
-
-
-def function_at(address: int, signature: object) -> Any:
-    """Return the C function at `address`, given its type as `Callable[[...], ...]`."""
-    return FunctionPointer(address, kind_of(signature))

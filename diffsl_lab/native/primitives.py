@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from diffsl_lab.native.memory import Ints, Lanes, lane_values
+from diffsl_lab.native.lanes import Lanes, lane_values
+from diffsl_lab.native.memory import Ints
 
 Number = TypeVar("Number", float, Lanes)
 
@@ -35,14 +36,6 @@ def _fused(a: float, b: float, c: float) -> float:
         return float(exact) if exact else a * b + c  # The latter has the right sign of zero.
     except OverflowError:
         return math.inf if exact > 0 else -math.inf
-
-
-def _libm(function: Callable[..., float], special: Any, *arguments: float) -> float:
-    """Call libm through `math`; NumPy supplies the NaN or infinity where that raises."""
-    try:
-        return np.float64(function(*arguments))
-    except (ValueError, OverflowError):
-        return np.float64(special(*arguments))
 
 
 def fma(a: Number | float, b: Number | float, c: Number) -> Number:
@@ -86,18 +79,6 @@ def floor(x: float) -> float:
 
 def copysign(x: float, sign: float) -> float:
     return np.float64(math.copysign(x, sign))
-
-
-def exp(x: float) -> float:
-    return _libm(math.exp, np.exp, x)
-
-
-def log(x: float) -> float:
-    return _libm(math.log, np.log, x)
-
-
-def power(x: float, y: float) -> float:
-    return _libm(math.pow, np.power, x, y)
 
 
 def float_to_bits(x: float) -> int:

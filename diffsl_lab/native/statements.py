@@ -12,15 +12,15 @@ from types import FunctionType
 from typing import Any
 
 from diffsl_lab.native import intrinsics
+from diffsl_lab.native.calls import signature_kind
 from diffsl_lab.native.definitions import MARKS, Binding, Settings, syntax_tree
 from diffsl_lab.native.expressions import Expressions, Place
 from diffsl_lab.native.kinds import BOOL, INT, VOID, Kind, TranslationError, kind_of
-from diffsl_lab.native.memory import signature_kind
 from diffsl_lab.native.values import STATIC, ModuleWriter, Operand, constant, describe, passed
 
 _INLINING = {True: "alwaysinline ", False: "noinline ", None: ""}
-TRANSLATOR: Binding[type[_Function]] = Binding("translator")
-"""Stands in for the usual one."""
+TRANSLATOR: Binding[type[Translator]] = Binding("translator")
+"""A subclass to translate with, as `lockstep.in_lockstep` gives."""
 
 
 def translate(entries: Mapping[str, Callable[..., Any]], settings: Settings) -> str:
@@ -31,7 +31,7 @@ def translate(entries: Mapping[str, Callable[..., Any]], settings: Settings) -> 
         *parameters, result = signature_kind(function).parts
         signature = f"{result.ir} ({', '.join(kind.ir for kind in parameters)})"
         exports.append(f'@"{name}" = alias {signature}, ptr {module.symbol(function)}')
-    definitions, translator = [], settings.get(TRANSLATOR, _Function)
+    definitions, translator = [], settings.get(TRANSLATOR, Translator)
     while module.pending:
         definitions.append(translator(module, module.pending.pop(0)).text())
     return "\n".join([*exports, *definitions, *module.globals.values(), *module.metadata(), ""])
@@ -61,41 +61,39 @@ def _assigned_names(statements: Sequence[ast.stmt]) -> list[str]:
     return names
 
 
-class _Function(Expressions):
+class Translator(Expressions):
+    """Writes one function. The methods named after `ast` classes translate those nodes."""
+
     def __init__(self, module: ModuleWriter, function: Callable[..., Any]) -> None:
         super().__init__(module, function)
-        self.function = function
-        self.tree = syntax_tree(function)
         self.parameters = signature_kind(function).parts[:-1]
         self.result = signature_kind(function).parts[-1]
-        self.loops: list[tuple[str, str]] = []
-        self.line = self.tree.lineno
 
     def text(self) -> str:
         try:
             header = self._header()
-            self._body(self.tree.body)
+            self._body(self.here.tree.body)
             if self.open and self.result is not VOID:
                 raise TranslationError("the function can end without returning a value")
         except TypeError as error:
-            where = f"{self.function.__code__.co_filename}:{self.line}"
-            raise TranslationError(f"{where}: in {self.tree.name}: {error}") from None
+            where = f"{self.here.function.__code__.co_filename}:{self.here.line}"
+            raise TranslationError(f"{where}: in {self.here.tree.name}: {error}") from None
         self.end("ret void")
         lines = (x if x[-1] == ":" else "  " + x for x in (*self.allocations, *self.lines))
         return "\n".join(["", header, "start.0:", *lines, "}"])
 
     def _header(self) -> str:
-        marks, listed = MARKS[self.function], []
-        for argument, kind in zip(self.tree.args.args, self.parameters, strict=True):
+        marks, listed = MARKS[self.here.function], []
+        for argument, kind in zip(self.here.tree.args.args, self.parameters, strict=True):
             value = Operand(kind, f'%"{argument.arg}"')
             noalias = " noalias" if marks.disjoint and kind.name == "array" else ""
             listed.append(f"{passed(kind)}{noalias} {value.text}")
-            if argument.arg in _varying_names(self.tree):
+            if argument.arg in _varying_names(self.here.tree):
                 self._assign(ast.Name(argument.arg), self.widen(value))
             else:
-                self.fixed[argument.arg] = self.widen(value)
+                self.here.fixed[argument.arg] = self.widen(value)
         result = "zeroext i1" if self.result is BOOL else self.result.ir
-        name = self.module.symbol(self.function)
+        name = self.module.symbol(self.here.function)
         attributes = f"{_INLINING[marks.inline]}nounwind"
         return f"define internal {result} {name}({', '.join(listed)}) {attributes} {{"
 
@@ -103,20 +101,22 @@ class _Function(Expressions):
         for node in statements:
             if not self.open:
                 return
-            self.line = node.lineno
+            self.here.line = node.lineno
             method = getattr(self, f"_{type(node).__name__}", None)
             if method is None:
                 raise TranslationError(f"a statement of kind {type(node).__name__} is not native")
+            if isinstance(node, ast.For | ast.While) and node.orelse:
+                raise TranslationError("a loop cannot have `else`")
             method(node)
 
     def _declare(self, name: str, kind: Kind) -> None:
         if kind in (STATIC, VOID):
             raise TranslationError(f"`{name}` cannot hold a {describe(kind)}")
-        self.locals[name] = Place(kind, self.allocate(name, kind.ir))
+        self.here.locals[name] = Place(kind, self.allocate(name, kind.ir))
 
     def _place(self, target: ast.expr) -> Place:
-        if isinstance(target, ast.Name) and target.id in self.locals:
-            return self.locals[target.id]
+        if isinstance(target, ast.Name) and target.id in self.here.locals:
+            return self.here.locals[target.id]
         if isinstance(target, ast.Attribute):
             return self.field(self.value(target.value), target.attr)
         if isinstance(target, ast.Subscript):
@@ -127,14 +127,14 @@ class _Function(Expressions):
         if isinstance(target, ast.Tuple):
             for item, part in zip(target.elts, self.unpack(value, len(target.elts)), strict=True):
                 self._assign(item, part)
-        elif not isinstance(target, ast.Name) or target.id in self.locals:
+        elif not isinstance(target, ast.Name) or target.id in self.here.locals:
             self.store(self._place(target), value)
-        elif target.id in _varying_names(self.tree) or value.kind in (STATIC, VOID):
+        elif target.id in _varying_names(self.here.tree) or value.kind in (STATIC, VOID):
             if target.id != "_":
                 self._declare(target.id, value.kind)
                 self.store(self._place(target), value)
         else:
-            self.fixed[target.id] = value._replace(known=None)
+            self.here.fixed[target.id] = value._replace(known=None)
 
     def _Assign(self, node: ast.Assign) -> None:
         match node:
@@ -147,7 +147,8 @@ class _Function(Expressions):
 
     def _Call(self, node: ast.Call) -> Operand:
         """A predicate that the settings decide is a constant, so what it guards is left out."""
-        callee = self.scope.get(node.func.id) if isinstance(node.func, ast.Name) else None
+        scope = self.here.function.__globals__
+        callee = scope.get(node.func.id) if isinstance(node.func, ast.Name) else None
         is_plain = not node.keywords and all(isinstance(each, ast.Name) for each in node.args)
         if is_plain and isinstance(callee, FunctionType) and callee in MARKS:
             holds = _settle(callee, self.module.settings)
@@ -155,7 +156,7 @@ class _Function(Expressions):
         return super()._Call(node)
 
     def _AnnAssign(self, node: ast.AnnAssign) -> None:
-        if isinstance(node.target, ast.Name) and node.target.id not in self.locals:
+        if isinstance(node.target, ast.Name) and node.target.id not in self.here.locals:
             self._declare(node.target.id, kind_of(self.value(node.annotation).known))
         if node.value is not None:
             self._assign(node.target, self.value(node.value))
@@ -203,17 +204,20 @@ class _Function(Expressions):
             self.begin(join)
 
     def _Break(self, node: ast.Break) -> None:
-        self.jump(self.loops[-1][1])
+        self.jump(self._open_loop("break")[1])
 
     def _Continue(self, node: ast.Continue) -> None:
-        self.jump(self.loops[-1][0])
+        self.jump(self._open_loop("continue")[0])
+
+    def _open_loop(self, word: str) -> tuple[str, str]:
+        if not self.here.loops:
+            raise TranslationError(f"`{word}` cannot be under a mask, or in a loop written out")
+        return self.here.loops[-1]
 
     def _loop_body(self, node: ast.While | ast.For, again: str, done: str) -> None:
-        if node.orelse:
-            raise TranslationError("a loop cannot have `else`")
-        self.loops.append((again, done))
+        self.here.loops.append((again, done))
         self._body(node.body)
-        self.loops.pop()
+        self.here.loops.pop()
         self.jump(again)
 
     def _While(self, node: ast.While) -> None:
@@ -248,7 +252,7 @@ class _Function(Expressions):
         self._loop_body(node, again, done)
         self.begin(again)
         self.store(counter, intrinsics.arithmetic(self, ast.Add, position, step))
-        rolled = self.module.rolled_tag() if MARKS[self.function].rolled else ""
+        rolled = self.module.rolled_tag() if MARKS[self.here.function].rolled else ""
         self.end(f"br label %{head}{rolled}")
         self.begin(done)
 
@@ -269,14 +273,13 @@ class _Function(Expressions):
 
 
 def _settle(function: Callable[..., Any], settings: Settings) -> bool | None:
-    """Return what `function` does, if it is just `return A and ...` or `or`, and A decides it."""
-    match syntax_tree(function).body:
-        case [ast.Return(ast.BoolOp(op, [first, *_]))] | [
-            ast.Expr(ast.Constant()),
-            ast.Return(ast.BoolOp(op, [first, *_])),
-        ] if signature_kind(function).parts[-1] is BOOL:
-            trial = _Function(ModuleWriter(settings), function)
-            with suppress(TranslationError):  # It reads a parameter.
-                if trial.test(first).known is isinstance(op, ast.Or):
-                    return isinstance(op, ast.Or)
+    """Return what a predicate gives, if it is just `return A and ...` or `or`, and A decides it."""
+    tree = syntax_tree(function)
+    body = tree.body if ast.get_docstring(tree, clean=False) is None else tree.body[1:]
+    match body:
+        case [ast.Return(ast.BoolOp(op, [first, *_]))]:
+            trial, decisive = Translator(ModuleWriter(settings), function), isinstance(op, ast.Or)
+            with suppress(TranslationError):  # A reads a parameter.
+                if trial.result is BOOL and trial.test(first).known is decisive:
+                    return decisive
     return None

@@ -148,8 +148,8 @@ class Emitter:
         listed = ", ".join(f"{passed(value.kind)} {value.text}" for value in arguments)
         return self.emit(result, f"call {result.ir} {callee}({listed}) nounwind")
 
-    def call_named(self, result: Kind, name: str, *arguments: Operand, marks: str = "") -> Operand:
-        callee = self.declare(name, result, [value.kind for value in arguments], marks)
+    def call_named(self, result: Kind, name: str, *arguments: Operand) -> Operand:
+        callee = self.declare(name, result, [value.kind for value in arguments])
         return self.call(result, callee, arguments)
 
     def convert(self, value: Operand, kind: Kind) -> Operand:
@@ -194,9 +194,13 @@ class Emitter:
         number = self.convert(value, in_lanes(INT, value.kind.lanes))
         return self.holds(f"icmp ne {number}, zeroinitializer", value.kind.lanes)
 
+    def flags(self, comparison: str, lanes: int) -> Operand:
+        """Emit a comparison, which gives a bit for each lane."""
+        return self.emit(BOOL if lanes == 1 else Kind("flags", f"<{lanes} x i1>"), comparison)
+
     def holds(self, comparison: str, lanes: int) -> Operand:
-        """Emit a comparison, which for several lanes only `lockstep.py` can use."""
-        return self.emit(BOOL if lanes == 1 else Kind("mask", f"<{lanes} x i1>"), comparison)
+        """Emit a comparison as a bool. Only `masks.py` has bools of several lanes."""
+        return self.flags(comparison, lanes)
 
     def element(self, array: Operand, position: Operand) -> str:
         """Return the address of an array's element."""

@@ -101,3 +101,15 @@ def leaves_a_loop(values: Floats) -> None:
 def test_a_return_that_masks_cannot_express_is_refused():
     with pytest.raises(TranslationError, match="in first_positive: under a mask, `return`"):
         llvm_ir(leaves_a_loop, in_lockstep(4))
+
+
+@native
+def breaks_under_a_mask(values: Floats) -> None:
+    while values[0] > 0:
+        if values[rank()] > 1:
+            break
+
+
+def test_a_break_that_masks_cannot_express_is_refused():
+    with pytest.raises(TranslationError, match="`break` cannot be under a mask"):
+        llvm_ir(breaks_under_a_mask, in_lockstep(4))

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import enum
+import importlib
 import math
+import sys
 import threading
+import types
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import pytest
 
 from diffsl_lab import native as nt
 from diffsl_lab.native import Address, Floats, Int32, Int32s, Ints, Record, Setting, native
+from diffsl_lab.native.definitions import fingerprint
 
 SIZE = Setting("size")
 TABLE = (0.5, 1.5, 2)
@@ -45,7 +50,7 @@ def integers(a: int, b: int) -> int:
 
 @native
 def floats(x: float, y: float) -> float:
-    mixed = nt.fma(x, y, 0.1) / y + nt.sqrt(x) + nt.power(x, y) + nt.exp(-x) + nt.log(abs(y))
+    mixed = nt.fma(x, y, 0.1) / y + nt.sqrt(x)
     if not nt.isfinite(mixed):
         return max(x, y) - min(y, x) + nt.isnan(mixed)
     whole = nt.floor(y) + nt.copysign(int(min(x, 9.0)), y)
@@ -126,6 +131,16 @@ def narrows(x: float) -> int:
     return n
 
 
+@native
+def fills_in_order(n: int) -> float:
+    return Inner(2.0).scale
+
+
+@native
+def names_an_argument(inner: Inner) -> float:
+    return inner.apply(1.0, x=2.0)
+
+
 @pytest.fixture(params=[0, 2])
 def level(request):
     return request.param
@@ -194,7 +209,13 @@ def test_a_setting_is_folded_into_the_code():
 
 
 @pytest.mark.parametrize(
-    ("function", "message"), [(uses_a_list, r"`\[n\]` is not native"), (narrows, "expected int")]
+    ("function", "message"),
+    [
+        (uses_a_list, r"`\[n\]` is not native"),
+        (narrows, "expected int"),
+        (fills_in_order, "Inner takes its fields as keywords"),
+        (names_an_argument, "takes no keywords"),
+    ],
 )
 def test_other_python_is_refused_with_its_line(function, message):
     with pytest.raises(nt.TranslationError, match=rf"test_native.py:\d+: .*{message}"):
@@ -225,3 +246,29 @@ def test_a_predicate_that_settings_decide_leaves_out_what_it_guards(size):
     assert ("doubled" in ir) == (size > 0)
     assert "insertvalue" not in ir
     assert [*map(nt.build(guarded, {SIZE: size}, level=0), (2, 5))] == [-1, 7 if size else -1]
+
+
+class Weights(NamedTuple):
+    weights: tuple[float, ...]
+
+
+READER = """
+from diffsl_lab.native import native
+from some_tables import METHOD
+
+@native
+def weight(i: int) -> float:
+    return METHOD.weights[i]
+"""
+
+
+def test_code_is_built_again_when_a_table_that_it_imports_has_changed(tmp_path, monkeypatch):
+    (tmp_path / "table_reader.py").write_text(READER)
+    monkeypatch.syspath_prepend(tmp_path)
+    for last in (2.0, 3.0):
+        tables = types.SimpleNamespace(METHOD=Weights(weights=(1.0, last)))
+        monkeypatch.setitem(sys.modules, "some_tables", tables)
+        weight = importlib.import_module("table_reader").weight
+        assert nt.build(weight, level=0)(1) == last
+        del sys.modules["table_reader"]
+        fingerprint.cache_clear()  # As in a new process.
