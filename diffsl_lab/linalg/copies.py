@@ -61,8 +61,8 @@ def find_copies(pattern: Pattern) -> Copies | None:
     return Copies(count, Pattern(len(starts), narrow(offsets(lengths[::count])), columns))
 
 
-class CopyLayout(Record):
-    """What all the workspaces of one plan share."""
+class Batching(Record):
+    """How the copies are cut into batches. All the workspaces of one plan share it."""
 
     layout: FactorLayout
     """That of one copy, with single pivots only. Each of its positions holds a batch's vector."""
@@ -79,12 +79,12 @@ class CopyLayout(Record):
     """Pairs of such starts. Swapping them in turn puts each equation where its pivot is."""
 
 
-def schedule_copies(copies: Copies, ordering: Ordering, layout: FactorLayout) -> CopyLayout:
+def batch_copies(copies: Copies, ordering: Ordering, layout: FactorLayout) -> Batching:
     vectors = 2 * layout.half
     batch = min(_LARGEST_BATCH, _BATCH_FLOATS // vectors + 1, copies.number)
     batch += -batch % _BLOCK
     exchanged = _exchanges(ordering.columns[inverse(ordering.rows)])
-    return CopyLayout(
+    return Batching(
         layout=layout,
         indptr=copies.pattern.indptr,
         copies=copies.number,
@@ -108,39 +108,39 @@ def _exchanges(destination: NDArray[np.int32]) -> NDArray[np.int32]:
 
 
 class CopyFactors(Factors):
-    schedule: CopyLayout
+    batching: Batching
     team: Address
     factors: Annotated[Floats, "batches * batch_floats"]
     verdicts: Annotated[Int32s, "batches"]
     transposed: bool
 
 
-def copies_solver(schedule: CopyLayout) -> Factorizer:
-    block = MemoryBlock(footprint(CopyFactors, schedule))
-    method = place_copies(schedule, block.address)
-    return Factorizer(method, _reset, _factor, _solve, _solve_transposed, block=block)
+def copies_factorizer(batching: Batching) -> Factorizer:
+    block = MemoryBlock(footprint(CopyFactors, batching))
+    factors = place_copies(batching, block.address)
+    return Factorizer(factors, _reset, _factor, _solve, _solve_transposed, block=block)
 
 
 @native
-def place_copies(schedule: CopyLayout, memory: Address) -> Factors:
-    job = place(CopyFactors, schedule, memory)
+def place_copies(batching: Batching, memory: Address) -> Factors:
+    job = place(CopyFactors, batching, memory)
     job.reset, job.factor = _reset, _factor
     job.solve, job.solve_transposed = _solve, _solve_transposed
-    job.schedule = schedule
+    job.batching = batching
     return job
 
 
 @native
 def _reset(address: Address, team: Address) -> None:
     job = CopyFactors.at(address)
-    job.team = team if job.schedule.threaded else Address(0)
+    job.team = team if job.batching.threaded else Address(0)
 
 
 @native(rolled=True)
 def _factor(address: Address, values: Floats) -> int:
     job = CopyFactors.at(address)
-    run_parallel(job.team, _factor_batches, address, address_of(values), job.schedule.batches)
-    for batch in range(job.schedule.batches):
+    run_parallel(job.team, _factor_batches, address, address_of(values), job.batching.batches)
+    for batch in range(job.batching.batches):
         if job.verdicts[batch] != OK:
             return DOUBTFUL
     return OK
@@ -149,7 +149,7 @@ def _factor(address: Address, values: Floats) -> int:
 @native(inline=False, rolled=True)
 def _factor_batches(address: Address, values: Address, begin: int, end: int) -> None:
     job = CopyFactors.at(address)
-    s = job.schedule
+    s = job.batching
     for batch in range(begin, end):
         factors = job.factors[batch * s.batch_floats :]
         _assemble(s, Floats.at(values), batch * s.batch, factors)
@@ -157,7 +157,7 @@ def _factor_batches(address: Address, values: Address, begin: int, end: int) -> 
 
 
 @native(inline=False, rolled=True)
-def _assemble(s: CopyLayout, values: Floats, first: int, factors: Floats) -> None:
+def _assemble(s: Batching, values: Floats, first: int, factors: Floats) -> None:
     count = min(s.batch, s.copies - first)
     for position in range(s.batch_floats):
         factors[position] = 0.0
@@ -222,20 +222,20 @@ def _scale(y: Floats, a: Floats, count: int) -> None:
 def _solve(address: Address, b: Floats) -> None:
     job = CopyFactors.at(address)
     job.transposed = False
-    run_parallel(job.team, _solve_batches, address, address_of(b), job.schedule.batches)
+    run_parallel(job.team, _solve_batches, address, address_of(b), job.batching.batches)
 
 
 @native
 def _solve_transposed(address: Address, b: Floats) -> None:
     job = CopyFactors.at(address)
     job.transposed = True
-    run_parallel(job.team, _solve_batches, address, address_of(b), job.schedule.batches)
+    run_parallel(job.team, _solve_batches, address, address_of(b), job.batching.batches)
 
 
 @native(inline=False, rolled=True)
 def _solve_batches(address: Address, b: Address, begin: int, end: int) -> None:
     job = CopyFactors.at(address)
-    s = job.schedule
+    s = job.batching
     for batch in range(begin, end):
         factors, x = job.factors[batch * s.batch_floats :], Floats.at(b)[batch * s.batch :]
         count = min(s.batch, s.copies - batch * s.batch)
@@ -249,14 +249,14 @@ def _solve_batches(address: Address, b: Address, begin: int, end: int) -> None:
 
 
 @native(inline=False, rolled=True)
-def _exchange(s: CopyLayout, pair: int, x: Floats, count: int) -> None:
+def _exchange(s: Batching, pair: int, x: Floats, count: int) -> None:
     one, other = x[s.exchanged[2 * pair] :], x[s.exchanged[2 * pair + 1] :]
     for i in range(count):
         one[i], other[i] = other[i], one[i]
 
 
 @native(inline=False, rolled=True)
-def _substitute(s: CopyLayout, lower: Floats, x: Floats, count: int, transposed: bool) -> None:
+def _substitute(s: Batching, lower: Floats, x: Floats, count: int, transposed: bool) -> None:
     starts, fronts = s.layout.front_start, s.layout.fronts
     upper = lower[s.batch * s.layout.half :]
     first, second = (upper, lower) if transposed else (lower, upper)

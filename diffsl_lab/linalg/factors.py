@@ -22,10 +22,10 @@ SINGULAR: Final = 1
 """The matrix is singular, or holds NaN or infinity."""
 NEEDS_MEMORY: Final = 2
 """Call `grow` from Python, then `factor` with the same values. Long work also pauses this way."""
-CACHE_LINE = 8  # Floats.
-WORK_BETWEEN_PAUSES = 200_000_000  # Multiplications: a fraction of a second.
-DOUBTFUL = 3
+DOUBTFUL: Final = 3
 """From a method with fixed pivots, in place of SINGULAR: its factors may be inaccurate, or NaN."""
+
+WORK_BETWEEN_PAUSES = 200_000_000  # Multiplications: a fraction of a second.
 _TRUSTED_GROWTH = 1e3
 _FUNCTIONS = ("reset", "factor", "solve", "solve_transposed")
 
@@ -44,20 +44,18 @@ class Factors(Record):
 
 
 class Factorizer:
-    """A method's record, and its four native functions in the order of their fields."""
+    """The memory of one solve at a time, and the four `functions` of `Factors` that use it."""
 
     def __init__(
         self,
-        method: Factors,
+        factors: Factors,
         *functions: Callable[..., Any],
         settings: Settings = NO_SETTINGS,
         block: MemoryBlock | None = None,
     ) -> None:
-        self._block = block
-        self.factors, self._functions, self._settings = method, functions, settings
+        self.factors, self._block = factors, block
+        self._functions, self._settings = functions, settings
         self._code: list[object] = []
-        self.address = int(method.address)
-        self.reset = self.factor = self.solve = self.solve_transposed = 0
 
     def compile(self, level: int) -> None:
         """Supply the method's code, optimised at least to `level`."""
@@ -67,13 +65,13 @@ class Factorizer:
         self._code.append(code)  # The caller may still hold the addresses of older code.
         for name, function in zip(_FUNCTIONS, code, strict=True):
             setattr(self.factors, name, function)
-            setattr(self, name, int(function.address))
 
     def optimise(self) -> None:
+        """Switch to the fastest code, between any two calls. It gives the same bits."""
         self.compile(2)
 
     def grow(self) -> None:
-        """Do nothing: most methods have all their memory from the start."""
+        """Supply what `factor` lacked when it returned `NEEDS_MEMORY`. Most methods only pause."""
 
 
 @native
@@ -85,9 +83,3 @@ def judge_pivots(least: float, total: float) -> int:
     symmetric, so NaN or infinity anywhere reaches a pivot too.
     """
     return OK if least * _TRUSTED_GROWTH >= 1.0 and isfinite(total) else DOUBTFUL
-
-
-@native
-def aligned_at(array: Floats, position: int) -> Floats:
-    """Skip less than a cache line of an aligned array, so that `position` starts one."""
-    return array[-position % CACHE_LINE :]

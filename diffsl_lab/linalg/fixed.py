@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from diffsl_lab.linalg.copies import CopyFactors, CopyLayout, place_copies
+from diffsl_lab.linalg.copies import Batching, CopyFactors, place_copies
 from diffsl_lab.linalg.factors import Factors, SchemeTables
 from diffsl_lab.linalg.guard import Guard, NativePattern, place_guard
 from diffsl_lab.linalg.layout import FactorLayout
@@ -22,7 +22,7 @@ class Scheme(SchemeTables):
     pattern: NativePattern
     order: PivotOrder
     band: Band
-    copies: CopyLayout
+    copies: Batching
     sparse: FactorLayout
 
 

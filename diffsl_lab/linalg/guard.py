@@ -83,7 +83,7 @@ class GuardedFactorizer(Factorizer):
     def grow(self) -> None:
         if self._pivoting is not None:
             self._pivoting.grow()
-        elif self._guard.rest:
+        elif self._guard.rest:  # Otherwise the fixed pivots have only paused.
             pivoting = self._make_pivoting()
             pivoting.compile(self._level)
             self._guard.pivoting, self._guard.can_pivot = pivoting.factors, True

@@ -28,8 +28,8 @@ class _Lapack(Factors):
     getrs: Callable[[Ints, Ints, Ints, Floats, Ints, Ints, Floats, Ints, Ints], None]
 
 
-def lapack_solver(pattern: Pattern) -> Factorizer:
-    method = _Lapack(
+def lapack_factorizer(pattern: Pattern) -> Factorizer:
+    factors = _Lapack(
         size=pattern.size,
         indptr=pattern.indptr,
         indices=pattern.indices,
@@ -38,7 +38,7 @@ def lapack_solver(pattern: Pattern) -> Factorizer:
         getrf=_routine("dgetrf"),
         getrs=_routine("dgetrs"),
     )
-    return Factorizer(method, _reset, _factor, _solve, _solve_transposed)
+    return Factorizer(factors, _reset, _factor, _solve, _solve_transposed)
 
 
 def _routine(name: str) -> int:
@@ -74,7 +74,7 @@ def _factor(address: Address, values: Floats) -> int:
     job.getrf(n, n, job.matrix, n, job.pivots, info)
     for row in range(size):
         pivot = job.matrix[row * (size + 1)]
-        if not isfinite(1.0 / pivot * pivot):
+        if not isfinite(1.0 / pivot * pivot):  # It is 0, too small to invert, or not finite.
             return SINGULAR
     return OK
 

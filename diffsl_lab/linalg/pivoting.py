@@ -18,7 +18,20 @@ from diffsl_lab.linalg.factors import (
     Factors,
 )
 from diffsl_lab.linalg.pattern import Indices, Pattern, narrow
-from diffsl_lab.native import Address, Floats, Int32s, Ints, Record, fma, isfinite, native, place
+from diffsl_lab.native import (
+    Address,
+    Floats,
+    Int32s,
+    Ints,
+    MemoryBlock,
+    Record,
+    copy_record,
+    fma,
+    footprint,
+    isfinite,
+    native,
+    place,
+)
 
 # Fractions of the largest entry in the row. The gap between the two makes pivots last.
 _TO_CHOOSE_PREFERRED = 0.25
@@ -30,18 +43,23 @@ _MOST_FILL = 16
 
 
 class PivotOrder(Record):
-    """What `place_pivoting` needs. Read-only."""
+    """A pattern, and the pivots to try first. Read-only."""
 
     size: int
     indptr: Int32s
     indices: Int32s
     row_at: Int32s
+    """The row of each step."""
     preferred: Int32s
+    """The column of each step, unless it makes a poor pivot."""
     first_hub: int
+    """From this step on, the rows and preferred columns are nearly dense."""
     capacity: int
 
 
 class Pivoted(Factors):
+    """The fields of a `PivotOrder` mean the same here."""
+
     size: int
     indptr: Int32s
     indices: Int32s
@@ -73,25 +91,16 @@ class Pivoted(Factors):
 
 
 class PivotingFactorizer(Factorizer):
-    """Takes `rows` in order, and pivots on `columns` where it can. The last `hubs` are dense."""
+    """Its factors start small, and grow with their fill."""
 
-    def __init__(self, pattern: Pattern, rows: Indices, columns: Indices, hubs: int) -> None:
-        size = pattern.size
-        integers = ("column_at", "step_of", "present", "candidates", "heap", "columns")
-        self._factors = Pivoted(
-            size=size,
-            indptr=pattern.indptr,
-            indices=pattern.indices,
-            row_at=narrow(rows),
-            preferred=narrow(columns),
-            first_hub=size - hubs,
-            capacity=size,
-            **{name: Int32s.zeros(size) for name in integers},
-            **{name: Ints.zeros(size + 1) for name in ("start", "middle")},
-            **{name: Floats.zeros(size) for name in ("entries", "reciprocal", "row", "x")},
-        )
-        self._enlarge(2 * len(pattern.indices) + size)
-        super().__init__(self._factors, _reset, _factor, _solve, _solve_transposed)
+    def __init__(self, order: PivotOrder) -> None:
+        empty = PivotOrder()
+        copy_record(empty, order)
+        empty.capacity = 0
+        block = MemoryBlock(footprint(Pivoted, empty))
+        self._factors = place_pivoting(empty, block.address)
+        self._enlarge(2 * order.indptr[order.size] + order.size)
+        super().__init__(self._factors, _reset, _factor, _solve, _solve_transposed, block=block)
 
     def grow(self) -> None:
         f = self._factors
@@ -119,17 +128,13 @@ def pivot_order(pattern: Pattern, rows: Indices, columns: Indices, hubs: int) ->
 
 
 @native
-def place_pivoting(order: PivotOrder, memory: Address) -> Factors:
-    """Lay out factors that cannot grow. A matrix that would outgrow them counts as singular."""
+def place_pivoting(order: PivotOrder, memory: Address) -> Pivoted:
+    """Lay out the factors. With no host, a matrix that would outgrow them counts as singular."""
     f = place(Pivoted, order, memory)
     f.reset, f.factor = _reset, _factor_in_place
     f.solve, f.solve_transposed = _solve, _solve_transposed
-    f.size, f.indptr, f.indices, f.capacity = (
-        order.size,
-        order.indptr,
-        order.indices,
-        order.capacity,
-    )
+    f.size, f.capacity = order.size, order.capacity
+    f.indptr, f.indices = order.indptr, order.indices
     f.row_at, f.preferred, f.first_hub = order.row_at, order.preferred, order.first_hub
     return f
 
@@ -201,7 +206,7 @@ def _finish_row(f: Pivoted, step: int) -> float:
     row[f.column_at[step]] = 0.0
     reciprocal = 1.0 / pivot
     f.reciprocal[step] = reciprocal
-    largest, check = 0.0, reciprocal * pivot
+    largest, check = 0.0, reciprocal * pivot  # 0 * x is NaN unless x is finite.
     for entry in range(f.start[step], f.middle[step]):
         check += 0.0 * f.entries[entry]
     for entry in range(f.middle[step], f.start[step + 1]):

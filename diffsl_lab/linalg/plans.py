@@ -1,62 +1,33 @@
-"""What every way of solving linear systems offers."""
+"""What the analysis of a pattern gives."""
 
 from __future__ import annotations
 
-from typing import Protocol
+from collections.abc import Callable
+from dataclasses import dataclass
 
-from diffsl_lab.linalg.factors import Factors, SchemeTables
-
-
-class FactorSpace(Protocol):
-    """The memory of one solve at a time, and the addresses of the functions that use it."""
-
-    @property
-    def factors(self) -> Factors:
-        """The record at `address`, which always points at the latest functions."""
-
-    @property
-    def address(self) -> int: ...
-
-    @property
-    def reset(self) -> int: ...
-
-    @property
-    def factor(self) -> int: ...
-
-    @property
-    def solve(self) -> int: ...
-
-    @property
-    def solve_transposed(self) -> int: ...
-
-    def optimise(self) -> None:
-        """Switch to the fastest code, at any time between calls; then read the addresses again.
-
-        The factors are kept, and the results stay the same to the bit.
-        """
-
-    def grow(self) -> None:
-        """Supply what `factor` lacked when it returned `NEEDS_MEMORY`."""
+from diffsl_lab.linalg.factors import Factorizer, SchemeTables
 
 
-class Plan(Protocol):
-    """How to factorise matrices of one pattern. Immutable, and shared between threads."""
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """How to factorise matrices of one pattern. It is shared between threads."""
 
-    @property
-    def kind(self) -> str:
-        """The method. With "dense" there is no workspace: inline `linalg.dense` instead."""
+    kind: str
+    """The method. With "dense" there is no workspace: inline `linalg.dense` instead."""
+    cost: float
+    """About how many solves take as long as one factorisation."""
+    make_factorizer: Callable[[], Factorizer] | None = None
+    threaded: bool = False
+    """Whether a thread team would be used."""
+    least_level: int = 2
+    """The optimisation level that will do at first."""
+    scheme: SchemeTables | None = None
+    """With fixed pivots, the tables from which `fixed.place_factors` makes a workspace."""
 
-    @property
-    def threaded(self) -> bool:
-        """Whether a thread team would be used."""
-
-    @property
-    def cost(self) -> float:
-        """About how many solves take as long as one factorisation."""
-
-    @property
-    def scheme(self) -> SchemeTables | None:
-        """With fixed pivots, the tables from which `fixed.place_factors` makes a workspace."""
-
-    def workspace(self, *, optimised: bool = True) -> FactorSpace:
+    def workspace(self, *, optimised: bool = True) -> Factorizer:
         """Allocate one. Unless `optimised`, a small system may get code that compiles sooner."""
+        if self.make_factorizer is None:
+            raise TypeError(f"a plan of kind {self.kind!r} has no workspace")
+        factorizer = self.make_factorizer()
+        factorizer.compile(2 if optimised else self.least_level)
+        return factorizer

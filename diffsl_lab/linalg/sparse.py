@@ -5,12 +5,10 @@ from __future__ import annotations
 from typing import Annotated
 
 from diffsl_lab.linalg.factors import (
-    CACHE_LINE,
     NEEDS_MEMORY,
     WORK_BETWEEN_PAUSES,
     Factorizer,
     Factors,
-    aligned_at,
     judge_pivots,
 )
 from diffsl_lab.linalg.layout import FactorLayout
@@ -24,26 +22,27 @@ from diffsl_lab.linalg.supernodes import (
 from diffsl_lab.native import Address, Floats, MemoryBlock, Setting, footprint, native, place
 
 _WITH_SUPERNODES = Setting("with_supernodes", 1)
+_CACHE_LINE = 8  # Floats.
 
 
 class Sparse(Factors):
     layout: FactorLayout
-    lower: Annotated[Floats, f"2 * half + {CACHE_LINE}"]
+    lower: Annotated[Floats, f"2 * half + {_CACHE_LINE}"]
     upper: Floats
     diagonal: Annotated[Floats, "slots"]
     """That of the matrix, by slot."""
-    x: Annotated[Floats, f"slots + 1 + {CACHE_LINE}"]
+    x: Annotated[Floats, f"slots + 1 + {_CACHE_LINE}"]
     scratch: Annotated[Floats, SCRATCH_LENGTH]
     resume_at: int
     """The supernode before which factorising paused, or 0."""
 
 
-def sparse_solver(layout: FactorLayout) -> Factorizer:
+def sparse_factorizer(layout: FactorLayout) -> Factorizer:
     settings = {_WITH_SUPERNODES: layout.nodes > layout.singles}
     block = MemoryBlock(footprint(Sparse, layout))
-    method = place_sparse(layout, block.address)
+    factors = place_sparse(layout, block.address)
     return Factorizer(
-        method, _reset, _factor, _solve, _solve_transposed, settings=settings, block=block
+        factors, _reset, _factor, _solve, _solve_transposed, settings=settings, block=block
     )
 
 
@@ -52,10 +51,16 @@ def place_sparse(layout: FactorLayout, memory: Address) -> Factors:
     job = place(Sparse, layout, memory)
     job.reset, job.factor = _reset, _factor
     job.solve, job.solve_transposed = _solve, _solve_transposed
-    job.lower = aligned_at(job.lower, layout.panel_start[0])  # No tile straddles a line.
-    job.upper, job.x = job.lower[layout.half :], aligned_at(job.x, layout.singles)
+    job.lower = _aligned_at(job.lower, layout.panel_start[0])  # No tile straddles a line.
+    job.upper, job.x = job.lower[layout.half :], _aligned_at(job.x, layout.singles)
     job.layout = layout
     return job
+
+
+@native
+def _aligned_at(array: Floats, position: int) -> Floats:
+    """Skip less than a cache line of an aligned array, so that `position` starts one."""
+    return array[-position % _CACHE_LINE :]
 
 
 @native

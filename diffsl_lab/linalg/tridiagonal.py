@@ -51,10 +51,10 @@ def find_band(pattern: Pattern) -> Band | None:
     return Band(size=size, entries=len(positions), positions=positions)
 
 
-def tridiagonal_solver(band: Band) -> Factorizer:
+def tridiagonal_factorizer(band: Band) -> Factorizer:
     block = MemoryBlock(footprint(Tridiagonal, band))
-    method = place_tridiagonal(band, block.address)
-    return Factorizer(method, _reset, _factor, _solve, _solve_transposed, block=block)
+    factors = place_tridiagonal(band, block.address)
+    return Factorizer(factors, _reset, _factor, _solve, _solve_transposed, block=block)
 
 
 @native

@@ -30,21 +30,18 @@ from diffsl_lab.linalg.tree import elimination_tree
 from diffsl_lab.native import Floats, using
 from diffsl_lab.threads import Team
 
-PROCEDURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
-FUNCTION = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
-
 
 class Caller:
     def __init__(self, plan, **options):
         self.workspace = plan.workspace(**options)
-        self.pauses = 0
+        self.factors, self.pauses = self.workspace.factors, 0
         self.reset()
 
     def reset(self, team=0):
-        PROCEDURE(self.workspace.reset)(self.workspace.address, team)
+        self.factors.reset(self.factors.address, team)
 
     def factor_once(self, a):
-        return FUNCTION(self.workspace.factor)(self.workspace.address, a.data.ctypes.data)
+        return self.factors.factor(self.factors.address, a.data)
 
     def factor(self, a):
         while (status := self.factor_once(a)) == NEEDS_MEMORY:
@@ -54,8 +51,8 @@ class Caller:
 
     def solve(self, b, transposed=False):
         fenced = np.concatenate([np.full(16, 7.0), b, np.full(16, 7.0)])
-        code = self.workspace.solve_transposed if transposed else self.workspace.solve
-        PROCEDURE(code)(self.workspace.address, fenced[16:].ctypes.data)
+        code = self.factors.solve_transposed if transposed else self.factors.solve
+        code(self.factors.address, fenced[16:])
         assert (fenced[:16] == 7).all()
         assert (fenced[-16:] == 7).all()
         return fenced[16:-16]
@@ -230,11 +227,11 @@ def test_optimising_midway_changes_no_bits(name, diagonal, monkeypatch):
     a = filled(shape(PATTERNS[name][1]), diagonal=diagonal)
     plan, b = plan_for(a), np.sin(np.arange(a.shape[0]))
     quick, best = Caller(plan, optimised=False), Caller(plan)
-    assert quick.workspace.solve != best.workspace.solve
+    assert quick.factors.solve.address != best.factors.solve.address
     assert quick.factor(a) == best.factor(a) == OK
     np.testing.assert_array_equal(quick.solve(b), best.solve(b))
     quick.workspace.optimise()
-    assert quick.workspace.solve == best.workspace.solve
+    assert quick.factors.solve.address == best.factors.solve.address
     np.testing.assert_array_equal(quick.solve(b), best.solve(b))
 
 
@@ -335,7 +332,7 @@ def test_memory_grows_with_the_fill_and_is_kept():
     caller.check(a, tolerance=1e-10)
     assert caller.pauses >= 3
     caller.reset()
-    caller.workspace.grow = lambda: None  # It may still pause, but must finish with what it has.
+    # It may still pause, but must finish with what it has.
     assert OK in (caller.factor_once(a) for _ in range(10))
 
 
@@ -413,7 +410,7 @@ def test_the_kernels_stay_in_bounds_under_cpython(module, matrix, diagonal, monk
     caller, b = Caller(plan_for(a)), np.sin(np.arange(a.shape[0]))
     assert caller.factor(a) == OK
     expected = [caller.solve(b), caller.solve(b, transposed=True)]
-    job = caller.workspace.factors.pivoting if diagonal else caller.workspace.factors.fixed
+    job = caller.factors.pivoting if diagonal else caller.factors.fixed
     # Python's own record knows the lengths of its arrays; one made from an address does not.
     monkeypatch.setattr(type(job), "at", lambda address: job)
     with using({sparse._WITH_SUPERNODES: 1}):
