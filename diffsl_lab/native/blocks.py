@@ -37,6 +37,12 @@ def _lengths(kind: type[Record], sizes: Record) -> list[tuple[tuple[Field, ...],
     ]
 
 
+def _follow(record: Record, path: tuple[Field, ...]) -> Any:
+    for field in path:
+        record = field.__get__(record)
+    return record
+
+
 def _view(block: NDArray[np.uint8], start: int, size: int, array_class: Any) -> Any:
     return array_class(block[start : start + size].view(array_class._dtype))
 
@@ -51,26 +57,18 @@ def place(kind: type[Placed], sizes: Record, memory: Address) -> Placed:
     """Put a record in zeroed `memory`, and after it its declared arrays, in their order."""
     record = kind._over(kind._layout.from_address(memory))
     block, used = Floats.at(memory).numpy.view(np.uint8), aligned(8 * kind._words)
-    for (*outer, field), array_class, length in _lengths(kind, sizes):
-        owner, size = record, length * array_class._dtype.itemsize
-        for embedded in outer:
-            owner = embedded.__get__(owner)
+    for path, array_class, length in _lengths(kind, sizes):
+        size = length * array_class._dtype.itemsize
         array = _view(block, used, size, array_class)
         array.address = memory + used
-        field.__set__(owner, array)
+        path[-1].__set__(_follow(record, path[:-1]), array)
         used += aligned(size)
     return record
 
 
 def placed_arrays(record: Record) -> list[NDArray[Any]]:
     """Return the arrays that `place` gave a record."""
-    found = []
-    for *outer, field in record._arrays:
-        owner = record
-        for embedded in outer:
-            owner = embedded.__get__(owner)
-        found.append(field.__get__(owner).numpy)
-    return found
+    return [_follow(record, path).numpy for path in record._arrays]
 
 
 class MemoryBlock:
