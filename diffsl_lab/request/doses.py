@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import pairwise, starmap
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from diffsl_lab.tables import is_missing, numbers
 
 QUANTITIES = {"amount": np.nan, "duration": 0.0, "lag": 0.0, "fraction": 1.0}
 """The columns that may hold names, with their defaults."""
+DURATION = list(QUANTITIES).index("duration")
 _COLUMNS = ("t", "to", *QUANTITIES, "every", "count")
 _KEYS = set(_COLUMNS)
 
@@ -37,6 +39,23 @@ class Doses(NamedTuple):
     named: IntArray
     """Likewise: which of `names` stands in place of the number, or -1."""
     names: tuple[str, ...]
+
+    def select(self, at: slice | NDArray[np.bool_]) -> Doses:
+        t, to, row, values, named, names = self
+        return Doses(t[at], to[at], row[at], values[:, at], named[:, at], names)
+
+    def without(self, given: Doses) -> Doses:
+        """Return the doses that are left once those `given` are struck off, one for one."""
+        unmatched, is_left = Counter(given._keys()), np.ones(len(self.t), bool)
+        for at, key in enumerate(self._keys()):
+            if unmatched[key]:
+                unmatched[key] -= 1
+                is_left[at] = False
+        return self.select(is_left)
+
+    def _keys(self) -> Iterator[tuple[Any, ...]]:
+        names = np.array([*self.names, ""])[self.named]  # -1 picks the last.
+        return zip(self.t, self.to, *self.numbers, *names, strict=True)
 
 
 def read_doses(core: Core, table: Any) -> Doses:
@@ -64,7 +83,7 @@ def read_doses_by_run(core: Core, given: Any) -> list[Doses] | None:
     if len(subjects) == 1:
         return None
     every = _read(core, rows, np.ones(rows.count, bool))
-    return [part(every, np.flatnonzero(own[every.row])) for own in subjects]
+    return [every.select(own[every.row]) for own in subjects]
 
 
 def _is_plain_list(table: Any) -> bool:
@@ -73,14 +92,12 @@ def _is_plain_list(table: Any) -> bool:
 
 def _read_as_one(core: Core, tables: Sequence[list[dict[str, Any]]]) -> list[Doses]:
     """Reading a small table takes far longer than solving a run with it."""
-    t, to, row, values, named, names = read_doses(core, [row for each in tables for row in each])
-    firsts = np.cumsum([0, *map(len, tables)])
-    row, cuts = (
-        row - firsts[np.searchsorted(firsts, row, "right") - 1],
-        np.searchsorted(row, firsts),
-    )
-    spans = starmap(slice, pairwise(cuts.tolist()))
-    return [Doses(t[at], to[at], row[at], values[:, at], named[:, at], names) for at in spans]
+    doses = read_doses(core, [row for table in tables for row in table])
+    first_rows = np.cumsum([0, *map(len, tables)])
+    first_doses = np.searchsorted(doses.row, first_rows).tolist()
+    table_of_each = np.searchsorted(first_rows, doses.row, "right") - 1
+    doses = doses._replace(row=doses.row - first_rows[table_of_each])
+    return [doses.select(slice(first, end)) for first, end in pairwise(first_doses)]
 
 
 def is_list_of_tables(given: Any) -> bool:
@@ -90,21 +107,6 @@ def is_list_of_tables(given: Any) -> bool:
         return isinstance(item, Mapping) and bool(item) and not any(map(np.ndim, item.values()))
 
     return isinstance(given, list | tuple) and not all(map(is_row, given))
-
-
-def without(doses: Doses, given: Doses) -> Doses:
-    """Return the doses that are not among those `given`."""
-
-    def keys(table: Doses) -> list[tuple[float, ...]]:
-        return list(zip(table.t, table.to, *table.numbers, strict=True))
-
-    known = set(keys(given))
-    return part(doses, np.flatnonzero([key not in known for key in keys(doses)]))
-
-
-def part(doses: Doses, at: IntArray) -> Doses:
-    t, to, row, values, named, names = doses
-    return Doses(t[at], to[at], row[at], values[:, at], named[:, at], names)
 
 
 def _read(core: Core, rows: Rows, is_dose: NDArray[np.bool_]) -> Doses:
@@ -121,10 +123,11 @@ def _read(core: Core, rows: Rows, is_dose: NDArray[np.bool_]) -> Doses:
     t = rows.numbers("t")
     rows.require(np.isfinite(t) | ~is_dose, "a dose needs a finite time")
     to, names = _targets(core, rows, is_dose), dict[str, int]()
-    values, named = np.empty((len(QUANTITIES), rows.count)), np.empty((4, rows.count), np.int64)
+    values = np.empty((len(QUANTITIES), rows.count))
+    named = np.empty(values.shape, np.int64)
     for at, header in enumerate(QUANTITIES):
         values[at], named[at] = _quantity(core, rows, header, is_dose, names)
-    rows.require((values[1] >= 0) | ~is_dose, "the duration must not be negative")
+    rows.require((values[DURATION] >= 0) | ~is_dose, "the duration must not be negative")
     every, count = _repeats(rows, is_dose)
     row = np.repeat(np.arange(rows.count), count)
     repeat = np.arange(len(row)) - (np.cumsum(count) - count)[row]
@@ -139,11 +142,9 @@ def _repeats(rows: Rows, is_dose: NDArray[np.bool_]) -> tuple[FloatArray, IntArr
     rows.require((count >= 0) & (count == np.floor(count)), "`count` must be a whole number")
     is_spaced = (every > 0) & np.isfinite(every)
     rows.require(is_spaced | (count <= 1), "a repeated dose needs a positive time in `every`")
-    rows.require(np.cumsum(np.minimum(count, MAX_DOSES + 1)) <= MAX_DOSES, _TOO_MANY)
+    so_far = np.cumsum(np.minimum(count, MAX_DOSES + 1))
+    rows.require(so_far <= MAX_DOSES, f"that makes more than {MAX_DOSES:,} doses")
     return np.where(is_spaced, every, 0), count.astype(np.int64)
-
-
-_TOO_MANY = f"that makes more than {MAX_DOSES:,} doses"
 
 
 def _targets(core: Core, rows: Rows, is_dose: NDArray[np.bool_]) -> IntArray:
@@ -186,14 +187,15 @@ def _quantity(
     default, named = QUANTITIES[header], np.full(rows.count, -1)
     try:
         values = rows.numbers(header, default)
-    except ValueError:
+    except ValueError:  # Some cells hold names.
         values = np.zeros(rows.count)
         for row, cell in enumerate(rows.cells(header)):
             if not is_dose[row]:
                 continue
             if (name := str(cell).strip()) not in names:
                 with suppress(ValueError, TypeError):
-                    values[row] = np.nan_to_num(numbers(cell, header), nan=default, posinf=np.inf)
+                    number = numbers(cell, header)
+                    values[row] = default if np.isnan(number) else number
                     continue
                 if fault := _why_no_quantity(core, name):
                     rows.refuse(row, f"the {header} {fault}")

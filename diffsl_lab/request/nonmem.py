@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.request.rows import Rows
 from diffsl_lab.tables import is_missing
 
@@ -21,10 +22,11 @@ def is_nonmem(rows: Rows) -> bool:
 
 def subjects(rows: Rows) -> list[NDArray[np.bool_]]:
     """Return which rows belong to each ID, in the order met. Without IDs all belong to one."""
-    if not rows.count or not is_nonmem(rows) or (header := _headers(rows).get("ID")) is None:
+    headers = _headers(rows)
+    if not (rows.count and is_nonmem(rows) and "ID" in headers):
         return [np.ones(rows.count, bool)]
     order: dict[str, int] = {}
-    cells = zip(rows.cells(header), _comments(rows, _headers(rows)), strict=True)
+    cells = zip(rows.cells(headers["ID"]), _comments(rows, headers), strict=True)
     ids = np.array([-1 if out else order.setdefault(str(cell), len(order)) for cell, out in cells])
     return [ids == subject for subject in range(max(len(order), 1))]
 
@@ -32,11 +34,33 @@ def subjects(rows: Rows) -> list[NDArray[np.bool_]]:
 def translate(rows: Rows, states: int) -> NDArray[np.bool_]:
     """Replace the columns by ours, and return which rows are doses. Covariates are left out."""
     headers = _headers(rows)
+    _check_headers(rows, headers)
+    _blank_comments(rows, headers)
+    is_dose = _find_doses(rows)
+    _refuse_what_we_lack(rows, is_dose)
+    columns: dict[str, Any] = {
+        "count": _counts(rows, is_dose),
+        "every": _column(rows, "II"),
+        "duration": _durations(rows, is_dose),
+        "amount": _column(rows, "AMT", np.nan),
+        "to": [
+            _compartment(rows, row, cell, states) if is_dose[row] else None
+            for row, cell in enumerate(rows.cells(headers.get("CMT")))
+        ],
+    }
+    for name in ("lag", "fraction"):  # NONMEM has no columns for these, so ours may stand there.
+        if name.upper() in headers:
+            columns[name] = rows.cells(headers[name.upper()])
+    rows.columns = {"t": _column(rows, "TIME" if "TIME" in headers else "T", np.nan), **columns}
+    return is_dose
 
-    def column(name: str, default: float = 0.0) -> Any:
-        return rows.numbers(headers.get(name), default)
 
-    if (time := headers.get("TIME", headers.get("T"))) is None:
+def _column(rows: Rows, name: str, default: float = 0.0) -> FloatArray:
+    return rows.numbers(_headers(rows).get(name), default)
+
+
+def _check_headers(rows: Rows, headers: dict[str, Any]) -> None:
+    if "TIME" not in headers and "T" not in headers:
         raise ValueError(f"{rows.name} has a column AMT, as for NONMEM, but no column TIME")
     if dates := [name for name in _DATES if name in headers]:
         raise ValueError(f"{rows.name} has a column {dates[0]}: give elapsed times in TIME instead")
@@ -45,60 +69,57 @@ def translate(rows: Rows, states: int) -> NDArray[np.bool_]:
             f"{rows.name} has a column AMT, so it is read as for NONMEM, which has "
             f"{_THEIRS[mixed[0]]} and no {mixed[0]!r}: use one set of columns"
         )
-    _blank_comments(rows, headers)
-    amount, rate, extra = column("AMT", np.nan), column("RATE"), column("ADDL")
-    has_amount = np.nan_to_num(amount) != 0
-    kind = column("EVID", np.nan)
-    kind = np.where(np.isnan(kind), has_amount, kind)
-    is_dose = kind == 1
+
+
+def _find_doses(rows: Rows) -> NDArray[np.bool_]:
+    """A dose has an EVID of 1; or none, and an AMT."""
+    has_amount, evid = _column(rows, "AMT") != 0, _column(rows, "EVID", np.nan)
+    evid = np.where(np.isnan(evid), has_amount, evid)
+    rows.require(~np.isin(evid, (3, 4)), "EVID 3 and 4, which reset the states, are not supported")
+    rows.require(np.isin(evid, (0, 1, 2)), "EVID must be 0, 1 or 2")
+    rows.require((evid == 1) | ~has_amount, "it has an AMT, but its EVID is not 1")
+    return np.asarray(evid == 1)
+
+
+def _refuse_what_we_lack(rows: Rows, is_dose: NDArray[np.bool_]) -> None:
     rows.require(
-        (kind != 3) & (kind != 4), "EVID 3 and 4, which reset the states, are not supported"
+        _column(rows, "SS") == 0, "SS (steady state) is not supported: repeat the dose with ADDL"
     )
-    rows.require(np.isin(kind, (0, 1, 2)), "EVID must be 0, 1 or 2")
-    rows.require(is_dose | ~has_amount, "it has an AMT, but its EVID is not 1")
-    rows.require(column("SS") == 0, "SS (steady state) is not supported: repeat the dose with ADDL")
     rows.require(
-        (rate >= 0) | ~is_dose,
+        (_column(rows, "RATE") >= 0) | ~is_dose,
         "a RATE of -1 or -2 is not supported: name an input in the `duration` of our own columns",
     )
-    rows.require(has_amount | (rate == 0), "it has a RATE, but no AMT")
+    if "CMT" not in _headers(rows):
+        is_first = _column(rows, "ADM") <= 1
+        rows.require(is_first | ~is_dose, "ADM is not supported: name the state in CMT")
+
+
+def _counts(rows: Rows, is_dose: NDArray[np.bool_]) -> FloatArray:
+    extra, interval = _column(rows, "ADDL"), _column(rows, "II")
     is_whole = (extra >= 0) & (extra == np.floor(extra))
     rows.require(is_whole | ~is_dose, "ADDL must be a whole number, 0 or more")
-    rows.require((extra == 0) | (column("II") > 0) | ~is_dose, "ADDL needs a positive II")
-    if "CMT" not in headers:
-        rows.require((column("ADM") <= 1) | ~is_dose, "ADM is not supported: name the state in CMT")
-    with np.errstate(all="ignore"):  # A duration that is not finite is refused later.
-        duration = np.where(rate > 0, np.nan_to_num(amount) / rate, 0)
+    rows.require((extra == 0) | (interval > 0) | ~is_dose, "ADDL needs a positive II")
+    return extra + 1
+
+
+def _durations(rows: Rows, is_dose: NDArray[np.bool_]) -> FloatArray:
+    amount, rate = _column(rows, "AMT"), _column(rows, "RATE")
+    rows.require((amount != 0) | (rate == 0), "it has a RATE, but no AMT")
+    if "FRACTION" in _headers(rows):
+        rows.require(rate <= 0, "a `fraction` beside a RATE could scale the rate or the duration")
+    with np.errstate(all="ignore"):  # An amount or duration that is not finite is refused later.
+        duration = np.where(rate > 0, amount / rate, 0)
     for name in _DURATIONS:
-        given = column(name)
+        given = _column(rows, name)
         # Data sets often hold both, rounded.
         agrees = (given == 0) | (duration == 0) | np.isclose(given, duration, rtol=0.02, atol=0)
         rows.require(agrees | ~is_dose, f"its {name} is not AMT / RATE")
         duration = np.where(given != 0, given, duration)
-    ours = {
-        name: rows.cells(headers[name.upper()])
-        for name in ("lag", "fraction")
-        if name.upper() in headers
-    }
-    if "fraction" in ours:
-        rows.require(rate <= 0, "a `fraction` beside a RATE could scale the rate or the duration")
-    to = [
-        _compartment(rows, row, cell, states) if is_dose[row] else None
-        for row, cell in enumerate(rows.cells(headers.get("CMT")))
-    ]
-    rows.columns = {
-        "t": rows.numbers(time),
-        "to": to,
-        "amount": amount,
-        "duration": duration,
-        "every": column("II"),
-        "count": extra + 1,
-        **ours,
-    }
-    return np.asarray(is_dose)
+    return duration
 
 
 def _headers(rows: Rows) -> dict[str, Any]:
+    """Return each header as it is written, by its name in capitals."""
     return {str(header).upper().lstrip("#@"): header for header in rows.columns}
 
 

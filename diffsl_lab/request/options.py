@@ -153,6 +153,9 @@ _UNSET |= {"sensitivities": False, "max_step": None}
 
 
 def check_options(core: Core, given: Mapping[str, Any], keep_states: bool = True) -> Options:
+    """Check keywords of `Model.solve`. Doses and changes become one `schedule`, and `start` becomes
+    the time, state and mode to start from.
+    """
     for name in given:
         if name not in OPTIONS:
             raise TypeError(arguments.unknown_name(name, "option", OPTIONS))
@@ -177,19 +180,15 @@ def check_options(core: Core, given: Mapping[str, Any], keep_states: bool = True
 
 def still_due(doses: Doses, start: Ending | None) -> Doses:
     """Leave out those that the earlier solve has given at its very end."""
-    from diffsl_lab.request.doses import without
-
-    return doses if start is None or start.given is None else without(doses, start.given)
+    return doses if start is None or start.given is None else doses.without(start.given)
 
 
 def _going_on(options: Options, start: Ending) -> Options:
     if options.t0 not in (DEFAULTS.t0, start.t):
         raise ValueError(f"t0 is {options.t0:g}, but start ends at t = {start.t:g}: leave t0 out")
-    u0 = (
-        start.state
-        if options.u0 is None
-        else np.where(np.isnan(options.u0), start.state, options.u0)
-    )
+    u0 = start.state
+    if options.u0 is not None:
+        u0 = np.where(np.isnan(options.u0), u0, options.u0)
     return options._replace(t0=start.t, u0=u0, mode=start.mode, pending=start.pending)
 
 

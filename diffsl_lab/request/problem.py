@@ -47,6 +47,7 @@ def pose(
 
     The checks would take as long as a small solve, so options and times that are the same as the
     last ones are not checked again. Types count, since `1 == True` though only one may be valid.
+    Options that could be changed in place, such as arrays, are never remembered.
     """
     values = core.params(params)
     types = [keep_states, *map(type, options.values())]

@@ -1,4 +1,7 @@
-"""Work out, for given inputs, what the doses and changes of a solve do and when."""
+"""Work out, for given inputs, what the doses and changes of a solve do and when.
+
+`exporting/planning.py` does the same in native code, to the bit, so a change is made in both.
+"""
 
 from __future__ import annotations
 
@@ -13,14 +16,15 @@ from numpy.typing import NDArray
 from diffsl_lab.analysis.support import FloatArray, IntArray
 from diffsl_lab.core import Core
 from diffsl_lab.request.changes import Changes
-from diffsl_lab.request.doses import QUANTITIES, Doses, part
+from diffsl_lab.request.doses import DURATION, QUANTITIES, Doses
 from diffsl_lab.runtime.points import Point
 from diffsl_lab.solver.actions import ROUNDING, Action, Actions, BadAction
 
 _NO_INDICES, _NO_NUMBERS = np.zeros(0, np.int64), np.zeros(0)
 _NO_CHANGES = Changes(_NO_NUMBERS, _NO_INDICES, _NO_NUMBERS)
+_NO_QUANTITIES = np.zeros((len(QUANTITIES), 0))
 _NO_DOSES = Doses(
-    _NO_NUMBERS, _NO_INDICES, _NO_INDICES, np.zeros((4, 0)), np.zeros((4, 0), np.int64), ()
+    _NO_NUMBERS, _NO_INDICES, _NO_INDICES, _NO_QUANTITIES, _NO_QUANTITIES.astype(np.int64), ()
 )
 
 
@@ -40,7 +44,10 @@ class _Timing(NamedTuple):
 
 
 class Schedule:
-    """The doses and changes of a solve from `t0`, which may `go_on` from an earlier one."""
+    """The doses and changes of a solve from `t0`, as the solver's `ActionSource`.
+
+    If the solve `goes_on` from an earlier one, doses before `t0` get no note: that one gave them.
+    """
 
     def __init__(
         self, core: Core, doses: Doses | None, changes: Changes | None, t0: float, goes_on: bool
@@ -89,7 +96,7 @@ class Schedule:
             if not has_changes and len(positions) == len(names):
                 quantity, dose = np.nonzero((doses.named >= 0) & np.isin(runs, members))
                 read = np.array(positions, np.int64)[doses.named[quantity, dose]]
-                values = table[runs[dose], read] + 0.0
+                values = table[runs[dose], read] + 0.0  # As in `_quantities`, -0.0 becomes 0.0.
                 quantities[quantity, dose] = np.column_stack([values, read[:, None] == inputs])
                 continue
             for run in members if names else ():
@@ -112,9 +119,9 @@ class Schedule:
     def boluses_at(self, params: FloatArray, t: float) -> tuple[Doses, FloatArray]:
         """Return the boluses that are due at `t`, and what they add to each state."""
         timing = self._timing(params, ())
-        at = np.flatnonzero(timing.is_bolus & (np.abs(timing.start[:, 0] - t) <= ROUNDING * abs(t)))
+        at = timing.is_bolus & (np.abs(timing.start[:, 0] - t) <= ROUNDING * abs(t))
         added = np.bincount(self.doses.to[at], timing.amount[at, 0], self._core.states.count)
-        return part(self.doses, at), np.asarray(added, float)
+        return self.doses.select(at), np.asarray(added, float)
 
     def params_over(
         self, params: FloatArray, t: FloatArray, is_after: NDArray[np.bool_]
@@ -185,7 +192,7 @@ class Schedule:
     def _arrange(
         self, timing: _Timing, dose_runs: IntArray, change_runs: IntArray
     ) -> tuple[Actions, IntArray]:
-        """Return the actions by run and then by time, with the run of each."""
+        """Return the actions by run, then by time and then by kind, with the run of each."""
         doses, changes, t0 = self.doses, self.changes, self._t0
         inputs, start, end, amount, is_bolus, is_late, is_given = timing
         given, running = is_given & is_bolus, is_given & ~is_bolus
@@ -198,8 +205,9 @@ class Schedule:
             (Action.END_INFUSION, end[running], doses.to[running], rate),
             (Action.BOLUS, start[given], doses.to[given], amount[given]),
         ]
-        kind = np.repeat([part[0] for part in parts], [len(part[1]) for part in parts])
-        t, target, value = (np.concatenate([part[at] for part in parts]) for at in (1, 2, 3))
+        kinds, times, targets, values = zip(*parts, strict=True)
+        kind = np.repeat(kinds, list(map(len, times)))
+        t, target, value = map(np.concatenate, (times, targets, values))
         t[:, 0] = np.where(t[:, 0] <= t0 + ROUNDING * abs(t0), t0, t[:, 0])
         runs = np.concatenate([change_runs, *(dose_runs[at] for at in (running, running, given))])
         order = np.lexsort((t[:, 0], runs))
@@ -265,11 +273,12 @@ class Schedule:
 
 def _is_bad(values: FloatArray) -> NDArray[np.bool_]:
     is_bad = np.asarray(~np.isfinite(values))
-    is_bad[1] |= values[1] < 0
+    is_bad[DURATION] |= values[DURATION] < 0
     return is_bad
 
 
 def _product(a: FloatArray, b: FloatArray) -> FloatArray:
+    """Multiply rows of a value and its derivatives."""
     product = a * b[:, :1]
     product[:, 1:] += a[:, :1] * b[:, 1:]
     return product

@@ -25,13 +25,12 @@ _THOUSANDS = re.compile(r"\D*[1-9]\d{0,2}[.,]\d{3}")
 """Such as 1,234, where the mark may be a decimal point or may group the digits."""
 
 
-class _Header(NamedTuple):
-    """A row that might hold the headers. The greatest is the likeliest."""
+class _Merit(NamedTuple):
+    """How likely a row is to hold the headers, by these signs in turn."""
 
     is_known: bool
     is_no_comment: bool
     words: int
-    earliness: int
 
 
 class _Row(NamedTuple):
@@ -61,25 +60,28 @@ def read_table(
         rows, delimiter = _split_lines(path, is_header)
     if not rows:
         raise ValueError(f"{path.name} is empty")
-    header, *body = rows[-_find_header(rows, is_header).earliness :]
+    header, *body = rows[_find_header(rows, is_header)[0] :]
     body = _without_comments([row for row in body if row.cells != header.cells])
     if delimiter == " ":
         _check_no_gaps(_uncommented(header), body)
     return _as_columns(_uncommented(header), _with_decimal_points(body))
 
 
-def _find_header(rows: list[_Row], is_header: Callable[[str], bool] | None) -> _Header:
-    def merit(at: int) -> _Header:
-        cells = _uncommented(rows[at]).cells
+def _find_header(rows: list[_Row], is_header: Callable[[str], bool] | None) -> tuple[int, _Merit]:
+    """Return the position of the first row with the most merit, and that merit."""
+
+    def merit(row: _Row) -> _Merit:
+        cells = _uncommented(row).cells
         words = sum(not is_missing(cell) and not _NUMBER.fullmatch(cell) for cell in cells)
         is_known = is_header is not None and any(map(is_header, cells))
-        return _Header(is_known, words > 0 and cells == rows[at].cells, words, -at)
+        return _Merit(is_known, words > 0 and cells == row.cells, words)
 
-    candidates = map(merit, range(min(len(rows), _MOST_TITLE_ROWS)))
-    return max(candidates, default=_Header(False, False, 0, 0))
+    merits = [merit(row) for row in rows[:_MOST_TITLE_ROWS]] or [_Merit(False, False, 0)]
+    return merits.index(max(merits)), max(merits)
 
 
 def _kept(rows: Iterator[_Row]) -> Iterator[_Row]:
+    """Strip the cells, and leave out empty rows and the fences of pasted Markdown."""
     for place, raw in rows:
         cells = [cell.strip(PADDING) for cell in raw]
         if any(cells) and not cells[0].startswith("```"):
@@ -93,7 +95,9 @@ def _uncommented(row: _Row) -> _Row:
 
 
 def _without_comments(body: list[_Row]) -> list[_Row]:
-    """`#3` may be a label, or the start of a row that was struck out."""
+    """`#3` may be a label, or the start of a row that was struck out. If all rows start with `#`,
+    those like it are labels.
+    """
     marked = [row for row in body if _COMMENT.match(row.cells[0])]
     doubtful = [row for row in marked if re.match(r"#\S", row.cells[0]) and any(row.cells[1:])]
     if doubtful and len(marked) < len(body):
@@ -131,8 +135,8 @@ def _split_lines(path: Path, is_header: Callable[[str], bool] | None) -> tuple[l
 
     def merit(delimiter: str) -> tuple[bool, bool, bool, int]:
         top = list(islice(_kept(rows(delimiter)), _MOST_TITLE_ROWS))
-        header = _find_header(top, is_header)
-        is_table = header.words > 1 and any(len(r.cells) > 1 for r in top[1 - header.earliness :])
+        at, header = _find_header(top, is_header)
+        is_table = header.words > 1 and any(len(row.cells) > 1 for row in top[at + 1 :])
         return is_table, header.is_known, delimiter != " ", header.words
 
     best = max(_DELIMITERS, key=merit)
@@ -141,7 +145,7 @@ def _split_lines(path: Path, is_header: Callable[[str], bool] | None) -> tuple[l
 
 def _choose_sheet(path: Path, is_header: Callable[[str], bool] | None) -> list[_Row]:
     sheets = {name: rows for name, rows in _sheets(path) if rows}
-    fitting = [name for name, rows in sheets.items() if _find_header(rows, is_header).is_known]
+    fitting = [name for name, rows in sheets.items() if _find_header(rows, is_header)[1].is_known]
     if len(names := fitting or list(sheets)) > 1:
         raise ValueError(
             f"{path.name} has tables on the sheets {', '.join(map(repr, names))}: keep one, or "
@@ -189,7 +193,7 @@ class _Exact(str):
     """A number that a workbook stored as one, so that its point is beyond doubt."""
 
     def strip(self, _: str | None = None, /) -> _Exact:
-        return self
+        return self  # It has no padding, and `str.strip` would give a plain `str`.
 
 
 def _with_decimal_points(rows: list[_Row]) -> list[_Row]:

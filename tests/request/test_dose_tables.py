@@ -181,6 +181,18 @@ def test_a_dose_at_a_terminal_event_is_given_once(stop, first):
     assert_allclose(runs.y.ravel(), [2, first + 5])
 
 
+def test_only_the_very_doses_that_ended_a_solve_count_as_given():
+    model = dl.compile("in_i { a = 1, b = 10 } u { x = 0 } F { 0 } stop { x > 0.5 }")
+    sol = model.solve(9, doses={"t": 1, "amount": "a"})
+    for amounts, total in [(["a"], 1), (["b"], 11), (["a", "a"], 2)]:
+        assert_allclose(model.solve([9], start=sol, doses={"t": 1, "amount": amounts}).y, total)
+
+
+def test_an_infinite_number_among_names_is_refused(model):
+    with pytest.raises(ValueError, match="row 1 of doses: a dose needs a finite amount"):
+        model.solve(T, doses=GOOD | {"amount": ["dose", -np.inf]})
+
+
 def test_a_start_with_the_states_in_another_order_is_read_by_name():
     sol = dl.compile("u_i { a = 1, b = 2 } F_i { 0, 0 }").solve(1)
     other = dl.compile("u_i { b = 0, a = 0 } F_i { 0, 0 }")
