@@ -26,6 +26,7 @@ _STAGES = {
 
 
 def export(core: Core, path: Path, target: str | None, solver: bool = True, **options: Any) -> None:
+    """Write `path` and its header: see `Model.export`."""
     ending = path.suffix.lower()
     if ending not in _STAGES:
         raise ValueError(
@@ -40,23 +41,27 @@ def export(core: Core, path: Path, target: str | None, solver: bool = True, **op
             f"{header} is not a header that `export` wrote, so nothing was written: "
             "move it, or export under another name"
         )
-    prefix = re.sub(r"[^A-Za-z0-9]+", "_", path.stem).strip("_")
-    if not prefix[:1].isalpha():
-        prefix = f"model_{prefix}".rstrip("_")
-    kinds = _kinds(core, options)
-    solves: Solves | None = None
-    solved: Options | str = kinds[-1]
-    try:
-        if not solver or triple.startswith("nvptx"):
-            raise ValueError("PTX cannot hold it" if solver else "it was exported without")
-        solves = Solves(core, core.defaults, kinds)
-    except ValueError as error:
-        if options:  # They would have no effect.
-            raise ValueError(f"the solver cannot be exported: {error}") from None
-        solved = str(error)
-    library = CLibrary(core, prefix, solves, 4 if triple.startswith("wasm32") else 8)
+    kinds, solves, why_not = _kinds(core, options), None, ""
+    if not solver:
+        why_not = "it was exported without"
+    elif triple.startswith("nvptx"):
+        why_not = "PTX cannot hold it"
+    else:
+        try:
+            solves = Solves(core, core.defaults, kinds)
+        except ValueError as error:
+            why_not = str(error)
+    if why_not and options:  # They would have no effect.
+        raise ValueError(f"the solver cannot be exported: {why_not}")
+    library = CLibrary(core, _prefix(path), solves, 4 if triple.startswith("wasm32") else 8)
     path.write_bytes(library.render(_STAGES[ending], target))
-    header.write_text(c_header(core, library, solved), encoding="ascii")
+    header.write_text(c_header(core, library, why_not or kinds[-1]), encoding="ascii")
+
+
+def _prefix(path: Path) -> str:
+    """Make a C identifier of the file's name."""
+    prefix = re.sub(r"[^A-Za-z0-9]+", "_", path.stem).strip("_")
+    return prefix if prefix[:1].isalpha() else f"model_{prefix}".rstrip("_")
 
 
 def _kinds(core: Core, options: Mapping[str, Any]) -> list[Options]:

@@ -17,20 +17,21 @@ from diffsl_lab.native import (
     isnan,
     native,
 )
-from diffsl_lab.solver.report.tables import ROW_FIELDS, is_full, last_row
+from diffsl_lab.solver.report.tables import ENTRY, ROW_FIELDS, is_full, last_row
 from diffsl_lab.solver.request import Request
 from diffsl_lab.solver.run import Run
 from diffsl_lab.solver.status import Status
 from diffsl_lab.solver.stepping.vectors import copy
 
 OK, BAD_ARGUMENT = 0, 1
-FAILURES = {"OK": OK, "BAD_ARGUMENT": BAD_ARGUMENT} | {
+STATUSES = {"OK": OK, "BAD_ARGUMENT": BAD_ARGUMENT} | {
     status.name: int(status)
     for status in Status
     if status >= Status.NONFINITE_STATE or status is Status.NEEDS_RANK
 }
 """What a solve may return."""
-STATUSES = max(FAILURES.values()) + 1
+UNKNOWN = max(STATUSES.values()) + 1
+"""The last place in the table of their names."""
 _ENDLESS = 2**60
 
 # Symbols among the library's constants.
@@ -68,7 +69,7 @@ def default_options(options: SolveOptions) -> None:
 @native
 def status_name(status: Int32) -> Address:
     names = Ints.at(address_of(STATUS_NAMES.value))
-    return Address(names[status if 0 <= status < STATUSES else STATUSES])
+    return Address(names[status if 0 <= status < UNKNOWN else UNKNOWN])
 
 
 @native
@@ -116,9 +117,10 @@ def solve_sens(
         request.has_atols &= options.atol == 0.0
     if address_of(p):
         copy(request.params, p, s.sizes.params)
-    for i in range(s.sizes.n if address_of(u0) else 0):
-        if not isnan(u0[i]):
-            request.u0[i], request.has_u0 = u0[i], True
+    if address_of(u0):
+        for i in range(s.sizes.n):
+            if not isnan(u0[i]):
+                request.u0[i], request.has_u0 = u0[i], True
     if not _is_sound(request, s.sizes.params):
         return BAD_ARGUMENT
     status = _run(s)
@@ -164,4 +166,4 @@ def _hand_over(s: Run, count: int, y: Floats, sens: Floats, result: SolveResult)
         if address_of(sens):
             copy(sens[row * varied * block :], values[block:], varied * block)
     if s.course.stopped:
-        result.t, result.stop = last_row(output)[0], int(last_row(s.tables.events)[1])
+        result.t, result.stop = last_row(output)[0], int(last_row(s.tables.events)[ENTRY])

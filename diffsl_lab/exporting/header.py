@@ -8,7 +8,7 @@ import textwrap
 
 from diffsl_lab.core import Core
 from diffsl_lab.entries import Entries
-from diffsl_lab.exporting.c_solves import FAILURES
+from diffsl_lab.exporting.c_solves import STATUSES
 from diffsl_lab.exporting.library import CLibrary, Export
 from diffsl_lab.phrases import abridged
 from diffsl_lab.solver import Options
@@ -83,7 +83,7 @@ def c_header(core: Core, library: CLibrary, solved: Options | str) -> str:
     }
     declarations = [_declaration(export, library.prefix) for export in library.exports]
     titled = {"Inputs": core.inputs, "States": core.states, "Outputs": core.outputs}
-    names = [_order(title, entries) for title, entries in titled.items()]
+    names = [_starts(title, entries) for title, entries in titled.items()]
     if isinstance(solved, str):
         reason = re.sub(r"[^\w ,.:;=`'()-]", " ", solved, flags=re.ASCII)
         solver = _comment(f"There is no solver: {reason.rstrip('.')}.")
@@ -91,7 +91,7 @@ def c_header(core: Core, library: CLibrary, solved: Options | str) -> str:
         sizes["SENSITIVITIES"] = len(solved.sensitivities)
         varied = [_in_comment(core.inputs.names[at]) for at in solved.sensitivities[:_MOST_LISTED]]
         names.append(_listed("Sensitivities", varied, len(solved.sensitivities)))
-        statuses = ",\n".join(f"  {macro}_{name} = {number}" for name, number in FAILURES.items())
+        statuses = ",\n".join(f"  {macro}_{name} = {number}" for name, number in STATUSES.items())
         solver = _SOLVER.format(statuses=statuses, method=solved.method, prefix=library.prefix)
     return _HEADER.format(
         opening=OPENING,
@@ -116,7 +116,7 @@ def _comment(text: str) -> str:
     return textwrap.fill(text, 97, initial_indent="/* ", subsequent_indent=" * ") + " */"
 
 
-def _order(title: str, entries: Entries) -> str:
+def _starts(title: str, entries: Entries) -> str:
     """List where each name starts."""
     places = [
         f"{_in_comment(name)} at {at.min()}" for name, at in entries.groups.items() if at.size

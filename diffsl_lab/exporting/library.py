@@ -22,6 +22,8 @@ from diffsl_lab.solver.model import Kernel
 
 _SPARED = {0: "noinline optnone", 1: "noinline noimplicitfloat"}
 """What keeps LLVM from spending long on a large program. The latter stops its vectorisers."""
+_LINKED_LEVEL = 1
+"""Of the last optimisation, once the solvers are linked in."""
 _FUNCTIONS = {
     "init": ("u0", "The initial values as written, before algebraic states are made consistent."),
     "rhs": ("rhs", "F."),
@@ -177,7 +179,7 @@ class CLibrary:
         for ir, names in self._solvers:
             modules.append(_renamed(optimised(ir), names))
         whole = jit.link(modules, {f"{self.prefix}_{each.name}" for each in self.exports})
-        return jit.render_cached(whole, stage, 1, target)
+        return jit.render_cached(whole, stage, _LINKED_LEVEL, target)
 
     def _exported(self, core: Core, layout: Layout) -> wrappers.Exported:
         compiled, symbols = core.compiled, exported_symbols(core)
@@ -204,11 +206,9 @@ class CLibrary:
         self._module.add({f"{self.prefix}_{x.name}": x.function for x in exports}, settings)
 
     def _add_solves(self, solves: Solves) -> None:
-        known = {number: _string(name) for name, number in c_solves.FAILURES.items()}
-        unknown = _string("UNKNOWN")
-        names = AddressTable.of(
-            [known.get(number, unknown) for number in range(c_solves.STATUSES + 1)]
-        )
+        known = {number: _string(name) for name, number in c_solves.STATUSES.items()}
+        unknown, numbers = _string("UNKNOWN"), range(c_solves.UNKNOWN + 1)
+        names = AddressTable.of([known.get(number, unknown) for number in numbers])
         for solve, exports in zip(solves.kinds, (_OF_A_SOLVE, _OF_SENSITIVITIES), strict=False):
             constants: dict[Any, Any] = {
                 c_solves.PREPARED: solve.prepared,
@@ -225,13 +225,10 @@ class CLibrary:
             self.exports += exports
 
     def _program(self, function: functions.Function) -> str:
-        is_spared = function.level < max(self._level, 1 if self._solvers else 0)
         text = function.text(function.key, "internal")
-        return (
-            text.replace("nounwind {", f"{_SPARED[function.level]} nounwind {{", 1)
-            if is_spared
-            else text
-        )
+        if function.level < max(self._level, _LINKED_LEVEL if self._solvers else 0):
+            return text.replace("nounwind {", f"{_SPARED[function.level]} nounwind {{", 1)
+        return text
 
 
 def _renamed(ir: str, names: Mapping[str, str]) -> str:

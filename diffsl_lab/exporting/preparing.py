@@ -9,8 +9,8 @@ import numpy as np
 
 from diffsl_lab.codegen import functions
 from diffsl_lab.core import Core
+from diffsl_lab.exporting.planning import ExportedSchedule
 from diffsl_lab.exporting.solves import SCHEDULED, Prepared
-from diffsl_lab.exporting.timetable import ExportedSchedule
 from diffsl_lab.kernels.fusion import fuse
 from diffsl_lab.native import Floats
 from diffsl_lab.native.definitions import Settings
@@ -75,7 +75,7 @@ class Solves:
             plan=kit.plan, entries=AddressTable.of(table), request=self._request(options)
         )
         if options.schedule is not None:
-            prepared.timetable = self._timetable(options)
+            prepared.schedule = self._schedule(options)
         return Solve(prepared, {**kit.settings, SCHEDULED: int(options.schedule is not None)})
 
     def _request(self, options: Options) -> Request:
@@ -104,7 +104,7 @@ class Solves:
         names = cast(Schedule, options.schedule).doses.names if options.schedule else ()
         return [f"tensor {name}" for name in names if self._core.inputs.find(name) is None]
 
-    def _timetable(self, options: Options) -> ExportedSchedule:
+    def _schedule(self, options: Options) -> ExportedSchedule:
         core, schedule = self._core, cast(Schedule, options.schedule)
         doses, changes = schedule.doses, schedule.changes
         code: list[str | NumberPointer[Any] | None] = []

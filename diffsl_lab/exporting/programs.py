@@ -8,6 +8,7 @@ from diffsl_lab.analysis.checked import Symbol
 from diffsl_lab.analysis.dependencies import Depends
 from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.core import Core
+from diffsl_lab.exporting.wrappers import Operations
 from diffsl_lab.kernels.fusion import fuse
 from diffsl_lab.kernels.ir import Access, Buffer, Instr, Loop, T, X, Y
 from diffsl_lab.kernels.programs import TENSOR_NAMES, rebind
@@ -15,8 +16,6 @@ from diffsl_lab.kernels.shaping import assign, copy, fill
 from diffsl_lab.limits import MAX_ENTRIES
 from diffsl_lab.runtime.points import Point
 from diffsl_lab.solver import find_rank
-
-OPERATIONS = ("value", "linearize", "jvp", "vjp")
 
 
 def exported_functions(core: Core) -> list[str]:
@@ -33,9 +32,9 @@ def exported_symbols(core: Core) -> dict[str, Symbol]:
 def exported_programs(core: Core) -> dict[str, list[Loop]]:
     """Return loops over `T`, `X` and `Y` for each step that the exported functions take."""
     model, programs = core.compiled.lowered, core.compiled.programs
-    every = {True: list[Loop](), False: list[Loop]()}
+    fixed, varying = list[Loop](), list[Loop]()
     for buffer, loops in model.producers.items():
-        every[bool(buffer.depends & Depends.VARYING)] += loops
+        (varying if buffer.depends & Depends.VARYING else fixed).extend(loops)
     no_rates = Buffer.constant("dudt", np.zeros(model.rate.size))
     defaults = Buffer.constant("defaults", core.defaults)
     algebraic = Buffer.constant("algebraic", _algebraic(core))
@@ -44,7 +43,7 @@ def exported_programs(core: Core) -> dict[str, list[Loop]]:
         return [copy(source, target, model.n_params, "in")] if model.n_params else []
 
     steps = {
-        "setup": every[False],
+        "setup": fixed,
         "defaults": of_params(defaults, model.params),
         "set_inputs": of_params(X, model.params),
         "get_inputs": of_params(model.params, Y),
@@ -55,20 +54,12 @@ def exported_programs(core: Core) -> dict[str, list[Loop]]:
         "tensors": [
             copy(X, model.state, model.state.size, "u"),
             copy(T, model.time, 1, "t"),
-            *(rebind(loop, {model.rate: no_rates}) for loop in every[True]),
+            *(rebind(loop, {model.rate: no_rates}) for loop in varying),
         ],
     }
     for function in exported_functions(core):
-        for operation in OPERATIONS:
-            if core.compiled.size(function):
-                loops = fuse(
-                    programs.program(function, operation), programs.results(function, operation)
-                )
-            else:
-                loops = [copy(X, Y, model.state.size, "u")]
-                if operation == "vjp":
-                    loops.append(fill(programs.param_cotangent, model.params.size, "in"))
-            steps[f"{function}_{operation}"] = loops
+        for operation in Operations._fields:
+            steps[f"{function}_{operation}"] = _operation(core, function, operation)
     for name, symbol in exported_symbols(core).items():
         storage = model.storage[symbol.tensor]
         stored, dense = storage.box(symbol.start, symbol.shape)
@@ -79,6 +70,17 @@ def exported_programs(core: Core) -> dict[str, list[Loop]]:
             *([assign(Y, dense, load, name)] if len(dense) else []),
         ]
     return steps
+
+
+def _operation(core: Core, function: str, operation: str) -> list[Loop]:
+    """An `out` or `mass` that the model lacks is the identity."""
+    model, programs = core.compiled.lowered, core.compiled.programs
+    if core.compiled.size(function):
+        return fuse(programs.program(function, operation), programs.results(function, operation))
+    loops = [copy(X, Y, model.state.size, "u")]
+    if operation == "vjp":
+        loops.append(fill(programs.param_cotangent, model.params.size, "in"))
+    return loops
 
 
 def _algebraic(core: Core) -> FloatArray:

@@ -7,7 +7,7 @@ while (status := proceed(prepared, run, budget)) == PAUSED: ...
 
 from collections.abc import Callable
 
-from diffsl_lab.exporting.timetable import ExportedSchedule, Planner, plan_actions
+from diffsl_lab.exporting.planning import ExportedSchedule, Planner, plan_actions
 from diffsl_lab.native import (
     Address,
     Embedded,
@@ -43,7 +43,7 @@ class Prepared(Record):
     entries: Ints
     request: Embedded[Request]
     """What is asked unless the caller says otherwise."""
-    timetable: ExportedSchedule
+    schedule: ExportedSchedule
 
 
 @native
@@ -54,7 +54,7 @@ def _own_bytes(prepared: Prepared) -> int:
 
 @native
 def _planner_bytes(prepared: Prepared) -> int:
-    return footprint(Planner, prepared.timetable) if SCHEDULED.value else 0
+    return footprint(Planner, prepared.schedule) if SCHEDULED.value else 0
 
 
 @native
@@ -70,6 +70,7 @@ def begin(prepared: Prepared, memory: Address, rows: int) -> Run:
     _memset(Address(start), 0, Address(size))
     s = standalone.init(prepared.plan, prepared.entries, Address(start))
     s.tables.output.data, s.tables.output.capacity = Floats.at(Address(start + size)), rows
+    # Of the usual request's arrays, those that a caller may write are copied, and the rest shared.
     own, usual, sizes = Request(), prepared.request, s.sizes
     copy_record(own, s.request)
     copy_record(s.request, usual)
@@ -78,7 +79,7 @@ def begin(prepared: Prepared, memory: Address, rows: int) -> Run:
     copy(own.u0, usual.u0, sizes.n)
     for column in range(sizes.columns - 1):
         own.varied[column] = usual.varied[column]
-    if SCHEDULED.value:
+    if SCHEDULED.value:  # The planner's memory begins with the rows.
         s.agenda.rows = Floats.at(Address(start + standalone.memory_bytes(prepared.plan)))
     return s
 
@@ -86,7 +87,7 @@ def begin(prepared: Prepared, memory: Address, rows: int) -> Run:
 @native
 def proceed(prepared: Prepared, s: Run, budget: int) -> int:
     """Start the solve or go on with it, and return its `Status`."""
-    if SCHEDULED.value and not s.agenda.width:
-        plan_actions(prepared.timetable, s, address_of(s), address_of(s.agenda.rows))
+    if SCHEDULED.value and not s.agenda.width:  # Only now are the inputs known.
+        plan_actions(prepared.schedule, s, address_of(s.agenda.rows))
     s.request.budget = budget
     return driver.advance(address_of(s))

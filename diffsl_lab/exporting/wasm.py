@@ -143,11 +143,11 @@ def _model_ir(programs: list[functions.Function]) -> str:
 
 
 def _assemble(ir: str, level: int = 2) -> bytes:
-    return _without_notes(jit.render_cached(ir, "object", level, "wasm32"))
+    return _without_custom_sections(jit.render_cached(ir, "object", level, "wasm32"))
 
 
-def _without_notes(module: bytes) -> bytes:
-    """Drop the custom sections, which are for a linker. A section is its kind, size and content."""
+def _without_custom_sections(module: bytes) -> bytes:
+    """Those are for a linker. A section is its kind (0 if custom), size (LEB128) and content."""
     kept, at = [module[:8]], 8
     while at < len(module):
         size, digits = 0, 0

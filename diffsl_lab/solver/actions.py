@@ -15,11 +15,13 @@ ROUNDING = 16 * sys.float_info.epsilon
 
 
 class Action(IntEnum):
+    """Actions at one time are done in this order."""
+
     CHANGE = 0
     """The input `target` takes the `value`, which depends on no input."""
-    END_INFUSION = 1
+    START_INFUSION = 1
+    END_INFUSION = 2
     """The `value` is taken from the rate of the state `target` again."""
-    START_INFUSION = 2
     BOLUS = 3
     """The `value` is added to the state `target`."""
 

@@ -1,4 +1,4 @@
-"""The memory of `surfaces`, `sliding`, `crowds` and `pulses`."""
+"""The memory of `surfaces`, `sliding`, `blending`, `crowds` and `pulses`."""
 
 from typing import Annotated
 
@@ -25,6 +25,7 @@ class Throws(Record):
     is_fresh: Annotated[Ints, "surfaces"]
     """Which were thrown in this restart, and so are still on their surface."""
     last: _Each
+    """When each was last thrown."""
     quivers: Annotated[Ints, "surfaces"]
     """How often in a row each came back before it had gone further than the tolerance, and
     changed its own rate."""
@@ -53,7 +54,7 @@ class Sliding(Record):
     count: int
     has_slid: bool
     is_on: Annotated[Ints, "1"]
-    """Whether calls of `rhs` go through `sliding.call_sliding`."""
+    """Whether calls of `rhs` go through `blending.call_sliding`."""
     group: _Each
     """For each condition, 1 more than the index of the first on its surface, or 0."""
     across: _Each

@@ -86,7 +86,8 @@ def _find_shifts(s: Run, w: Watch, index: int) -> None:
 
 
 @native(inline=False, rolled=True)
-def _differentiate_root(s: Run, w: Watch, index: int, t: float, sorts: bool) -> None:
+def _differentiate_root(s: Run, w: Watch, index: int, t: float, marks_due: bool) -> None:
+    """Set `directions.shift` from the root of the entry `index`."""
     x, speeds, shifts = s.work.x, w.slope, s.directions.shift
     call(s.model, w.function + LINEARIZE, t, x, w.trial)
     push(s, w.function, 0, 1.0, s.work.v, speeds)
@@ -96,7 +97,7 @@ def _differentiate_root(s: Run, w: Watch, index: int, t: float, sorts: bool) -> 
     speed = speeds[index]
     if not 0.0 < abs(speed) < math.inf:
         # A surface that is met at no speed at all is one that the solution lay on already.
-        if t != s.request.t0 and not (w.function == SURFACE and speed == 0.0 and sorts):
+        if t != s.request.t0 and not (w.function == SURFACE and speed == 0.0 and marks_due):
             _note_blindness(s, t)
         return
     for column in range(1, s.sizes.columns):
@@ -104,9 +105,10 @@ def _differentiate_root(s: Run, w: Watch, index: int, t: float, sorts: bool) -> 
         if is_gathered:
             gather(s, w.trial)
         shift = shifts[column] = -w.trial[index] / speed
-        for i in range(w.count if sorts else 0):
-            if w.crossed[i] and abs(w.trial[i] / speeds[i] + shift) > _SAME_SHIFT * abs(shift):
-                w.due[i] = 1
+        if marks_due:
+            for i in range(w.count):
+                if w.crossed[i] and abs(w.trial[i] / speeds[i] + shift) > _SAME_SHIFT * abs(shift):
+                    w.due[i] = 1
     if TAPE.value:
         tape.record_crossing(s, t, w.function, entry_of(s, index) if is_gathered else index, speed)
 

@@ -16,10 +16,12 @@ from diffsl_lab.solver.system import Flag
 _RUN = 3
 """How many throws in a row make a crowd."""
 _STEPS_PER_THROW, _STEPS_PER_WHOLE = 24, 3
+"""Throws that are further apart than this are worth their restarts."""
 _MILD = 30.0
 """A jump times the mean gap between throws, in tolerances."""
 _CONTINUOUS = 1e-10
 _STINT = 1000
+"""The most steps for which conditions are let go at a time."""
 _REJECTIONS, _SHARE_REJECTED = 10, 0.1
 
 
@@ -44,15 +46,15 @@ def becomes_crowd(s: Run, index: int) -> bool:
     is_jump = norm(s.sizes, work.change, weights) > _CONTINUOUS * norm(s.sizes, work.f, weights)
     jump, _ = measure_effect(s, work.change, weights)
     crowd.throws, crowd.jump = crowd.throws + 1, max(jump, crowd.jump)
-    has_returned = (
-        0.0 < (s.clock.t - s.sliding.throws.last[index]) / (s.clock.t - crowd.since) < 1.0
-    )
-    if (SENS.value and is_jump) or (has_returned and not s.surfaces.flags[index] & Flag.WHOLE):
+    is_whole = s.surfaces.flags[index] & Flag.WHOLE != 0
+    ago = s.clock.t - s.sliding.throws.last[index]
+    has_returned = 0.0 < ago / (s.clock.t - crowd.since) < 1.0  # No front, but one that chatters.
+    if (SENS.value and is_jump) or (has_returned and not is_whole):
         restart_count(s)
     if crowd.throws < _RUN:
         return False
     is_mild = crowd.jump * abs(s.clock.t - crowd.since) <= _MILD * _RUN
-    each = _STEPS_PER_WHOLE if s.surfaces.flags[index] & Flag.WHOLE else _STEPS_PER_THROW
+    each = _STEPS_PER_WHOLE if is_whole else _STEPS_PER_THROW
     is_dense = s.counts.steps - crowd.steps <= each * _RUN
     restart_count(s)
     return is_mild and is_dense
@@ -62,7 +64,5 @@ def becomes_crowd(s: Run, index: int) -> bool:
 def has_thinned(s: Run) -> bool:
     """Say whether to hold them again: error control is struggling, or it is time for a look."""
     crowd, counts = s.sliding.crowd, s.counts
-    steps = counts.steps - crowd.steps
-    return (
-        steps > _STINT or counts.rejected - crowd.rejected > _REJECTIONS + _SHARE_REJECTED * steps
-    )
+    steps, rejected = counts.steps - crowd.steps, counts.rejected - crowd.rejected
+    return steps > _STINT or rejected > _REJECTIONS + _SHARE_REJECTED * steps

@@ -31,6 +31,7 @@ _LOPSIDED = 0.85
 _SLIGHT = 0.05
 """A range below this share of the term's size is only the top of a curve."""
 _MOST_OF_IT = 0.5
+"""A range above this share of the term's size may be a whole front."""
 _NEGLIGIBLE = 1e-9
 MOST_SUSPECTS = 8
 _MOST_PIECES = 128
@@ -39,6 +40,7 @@ TIE = 1.01
 _MOST_RETREATS = 8
 _MOST_FORESIGHT = 64.0
 _STRAIN = 0.95
+"""A pulse matters if it leaves a surface less than this share of its grip."""
 GLARING = 20.0
 """The defect, in tolerances, that no interpolant's own error explains."""
 SECOND_LOOK = 0.4
@@ -90,10 +92,10 @@ def is_too_brief(began: float, end: float) -> bool:
 @native
 def _is_calm(s: Run, began: float, end: float) -> bool:
     pulses, reads_states = s.pulses, s.model.pulses_read_states
+    with_fronts = SENS.value != 0 and reads_states
     while True:
         far = began + pulses.foresight * (end - began)
         _bound_halves(s, began, far)
-        with_fronts = SENS.value != 0 and reads_states
         is_calm = not has_suspects(pulses.suspicion, s.work.box, s.sizes.pulses, with_fronts)
         if not looks_nearer(pulses, far, is_calm, reads_states):
             return is_calm
@@ -113,6 +115,7 @@ def looks_nearer(pulses: Pulses, far: float, is_calm: bool, reads_states: bool) 
 
 @native(inline=False, rolled=True)
 def has_suspects(suspicion: Floats, box: IntervalBox, terms: int, with_fronts: bool) -> bool:
+    """Set each term's `suspicion` from its bounds over both halves, and say whether any has one."""
     widest, found = 0.0, False
     for i in range(terms):
         left, right, low, high = ranges(box, terms, i)
@@ -181,6 +184,7 @@ def needs_splitting(wider_half: float, width: float, length: float, time_scale: 
 
 @native(rolled=True)
 def clear_explained(suspicion: Floats, box: IntervalBox, terms: int, term: float) -> None:
+    """Clear `term`, and those whose range lies in the same piece. Lanes count in floats."""
     for i in range(terms):
         left, right, low, high = ranges(box, terms, i)
         is_resolved = max(left, right) < _LOPSIDED * (high - low)

@@ -28,7 +28,7 @@ from diffsl_lab.solver.system import Flag
 
 _ROUGH = 0.25
 """The miss of the forecast, relative to the function's size, at which samples are too far apart."""
-_MANY = 32
+_FEWEST_IN_VECTORS = 32
 _NO_TIME = 1e-9
 """Within this share of a step, the interpolant moves only by its rounding errors."""
 _MOST_BOUNDS = 200
@@ -40,6 +40,7 @@ _BESIDE_A_ROOT = 1e-3
 
 @native(inline=False)
 def sample(s: Run, w: Watch, t: float, g: Floats) -> None:
+    """Set `g` to the entries at `t`, along the last step's interpolant."""
     x = s.work.x
     if w.function != SWITCH and t != s.clock.t:
         x = s.work.point
@@ -70,8 +71,8 @@ def restart(w: Watch, t: float, reach: float) -> None:
 
 
 @native(inline=False)
-def search(s: Run, w: Watch, until: float, bound: float) -> None:
-    """Sample on to `until`, but not beyond `bound`, and stop at the first root."""
+def search(s: Run, w: Watch, until: float, limit: float) -> None:
+    """Sample on to `until`, but not beyond `limit`, and stop at the first root."""
     length = abs(until - w.t)
     probes = 0.0
     while not w.found and (until - w.t) * s.clock.direction > 0.0:
@@ -80,12 +81,13 @@ def search(s: Run, w: Watch, until: float, bound: float) -> None:
         s.request.budget -= 1
         closest = max(length * (6e-8 + 1e-12 * probes * probes), 8.0 * EPS * abs(w.t))
         reach = max(min(w.reach, w.longest, w.pace), closest)
-        t = bound if abs(bound - w.t) <= reach else w.t + s.clock.direction * reach
+        t = limit if abs(limit - w.t) <= reach else w.t + s.clock.direction * reach
         _probe(s, w, t, reach > closest and abs(t - w.t) > closest)
 
 
 @native(inline=True)
 def _probe(s: Run, w: Watch, t: float, may_refine: bool) -> None:
+    """Sample at `t`. Then shorten the reach, or locate a root before `t`, or move on to there."""
     sample(s, w, t, w.ahead)
     gap = abs(t - w.t)
     miss, dip, is_plain = _judge(w, gap)
@@ -100,7 +102,7 @@ def _probe(s: Run, w: Watch, t: float, may_refine: bool) -> None:
             _pass_over(s, w)
         return
     has_dead = _take_sample(w, gap)
-    for i in range(0 if has_dead or w.function == STOP else _whole(w), w.count):
+    for i in range(0 if has_dead or w.function == STOP else _in_vectors(w), w.count):
         g = w.value[i]
         if w.dead[i] != 0.0 or (w.function == STOP and w.side[i] == 0.0):
             _leave_edge(s, w, i, t)
@@ -113,36 +115,36 @@ def _probe(s: Run, w: Watch, t: float, may_refine: bool) -> None:
 
 
 @native(inline=True)
-def _whole(w: Watch) -> int:
+def _in_vectors(w: Watch) -> int:
     """Return how many entries to take as vectors. Loading scalars just stored would stall."""
-    return w.count - w.count % LANES if w.count >= _MANY else 0
+    return w.count - w.count % LANES if w.count >= _FEWEST_IN_VECTORS else 0
 
 
 @native(inline=True)
 def _take_sample(w: Watch, gap: float) -> bool:
-    """Make `ahead` the latest sample. Say if any of the `_whole` entries is on its edge."""
-    whole, dead = _whole(w), splat(0.0)
-    for i in range(0, whole, LANES):
+    """Make `ahead` the latest sample. Say if any of the entries `_in_vectors` is on its edge."""
+    vectored, dead = _in_vectors(w), splat(0.0)
+    for i in range(0, vectored, LANES):
         ahead = w.ahead.load(i)
         slopes = (ahead - w.value.load(i)) * (1.0 / gap)
         w.curve.store(i, (slopes - w.slope.load(i)) * (1.0 / (gap + w.gap)))
         w.slope.store(i, slopes)
         w.value.store(i, ahead)
         dead += w.dead.load(i)
-    for i in range(whole, w.count):
+    for i in range(vectored, w.count):
         slope = (w.ahead[i] - w.value[i]) / gap
         w.curve[i] = (slope - w.slope[i]) / (gap + w.gap)
         w.slope[i], w.value[i] = slope, w.ahead[i]
-    return whole > 0 and total(dead) != 0.0
+    return vectored > 0 and total(dead) != 0.0
 
 
 @native(inline=True)
 def _any_crossed(w: Watch, g: Floats) -> bool:
-    whole, beyond = _whole(w), splat(0.0)
-    for i in range(0, whole, LANES):
+    vectored, beyond = _in_vectors(w), splat(0.0)
+    for i in range(0, vectored, LANES):
         beyond = larger(larger(beyond, w.low.load(i) - g.load(i)), g.load(i) - w.high.load(i))
-    crossed = whole > 0 and total(beyond) > 0.0
-    for i in range(whole, w.count):
+    crossed = vectored > 0 and total(beyond) > 0.0
+    for i in range(vectored, w.count):
         crossed |= has_crossed(w, i, g[i])
     return crossed
 
@@ -173,7 +175,7 @@ def _judge(w: Watch, gap: float) -> tuple[float, float, bool]:
     i = -1
     while i + 1 < w.count:
         i += 1
-        while i < _whole(w) and i % LANES == 0 and _are_far(w, i, gap):
+        while i < _in_vectors(w) and i % LANES == 0 and _are_far(w, i, gap):
             i += LANES
         if i == w.count:
             break
@@ -205,9 +207,9 @@ def _judge(w: Watch, gap: float) -> tuple[float, float, bool]:
 def _are_far(w: Watch, i: int, gap: float) -> bool:
     """Say whether a vector of entries is further from its edges than it could move in a gap."""
     after = w.ahead.load(i)
-    move = abs(after - w.value.load(i)) + (
-        abs(w.slope.load(i)) * gap if w.known > 1 else splat(0.0)
-    )
+    move = abs(after - w.value.load(i))
+    if w.known > 1:
+        move += abs(w.slope.load(i)) * gap
     room = smaller(after - w.low.load(i), w.high.load(i) - after)
     return total(move - smaller(move, 0.25 * room)) == 0.0
 
@@ -227,9 +229,8 @@ def _bisect_by_bounds(s: Run, w: Watch, end: float) -> float:
         t = end if abs(length) >= abs(end - clear) else clear + length
         is_beside_root = (has_root and t == end) or (w.known == 1 and clear == start)
         share = _BESIDE_A_ROOT if is_beside_root else EPS
-        if abs(t - clear) > share * abs(end - start) + 4.0 * EPS * abs(t) and _may_leave(
-            s, w, clear, t
-        ):
+        shortest = share * abs(end - start) + 4.0 * EPS * abs(t)
+        if abs(t - clear) > shortest and _may_leave(s, w, clear, t):
             length = 0.5 * (t - clear)
             sample(s, w, clear + length, w.trial)
             if _any_crossed(w, w.trial):

@@ -16,7 +16,14 @@ from diffsl_lab.solver.events.watch import first_crossed, has_crossed, put
 from diffsl_lab.solver.model import LINEARIZE, RESET, call, set_mode
 from diffsl_lab.solver.report.notes import fail
 from diffsl_lab.solver.report.output import write_output
-from diffsl_lab.solver.report.tables import EVENT_FIELDS, is_full, last_row, new_row
+from diffsl_lab.solver.report.tables import (
+    ENTRY,
+    EVENT_FIELDS,
+    OTHER_ENTRY,
+    is_full,
+    last_row,
+    new_row,
+)
 from diffsl_lab.solver.run import Run, read_history
 from diffsl_lab.solver.settings import EPS, MASS, SENS, SURFACES, TAPE, TIMETABLE
 from diffsl_lab.solver.sizes import width_of
@@ -26,8 +33,8 @@ from diffsl_lab.solver.stepping.vectors import all_finite, copy
 from diffsl_lab.solver.system import Flag
 
 _LONGEST_CASCADE = 10_000
-# Resets that undo their trigger by less and less soon fail to, and then the pile-up is over.
-_MOST_CROWDED = 1000
+_MOST_HASTY = 1000
+"""Resets that undo their trigger by less and less soon fail to, and then the pile-up is over."""
 
 
 @native(inline=False, rolled=True)
@@ -94,7 +101,7 @@ def _expect_rebound(s: Run, i: int) -> None:
     """Keep rounding from arming a comparison that its reset left only just true. If it heads for
     false, it must get there.
     """
-    w, residual = s.stops, s.firings.rebound[i]
+    w, residual = s.stops, s.firings.residual[i]
     s.firings.rebound[i] = 0.0
     if w.value[i] <= residual:
         w.dead[i] = max(w.dead[i], residual, 1e-9 * w.scale[i])
@@ -105,13 +112,15 @@ def _expect_rebound(s: Run, i: int) -> None:
 
 @native(rolled=True)
 def _take_signs(s: Run) -> None:
+    """Arm the plain entries on the side where they are. One at zero gets its side on leaving."""
     w, notes, longest = s.stops, s.notes, s.clock.h
     for i in range(w.count):
         if w.flags[i] & Flag.DIRECTED or w.due[i]:
             continue
         g, before = w.value[i], w.side[i]
         sign = 1.0 if g > w.dead[i] else -1.0 if g < -w.dead[i] else 0.0
-        w.dead[i], s.firings.rebound[i] = 2.0 * abs(g) if sign == 0.0 and g == g else 0.0, 0.0
+        w.dead[i] = 2.0 * abs(g) if sign == 0.0 and not isnan(g) else 0.0
+        s.firings.rebound[i] = 0.0
         put(w, i, sign)
         if s.course.start == Start.FIRST and g == 0.0 and not s.request.goes_on:
             notes.zero_at_start[entry_of(s, i)], notes.noteworthy = 1, True
@@ -153,8 +162,9 @@ def leave_to_surface(s: Run) -> bool:
     w, is_all = s.stops, not (MASS.value and s.mass.singular)
     for i in range(w.count):
         is_all &= w.crossed[i] == 0 or w.flags[i] & (Flag.STRICT | Flag.TIMED) == Flag.STRICT
-    for i in range(w.count if is_all else 0):
-        w.found, w.crossed[i] = False, 0
+    if is_all:
+        for i in range(w.count):
+            w.found, w.crossed[i] = False, 0
     return is_all
 
 
@@ -230,14 +240,15 @@ def _defer(s: Run, one_by_one: bool) -> None:
 def _note_others(s: Run, index: int) -> None:
     for i in reversed(range(index + 1, s.stops.count)):
         if s.stops.crossed[i]:
-            last_row(s.tables.events)[2], s.notes.noteworthy = entry_of(s, i), True
+            last_row(s.tables.events)[OTHER_ENTRY], s.notes.noteworthy = entry_of(s, i), True
 
 
 @native(inline=False, rolled=True)
 def _record(s: Run, index: int) -> int:
     """Add a row to the events, and say whether they pile up."""
     t, row, firings = s.clock.t, new_row(s.tables.events), s.firings
-    row[0], row[1], row[2], firings.place = t, entry_of(s, index), -1.0, index
+    row[0], row[ENTRY], row[OTHER_ENTRY] = t, entry_of(s, index), -1.0
+    firings.place = index
     for column in range(1, s.sizes.columns):
         row[EVENT_FIELDS + column - 1] = s.directions.shift[column]
     gap = abs(t - firings.time[index])
@@ -247,8 +258,8 @@ def _record(s: Run, index: int) -> int:
     firings.time[index], firings.gap[index] = t, gap
     if not dwindling and gap >= 1.95 * abs(slack(s.clock, t)):
         return Status.GOING
-    firings.crowded += 1
-    may_end = firings.is_undone[index] != 0 and firings.crowded < _MOST_CROWDED
+    firings.hasty += 1
+    may_end = firings.is_undone[index] != 0 and firings.hasty < _MOST_HASTY
     return Status.GOING if may_end else Status.PILE_UP
 
 
@@ -256,7 +267,7 @@ def _record(s: Run, index: int) -> int:
 def apply_reset(s: Run) -> int:
     """Change the mode and then the state. Gives DONE, or GOING if another entry has its turn."""
     t, x, new, model = s.clock.t, s.work.x, s.work.point, s.model
-    mode = last_row(s.tables.events)[1]
+    mode = last_row(s.tables.events)[ENTRY]
     following = _next_below(s, s.firings.place) if model.reset_reads_mode else -1
     if not (model.valid_modes[int(mode)] or s.course.is_pending):
         return Status.NEEDS_MODE_CHECK
@@ -291,10 +302,11 @@ def _note_residuals(s: Run) -> None:
     """Set `dead` to how near zero each entry of `stop` must be left to count as zero."""
     w = s.stops
     sample(s, w, s.clock.t, w.trial)
-    is_noisy = MASS.value != 0 and s.mass.singular
+    noise = 1e-9 if MASS.value and s.mass.singular else 0.0  # Of the algebraic states.
     for i in range(w.count):
+        g, has_jumped = w.trial[i], w.scale[i] == 0.0
         if w.crossed[i] and w.flags[i] & Flag.DIRECTED:
-            s.firings.rebound[i] = max(2.0 * abs(w.trial[i]) * (w.scale[i] != 0.0), 1e-300)
-            w.dead[i], w.side[i] = 2.0 * max(-w.trial[i], 0.0) + is_noisy * 1e-9 * w.scale[i], 1.0
-        elif w.crossed[i] and w.scale[i] != 0.0:
-            w.dead[i] = 2.0 * abs(w.trial[i]) + (1e-9 if is_noisy else 1e-14) * w.scale[i]
+            s.firings.residual[i] = max(0.0 if has_jumped else 2.0 * abs(g), 1e-300)
+            w.dead[i], w.side[i] = 2.0 * max(-g, 0.0) + noise * w.scale[i], 1.0
+        elif w.crossed[i] and not has_jumped:
+            w.dead[i] = 2.0 * abs(g) + max(noise, 1e-14) * w.scale[i]

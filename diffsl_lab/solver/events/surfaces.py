@@ -8,17 +8,12 @@ import math
 from diffsl_lab.native import Floats, native
 from diffsl_lab.solver.derivatives import tape
 from diffsl_lab.solver.derivatives.columns import push
+from diffsl_lab.solver.events.blending import call_sliding
 from diffsl_lab.solver.events.contact import ADRIFT
 from diffsl_lab.solver.events.crossing import arrive, go_to
 from diffsl_lab.solver.events.crowds import becomes_crowd, may_crowd, restart_count
 from diffsl_lab.solver.events.roots import restart, sample
-from diffsl_lab.solver.events.sliding import (
-    call_sliding,
-    inward_rates,
-    is_ambiguous,
-    regroup,
-    write_exits,
-)
+from diffsl_lab.solver.events.sliding import inward_rates, is_ambiguous, regroup, write_exits
 from diffsl_lab.solver.events.watch import (
     first_crossed,
     has_crossed,
@@ -42,9 +37,11 @@ _MOVED = 1e-4
 _ROUNDING = 1e-9
 """Of a tolerance."""
 _FAR = 100.0
+"""A time so many times further from zero than from the start has coarse floats."""
 _MOST_ROUNDS = 30
 _QUIVERS = 3
 _BENT = 0.1
+"""The relative change of a condition's own rate that shows its jump to act on it."""
 _RUN_OF_THROWS = 500
 _STEPS_PER_THROW = 8
 
@@ -151,8 +148,9 @@ def _land_between_floats(s: Run, index: int) -> None:
     edge, _ = nearest_edge(w, index, w.ahead[index])
     share = (w.ahead[index] - edge) / (w.ahead[index] - w.value[index])
     fill(w.scale, 0.0, w.count)  # So that this move is not taken for a jump.
-    for j in range(s.history.degree if 0.0 < share <= 1.0 else 0):
-        s.history.nodes[j] += share * (w.before - w.root)
+    if 0.0 < share <= 1.0:
+        for j in range(s.history.degree):
+            s.history.nodes[j] += share * (w.before - w.root)
 
 
 @native(rolled=True)
@@ -197,9 +195,8 @@ def _count_throw(s: Run, index: int, excursion: float) -> int:
     throws.count[index] += 1
     if throws.count[index] < _RUN_OF_THROWS or s.surfaces.flags[index] & Flag.WHOLE:
         return Status.GOING
-    needed = (
-        _STEPS_PER_THROW * _RUN_OF_THROWS * abs(s.request.t_end - t) / abs(t - throws.since[index])
-    )
+    left, taken = abs(s.request.t_end - t), abs(t - throws.since[index])
+    needed = _STEPS_PER_THROW * _RUN_OF_THROWS * left / taken
     throws.count[index], throws.since[index] = 0, t
     return Status.CHATTER if excursion < 1e3 and needed > s.request.max_steps else Status.GOING
 
@@ -256,10 +253,10 @@ def _follow_rates(s: Run) -> int:
 
     In that order, since a surface may hold only together with the one that was just met.
     """
-    w, sliding, worst = s.surfaces, s.sliding, -1
+    w, sliding, throws = s.surfaces, s.sliding, s.sliding.throws
     has_rates = False
     for i in range(w.count):
-        if s.sliding.throws.is_fresh[i] and w.flags[i] & Flag.ACTIVE:
+        if throws.is_fresh[i] and w.flags[i] & Flag.ACTIVE:
             if not has_rates:
                 state_slope(s, True)
                 call(s.model, SURFACE + LINEARIZE, s.clock.t, s.work.x, w.value)
@@ -268,15 +265,16 @@ def _follow_rates(s: Run) -> int:
             _, inward = nearest_edge(w, i, w.value[i])
             if inward * w.trial[i] * s.clock.direction < 0.0:
                 return _slide_along(s, i)
-            if i == s.sliding.throws.culprit and s.sliding.throws.rounds == 1 and _quivers(s, i):
+            if i == throws.culprit and throws.rounds == 1 and _quivers(s, i):
                 return Status.GOING
-    if sliding.count:
-        write_exits(s, s.clock.t, s.work.x, w.trial)
-        excess = 0.0
-        for k in range(sliding.count):
-            share = w.trial[sliding.first[k]] / abs(s.sliding_point.diagonal[k])
-            if share < excess:
-                worst, excess = k, share
+    if not sliding.count:
+        return Status.DONE
+    write_exits(s, s.clock.t, s.work.x, w.trial)
+    worst, excess = -1, 0.0
+    for k in range(sliding.count):
+        share = w.trial[sliding.first[k]] / abs(s.sliding_point.diagonal[k])
+        if share < excess:
+            worst, excess = k, share
     if worst >= 0:
         _let_go(s, worst)
         return Status.GOING

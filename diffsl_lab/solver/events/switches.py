@@ -43,8 +43,9 @@ def hold_switches(s: Run) -> None:
 def follow_jump(s: Run) -> None:
     """Follow a reset, a dose or a change. A switch about to be thrown keeps its own turn."""
     w = s.switches
-    for i in range(w.count if w.found and w.root == s.clock.t else 0):
-        w.due[i] = w.crossed[i]
+    if w.found and w.root == s.clock.t:
+        for i in range(w.count):
+            w.due[i] = w.crossed[i]
     hold_switches(s)
 
 

@@ -6,7 +6,7 @@ and `entry` says which entry of `stop` each of its places stands for.
 
 import math
 
-from diffsl_lab.native import Floats, isfinite, native
+from diffsl_lab.native import Floats, Ints, isfinite, native
 from diffsl_lab.solver.events.watch import TINY, Timetable, put
 from diffsl_lab.solver.model import STOP, UNTIMED, call
 from diffsl_lab.solver.run import Run
@@ -123,9 +123,13 @@ def _add(s: Run, i: int, entry: int) -> None:
 
 @native(inline=False)
 def _swap(s: Run, i: int, j: int) -> None:
+    """Exchange two places of the watch, with all that outlasts a restart."""
     w, entry = s.stops, s.firings.timetable.entry
-    entry[i], entry[j], w.flags[i], w.flags[j] = entry[j], entry[i], w.flags[j], w.flags[i]
-    w.crossed[i], w.crossed[j] = w.crossed[j], w.crossed[i]
+    _swap_ints(entry, i, j)
+    _swap_ints(w.flags, i, j)
+    _swap_ints(w.crossed, i, j)
+    _swap_ints(s.firings.is_undone, i, j)
+    _swap_floats(w.scale, i, j)
     _swap_floats(w.dead, i, j)
     _swap_floats(w.side, i, j)
     _swap_floats(w.low, i, j)
@@ -134,8 +138,12 @@ def _swap(s: Run, i: int, j: int) -> None:
     _swap_floats(s.firings.time, i, j)
     _swap_floats(s.firings.gap, i, j)
     _swap_floats(s.firings.rebound, i, j)
-    undone = s.firings.is_undone
-    undone[i], undone[j] = undone[j], undone[i]
+    _swap_floats(s.firings.residual, i, j)
+
+
+@native(inline=True)
+def _swap_ints(values: Ints, i: int, j: int) -> None:
+    values[i], values[j] = values[j], values[i]
 
 
 @native(inline=True)
@@ -150,10 +158,12 @@ def evaluate_timed(s: Run, t: float, x: Floats, g: Floats) -> None:
         call(s.model, UNTIMED, t, x, s.model.discard)
     for i in range(s.stops.count):
         entry = table.entry[i]
-        is_other = not s.stops.flags[i] & Flag.TIMED
-        g[i] = s.model.discard[entry] if is_other else table.sign[entry] * (t - table.time[entry])
-        if not is_other and s.stops.flags[i] & Flag.STRICT:
-            g[i] -= TINY
+        if s.stops.flags[i] & Flag.TIMED:
+            g[i] = table.sign[entry] * (t - table.time[entry])
+            if s.stops.flags[i] & Flag.STRICT:
+                g[i] -= TINY
+        else:
+            g[i] = s.model.discard[entry]
 
 
 @native(inline=False, rolled=True)

@@ -6,7 +6,7 @@ Each entry has a *band* of values within which nothing happens, and a root is wh
 import math
 from typing import Annotated
 
-from diffsl_lab.native import LANES, Embedded, Floats, Ints, Record, floor, native
+from diffsl_lab.native import LANES, Embedded, Floats, Ints, Record, floor, isnan, native
 from diffsl_lab.solver.model import STOP
 from diffsl_lab.solver.settings import EPS
 from diffsl_lab.solver.system import Flag
@@ -39,10 +39,15 @@ class Watch(Record):
     slope: _Each
     curve: _Each
     known: int
+    """How many samples, up to 3, those rest on."""
     gap: float
+    """Since the sample before."""
     reach: float
+    """The longest gap to the next."""
     ahead: _Each
+    """The next sample, while it is judged; after a root, the one at that."""
     trial: _Each
+    """Scratch."""
     is_bounded: bool
     """Whether any entry is curved, and so is also bounded between samples."""
     unbounded_probes: int
@@ -74,12 +79,14 @@ class Timetable(Record):
     time: Annotated[Floats, "stops * has_timetable"]
     sign: Annotated[Floats, "stops * has_timetable"]
     order: Annotated[Ints, "stops * has_timetable"]
+    """The `count` timed entries that may fire, by their `time`. Each is `sign * (t - time)`."""
     count: int
     first: int
     """The first of `order` that is still to come."""
     width: int
     """The most that fire together."""
     other: Annotated[Ints, "stops * has_timetable"]
+    """The entries that are not timed."""
     others: int
     # For each place of the watch.
     entry: Annotated[Ints, "stops * has_timetable"]
@@ -93,10 +100,12 @@ class Firings(Record):
     gap: Annotated[Floats, "stops"]
     rebound: Annotated[Floats, "stops"]
     """The sign that an entry without one must get, if it has bounced off zero; else 0. For a
-    comparison, -1 if it has; and during its reset, how far it is from its root."""
+    comparison, -1 if it has."""
+    residual: Annotated[Floats, "stops"]
+    """How far from its root a comparison was just before its reset."""
     is_undone: Annotated[Ints, "stops"]
     """Whether a comparison was made false again by its own reset."""
-    crowded: int
+    hasty: int
     """How many events of such comparisons have come in next to no time."""
     is_lost: bool
     """Whether one got the other sign: its bounce was too small to see."""
@@ -135,7 +144,7 @@ def reset_watch(w: Watch, longest: float) -> None:
 
 @native(rolled=True)
 def reset_firings(firings: Firings, count: int) -> None:
-    firings.is_lost, firings.cascade, firings.crowded = False, 0, 0
+    firings.is_lost, firings.cascade, firings.hasty = False, 0, 0
     for i in range(count):
         firings.time[i] = firings.gap[i] = math.inf
         firings.is_undone[i], firings.rebound[i] = 0, 0.0
@@ -162,7 +171,9 @@ def put(w: Watch, i: int, side: float) -> None:
 def side_of(w: Watch, i: int, g: float) -> float:
     """Return the side that a condition is on when it has the value `g`."""
     if w.flags[i] & Flag.WHOLE:
-        return 0.0 if abs(g) >= _LARGEST_WHOLE else floor(g) + 0.5 if g == g else 0.5
+        if isnan(g):
+            return 0.5
+        return floor(g) + 0.5 if abs(g) < _LARGEST_WHOLE else 0.0
     return 0.5 if g >= 0.0 else -0.5
 
 

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from diffsl_lab.solver.report.remarks import put_notes_in_words
-from diffsl_lab.solver.report.scene import Scene
-from diffsl_lab.solver.report.tables import EVENT_FIELDS, ROW_FIELDS, rows_of
+from diffsl_lab.solver.report.scene import RowLayout, Scene
+from diffsl_lab.solver.report.tables import ENTRY, EVENT_FIELDS, ROW_FIELDS, rows_of
 from diffsl_lab.solver.results import Event, FloatArray, Stats, Trace, Trajectory
 from diffsl_lab.solver.run import Run
 from diffsl_lab.solver.status import DONE, Status
@@ -23,7 +23,7 @@ class _Collected(Trajectory):
     """Makes most parts only when they are read: all would take as long as a small solve."""
 
     _rows: FloatArray
-    _layout: tuple[slice, slice | None, int]
+    _layout: RowLayout
     _work: list[int]
     _methods: dict[str, int]
     _events: tuple[FloatArray, int] | None = None
@@ -34,14 +34,14 @@ class _Collected(Trajectory):
         if self._events is None:
             return ()
         rows = self._events[0].reshape(self._events[1], -1)
-        times, entries = rows[:, 0].tolist(), map(int, rows[:, 1].tolist())
+        times, entries = rows[:, 0].tolist(), map(int, rows[:, ENTRY].tolist())
         if rows.shape[1] == EVENT_FIELDS:
             return tuple(map(Event, times, entries))
         return tuple(map(Event, times, entries, rows[:, EVENT_FIELDS:]))
 
     @cached_property
     def states(self) -> FloatArray | None:  # type: ignore[override]
-        return None if self._layout[1] is None else self._rows[self._layout[1]]
+        return None if self._layout.states is None else self._rows[self._layout.states]
 
     @cached_property
     def modes(self) -> FloatArray:  # type: ignore[override]
@@ -49,11 +49,11 @@ class _Collected(Trajectory):
 
     @cached_property
     def sens(self) -> FloatArray | None:  # type: ignore[override]
-        return self._derivatives(self._layout[0])
+        return self._derivatives(self._layout.y)
 
     @cached_property
     def state_sens(self) -> FloatArray | None:  # type: ignore[override]
-        return self._derivatives(self._layout[1])
+        return self._derivatives(self._layout.states)
 
     @cached_property
     def stats(self) -> Stats:  # type: ignore[override]
@@ -62,7 +62,7 @@ class _Collected(Trajectory):
         return stats
 
     def _derivatives(self, of: slice | None) -> FloatArray | None:
-        block = self._layout[2]
+        block = self._layout.block
         rest = self._rows[ROW_FIELDS + block :]
         if of is None or not len(rest):
             return None
@@ -76,8 +76,8 @@ def collect(scene: Scene, rows: FloatArray, status: int) -> Trajectory:
     The status PAUSED stands for an interruption.
     """
     noteworthy, *work, tracing = _TALLY.unpack_from(scene.run.memory)
-    result = object.__new__(_Collected)
-    result.t, result.y = rows[0], rows[scene.y_rows]
+    result = object.__new__(_Collected)  # Spares the call of `Trajectory.__new__`.
+    result.t, result.y = rows[0], rows[scene.row_layout.y]
     result._rows, result._layout, result._work = rows, scene.row_layout, work
     steps = work[0]
     result._methods = _shares(scene, steps) if len(scene.members) > 1 else {scene.method: steps}
@@ -101,6 +101,7 @@ def collect(scene: Scene, rows: FloatArray, status: int) -> Trajectory:
 
 
 def _shares(scene: Scene, total: int) -> dict[str, int]:
+    """Return each member's steps. Before the first step, those are still the last solve's."""
     shares = zip(scene.members, scene.member_steps.tolist(), strict=False)
     return {name: steps for name, steps in shares if steps and total}
 

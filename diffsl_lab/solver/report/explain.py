@@ -16,6 +16,7 @@ from diffsl_lab.solver.system import Function
 
 _MOST_NAMED = 3
 _BLUR = 1000
+"""Within how many tolerances of a cusp the worst state counts as stuck there."""
 
 
 def explain_failure(scene: Scene, status: int) -> Failure:
@@ -83,9 +84,8 @@ def _inconsistent(scene: Scene) -> str:
 def _last_accepted(scene: Scene) -> tuple[FloatArray, FloatArray]:
     """Return the state and its derivative."""
     history = scene.run.history
-    rows = history.rows.numpy[: history.depth * scene.run.sizes.stride].reshape(
-        -1, history.depth, LANES
-    )
+    first_column = history.rows.numpy[: history.depth * scene.run.sizes.stride]
+    rows = first_column.reshape(-1, history.depth, LANES)
     return rows[:, 0].ravel()[: scene.n], rows[:, 1].ravel()[: scene.n]
 
 
@@ -97,7 +97,7 @@ def _worst(scene: Scene) -> list[int]:
     """Return the states that dominate the error of the last attempt, or of its sensitivities."""
     s = scene.run
     errors = np.nan_to_num(abs(s.attempt.error.numpy * s.tolerances.weights.numpy), nan=np.inf)
-    errors = errors.reshape(scene.columns, -1).max(axis=0)[: scene.n]
+    errors = errors.reshape(s.sizes.columns, -1).max(axis=0)[: scene.n]
     worst = np.argsort(-errors, kind="stable")[:_MOST_NAMED]
     return [int(i) for i in worst if errors[i] >= 0.1 * errors[worst[0]]]
 
@@ -191,11 +191,10 @@ def _cusp(scene: Scene) -> str | None:
 
 
 def _last_thrown(scene: Scene) -> str:
-    s, counts = scene.run, scene.run.counts
-    is_busy = (
-        s.sizes.surfaces and s.sliding.throws.culprit >= 0 and 100 * counts.restarts > counts.steps
-    )
-    return say("last_flip", culprit=_culprit(scene)) if is_busy else ""
+    s = scene.run
+    has_thrown = scene.has_surfaces and s.sliding.throws.culprit >= 0
+    is_busy = 100 * s.counts.restarts > s.counts.steps
+    return say("last_flip", culprit=_culprit(scene)) if has_thrown and is_busy else ""
 
 
 def _culprit(scene: Scene) -> str:

@@ -78,8 +78,9 @@ def is_jumping(s: Run) -> bool:
 def shows_after(s: Run) -> bool:
     """Say whether a comparison fires. It is true at its root, so a row there follows the reset."""
     w, fires = s.stops, False
-    for i in range(w.count if s.firings.is_exact and s.model.has_reset else 0):
-        fires |= w.crossed[i] != 0 and w.flags[i] & Flag.DIRECTED != 0
+    if s.firings.is_exact and s.model.has_reset:
+        for i in range(w.count):
+            fires |= w.crossed[i] != 0 and w.flags[i] & Flag.DIRECTED != 0
     return fires
 
 
@@ -90,13 +91,12 @@ def emit(s: Run) -> int:
     event = WATCH.value != 0 and s.stops.found
     if not request.n_times:
         return _emit_steps(s, event)
-    last = s.course.reached
-    if event:
+    # A row within rounding of an event or an action sees the state before it, unless `shows_after`.
+    last, is_open = s.course.reached, event and shows_after(s)
+    if event and not is_open:
         last += slack(clock, last) if s.model.has_reset else -slack(clock, last)
-    elif last == s.agenda.due:  # An output at an action's time sees the state before it.
+    elif not event and last == s.agenda.due:
         last += clock.direction * ROUNDING * abs(last)
-    is_open = event and shows_after(s)
-    last = s.course.reached if is_open else last
     while cursor.next_time < request.n_times:
         t = request.times[cursor.next_time]
         if not (t - last) * clock.direction <= 0.0:

@@ -9,7 +9,7 @@ import numpy as np
 from diffsl_lab.solver.report.notes import UNRESOLVED
 from diffsl_lab.solver.report.scene import Scene
 from diffsl_lab.solver.report.sentences import say
-from diffsl_lab.solver.report.tables import EVENT_FIELDS, rows_of
+from diffsl_lab.solver.report.tables import EVENT_FIELDS, OTHER_ENTRY, rows_of
 from diffsl_lab.solver.results import Doubt
 from diffsl_lab.solver.system import Flag
 
@@ -28,7 +28,7 @@ def put_notes_in_words(scene: Scene) -> tuple[str, ...]:
     notes += _limited(
         [
             say("together", t=t, index=int(index), other=int(other))
-            for t, index, other in events[events[:, 2] >= 0, :EVENT_FIELDS]
+            for t, index, other in events[events[:, OTHER_ENTRY] >= 0, :EVENT_FIELDS]
         ]
     )
     if not math.isnan(noted.carried_at):

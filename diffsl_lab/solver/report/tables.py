@@ -1,8 +1,8 @@
 """The tables that a solve fills.
 
 A row of `output` holds the time, the mode, and a block for each column: the outputs, followed by
-the states if they differ and are wanted. A row of `events` holds the time, the index, another that
-coincided or -1, and then dt/dp. A row of `trace` is one entry of `results.Trace`.
+the states if they differ and are wanted. A row of `events` holds the time, the entry of `stop`,
+another that coincided or -1, and then dt/dp. A row of `trace` is one of `results.Trace`.
 """
 
 from typing import Annotated
@@ -13,7 +13,7 @@ from diffsl_lab.solver.results import FloatArray
 from diffsl_lab.solver.sizes import Sizes
 
 ROW_FIELDS = 2
-EVENT_FIELDS = 3
+ENTRY, OTHER_ENTRY, EVENT_FIELDS = 1, 2, 3
 TRACE_FIELDS = 5
 SMOOTH_ROWS = 256
 """Without output times, rows lie no further apart than the whole span over this."""

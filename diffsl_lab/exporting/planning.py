@@ -1,12 +1,26 @@
 """Doses and changes with no host: from their tables to the rows of `events/agenda.py`.
 
-This does in native code what `request/schedule.py` and `host/agendas.py` do with NumPy, to the bit.
+This does in native code what `request/schedule.py` and `host/agendas.py` do with NumPy, to the bit,
+and `tests/exporting/test_c_solves.py` compares them. Neither can serve for the other. An exported
+solve has no NumPy, yet must follow the inputs that its caller gives. A hosted one needs the doses
+as arrays, for its notes, plots and adjoint, and for all the runs of a sweep at once.
+
 A quantity is a value followed by its derivative along each sensitivity.
 """
 
 from typing import Annotated
 
-from diffsl_lab.native import Address, Floats, Ints, Record, function_at, isfinite, native, place
+from diffsl_lab.native import (
+    Address,
+    Floats,
+    Ints,
+    Record,
+    address_of,
+    function_at,
+    isfinite,
+    native,
+    place,
+)
 from diffsl_lab.solver.actions import ROUNDING, Action
 from diffsl_lab.solver.events import schedule
 from diffsl_lab.solver.events.agenda import IS_LAST, KIND, REFUSED, TARGET, TIME
@@ -15,8 +29,7 @@ from diffsl_lab.solver.run import Run
 from diffsl_lab.solver.stepping.vectors import copy, fill
 
 AMOUNT, DURATION, LAG, FRACTION, QUANTITIES = range(5)
-_TURN = (0, 2, 1, 3)
-"""For each kind of action, its turn among those at one time."""
+"""In the order of `doses.QUANTITIES`, and then how many they are."""
 
 
 class ExportedSchedule(Record):
@@ -52,10 +65,10 @@ class Planner(Record):
 
 
 @native(rolled=True)
-def plan_actions(table: ExportedSchedule, s: Run, run: Address, memory: Address) -> None:
+def plan_actions(table: ExportedSchedule, s: Run, memory: Address) -> None:
     """Fill the agenda for the inputs of the request, in `footprint(Planner, table)` bytes."""
     planner, agenda = place(Planner, table, memory), s.agenda
-    schedule.connect(run)
+    schedule.connect(address_of(s))
     agenda.rows, agenda.width, agenda.count = planner.rows, TIME + 2 * table.columns, 0
     fill(planner.dose, 0.0, QUANTITIES * table.columns)
     for change in range(table.changes):
@@ -122,6 +135,7 @@ def _gather(table: ExportedSchedule, planner: Planner, dose: int) -> bool:
 
 @native(rolled=True)
 def _give(table: ExportedSchedule, planner: Planner, s: Run, dose: int) -> None:
+    """As `Schedule._timing_of`."""
     columns, t0, end, to = table.columns, s.request.t0, planner.end, table.to[dose]
     amount, fraction = planner.dose[AMOUNT * columns :], planner.dose[FRACTION * columns :]
     start, duration = planner.dose[LAG * columns :], planner.dose[DURATION * columns :]
@@ -153,9 +167,7 @@ def _insert(s: Run, kind: int, target: int, t: Floats, value: Floats) -> None:
     when, at = t0 if t[0] <= t0 + ROUNDING * abs(t0) else t[0], agenda.count
     while at:
         before = agenda.rows[(at - 1) * agenda.width :]
-        if before[TIME] < when or (
-            before[TIME] == when and _TURN[int(before[KIND])] <= _TURN[kind]
-        ):
+        if before[TIME] < when or (before[TIME] == when and before[KIND] <= kind):
             break
         copy(before[agenda.width :], before, agenda.width)
         at -= 1
@@ -169,6 +181,7 @@ def _insert(s: Run, kind: int, target: int, t: Floats, value: Floats) -> None:
 
 @native(rolled=True)
 def _group(s: Run) -> None:
+    """Mark the last action of each group, as `agendas.action_rows` does."""
     agenda = s.agenda
     for action in range(agenda.count - 1):
         row = agenda.rows[action * agenda.width :]
