@@ -1,7 +1,8 @@
-"""Show the solver where a model jumps, bends, or may hide a pulse.
+"""Where a model jumps, bends, or may hide a pulse, as far as its form shows.
 
 A jump is a *condition*, whose side the solver holds between the times at which it finds it to
-change. A bend in time is a condition that nothing reads. A pulse is a term that the solver bounds.
+change. A bend in time is a condition that nothing reads; `Graph.call` adds both kinds. A pulse is a
+term that the solver bounds over each step.
 """
 
 from __future__ import annotations
@@ -9,58 +10,20 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Sequence
-from typing import Protocol
 
-from diffsl_lab.analysis.checked import CheckedBlock, Kink, KnotTable, Node, Tensor, View
-from diffsl_lab.analysis.dependencies import Depends, combine, condition_places, is_switch
-from diffsl_lab.errors import Span
+from diffsl_lab.analysis.checked import CheckedBlock, Node, Tensor, View
+from diffsl_lab.analysis.dependencies import Depends, condition_places
 
 _SIGMOIDS = ("tanh", "sigmoid", "erf", "arctan")
 _EXPONENTIALS = ("exp", "expm1")
-_BENDS = ("abs", "min", "max", "interp1d")
+BENDS = ("abs", "min", "max", "interp1d")
 _STEEP = 10
 _MOST_NODES_BOUNDED = 150
 
 
-class KinkGraph(Protocol):
-    """The nodes of a block."""
-
-    nodes: list[Node]
-    kinks: list[Kink]
-
-    def add(
-        self, op: str, args: tuple[int, ...], span: Span, data: float | KnotTable | None = None
-    ) -> int: ...
-
-
-def expose(
-    expression: KinkGraph, op: str, args: tuple[int, ...], table: KnotTable | None, span: Span
-) -> int:
-    """Add a call, with its conditions. Return its node, or one that stands in for it."""
-    add = expression.add
-    depends = combine("+", tuple(expression.nodes[arg].depends for arg in args))
-    if is_switch(depends) and op == "sign":
-        sides = (args, (add("neg", args, span),))
-        held = add("-", tuple(add("heaviside", side, span) for side in sides), span)
-        return add("signed", (held, *args), span)  # That, unless the argument is NaN.
-    if is_switch(depends) and op == "ceil":
-        below = add("floor", (add("neg", args, span),), span)
-        return add("-", (add("number", (), span, 0.0), below), span)
-    if op not in _BENDS or depends & Depends.MOVING or not is_switch(depends):
-        return add(op, args, span, table)
-    # Both sides agree at a bend, so nothing is held. But a pulse with sloping sides is not missed.
-    if table:
-        condition = add("place", args, span, table)
-    else:
-        condition = args[0] if op == "abs" else add("-", args, span)
-    call = add(op, args, span, table)
-    expression.kinks.append(Kink(condition, call, table))
-    return call
-
-
 def is_kink(op: str, args: Sequence[Node]) -> bool:
     """Tell whether the derivative of a call by a state may jump."""
-    is_rough = op in (*_BENDS, "sign", "ceil") or bool(condition_places(op, len(args)))
+    is_rough = op in (*BENDS, "sign", "ceil") or bool(condition_places(op, len(args)))
     return is_rough and any(arg.depends & Depends.STATE for arg in args)
 
 
@@ -81,42 +44,56 @@ def may_pulse(nodes: Sequence[Node], node: Node, is_constrained: bool) -> bool:
     Whatever curves in time can. States are resolved by the steps, so a term that they alone drive
     counts only if it has the shape of a pulse or a front. That spares most smooth models.
     """
-    op, depends = node.op, node.depends
-    given = nodes[node.args[-1]].depends if op == "/" else depends
-    if depends & Depends.DUDT or not node.args:
+    if node.depends & Depends.DUDT or not node.args:
         return False
-    if given & Depends.SLOPED:
-        if op == "*":  # Each product of waves is sharper than its factors.
-            return all(_curves_in_time_alone(nodes[arg]) for arg in node.args)
-        if op == "pow":
-            base, power = (nodes[arg] for arg in node.args)
-            return power.data not in (1, 2, 3, 4) or _curves_in_time_alone(base)
-        is_bend = op in _BENDS and op != "abs" and bool(depends & Depends.MOVING)
-        return is_bend or op in (*_SIGMOIDS, *_EXPONENTIALS, "sin", "cos", "/")
-    if not given & Depends.MOVING:
+    # What makes a quotient sharp is its divisor.
+    driver = nodes[node.args[-1]].depends if node.op == "/" else node.depends
+    if driver & Depends.SLOPED:
+        return _may_pulse_in_time(nodes, node)
+    if not driver & Depends.MOVING:
         return False
-    first, last = nodes[node.args[0]], nodes[node.args[-1]]
-    if op in _EXPONENTIALS:
-        return bool(first.depends & Depends.FOLDED)
-    if given & Depends.MIXED:  # Networks and PDEs: bounds would cost many times what F does.
+    if node.op in _EXPONENTIALS:  # A Gaussian, and not a plain growth or decay.
+        return bool(driver & Depends.FOLDED)
+    if driver & Depends.MIXED:  # Networks and PDEs: bounds would cost many times what F does.
         return False
-    if op in _SIGMOIDS:
-        return bool(first.args)
-    if op in ("min", "max"):
-        return bool((first.depends | last.depends) & (Depends.FOLDED | Depends.CLAMPED))
+    if node.op == "/":
+        return _is_sharp_quotient(nodes, node, is_constrained)
+    return _is_sharp_in_states(nodes, node)
+
+
+def _may_pulse_in_time(nodes: Sequence[Node], node: Node) -> bool:
+    op, args = node.op, [nodes[arg] for arg in node.args]
+    if op == "*":  # Each product of waves is sharper than its factors.
+        return all(map(_curves_in_time_alone, args))
     if op == "pow":
+        return args[1].data not in (1, 2, 3, 4) or _curves_in_time_alone(args[0])
+    if op in ("min", "max", "interp1d"):  # A step ends on each bend in time alone.
+        return bool(node.depends & Depends.MOVING)
+    return op in (*_SIGMOIDS, *_EXPONENTIALS, "sin", "cos", "/")
+
+
+def _is_sharp_in_states(nodes: Sequence[Node], node: Node) -> bool:
+    op, first, last = node.op, nodes[node.args[0]], nodes[node.args[-1]]
+    if op in _SIGMOIDS:  # That of a bare state has no gain to make it steep.
+        return bool(first.args)
+    if op in ("min", "max"):  # A tent, as `max(0, 1 - abs(x))`, or a clamp on both sides.
+        return bool((first.depends | last.depends) & (Depends.FOLDED | Depends.CLAMPED))
+    if op == "pow":  # A peak, as `sin(x)^50` or `(1 + (x - 5)^2)^-1`.
         exponent = last.data if isinstance(last.data, float) else math.inf
         is_sharp = exponent > 4 or (exponent < 0 and Depends.CENTRED in first.depends)
         return is_sharp and Depends.FOLDED in first.depends
-    if op == "/":
-        is_peak = Depends.FOLDED | Depends.CENTRED in given
-        if Depends.CURVED in given:
-            return is_peak or _is_steep_logistic(nodes, last)
-        # A rate that saturates has a pole just beyond its limit. `positivity` guards a limit of
-        # zero, but not through a constraint.
-        is_at_zero = last.op == "+" and Depends.MOVING in first.depends
-        return Depends.CENTRED in given & first.depends or (is_at_zero and is_constrained)
     return op == "interp1d" or (op in ("+", "-") and _is_tent(nodes, node))
+
+
+def _is_sharp_quotient(nodes: Sequence[Node], quotient: Node, is_constrained: bool) -> bool:
+    dividend, divisor = (nodes[arg] for arg in quotient.args)
+    if Depends.CURVED in divisor.depends:
+        is_peak = Depends.FOLDED | Depends.CENTRED in divisor.depends  # 1 / (1 + (x - 5)^2)
+        return is_peak or _is_steep_logistic(nodes, divisor)
+    # A rate that saturates, as `(1 - x) / (1.001 - x)`, has a pole just beyond its limit. The
+    # solver's `positivity` guards a limit of zero, as in `x / (K + x)`, unless under a constraint.
+    is_at_zero = divisor.op == "+" and Depends.MOVING in dividend.depends
+    return Depends.CENTRED in dividend.depends & divisor.depends or (is_at_zero and is_constrained)
 
 
 def is_too_long_to_bound(root: Tensor) -> bool:
@@ -147,7 +124,7 @@ def _is_tent(nodes: Sequence[Node], total: Node) -> bool:
     parts = [nodes[arg] for arg in total.args]
     terms = [nodes[arg] for part in parts if part.op in ("+", "-") for arg in part.args] + parts
     factors = [nodes[arg] for term in terms if term.op in ("*", "/") for arg in term.args] + terms
-    return sum(node.op in _BENDS and Depends.CENTRED in node.depends for node in factors) >= 3
+    return sum(node.op in BENDS and Depends.CENTRED in node.depends for node in factors) >= 3
 
 
 def _gain(nodes: Sequence[Node], node: Node) -> float:

@@ -61,9 +61,9 @@ class Node(NamedTuple):
 
     `op` is an operator, a function's name, `number`, `view`, `neg`, `sum` (over the axes that its
     argument has and it lacks), or `choose` (`args[2]` where `args[1]` has an entry that equals
-    `args[0]`, the mode, and otherwise 0). `breakpoints` adds `place` and `signed`.
+    `args[0]`, the mode, and otherwise 0). `graph` adds `place` and `signed`.
     `expansions` adds `negative`, `where`, `gap`, `quotient`, `remainder` and `unwrapped`, and
-    `tables` adds `hat`: `kernels/operations.py` says what each computes.
+    `vectors` adds `hat`: `kernels/operations.py` says what each computes.
     """
 
     op: str
@@ -106,12 +106,14 @@ class CheckedBlock:
     literal: float | None = field(init=False)
     """The value, if the whole expression is a number."""
     is_zero: bool = field(init=False)
+    """Whether it is a bare 0, which writes no entries."""
     own_axes: Axes = field(init=False)
+    """The axes that are not summed."""
     size: int = field(init=False)
 
     def __post_init__(self) -> None:
-        op, _, _, _, data, _ = self.nodes[-1]
-        self.literal = data if op == "number" and isinstance(data, float) else None
+        data = self.nodes[-1].data
+        self.literal = data if isinstance(data, float) else None
         self.is_zero = self.literal == 0 and isinstance(self.syntax.value, ast.Number)
         self.own_axes, self.size = (), 1
         if self.lengths:
@@ -129,6 +131,7 @@ class Tensor:
     depends: Depends = Depends.NOTHING
     blocks: list[CheckedBlock] = field(default_factory=list)
     uses: dict[Tensor, Span] = field(default_factory=dict)
+    """The tensors that it reads, and where it first does."""
     initial: Tensor | None = None
     """For inputs, `u` and `dudt`, whose values come from outside: what the text says."""
     jump: None = None
@@ -136,6 +139,7 @@ class Tensor:
     has_kink: bool = False
     """Whether its derivative by a state may jump."""
     mode_errors: dict[int, Diagnostic] = field(default_factory=dict)
+    """What is wrong at each value of `N` that takes one of its indices out of range."""
     keys: IntArray | None = None
     """The pattern, as sorted row-major positions; None if it is dense."""
     literal_keys: IntArray | None = None

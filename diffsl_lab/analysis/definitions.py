@@ -20,16 +20,15 @@ from diffsl_lab.analysis.checked import (
     View,
 )
 from diffsl_lab.analysis.dependencies import Depends
-from diffsl_lab.analysis.expressions import (
-    Expression,
-    describe_shape,
-    literal_value,
-    with_indices,
-)
-from diffsl_lab.analysis.listed import listed_tensor
+from diffsl_lab.analysis.expressions import Expression
+from diffsl_lab.analysis.graph import Graph
+from diffsl_lab.analysis.number_lists import check_number_list
+from diffsl_lab.analysis.references import add_file
 from diffsl_lab.analysis.scope import Scope
 from diffsl_lab.analysis.support import Mask
+from diffsl_lab.analysis.wording import count_indices, describe_shape, with_indices
 from diffsl_lab.limits import MAX_POSITIONS, MAX_RANK
+from diffsl_lab.phrases import counted
 from diffsl_lab.syntax import ast
 from diffsl_lab.syntax.source import Source
 from diffsl_lab.syntax.spelling import keep_by_quoting
@@ -39,37 +38,34 @@ _VARIABLES = {"in": Depends.PARAMS, "u": Depends.STATE | Depends.MOVING, "dudt":
 
 def check_definition(definition: ast.Definition, is_input: bool, scope: Scope) -> None:
     """Add `definition` to the model. If it has a fault, report that and add its names as broken."""
-    name = definition.key
     labels = [block.label for block in definition.formulas if block.label]
-    symbols: dict[int, Symbol] = {}
-    with scope.reporting(name, definition.header):
-        is_plain = not is_input and name not in SPECIAL_NAMES
-        tensor = written = (is_plain and _listed(definition, scope)) or _tensor(definition, scope)
-        scope.model.tensors.append(written)
-        if is_input or name in _VARIABLES:
-            depends = _VARIABLES.get(name, Depends.PARAMS)
-            tensor = Tensor(name, written.span, written.shape, depends, initial=written)
-            scope.model.tensors.append(tensor)
-        if name == "stop":
-            scope.model.triggers = _triggers(definition, tensor, scope)
-        whole = Symbol(tensor, (0,) * len(tensor.shape), tensor.shape, definition.header)
-        symbols = dict(enumerate([whole, *_labels(tensor, written, scope)]))
-    scope.define(name, definition.header, symbols.get(0))
-    for number, label in enumerate(labels, 1):
-        scope.define(label.key, label.span, symbols.get(number))
+    symbols: Sequence[Symbol | None] = [None] * (1 + len(labels))
+    with scope.reporting(definition.key, definition.header):
+        symbols = _symbols(definition, is_input, scope)
+    scope.define(definition.key, definition.header, symbols[0])
+    for label, symbol in zip(labels, symbols[1:], strict=True):
+        scope.define(label.key, label.span, symbol)
 
 
-def _listed(definition: ast.Definition, scope: Scope) -> Tensor | None:
-    indices = definition.indices
-    if (
-        not isinstance(definition, ast.NumberList)
-        or not len(set(indices)) == len(indices) <= MAX_RANK
-    ):
-        return None
-    return listed_tensor(definition, partial(_alone, definition, scope.source))
+def _symbols(definition: ast.Definition, is_input: bool, scope: Scope) -> list[Symbol]:
+    """Add the tensors of `definition`. Return what its name stands for, and then each label."""
+    name, written = definition.key, None
+    if isinstance(definition, ast.NumberList) and not is_input and name not in SPECIAL_NAMES:
+        written = check_number_list(definition, partial(_alone, definition, scope.source))
+    tensor = written = written or _tensor(definition, scope)
+    scope.model.tensors.append(written)
+    if is_input or name in _VARIABLES:
+        depends = _VARIABLES.get(name, Depends.PARAMS)
+        tensor = Tensor(name, written.span, written.shape, depends, initial=written)
+        scope.model.tensors.append(tensor)
+    if name == "stop":
+        scope.model.triggers = _triggers(definition, tensor, scope)
+    whole = Symbol(tensor, (0,) * len(tensor.shape), tensor.shape, definition.header)
+    return [whole, *_labels(tensor, written, scope)]
 
 
 def _alone(definition: ast.Definition, source: Source) -> Tensor:
+    """Check a definition that uses no other, block by block."""
     return _tensor(definition, Scope(ast.Module(None, (definition,), source), (0,), {}))
 
 
@@ -83,8 +79,10 @@ def _triggers(definition: ast.Definition, stop: Tensor, scope: Scope) -> Tensor:
 
 def directed_entries(triggers: Tensor | None) -> Mask:
     """Tell for each entry of `stop` whether it fires in one direction only."""
-    directed = np.zeros(triggers.size if triggers else 0, bool)
-    for block in triggers.blocks if triggers else ():
+    if triggers is None:
+        return np.zeros(0, bool)
+    directed = np.zeros(triggers.size, bool)
+    for block in triggers.blocks:
         first = block.start[0] if block.start else 0
         directed[first : first + block.size] = block.is_directed
     return directed
@@ -117,16 +115,22 @@ def _tensor(definition: ast.Definition, scope: Scope, as_triggers: bool = False)
     if tensor.depends and any(isinstance(block.value, ast.Read) for block in definition.blocks):
         message = f"`{tensor.name}` uses `read`, so all of it must be constant"
         raise Rejected(definition.header, message, "read the file in a definition of its own")
+    _warn_of_underscore(definition, tensor, scope)
+    return tensor
+
+
+def _warn_of_underscore(definition: ast.Definition, tensor: Tensor, scope: Scope) -> None:
+    """Warn of `k_el { 0.5 }`. Indices that follow the alphabet, as in `k_ij`, are surely meant."""
+    indices = definition.indices
     is_one_number = tensor.size == 1 and not definition.blocks[0].position
-    is_no_run = len(indices) > 1 and indices not in ascii_lowercase
-    if is_one_number and is_no_run and not definition.is_quoted:
+    is_word = len(indices) > 1 and indices not in ascii_lowercase
+    if is_one_number and is_word and not definition.is_quoted:
         scope.warn(
             definition.header,
             f"`{tensor.name}_{indices}` is `{tensor.name}` with {len(indices)} indices, not a name",
             f"`_` starts the indices, and is never part of a name: write `{tensor.name}{indices}`, "
             + keep_by_quoting(f"{tensor.name}_{indices}"),
         )
-    return tensor
 
 
 def _header_indices(definition: ast.Definition) -> str:
@@ -163,14 +167,14 @@ def _block(
         is_diagonal = _check_position(syntax, definition)
         start = tuple(extent.start for extent in syntax.position)
         box = tuple(extent.stop - extent.start for extent in syntax.position)
-    expression = Expression(scope, tensor, indices, is_diagonal=is_diagonal)
+    graph = Graph(scope, tensor, indices)
     if isinstance(syntax.value, ast.Read):
-        expression.read(syntax.value, _box_to_read(syntax.value, syntax.position or ()))
+        add_file(graph, syntax.value, _box_to_read(syntax.value, syntax.position or ()))
     elif as_trigger and ast.is_condition(syntax.value):
-        is_directed = expression.check_trigger(syntax.value)
+        is_directed = Expression(graph).check_trigger(syntax.value)
     else:
-        expression.check(syntax.value)
-    nodes, lengths = expression.nodes, expression.lengths
+        Expression(graph, is_diagonal=is_diagonal).check(syntax.value)
+    nodes, lengths = graph.nodes, graph.lengths
     own = tuple(lengths.get(axis, 1) for axis in range(len(indices)))
     shape = own if box is None else box
     axes = tuple(axis if length > 1 else None for axis, length in enumerate(shape))
@@ -187,12 +191,12 @@ def _block(
         )
         raise Rejected(syntax.span, message, "`(a:b)` covers the entries a to b - 1")
     lengths.update((axis, n) for axis, n in zip(axes, shape, strict=True) if axis is not None)
-    return CheckedBlock(syntax, nodes, lengths, start, shape, axes, expression.kinks, is_directed)
+    return CheckedBlock(syntax, nodes, lengths, start, shape, axes, graph.kinks, is_directed)
 
 
 def _single_number(syntax: ast.Block, rank: int) -> CheckedBlock | None:
     """Take a short cut for `(i, j): number`, of which exported matrices have thousands."""
-    position, literal = syntax.position, literal_value(syntax.value)
+    position, literal = syntax.position, ast.literal_value(syntax.value)
     if literal is None or position is None or len(position) != rank:
         return None
     start = tuple([extent.start for extent in position if not extent.separator])
@@ -214,11 +218,13 @@ def _check_position(syntax: ast.Block, definition: ast.Definition) -> bool:
     """Reject a malformed position, and tell whether it is a diagonal."""
     position, name, rank = syntax.position or (), definition.name, len(definition.indices)
     if len(position) != rank:
-        message = f"this position has {len(position)} extents, but `{name}` has {rank} indices"
-        raise Rejected(syntax.span, message, f"write {with_indices(name, len(position))}")
+        extents, indices = counted(len(position), "extent"), count_indices(definition.indices)
+        message = f"this position has {extents}, but `{name}` has {indices}"
+        hint = f"write {with_indices(definition.written, len(position))}"
+        raise Rejected(syntax.span, message, hint)
     for extent in position:
-        if extent.stop <= extent.start or extent.start < 0:
-            message = f"the range {extent.start}:{extent.stop} in `{name}` is empty or negative"
+        if extent.stop <= extent.start:
+            message = f"the range {extent.start}:{extent.stop} in `{name}` is empty"
             raise Rejected(extent.span, message, "`a:b` covers the entries a to b - 1")
     if rank < 2 or all(extent.separator != ".." for extent in position):
         return False
@@ -232,6 +238,7 @@ def _check_position(syntax: ast.Block, definition: ast.Definition) -> bool:
 
 
 def _labels(tensor: Tensor, written: Tensor, scope: Scope) -> list[Symbol]:
+    """Return each label's box in `tensor`. For an input or a state, `written` has the blocks."""
     labelled = [(block, block.syntax.label) for block in written.formulas if block.syntax.label]
     if tensor is written:
         may_share = bool(labelled)

@@ -46,7 +46,7 @@ _SHAPES = {
     "cosh": Depends.FOLDED | Depends.CENTRED,
     **dict.fromkeys(("min", "max"), Depends.CLAMPED),
 }
-_HELD = Depends(2 * Depends.CENTRED - Depends.SLOPED)  # All from `SLOPED` on.
+_KEPT_WHEN_HELD = Depends.PARAMS | Depends.MODE | Depends.VARYING | Depends.NONLINEAR_IN_DUDT
 
 
 def dependency_class(depends: Depends) -> str:
@@ -85,34 +85,41 @@ def combine(op: str, args: tuple[Depends, ...]) -> Depends:
         return combine("+", (args[0], combine("*", args[1:])))
     for place in condition_places(op, len(args)):
         if is_switch(args[place]):  # The solver holds it, so it does not slope.
-            args = (*args[:place], args[place] & ~_HELD, *args[place + 1 :])
+            args = (*args[:place], args[place] & _KEPT_WHEN_HELD, *args[place + 1 :])
     depends = Depends.NOTHING
     for arg in args:
         depends |= arg
-    if op in _SHAPES and depends & Depends.MOVING:
-        depends |= _SHAPES[op]
+    is_on_dudt = [bool(arg & Depends.DUDT) for arg in args]
+    if not _is_linear(op, is_on_dudt):
+        depends |= Depends.NONLINEAR_IN_DUDT
+    depends = _with_shape(op, args, depends)
+    changes = [bool(arg & Depends.CHANGING) for arg in args]
+    if op in ("piecewise", "where"):  # While its conditions stay, it is one of its branches.
+        conditions = condition_places(op, len(args)) if op == "piecewise" else [0]
+        is_straight = not any(changes[place] for place in conditions)
+    else:
+        is_straight = _is_linear(op, changes)
+    return depends if is_straight else depends | Depends.CURVED
+
+
+def _with_shape(op: str, args: tuple[Depends, ...], depends: Depends) -> Depends:
+    """Update `FOLDED`, `CLAMPED` and `CENTRED` in `depends`, which is that of all of `args`."""
     movers = sum(bool(arg & Depends.MOVING) for arg in args)
-    if op == "*" and movers == 2:
+    if op in _SHAPES and movers:
+        depends |= _SHAPES[op]
+    elif op == "*" and movers == 2:
         depends |= Depends.FOLDED
     elif op == "-" and movers == 1 and not depends & Depends.CURVED:
         depends |= Depends.CENTRED
     elif op in ("+", "-") and movers == 2 and depends & Depends.CURVED:
         depends &= ~Depends.CENTRED
-    for flag, bent in (
-        (Depends.DUDT, Depends.NONLINEAR_IN_DUDT),
-        (Depends.CHANGING, Depends.CURVED),
-    ):
-        carriers = [bool(arg & flag) for arg in args]
-        if op == "*":
-            is_linear = not all(carriers)
-        elif op == "/":
-            is_linear = not carriers[1]
-        elif op == "piecewise" and flag is Depends.CHANGING:
-            is_linear = not any(carriers[place] for place in condition_places(op, len(args)))
-        elif op == "where" and flag is Depends.CHANGING:
-            is_linear = not carriers[0]
-        else:
-            is_linear = op in ("+", "-", "gap", "neg", "choose", "place") or not any(carriers)
-        if not is_linear:
-            depends |= bent
     return depends
+
+
+def _is_linear(op: str, varies: list[bool]) -> bool:
+    """Tell whether `op` is affine in those of its arguments that vary."""
+    if op == "*":
+        return not all(varies)
+    if op == "/":
+        return not varies[1]
+    return op in ("+", "-", "gap", "neg", "choose", "place") or not any(varies)

@@ -7,28 +7,16 @@ finds it as it finds those.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Iterator, Sequence
 
 from diffsl_lab.analysis.checked import Node, View
 from diffsl_lab.analysis.dependencies import Depends
+from diffsl_lab.analysis.graph import Graph
 from diffsl_lab.errors import Span
 
 # For doubles, x > 0 exactly when x minus this is not negative.
 SMALLEST = math.ulp(0.0)
 _MOST_FACTORS = 16
-
-
-class Graph(Protocol):
-    """The nodes of a block. `function` also tells the solver of jumps and bends."""
-
-    nodes: list[Node]
-
-    def add(self, op: str, args: tuple[int, ...], span: Span) -> int: ...
-
-    def function(self, op: str, args: tuple[int, ...], span: Span) -> int: ...
-
-    def number(self, value: float, span: Span) -> int: ...
 
 
 def compare(graph: Graph, operator: str, left: int, right: int, span: Span) -> int:
@@ -40,7 +28,7 @@ def compare(graph: Graph, operator: str, left: int, right: int, span: Span) -> i
         return graph.add("*", sides, span)
     ordered = (left, right) if operator in (">=", "<") else (right, left)
     step = "heaviside" if operator in (">=", "<=") else "negative"
-    return graph.function(step, (_difference(graph, *ordered, span),), span)
+    return graph.call(step, (_difference(graph, *ordered, span),), span)
 
 
 def truth(graph: Graph, number: int, span: Span) -> int:
@@ -67,55 +55,72 @@ def piecewise(graph: Graph, args: Sequence[int], is_truth: Sequence[bool], span:
         if is_truth[place]:
             result, end = graph.add("where", (*args[place : place + 2], result), span), place
         elif place == 0 or is_truth[place - 2]:
-            result = graph.function("piecewise", (*args[place:end], result), span)
+            result = graph.call("piecewise", (*args[place:end], result), span)
     return result
 
 
 def remainder(graph: Graph, dividend: int, divisor: int, span: Span) -> int:
     """Add `mod`. It is rounded once, so it is Python's while the quotient is below 2⁵³."""
-    whole = graph.function("floor", (graph.add("quotient", (dividend, divisor), span),), span)
+    whole = graph.call("floor", (graph.add("quotient", (dividend, divisor), span),), span)
     return graph.add("remainder", (dividend, divisor, whole), span)
 
 
-def sign_in_quotient(graph: Graph, top: int, bottom: int, span: Span) -> int | None:
-    """Add `k * v / abs(v)`, `k * abs(v) / v` or `k * v / sqrt(abs(v))` by way of `sign(v)`, whose
-    jump the solver sees.
+def divide(graph: Graph, top: int, bottom: int, span: Span) -> int:
+    """Add a quotient. Where it jumps with the sign of a state, that is made plain to the solver.
+
+    So `k * v / abs(v)` and `k * abs(v) / v` become `k * sign(v)`, and `k * v / sqrt(abs(v))`
+    becomes `k * sign(v) * sqrt(abs(v))`.
     """
     divisor = graph.nodes[bottom]
     if not divisor.depends & Depends.MOVING:
-        return None
+        return graph.add("/", (top, bottom), span)
     is_root = divisor.op == "sqrt" and graph.nodes[divisor.args[0]].op == "abs"
-    signed = _without_abs(graph, divisor.args[0] if is_root else bottom)
-    path = [(top, -1)]  # Each factor, and the place here of the product that it is in.
-    for place, (factor, _) in enumerate(path):
-        if factor == signed != bottom or signed == bottom == _without_abs(graph, factor) != factor:
-            break
-        if place < _MOST_FACTORS and (node := graph.nodes[factor]).op in ("*", "neg", "/"):
-            path += [(arg, place) for arg in node.args[: 1 if node.op == "/" else 2]]
-    else:
-        return None
-    result = graph.function("sign", (signed,), span)
-    result = graph.add("*", (result, bottom), span) if is_root else result
-    while (parent := path[place][1]) >= 0:
-        node = graph.nodes[path[parent][0]]
-        args = [*node.args]
-        args[args.index(path[place][0])] = result
-        result, place = graph.add(node.op, tuple(args), span), parent
-    return result
+    v = _without_abs(graph, divisor.args[0] if is_root else bottom)
+    for factor, products in _factors(graph, top):
+        is_v_over_abs = factor == v and bottom != v
+        is_abs_over_v = bottom == v and factor != v and _without_abs(graph, factor) == v
+        if is_v_over_abs or is_abs_over_v:
+            sign = graph.call("sign", (v,), span)
+            new = graph.add("*", (sign, bottom), span) if is_root else sign
+            return _with_factor(graph, factor, new, products, span)
+    return graph.add("/", (top, bottom), span)
+
+
+def _factors(graph: Graph, root: int) -> Iterator[tuple[int, tuple[int, ...]]]:
+    """Yield `root` and its nearest factors, each with the products round it, innermost first."""
+    found: list[tuple[int, tuple[int, ...]]] = [(root, ())]
+    for count, (factor, products) in enumerate(found):  # The list grows as it is walked.
+        yield factor, products
+        node = graph.nodes[factor]
+        if count < _MOST_FACTORS and node.op in ("*", "neg", "/"):
+            inner = node.args[:1] if node.op == "/" else node.args
+            found += [(arg, (factor, *products)) for arg in inner]
+
+
+def _with_factor(graph: Graph, old: int, new: int, products: tuple[int, ...], span: Span) -> int:
+    """Add the outermost of `products` again, with `new` in place of the factor `old`."""
+    for product in products:
+        op, args = graph.nodes[product].op, list(graph.nodes[product].args)
+        args[args.index(old)] = new
+        old, new = product, graph.add(op, tuple(args), span)
+    return new
 
 
 def _without_abs(graph: Graph, position: int) -> int:
     """Return v for `abs(v)`, `sqrt(v * v)` or `sqrt(v^2)`, and otherwise the node itself."""
     node = graph.nodes[position]
-    if node.op == "sqrt" and len(args := (inner := graph.nodes[node.args[0]]).args) == 2:
-        is_square = inner.op == "pow" and graph.nodes[args[1]].data == 2
-        return args[0] if is_square or (inner.op == "*" and args[0] == args[1]) else position
-    return node.args[0] if node.op == "abs" else position
+    if node.op == "abs":
+        return node.args[0]
+    if node.op == "sqrt":
+        op, args = graph.nodes[node.args[0]][:2]
+        if (op == "pow" and graph.nodes[args[1]].data == 2) or (op == "*" and args[0] == args[1]):
+            return args[0]
+    return position
 
 
 def angle(graph: Graph, y: int, x: int, span: Span) -> int:
     """Add `atan2`, whose jump along the negative x axis is one of the sign of `y`."""
-    side = graph.function("copysign", (graph.number(1, span), y), span)
+    side = graph.call("copysign", (graph.number(1, span), y), span)
     return graph.add("unwrapped", (graph.add("arctan2", (y, x), span), side, x), span)
 
 
@@ -130,17 +135,17 @@ def margin(graph: Graph, operator: str, args: Sequence[int], span: Span) -> int:
     The `args` of `and`, `or` and `not` are margins themselves.
     """
     if operator in ("and", "or"):
-        return graph.function("min" if operator == "and" else "max", tuple(args), span)
+        return graph.call("min" if operator == "and" else "max", tuple(args), span)
     if operator == "not":
-        gap = graph.add("neg", tuple(args), span)
+        excess = graph.add("neg", tuple(args), span)
     elif operator in ("==", "!=") or not _moves(graph, args):
         return step_margin(graph, compare(graph, operator, args[0], args[1], span), span)
     else:
         high, low = args if operator in (">", ">=") else reversed(args)
-        gap = _difference(graph, high, low, span)
+        excess = _difference(graph, high, low, span)
     if operator in (">=", "<="):
-        return gap
-    return graph.add("-", (gap, graph.number(SMALLEST, span)), span)
+        return excess
+    return graph.add("-", (excess, graph.number(SMALLEST, span)), span)
 
 
 def step_margin(graph: Graph, number: int, span: Span) -> int:
@@ -153,6 +158,7 @@ def _moves(graph: Graph, args: Sequence[int]) -> bool:
 
 
 def _difference(graph: Graph, left: int, right: int, span: Span) -> int:
+    """Add `left - right`; as a `gap`, which is 0 for equal infinities, if both may be infinite."""
     is_safe = _is_finite(graph.nodes[left]) or _is_finite(graph.nodes[right])
     return graph.add("-" if is_safe else "gap", (left, right), span)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from diffsl_lab.analysis.checked import SPECIAL_NAMES, CheckedBlock, Node, Rejected, Tensor, View
-from diffsl_lab.analysis.listed import ListedTensor
+from diffsl_lab.analysis.number_lists import NumberListTensor
 from diffsl_lab.analysis.scope import TOO_LARGE_HINT, Scope
 from diffsl_lab.analysis.support import (
     EVERYWHERE,
@@ -48,9 +48,11 @@ def find_patterns(scope: Scope) -> None:
             for block in tensor.blocks:
                 if block.literal is None:
                     _find_supports(block, scope)
-            is_listed = tensor in inputs and tensor.name != "in"
-            _paint(tensor, scope, keep_zeros=is_listed, warn=tensor not in variables or is_listed)
-            if not is_listed and (tensor in special or tensor in variables):
+            # A tensor of `in = [...]` has a pattern, like any other, but each 0 in it is an input.
+            is_in_list = tensor in inputs and tensor.name != "in"
+            is_dense_variable = tensor in variables and not is_in_list
+            _paint(tensor, scope, keep_zeros=is_in_list, warn=not is_dense_variable)
+            if is_dense_variable or (tensor in special and not is_in_list):
                 check_entries(tensor.size)
                 tensor.keys = None
             total += tensor.entries - sizes[tensor]
@@ -65,7 +67,7 @@ def find_patterns(scope: Scope) -> None:
 
 
 def _plain_entries(tensor: Tensor) -> int:
-    if isinstance(tensor, ListedTensor):
+    if isinstance(tensor, NumberListTensor):
         return tensor.entries
     return sum(b.size for b in tensor.blocks if b.literal is not None and not b.is_zero)
 

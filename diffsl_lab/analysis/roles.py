@@ -40,9 +40,10 @@ def check_inputs(scope: Scope) -> None:
         if listed and listed.names:
             message = "the inputs are given both as a list and as the tensor `in`"
             scope.report(Rejected(tensor.span, message, "remove the list"))
+    if listed is None:
+        return
     seen = set()
-    for name in (identifier.key for identifier in listed.names) if listed else ():
-        assert listed is not None
+    for name in (identifier.key for identifier in listed.names):
         tensor, problem = model.special(name), None
         if name in SPECIAL_NAMES:
             problem = f"is reserved for {SPECIAL_NAMES[name]}"
@@ -90,8 +91,11 @@ def _check_role(tensor: Tensor, scope: Scope) -> None:
         _check_coverage(tensor.initial)
     _check_dependencies(tensor, _FORBIDDEN.get(name, Depends.NOTHING), scope)
     if name == "M" and tensor.depends & Depends.NONLINEAR_IN_DUDT:
-        hint = "`dudt` may be scaled and added, but not multiplied by itself, divided by or "
-        raise Rejected(span, "`M` must be linear in `dudt`", hint + "passed to a function")
+        hint = (
+            "`dudt` may be scaled and added, but not multiplied by itself, divided by or "
+            "passed to a function"
+        )
+        raise Rejected(span, "`M` must be linear in `dudt`", hint)
     states = scope.model.special("u")
     if name in ("dudt", "M", "F", "reset") and states and states.size != tensor.size:
         names = abridged(entry_names(states, limit=8), states.size)
@@ -127,12 +131,12 @@ def _check_dependencies(tensor: Tensor, forbidden: Depends, scope: Scope) -> Non
 
 
 def _check_coverage(tensor: Tensor) -> None:
+    """Reject the blocks of `in`, `u` or `dudt` unless they write each entry once."""
     if max(tensor.size, sum(block.size for block in tensor.blocks)) > MAX_ENTRIES:
         return  # Finding its pattern will say that it is too large.
-    if [(*block.start, *block.shape) for block in tensor.blocks] == [
-        (entry, 1) for entry in range(len(tensor.blocks))
-    ]:
-        return
+    boxes = [(*block.start, *block.shape) for block in tensor.blocks]
+    if boxes == [(entry, 1) for entry in range(len(boxes))]:
+        return  # The usual case: one entry after another.
     keys = [block_keys(block, EVERYWHERE, tensor.shape) for block in tensor.blocks]
     writes = np.bincount(np.concatenate(keys), minlength=tensor.size)
     if len(wrong := np.flatnonzero(writes != 1)):
@@ -142,7 +146,7 @@ def _check_coverage(tensor: Tensor) -> None:
         hint = "they must cover every entry exactly once"
         if tensor.name == "in" and len(tensor.shape) > 1:
             labels = [block.syntax.label.written for block in tensor.blocks if block.syntax.label]
-            listed = ", ".join(labels if 0 < len(labels) <= 8 else "WV")
+            listed = ", ".join(labels if 0 < len(labels) <= 8 else ["W", "V"])
             hint += (
                 "; for inputs of different shapes, define each as a tensor of its own, and start "
                 f"the model with `in = [{listed}]`"
@@ -157,10 +161,10 @@ def _warn_of_label_order(scope: Scope) -> None:
         return
     for block in rates.blocks:
         label = block.syntax.label
-        if label is None:
+        if label is None or not label.name.startswith("d"):
             continue
         name = label.name
-        for state in (name[1:-2] * name.endswith("dt"), name[1:]) if name[0] == "d" else ():
+        for state in (name[1:].removesuffix("dt"), name[1:]):
             symbol = scope.model.defined.get(state)
             if symbol and symbol.tensor is states and symbol.start != block.start:
                 scope.warn(

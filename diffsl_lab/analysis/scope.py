@@ -15,6 +15,7 @@ from diffsl_lab.analysis.functions import SIGNATURES
 from diffsl_lab.analysis.support import TooLargeError
 from diffsl_lab.errors import Diagnostic, Span
 from diffsl_lab.syntax import ast, names
+from diffsl_lab.syntax.spelling import quoted
 
 START = Span(0, 0)
 TOO_LARGE_HINT = "entries that no block writes cost nothing; `..` in a position writes a diagonal"
@@ -23,6 +24,8 @@ _MOST_SUGGESTIONS = 20
 
 
 class Scope:
+    """The model as far as it has been checked, and what is wrong with it."""
+
     def __init__(self, module: ast.Module, modes: tuple[int, ...], files: Files) -> None:
         time = Tensor("t", START, depends=Depends.TIME | Depends.SLOPED)
         mode = Tensor("N", START, depends=Depends.MODE)
@@ -68,8 +71,7 @@ class Scope:
 
     def quote(self, span: Span) -> str:
         """Return the text of `span` for use in a message."""
-        text = " ".join(self.source.text[span.start : min(span.end, span.start + 400)].split())
-        return f"`{text}`" if len(text) <= 60 else f"`{text[:57]}...`"
+        return quoted(self.source.text[span.start : span.end])
 
     def define(self, name: str, span: Span, symbol: Symbol | None) -> None:
         """Add a name; without a symbol, as broken."""
@@ -136,11 +138,8 @@ class Scope:
             return "in backticks it is a name of its own: leave them out"
         if not reference.is_quoted and names.key(whole, True) in self.declared:
             return f"{names.in_backticks(whole)} is defined in backticks: write it so here too"
-        if (
-            not reference.is_quoted
-            and reference.indices
-            and (len(reference.indices) > 1 or joined in self.declared)
-        ):
+        is_one_word = len(reference.indices) > 1 or (joined != name and joined in self.declared)
+        if is_one_word and not reference.is_quoted:
             return f"`_` starts the indices, and is never part of a name: write `{joined}`"
         if name in SIGNATURES:
             return f"`{name}` is a function: write `{SIGNATURES[name]}`"
@@ -150,7 +149,7 @@ class Scope:
             return "true is 1, and false is 0"
         if len(self.errors) < _MOST_SUGGESTIONS:
             known = {other.lower(): other for other in (*self._predefined, *self.declared)}
-            known["time"] = known.get("time", "t")
+            known.setdefault("time", "t")
             if near := get_close_matches(name.lower(), known, n=1):
                 return f"did you mean `{names.from_key(known[near[0]])}`?"
         name = reference.written

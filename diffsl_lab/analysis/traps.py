@@ -8,6 +8,7 @@ from diffsl_lab.analysis.checked import Node
 from diffsl_lab.analysis.dependencies import condition_places
 from diffsl_lab.analysis.scope import Scope
 from diffsl_lab.syntax import ast
+from diffsl_lab.syntax.spelling import quoted
 
 # A sum of squares or magnitudes of `w_i * x_i` is usual, but one of these is not.
 _FOLLOW_A_DOT_PRODUCT = ("tanh", "sigmoid", "sqrt")
@@ -61,7 +62,9 @@ def _terms(nodes: Sequence[Node], root: int, axis: int, through_factors: bool) -
 def _wraps_a_product(nodes: Sequence[Node], call: Node, axis: int) -> bool:
     """Tell whether `call` takes what looks like a matrix times a vector, or a dot product."""
     along = [arg for arg in call.args if axis in nodes[arg].axes]
-    for term in _terms(nodes, along[0], axis, through_factors=True) if len(along) == 1 else ():
+    if len(along) != 1:
+        return False
+    for term in _terms(nodes, along[0], axis, through_factors=True):
         if term.op == "*" and axis in term.axes:
             left, right = (nodes[arg].axes for arg in term.args)
             if left != right or call.op in _FOLLOW_A_DOT_PRODUCT:
@@ -109,7 +112,8 @@ def warn_of_misread_conditions(scope: Scope) -> None:
         if definition.key not in ("in", "u"):
             blocks = zip(definition.formulas, found, strict=True)
             named.update(block.label.key for block, is_one in blocks if is_one and block.label)
-            named.update([definition.key] if found and all(found) else [])
+            if found and all(found):
+                named.add(definition.key)
 
 
 def _subexpressions(block: ast.Block) -> Iterator[ast.Expr]:
@@ -125,18 +129,19 @@ def _check_conditions(
         arg = call.args[place]
         if arg not in zero_if_false or (call.function == "piecewise" and ast.is_condition(arg)):
             continue
-        text = scope.quote(arg.span)
+        written = scope.source.text[arg.span.start : arg.span.end]
         hint = "a comparison is 1 or 0 already: leave `heaviside` out"
         if call.function == "piecewise":
-            hint = f"write the comparison here, or `{text[1:-1]} != 0`"
+            hint = f"write the comparison here, or {quoted(f'{written} != 0')}"
         message = (
-            f"{text} is 0 where its comparison is false, "
+            f"{quoted(written)} is 0 where its comparison is false, "
             f"but `{call.function}` takes any number ≥ 0 as true"
         )
         scope.warn(arg.span, message, hint)
 
 
 def _is_zero_if_false(node: ast.Expr, known: set[ast.Expr | ast.Read], named: set[str]) -> bool:
+    """Tell whether a false comparison makes `node` 0, given the operands and names that it does."""
     if isinstance(node, ast.Reference):
         return node.key in named
     if not known:

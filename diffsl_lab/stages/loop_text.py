@@ -12,6 +12,7 @@ from diffsl_lab.codegen.loops import vector_dimension
 from diffsl_lab.errors import Span
 from diffsl_lab.kernels.ir import LANES, Access, Buffer, Loop, X, Y
 from diffsl_lab.kernels.lowering import LoweredModel
+from diffsl_lab.syntax.names import INDICES
 
 Line = tuple[str, Span | None]
 
@@ -25,7 +26,6 @@ _INFIX = {
     "eq": "==",
     "or": "or",
 }
-_COUNTERS = "ijklmnopqrstuvwxyzabcdefgh"
 
 
 def identifier(name: str) -> str:
@@ -75,7 +75,7 @@ def loop_lines(loop: Loop, names: Names) -> Iterator[Line]:
         bounds = f"0..{extent}" if nest.bounds is None or not dim else "rows[i]..rows[i + 1]"
         lanes = f" by vectors of {LANES}" if dim == vector_dimension(nest) else ""
         keyword = "for" if dim < nest.kept else "sum"
-        yield f"{'  ' * dim}{keyword} {_COUNTERS[dim]} in {bounds}{lanes}:", None
+        yield f"{'  ' * dim}{keyword} {INDICES[dim]} in {bounds}{lanes}:", None
     indent = "  " * len(nest.extents)
     texts: list[str] = []
     count = 0
@@ -110,7 +110,7 @@ def _access_text(access: Access, loop: Loop, names: Names) -> str:
     name, offset = names.place(access, sum(stride * (extent - 1) for stride, extent in pairs))
     terms = [
         counter if stride == 1 else f"{stride}*{counter}"
-        for counter, stride in zip(_COUNTERS, access.strides, strict=False)
+        for counter, stride in zip(INDICES, access.strides, strict=False)
         if stride
     ]
     if offset is None and not terms:

@@ -216,6 +216,15 @@ def operands(node: Expr) -> tuple[Expr, ...]:
     return ()
 
 
+def literal_value(node: Expr | Read) -> float | None:
+    """Return the number that `node` is, sign included, if it is one."""
+    if isinstance(node, Number):
+        return float(node.value)
+    if isinstance(node, Negate) and isinstance(node.operand, Number):
+        return -float(node.operand.value)
+    return None
+
+
 def is_condition(node: Expr | Read) -> bool:
     """Tell whether `node` is a comparison, or is made with `and`, `or` or `not`."""
     if isinstance(node, Binary):

@@ -11,6 +11,8 @@ QUOTED = r"`(?:[^`\n]|``)*+`"
 SPECIAL = ("in", "u", "dudt", "M", "F", "out", "stop", "reset")
 BUILT_IN = ("t", "N", "pi", "inf")
 OPERATOR_WORDS = ("and", "or", "not")
+# The letters that we use where we write indices ourselves.
+INDICES = "ijklmnopqrstuvwxyzabcdefgh"
 
 _RESERVED = frozenset((*SPECIAL, *BUILT_IN))
 _BARE = re.compile(BARE)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from itertools import count
+from itertools import chain, count
 
 import numpy as np
 
@@ -18,7 +18,6 @@ from diffsl_lab.syntax.spelling import spelled_out
 
 _ADDED_TOKENS = ("POWER", "PERCENT", "COMPARISON", "AND", "OR", "NOT", "HYPOT")
 _ADDED_WORDS = ("mod", "hypot", "inf")
-_INDICES = "ijklmnopqrstuvwxyzabcdefgh"
 
 
 def unparse(module: ast.Module) -> str:
@@ -54,7 +53,7 @@ def _respelt(token: Token) -> Edit | None:
 
 
 def _array_edits(module: ast.Module, definition: ast.Definition, taken: set[str]) -> Iterator[Edit]:
-    for block in definition.blocks:
+    for block in definition.formulas:
         if isinstance(block.value, ast.Read):
             continue
         for node in ast.postorder(block.value):
@@ -64,7 +63,7 @@ def _array_edits(module: ast.Module, definition: ast.Definition, taken: set[str]
                 yield node.span, ",\n  ".join(_blocks(node))
                 continue
             name = _fresh_name(module.source.text[node.span.start : node.span.end], taken)
-            spare = (index for index in _INDICES if index not in definition.indices)
+            spare = (index for index in names.INDICES if index not in definition.indices)
             reference = f"{name}_{(definition.indices + ''.join(spare))[: len(node.shape)]}"
             body = "".join(f"  {entry},\n" for entry in _blocks(node))
             yield Span(definition.span.start, definition.span.start), f"{reference} {{\n{body}}}\n"
@@ -76,13 +75,14 @@ def _fits_in_place(module: ast.Module, definition: ast.Definition, array: ast.Ar
     if others or block.span != array.span or len(definition.indices) != len(array.shape):
         return False
     # In an input or a state, which entries are written matters, not only their values.
-    listed = [listed.key for listed in module.inputs.names] if module.inputs else []
+    listed = [name.key for name in module.inputs.names] if module.inputs else []
     return array.coords is None or definition.key not in (*names.SPECIAL, *listed)
 
 
 def _fresh_name(placeholder: str, taken: set[str]) -> str:
     stem = (spelled_out(placeholder) + "Values").lstrip("0123456789")
-    name = next(name for k in count(1) if (name := stem + str(k) * (k > 1)) not in taken)
+    numbered = (f"{stem}{number}" for number in count(2))
+    name = next(name for name in chain([stem], numbered) if name not in taken)
     taken.add(name)
     return name
 

@@ -28,6 +28,8 @@ PAIR = "u_i { x = 1, y = 2 }\n"
         (ODE + "F { randn() }", 2, 5, "stochastic equations are not supported"),
         (ODE + "F { normal(0, 1) }", 2, 5, "stochastic equations are not supported"),
         ("`k_on` { 2 }\n" + ODE + "F { k_on }", 3, 5, "defined in backticks"),
+        ("`k_on`_i { 1, 2 }\n" + ODE + "F { `k_on` }", 3, 5, "write ``k_on`_i`"),
+        (ODE + "F_i { (0, 0): x }", 2, 7, "has 2 extents, but `F` has 1 index"),
         (ODE + "F { `t` }", 2, 5, "leave them out"),
         ("`pi` { 3 }\npi { 4 }\n" + ODE + "F { x }", 2, 1, "could not tell them apart"),
         (PAIR + "F_i { u_i }\nstop { u_i > 3 }", 3, 8, "write `stop_i`"),

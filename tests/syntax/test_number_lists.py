@@ -10,7 +10,7 @@ import pytest
 
 import diffsl_lab as dl
 from diffsl_lab.analysis import analyse
-from diffsl_lab.analysis.listed import ListedTensor
+from diffsl_lab.analysis.number_lists import NumberListTensor
 from diffsl_lab.syntax import ast, grammar, lalr, number_lists, parse
 
 NUMBERS = [
@@ -66,7 +66,7 @@ def meaning(text):
         facts += [tensor.name, tensor.span, tensor.shape, tensor.depends]
         facts += [array if array is None else (array.dtype, array.tobytes()) for array in arrays]
         facts += [(b.start, b.shape, b.is_zero, b.literal, repr(b.syntax)) for b in tensor.blocks]
-    return facts, any(isinstance(tensor, ListedTensor) for tensor in checked.tensors)
+    return facts, any(isinstance(tensor, NumberListTensor) for tensor in checked.tensors)
 
 
 def test_lists_mean_the_same_as_their_blocks(monkeypatch):

@@ -9,19 +9,18 @@ from math import prod
 import numpy as np
 
 from diffsl_lab.analysis.checked import CheckedBlock, Tensor
-from diffsl_lab.analysis.dependencies import Depends
 from diffsl_lab.analysis.support import expand_ranges, is_increasing, ravel
-from diffsl_lab.limits import MAX_ENTRIES, MAX_POSITIONS
+from diffsl_lab.limits import MAX_ENTRIES, MAX_POSITIONS, MAX_RANK
 from diffsl_lab.syntax import ast
 
 _LONGEST_MEAN_RANGE = 64
 
 
-class ListedTensor(Tensor):
+class NumberListTensor(Tensor):
     """Its pattern and its values are known from the start, and its blocks made only on demand."""
 
     def __init__(self, definition: ast.Definition, check: Callable[[], Tensor]) -> None:
-        super().__init__(definition.key, definition.header, depends=Depends.NOTHING)
+        super().__init__(definition.key, definition.header)
         del self.blocks
         self._check = check
 
@@ -34,10 +33,12 @@ class ListedTensor(Tensor):
         return ()
 
 
-def listed_tensor(definition: ast.NumberList, check: Callable[[], Tensor]) -> Tensor | None:
+def check_number_list(definition: ast.NumberList, check: Callable[[], Tensor]) -> Tensor | None:
     """Return what `check` and `find_patterns` would make; or None if they have anything to say."""
     starts, lengths, values = definition.starts, definition.lengths, definition.values
     rank = len(definition.indices)
+    if len(set(definition.indices)) < rank or rank > MAX_RANK:
+        return None
     if len(starts) != rank or lengths.min() < 1 or (rank > 1 and lengths.max() > 1):
         return None
     shape = tuple((starts + lengths).max(axis=1).tolist())
@@ -49,13 +50,10 @@ def listed_tensor(definition: ast.NumberList, check: Callable[[], Tensor]) -> Te
     keys, values = keys[order], values[owners[order]]
     if not is_increasing(keys):
         return None
-    tensor = ListedTensor(definition, check)
+    tensor = NumberListTensor(definition, check)
     is_entry = (values != 0) | np.signbit(values)
-    tensor.shape, tensor.literal_keys, tensor.literal_values = (
-        shape,
-        keys[is_entry],
-        values[is_entry],
-    )
+    tensor.shape = shape
+    tensor.literal_keys, tensor.literal_values = keys[is_entry], values[is_entry]
     is_written_vector = rank == 1 and len(keys) == tensor.size
     if is_entry.sum() < tensor.size and not is_written_vector:
         tensor.keys = tensor.literal_keys
