@@ -1,4 +1,7 @@
-"""Mutate valid models at random. The only outcomes allowed are a model or a `CompileError`."""
+"""Mutate valid models at random. The only outcomes allowed are a model or a `CompileError`.
+
+A model must also mean the same when saved, which takes our additions to the language out of it.
+"""
 
 import json
 import random
@@ -12,7 +15,7 @@ import diffsl_lab as dl
 from diffsl_lab.syntax.unparsing import unparse
 
 TESTS = Path(__file__).parent.parent
-TOKEN = re.compile(r"`[^`]*`\w*|[<>=!]=|[A-Za-z]\w*|\d+\.?\d*(?:e[+-]?\d+)?|\.\.|\s+|.")
+TOKEN = re.compile(r"`[^`]*`\w*|[<>=!]=|\*\*|[A-Za-z]\w*|\d+\.?\d*(?:e[+-]?\d+)?|\.\.|\s+|.")
 WORDS = (
     "0 1 2 3 7 40 1e308 1e-320 1e999 99999999999 ( ) [ ] { } , : .. = + - * / % _ ' /* // {{ }} "
     "t N pi in u u_i u_j dudt dudt_i M F F_i out stop reset read u_i[N] u_i[0:2] [N] [N:N+2] [0] "
@@ -32,6 +35,19 @@ CORPUS += 8 * [
     "in { k = 1 }\nX_i { 0, 1 }\nu { 1 }\nF { interp1d(X_i, k * X_i, u) + hypot(t, u != inf) }",
 ]
 OPERATORS = "+ - * / % ^ ** < <= > >= == != and or".split()
+# What an operand `@` may grow into. Each `#` is another operand.
+FORMS = [
+    *(f"(@ {operator} #)" for operator in OPERATORS),
+    *(f"# {operator} @" for operator in OPERATORS),
+    *(f"{function}(@, #)" for function in ("mod", "atan2", "hypot", "min", "copysign")),
+    *("-@^2", "(not @)", "(@ hypot #)", "(@ inner product #)", "max(@)", "@ / abs(@)"),
+    *(
+        "piecewise(@ > #, #, #)",
+        "piecewise(#, #, not @ or #, #, #)",
+        "interp1d({{v}}, # * {{v}}, @)",
+    ),
+]
+NAME = re.compile(r"(?<![\w`.{])([A-Za-z][A-Za-z0-9]*)(?=_|\b)(?![(`])")
 
 
 def mutant(seed):
@@ -39,8 +55,10 @@ def mutant(seed):
     tokens = TOKEN.findall(rng.choice(CORPUS))
     for _ in range(rng.choice([1, 1, 1, 2, 2, 3, 6])):
         at = rng.randrange(len(tokens))
-        token, how = tokens[at], rng.randrange(10)
-        if how < 5:  # Like for like, which keeps the grammar and so reaches the later stages.
+        token, how = tokens[at], rng.randrange(14)
+        if how >= 10:
+            grow(rng, tokens)
+        elif how < 5:  # Like for like, which keeps the grammar and so reaches the later stages.
             pool = [*tokens, *WORDS]
             alike = [w for w in pool if kind(w) == kind(token)]
             tokens[at] = rng.choice(alike or WORDS)
@@ -56,7 +74,31 @@ def mutant(seed):
             lines, other = "".join(tokens).split("\n"), rng.choice(CORPUS).split("\n")
             lines.insert(rng.randint(0, len(lines)), rng.choice(other))
             tokens = TOKEN.findall("\n".join(lines))
-    return "".join(tokens)
+    return quote_a_name(rng, "".join(tokens)) if rng.random() < 0.1 else "".join(tokens)
+
+
+def grow(rng, tokens):
+    """Make one of `FORMS` of an operand."""
+    solid = [at for at, token in enumerate(tokens) if not token.isspace()]
+    places = [
+        at
+        for before, at, after in zip(solid, solid[1:], solid[2:], strict=False)
+        if kind(tokens[at]) in ("name", "indexed", "number")
+        and tokens[before] not in (":", "..", "[")
+        and tokens[after] not in ("{", "(", "[", "=", ":", "..")
+    ]
+    if places:
+        at = rng.choice(places)
+        others = [tokens[at], tokens[rng.choice(places)], "t", "inf", "0", "2", "-0.75"]
+        form = re.sub("#", lambda _: rng.choice(others), rng.choice(FORMS))
+        tokens[at : at + 1] = TOKEN.findall(form.replace("@", tokens[at]))
+
+
+def quote_a_name(rng, text):
+    """Put one name in backticks wherever it stands, and perhaps change it."""
+    name = rng.choice(NAME.findall(text) or [""])
+    new = rng.choice([name, "k_on", "F", "t", "not", "a`` b"])
+    return NAME.sub(lambda found: f"`{new}`" if found[0] == name else found[0], text)
 
 
 def kind(token):
@@ -76,10 +118,13 @@ def exercise(text):
         except dl.CompileError as error:
             assert 1 <= error.line <= text.count("\n") + 1 and str(error)
             return False
-        dl.compile(unparse(model.ast), backend="interpreter")
+        saved = dl.compile(unparse(model.ast), backend="interpreter")
     assert len(model.param_names) == sum(np.size(value) for value in model.params.values())
     try:
         u = model.y0()
+        if not re.search("%|mod|hypot", text):  # Their plain forms round or overflow otherwise.
+            assert_alike(saved.y0(), u)
+            assert_alike(saved.rhs(0.5, u), model.rhs(0.5, u))
         model.jvp(0.5, u, model.vjp(0.5, u, model.rhs(0.5, u)))
         model.jacobian(0.5, u)
         model.solve(1.0, max_steps=300)
@@ -88,6 +133,10 @@ def exercise(text):
     except dl.SolveError as error:
         assert str(error)
     return True
+
+
+def assert_alike(found, expected):
+    np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-12)
 
 
 def check(seed):
