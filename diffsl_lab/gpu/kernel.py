@@ -5,13 +5,13 @@ from functools import cached_property
 from weakref import WeakKeyDictionary
 
 from diffsl_lab import jit
-from diffsl_lab.native import Binding, Embedded, Floats, Record, address_of, native
+from diffsl_lab.native import Embedded, Floats, Record, address_of, native
 from diffsl_lab.native.inlined import inline_ir
 from diffsl_lab.native.statements import translate
 from diffsl_lab.solver import Options, Solver
-from diffsl_lab.solver.ensemble.course import SMALL_METHOD, SmallMethod, solve_runs
+from diffsl_lab.solver.ensemble.course import follow_runs
 from diffsl_lab.solver.ensemble.job import MODEL, EnsembleJob
-from diffsl_lab.solver.ensemble.member import Member, hand_back
+from diffsl_lab.solver.ensemble.member import new_member
 from diffsl_lab.solver.ensemble.table import UnsuitedError
 from diffsl_lab.solver.host.lanes import LaneTier
 
@@ -34,43 +34,36 @@ define ptx_kernel void @{NAME}(ptr noalias readonly %launch, i64 %count) nounwin
   %has.run = icmp ult i64 %run, %count
   br i1 %has.run, label %solve, label %done
 solve:
-  %next = add i64 %run, 1
-  call i64 @solve_runs(ptr %launch, i64 %run, i64 %next)
+  call void @solve_run(ptr %launch, i64 %run)
   br label %done
 done:
   ret void
 }}
 """
 
-_READ_AFRESH = """\
-define internal void @read_afresh(ptr %source, ptr %target) alwaysinline nounwind {
-  %value = load volatile double, ptr %source
-  store double %value, ptr %target
-  ret void
+_IS_RAISED = """\
+define internal i1 @is_raised(ptr %flag) alwaysinline nounwind {
+  %value = load volatile double, ptr %flag
+  %raised = fcmp une double %value, 0.0
+  ret i1 %raised
 }"""
-_read_afresh = inline_ir("read_afresh", Callable[[Floats, Floats], None], _READ_AFRESH)
+_is_raised = inline_ir("is_raised", Callable[[Floats], bool], _IS_RAISED)
 
 
 class Launch(Record):
     job: Embedded[EnsembleJob]
     stop: Floats
     """Once the host makes it other than 0, the runs that are under way are handed back."""
-    poll_mask: int
-    """One less than a power of two: how many attempts go by between two readings of `stop`."""
-
-
-_METHOD: Binding[SmallMethod] = Binding("polled_method")
 
 
 @native
-def _step_and_poll(m: Member, is_on: bool) -> bool:
-    launch, stop = Launch.at(address_of(m.job)), Floats.zeros(1)
-    is_accepted = _METHOD.value.step(m, is_on)
-    if m.attempts & launch.poll_mask == launch.poll_mask:
-        _read_afresh(launch.stop, stop)
-    if stop[0] != 0.0:
-        hand_back(m)
-    return is_accepted
+def _solve_run(launch: Launch, run: int) -> None:
+    follow_runs(new_member(launch.job), run, run + 1, _is_stopped)
+
+
+@native
+def _is_stopped(job: EnsembleJob) -> bool:
+    return bool(_is_raised(Launch.at(address_of(job)).stop))
 
 
 class SweepKernel:
@@ -78,13 +71,12 @@ class SweepKernel:
 
     def __init__(self, tier: LaneTier) -> None:
         settings, self.method_name = tier.settings(lanes=1), tier.method.name
-        method, model = settings[SMALL_METHOD], settings[MODEL]
-        polled = {_METHOD: method, SMALL_METHOD: method._replace(step=_step_and_poll)}
-        stepper = translate({"solve_runs": solve_runs}, {**settings, **polled})
+        stepper, model = translate({"solve_run": _solve_run}, settings), settings[MODEL]
+        # PTX has no use for an alias, and LLVM removes one that is internal.
         self.ir = _ENTRY + stepper.replace(" = alias ", " = internal alias ", 1)
         self.states: int = model.n
-        attempts = _LINES_BETWEEN_POLLS // (self.ir.count("\n") * model.columns)
-        self.poll_mask: int = (1 << attempts.bit_length()) - 1
+        lines_per_attempt = self.ir.count("\n") * model.columns
+        self.attempts_between_polls: int = max(1, _LINES_BETWEEN_POLLS // lines_per_attempt)
         self.is_checked = False
         """Whether the GPU has been seen to agree with the CPU."""
 

@@ -43,7 +43,8 @@ def solve_on_gpu(
             part, own = _some(runs, rows), _share_of(result, rows)
             try:
                 job, void = make_job(part, own, kernel.states)
-                was_stopped = not _launch(gpu, function, job, kernel.poll_mask, stop)
+                job.budget = kernel.attempts_between_polls
+                was_stopped = not _launch(gpu, function, job, stop)
                 job.results.finished.numpy[void] = 0
                 is_done = job.results.finished.numpy != 0
                 if is_done.any() and not kernel.is_checked:
@@ -72,12 +73,10 @@ def _share_of(result: BatchResult, rows: slice) -> BatchResult:
     return result._replace(y=result.y[rows], ok=result.ok[rows], sens=sens)
 
 
-def _launch(
-    gpu: Gpu, function: Any, job: EnsembleJob, poll_mask: int, stop: tuple[ctypes.c_double, int]
-) -> bool:
+def _launch(gpu: Gpu, function: Any, job: EnsembleJob, stop: tuple[ctypes.c_double, int]) -> bool:
     """Do a job on a copy of its arrays, and say whether it ended by itself."""
     flag, flag_address = stop
-    launch = Launch(job=job, stop=Floats.at(Address(flag_address)), poll_mask=poll_mask)
+    launch = Launch(job=job, stop=Floats.at(Address(flag_address)))
     results = []
     with ExitStack() as memory:
         for own, there in ((job, launch.job), (job.results, launch.job.results)):

@@ -1,6 +1,8 @@
 """A run on a lane has the very bits, notes and failure of its single solve by the full solver."""
 
 import functools
+import itertools
+import signal
 import threading
 
 import numpy as np
@@ -9,6 +11,7 @@ import pytest
 import diffsl_lab as dl
 from diffsl_lab.request import pose
 from diffsl_lab.solver.host import ensembles, lanes, sweeps, workspace
+from diffsl_lab.solver.host.pool import kind_of
 from diffsl_lab.solver.status import DONE
 from random_models.generator import RandomModel
 
@@ -71,7 +74,9 @@ def redone(monkeypatch):
 
 def tier_of(model, is_single=False, doses=None, changes=None, **options):
     checked = pose(model._core, 1.0, None, options).options
-    return model._core.solver._tier(checked, bool(doses or changes), is_single)
+    tier = lanes.SingleTier if is_single else lanes.LaneTier
+    kind = kind_of(checked, keep_states=is_single and checked.keep_states)
+    return model._core.solver._tier(tier, kind, bool(doses or changes))
 
 
 def spread(model, count, by=0.3):
@@ -332,12 +337,34 @@ def test_long_runs_and_short_slices(redone, monkeypatch):
 
 def test_a_cancelled_sweep_ends_at_the_next_slice(monkeypatch):
     monkeypatch.setattr(ensembles, "_ATTEMPTS_IN_A_SLICE", 7)
-    model, polls = compiled(LORENZ), iter([False, False, True])
+    model, polls = compiled(LORENZ), itertools.count()
     assert tier_of(model, method="vern9").build()
     _, times, _, options = pose(model._core, [5], None, {"method": "vern9"}, keep_states=False)
-    result = model._core.solver.sweep(times, spread(model, 50), options, polls.__next__)
+    result = model._core.solver.sweep(times, spread(model, 50), options, lambda: next(polls) > 30)
     assert 0 < result.finished < 50 and result.ok.sum() == result.finished
     assert np.isfinite(result.y[result.ok]).all() and np.isnan(result.y[~result.ok]).all()
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("by_signal", [False, True], ids=["cancelled", "Ctrl-C"])
+def test_runs_that_are_under_way_on_lanes_can_be_stopped(monkeypatch, by_signal):
+    """They would take days."""
+    monkeypatch.setattr(ensembles, "MOST_ATTEMPTS", 10**15)
+    model, stop, polls = compiled(LORENZ), threading.Event(), itertools.count()
+    assert tier_of(model, method="vern9").build()
+    given = {"method": "vern9", "max_steps": 10**15}
+    _, times, _, options = pose(model._core, [1e12], None, given, keep_states=False)
+    timer = threading.Timer(
+        0.02, functools.partial(signal.raise_signal, signal.SIGINT) if by_signal else stop.set
+    )
+
+    def cancelled():
+        if next(polls) == 3:  # By now it is the machine code that asks.
+            timer.start()
+        return stop.is_set()
+
+    result = model._core.solver.sweep(times, spread(model, 6), options, cancelled)
+    assert result.finished == 0 and not result.ok.any() and np.isnan(result.y).all()
 
 
 def test_lanes_are_built_only_once_sweeps_have_taken_long(redone):

@@ -67,7 +67,7 @@ def _stable_step(m: Member, slope: Floats, iterations: int) -> float:
     for i in range(n):
         change[i] = switching.irregular(i) / weights[i]
     length = before = norm(change, weights)
-    left = iterations * 1.0
+    left = float(iterations)
     while left > 0.0 and length > 0.0:
         for i in range(n):
             point[i] = fma(1.0 / length, change[i], m.x[i])

@@ -12,6 +12,7 @@ from diffsl_lab.solver.ensemble.job import MODEL, EnsembleJob
 from diffsl_lab.solver.ensemble.member import (
     Member,
     all_finite,
+    apply_jvp,
     column_rates,
     copy,
     evaluate_rhs,
@@ -20,7 +21,6 @@ from diffsl_lab.solver.ensemble.member import (
     needs_search,
     new_member,
     norm,
-    push,
     weigh,
     width,
 )
@@ -54,11 +54,18 @@ SMALL_METHOD: Binding[SmallMethod] = Binding("small_method")
 @native
 def solve_runs(job: EnsembleJob, first: int, last: int) -> int:
     """Try the runs from `first` on, and return the first that was not tried: `last` at most."""
-    return follow_runs(new_member(job), first, last)
+    return follow_runs(new_member(job), first, last, _ask_host)
 
 
 @native
-def follow_runs(m: Member, first: int, last: int) -> int:
+def _ask_host(job: EnsembleJob) -> bool:
+    return job.is_cancelled()
+
+
+@native
+def follow_runs(
+    m: Member, first: int, last: int, is_cancelled: Callable[[EnsembleJob], bool]
+) -> int:
     budget = m.job.budget
     reset_clock(m.clock, m.job)
     limit_steps(m.clock, m.job, MODEL.value.is_forced and MODEL.value.pulses > 0)
@@ -78,7 +85,9 @@ def follow_runs(m: Member, first: int, last: int) -> int:
             _step(m)
         budget -= 1
         if budget == 0:
-            last = first
+            last, budget = first, m.job.budget
+            if is_cancelled(m.job):
+                hand_back(m)
     return first
 
 
@@ -146,7 +155,7 @@ def _set_initial_state(m: Member) -> None:
     else:
         MODEL.value.init.linearize(m.frame, job.t0, zeros, x)
     for column in range(1, MODEL.value.columns):
-        push(m, MODEL.value.init.jvp, column, zeros, x[column * n :])
+        apply_jvp(m, MODEL.value.init.jvp, column, zeros, x[column * n :])
     if job.has_u0:
         for i in range(n):
             given = job.u0[m.run * job.u0_per_run + i]
@@ -205,7 +214,7 @@ def _choose_first_step(m: Member, speed: float, stretch: float) -> bool:
 
 @native(rolled=True)
 def _doubt_scales(m: Member) -> None:
-    """These three are `safeguards/small_inputs.py`, as far as the first try."""
+    """This and the next two mirror `safeguards/small_inputs.py`, as far as the first try."""
     tolerances, doubts = m.tolerances, m.tolerances.doubts
     doubts.is_open = True
     for column in range(1, MODEL.value.columns):

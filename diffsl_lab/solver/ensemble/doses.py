@@ -12,11 +12,9 @@ from diffsl_lab.solver.events.agenda import IS_LAST, KIND, TARGET, TIME
 
 @native
 def _field(m: Member, field: int) -> float:
-    return (
-        m.job.actions[m.dosing.action + field]
-        if m.dosing.action < m.dosing.end_of_actions
-        else math.nan
-    )
+    """Read the next action, which is all NaN once there are no more."""
+    at = m.dosing.action
+    return m.job.actions[at + field] if at < m.dosing.end_of_actions else math.nan
 
 
 @native
@@ -26,10 +24,8 @@ def _next_action(m: Member) -> None:
 
 @native(rolled=True)
 def begin_actions(m: Member) -> None:
-    m.dosing.action, m.dosing.end_of_actions = (
-        m.job.action_spans[2 * m.run],
-        m.job.action_spans[2 * m.run + 1],
-    )
+    spans = m.job.action_spans
+    m.dosing.action, m.dosing.end_of_actions = spans[2 * m.run], spans[2 * m.run + 1]
     m.dosing.infusions = 0
     for i in range(width()):
         m.dosing.rates[i] = 0.0
@@ -82,17 +78,15 @@ def _change(m: Member) -> None:
 def _dose(m: Member, kind: float) -> None:
     n, columns, target = MODEL.value.n, MODEL.value.columns, _field(m, TARGET)
     sign = 0 if kind == Action.BOLUS else 1 if kind == Action.START_INFUSION else -1
-    values = Floats.zeros(columns)
+    values, rates, running = Floats.zeros(columns), m.dosing.rates, m.dosing.running
     for column in range(columns):
         values[column] = _field(m, TIME + columns + column)
     m.dosing.infusions += sign
     for i in range(n):
         if target == i:
-            m.dosing.running[i] += sign
+            running[i] += sign
             for column in range(columns):
                 at = column * n + i
                 m.x[at] = m.x[at] + values[column] if sign == 0 else m.x[at]
-                rate = (
-                    m.dosing.rates[at] + values[column] * sign if m.dosing.running[i] != 0 else 0.0
-                )
-                m.dosing.rates[at] = m.dosing.rates[at] if sign == 0 else rate
+                rate = rates[at] + values[column] * sign if running[i] != 0 else 0.0
+                rates[at] = rates[at] if sign == 0 else rate

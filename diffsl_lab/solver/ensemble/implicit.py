@@ -107,6 +107,7 @@ def _invert(a: Floats) -> bool:
 
 @native(rolled=True)
 def _swap(a: Floats, k: int, other: float, apart: int, along: int) -> None:
+    """Swap two columns or rows, which start `apart` times their numbers in, and step `along`."""
     n = MODEL.value.n
     if k < n - 1 and count_of(other != k):
         for j in range(k + 1, n):
@@ -125,9 +126,8 @@ def _eliminate(a: Floats, k: int) -> None:
         if j != k:
             factor = -a[j * n + k]
             for i in range(n):
-                a[j * n + i] = (
-                    factor * reciprocal if i == k else fma(factor, column[i], a[j * n + i])
-                )
+                at = j * n + i
+                a[at] = factor * reciprocal if i == k else fma(factor, column[i], a[at])
 
 
 @native(rolled=True)

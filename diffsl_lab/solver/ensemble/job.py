@@ -33,7 +33,7 @@ class SmallModel(NamedTuple):
     pulses: int
     block: int
     """How many values each column has at an output time: `out`, and then any states."""
-    frame: int
+    frame_size: int
     mode_slot: int
     params_slot: int
     tangent_slot: int
@@ -68,11 +68,13 @@ class RunResults(Record):
 
 
 class EnsembleJob(Request):
-    """`params` has a row for each run, and `atols` counts.
+    """`params` has a row for each run, and `atols` is always given.
 
-    Once it has made `budget` attempts, the stepper begins no more runs.
+    Once it has made `budget` attempts, the stepper begins no more runs. Then, and after each
+    further `budget`, it asks whether it is cancelled, and if so hands back the runs under way.
     """
 
+    is_cancelled: Callable[[], bool]
     most_attempts: int
     """A run that needs more is handed back."""
     u0_per_run: int

@@ -66,7 +66,9 @@ class Member(Record):
     pulses: Embedded[Pulses]
 
     reached: float
+    """How far the history is good."""
     row: int
+    """Which output time is next. The two `_at` are its places in the results."""
     next_time: float
     y_at: int
     sens_at: int
@@ -97,7 +99,7 @@ def new_member(job: EnsembleJob) -> Member:
     return Member(
         job=job,
         is_due=True,
-        frame=Floats.zeros(MODEL.value.frame),
+        frame=Floats.zeros(MODEL.value.frame_size),
         seeds=Floats.zeros(columns * MODEL.value.params),
         x=Floats.zeros(width()),
         v=Floats.zeros(width()),
@@ -115,11 +117,13 @@ def new_member(job: EnsembleJob) -> Member:
 
 @native
 def hand_back(m: Member) -> None:
+    """Leave the run unfinished, for the full solver, and be due for the next."""
     m.is_solving, m.is_starting, m.is_due = False, False, True
 
 
 @native
 def aim(m: Member, is_on: bool) -> None:
+    """Choose where the next attempt ends."""
     h = min(m.clock.h, m.clock.max_step)
     aim_at_float(m.clock, h, m.dosing.due)
     if is_on and is_too_short(m.clock, h):
@@ -159,7 +163,7 @@ def column_rates(m: Member, t: float, x: Floats, f: Floats) -> None:
         _infuse(m, 0, f)
         for column in range(1, MODEL.value.columns):
             at = column * MODEL.value.n
-            push(m, MODEL.value.rhs.jvp, column, x[at:], f[at:])
+            apply_jvp(m, MODEL.value.rhs.jvp, column, x[at:], f[at:])
             _infuse(m, at, f)
 
 
@@ -171,7 +175,8 @@ def _infuse(m: Member, at: int, f: Floats) -> None:
 
 
 @native(rolled=True)
-def push(m: Member, jvp: Inlined, column: int, dx: Floats, dy: Floats) -> None:
+def apply_jvp(m: Member, jvp: Inlined, column: int, dx: Floats, dy: Floats) -> None:
+    """Set `dy` to the change that follows from `dx` and a column's direction in the inputs."""
     for i in range(MODEL.value.params):
         m.frame[MODEL.value.tangent_slot + i] = m.seeds[column * MODEL.value.params + i]
     jvp(m.frame, 0.0, dx, dy)
@@ -216,7 +221,7 @@ def note_peak(m: Member, is_on: bool, new: Floats, weights: Floats) -> None:
 
 @native(rolled=True)
 def all_finite(x: Floats, length: int) -> bool:
-    product = 0.0
+    product = 0.0  # It stays 0, unless a factor is not finite.
     for i in range(length):
         product = fma(x[i], 0.0, product)
     return product < math.inf

@@ -5,7 +5,7 @@ import math
 from diffsl_lab.native import Floats, fma, isnan, native
 from diffsl_lab.solver.actions import ROUNDING
 from diffsl_lab.solver.ensemble.job import MODEL
-from diffsl_lab.solver.ensemble.member import Member, copy, hand_back, push, width
+from diffsl_lab.solver.ensemble.member import Member, apply_jvp, copy, hand_back, width
 from diffsl_lab.solver.methods.method import DEPTH
 
 
@@ -25,31 +25,24 @@ def state_at(m: Member, t: float, i: int) -> float:
 def _horner(m: Member, elapsed: float, rows: Floats) -> tuple[float, float]:
     value, slope = rows[(DEPTH.value - 1) * width()], 0.0
     for j in reversed(range(DEPTH.value - 1)):
-        offset, row, counts = elapsed + m.history.nodes[j], rows[j * width()], j < m.history.degree
-        slope = fma(offset, slope, value) if counts else 0.0
-        value = fma(offset, value, row) if counts else row
+        offset, row, is_used = elapsed + m.history.nodes[j], rows[j * width()], j < m.history.degree
+        slope = fma(offset, slope, value) if is_used else 0.0
+        value = fma(offset, value, row) if is_used else row
     return value, slope
 
 
 @native
 def emit(m: Member) -> None:
     """Write the rows up to `reached`."""
-    job, direction = m.job, m.clock.direction
-    last = (
-        m.reached + direction * ROUNDING * abs(m.reached)
-        if m.reached == m.dosing.due
-        else m.reached
-    )
+    job, direction, end = m.job, m.clock.direction, m.reached
+    last = end + direction * ROUNDING * abs(end) if end == m.dosing.due else end
     while (m.next_time - last) * direction <= 0.0:
         x, t = Floats.zeros(width()), m.next_time
         read_at = m.reached if (t - m.reached) * direction > 0.0 else t
         read_history(m, read_at, x, Floats.zeros(width()))
         _write_row(m, t, x)
-        m.row, m.y_at, m.sens_at = (
-            m.row + 1,
-            m.y_at + job.results.per_time,
-            m.sens_at + job.results.per_time,
-        )
+        m.row += 1
+        m.y_at, m.sens_at = m.y_at + job.results.per_time, m.sens_at + job.results.per_time
         m.next_time = job.times[m.row] if m.row < job.n_times else math.nan
 
 
@@ -67,10 +60,9 @@ def _write_row(m: Member, t: float, x: Floats) -> None:
     for column in range(1, MODEL.value.columns):
         own = x[column * MODEL.value.n :]
         if outputs:
-            push(m, MODEL.value.out.jvp, column, own, block)
-        _write_block(
-            m, job.results.sens[(column - 1) * job.results.per_column :], m.sens_at, block, own
-        )
+            apply_jvp(m, MODEL.value.out.jvp, column, own, block)
+        sens = job.results.sens[(column - 1) * job.results.per_column :]
+        _write_block(m, sens, m.sens_at, block, own)
 
 
 @native(rolled=True)

@@ -59,11 +59,16 @@ def solve_whole(run: Address) -> int:
         ),
     )
     m = new_member(job)
-    follow_runs(m, 0, 1)
+    follow_runs(m, 0, 1, _never)
     if not job.results.finished[0]:
         return Status.REJECTED
     _report(s, m)
     return Status.DONE
+
+
+@native
+def _never(job: EnsembleJob) -> bool:
+    return False
 
 
 @native

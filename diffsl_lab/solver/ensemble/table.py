@@ -54,22 +54,11 @@ def small_settings(
 ) -> Settings:
     """Return what to build `course.solve_runs` with, or raise `UnsuitedError`."""
     _check(system, method, columns)
-    n, outputs, is_forced = system.n_states, system.size("out"), system.depends_on("rhs", "time")
-    functions: list[Function] = ["init", "rhs", "out"] if outputs else ["init", "rhs"]
-    entries: set[Entry] = {(function, "value") for function in functions}
-    is_automatic = method.step is switching.step
+    n, outputs, is_automatic = system.n_states, system.size("out"), method.step is switching.step
     has_rosenbrock = method.needs_time_derivative and not (is_automatic and n > switching.TINY)
-    is_timed = has_rosenbrock and is_forced
-    for function in functions if columns > 1 else functions[1:2] if is_timed else ():
-        entries |= {(function, "linearize"), (function, "jvp")}
     jacobian = _dense_jacobian(system) if has_rosenbrock else ()
-    if jacobian:
-        entries.add(("rhs", "jacobian"))
-    if method.needs_series:
-        entries.add(("rhs", "series"))
-    if pulses := system.size("pulse"):
-        entries.add(("pulse", "bounds"))
-    written = system.write_out(frozenset(entries))
+    entries = _entries(system, method, columns, has_rosenbrock)
+    written = system.write_out(entries)
     if written is None or written.length > MOST_OPERATIONS:
         raise UnsuitedError("the model is too long to write out, or is interpreted")
     if must_pay and (n > _MOST_STATES_THAT_PAY or written.length > _MOST_OPERATIONS_THAT_PAY):
@@ -89,13 +78,13 @@ def small_settings(
         columns=columns,
         params=system.n_params,
         outputs=outputs,
-        pulses=pulses,
+        pulses=system.size("pulse"),
         block=outputs + (n if keep_states or not outputs else 0),
-        frame=written.frame_size,
+        frame_size=written.frame_size,
         mode_slot=written.slots.mode,
         params_slot=written.slots.params,
         tangent_slot=written.slots.param_tangent,
-        is_forced=is_forced,
+        is_forced=system.depends_on("rhs", "time"),
         pulses_read_states=system.depends_on("pulse", "state"),
         has_kinks=system.has_kinks,
         has_cusps=system.has_cusps,
@@ -123,6 +112,25 @@ def _check(system: System, method: Method, columns: int) -> None:
         raise UnsuitedError("an index of the model is out of range")
     if system.n_states * columns > MOST_VALUES:
         raise UnsuitedError(f"it has over {MOST_VALUES} states and sensitivities")
+
+
+def _entries(
+    system: System, method: Method, columns: int, has_rosenbrock: bool
+) -> frozenset[Entry]:
+    """Return which of the model's functions and derivatives the stepper calls."""
+    functions: list[Function] = ["init", "rhs", "out"] if system.size("out") else ["init", "rhs"]
+    entries: set[Entry] = {(function, "value") for function in functions}
+    needs_rhs_by_time = has_rosenbrock and system.depends_on("rhs", "time")
+    for function in functions:
+        if columns > 1 or (function == "rhs" and needs_rhs_by_time):
+            entries |= {(function, "linearize"), (function, "jvp")}
+    if has_rosenbrock:
+        entries.add(("rhs", "jacobian"))
+    if method.needs_series:
+        entries.add(("rhs", "series"))
+    if system.size("pulse"):
+        entries.add(("pulse", "bounds"))
+    return frozenset(entries)
 
 
 def _dense_jacobian(system: System) -> tuple[int, ...]:

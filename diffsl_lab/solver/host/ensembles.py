@@ -1,8 +1,10 @@
-"""Writing a job for the small stepper."""
+"""Writing a job for the small stepper, and answering it when it asks whether to go on."""
 
 from __future__ import annotations
 
+import ctypes
 import math
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -17,12 +19,40 @@ from diffsl_lab.solver.results import BatchResult
 from diffsl_lab.solver.stepping.tolerances import LEAST_ATOL
 
 MOST_ATTEMPTS = 1_000_000
-"""Nothing can interrupt a run of the small stepper, so a longer one is the full solver's."""
+"""A longer run is the full solver's: the other lanes, or a whole GPU, would wait for it."""
 _ATTEMPTS_IN_A_SLICE = 50_000
 
 
+class Cancellation:
+    """`cancelled` as a C function. No exception can pass through machine code, so one is kept."""
+
+    def __init__(self, cancelled: Callable[[], bool]) -> None:
+        self._errors: list[BaseException] = []
+        answers = _answers(cancelled, self._errors)
+        next(answers)
+        self._code = ctypes.CFUNCTYPE(ctypes.c_bool)(answers.__next__)
+        self.address = ctypes.cast(self._code, ctypes.c_void_p).value
+
+    def raise_error(self) -> None:
+        if self._errors:
+            raise self._errors.pop()
+
+
+def _answers(cancelled: Callable[[], bool], errors: list[BaseException]) -> Iterator[bool]:
+    """A function would meet Ctrl-C on entry, before its `try`. A generator resumes inside it."""
+    try:
+        yield False
+        while True:
+            yield cancelled()
+    except GeneratorExit:
+        raise
+    except BaseException as error:
+        errors.append(error)
+    yield True
+
+
 def make_job(runs: RunTable, result: BatchResult, n: int) -> tuple[EnsembleJob, list[int]]:
-    """Return a job that fills `result.y` and `result.sens`, and the runs for which that is void."""
+    """Return a job that fills `result.y` and `result.sens`, and the runs whose results are void."""
     options, y, sens = runs.options, result.y, result.sens
     varied, u0 = options.sensitivities, options.u0 if runs.u0 is None else runs.u0
     job = EnsembleJob(

@@ -69,14 +69,16 @@ class Sweep:
         self._in_full(np.arange(len(self._runs.table)), len(self._runs.table), pause)
 
     def _on_lanes(self) -> None:
-        from diffsl_lab.solver.host.ensembles import make_job, read_notes
+        from diffsl_lab.solver.host.ensembles import Cancellation, make_job, read_notes
 
         assert self._tier.code is not None
         job, void = make_job(self._runs, self._result, self._pool.system.n_states)
+        job.is_cancelled = cancellation = Cancellation(self._cancelled)
         count, is_done = len(self._runs.table), job.results.finished.numpy
         try:
             while (first := self._finished) < count and not self._cancelled():
                 end = self._tier.code.raw(job.address, first, count)
+                cancellation.raise_error()
                 is_done[void] = 0
                 if (left := np.flatnonzero(is_done[first:end] == 0)).size:
                     self._in_full(first + left, end, self._cancelled)
