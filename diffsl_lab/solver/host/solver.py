@@ -35,7 +35,7 @@ class Solver:
         """`without` names safeguards to leave out, so as to measure what they are worth."""
         self._pool = Pool(system, {SAFEGUARDS[name]: 0 for name in without})
         self._last = Options(), kind_of(Options(), keep_states=True)
-        self._tiers: dict[tuple[type[LaneTier], SolveKind, bool], LaneTier] = {}
+        self._tiers: dict[tuple[SolveKind, bool, bool], LaneTier] = {}
 
     def solve(
         self,
@@ -62,7 +62,7 @@ class Solver:
             status = until_interrupted(ws, ws.advance, progress)
         trajectory = collect(ws.scene, ws.results(), status)
         if ws.seconds > ws.patience and not self._pool.overrides and isinstance(times, np.ndarray):
-            self._ask_for_shortcut(ws, kind, options.schedule is not None)
+            self._ask_for_shortcut(ws, options)
         self._pool.give_back(kind, ws, status)
         return trajectory
 
@@ -121,22 +121,22 @@ class Solver:
 
     def lane_tier(self, options: Options, *, has_actions: bool) -> LaneTier:
         """Return the small stepper's code for sweeps with these options, or its makings."""
-        from diffsl_lab.solver.host.lanes import LaneTier
+        return self._tier(options, has_actions, is_single=False)
 
-        return self._tier(LaneTier, kind_of(options, keep_states=False), has_actions)
-
-    def _ask_for_shortcut(self, ws: Workspace, kind: SolveKind, has_actions: bool) -> None:
+    def _ask_for_shortcut(self, ws: Workspace, options: Options) -> None:
         """Give a workspace the small stepper, if that is built by now."""
-        from diffsl_lab.solver.host.lanes import SingleTier
-
-        tier = self._tier(SingleTier, kind, has_actions)
+        tier = self._tier(options, options.schedule is not None, is_single=True)
         tier.account(ws.seconds)
         ws.shortcut, ws.seconds = tier.code.raw if tier.code else None, 0.0
 
-    def _tier(self, tier_class: type[LaneTier], kind: SolveKind, has_actions: bool) -> LaneTier:
-        key = tier_class, kind, has_actions
+    def _tier(self, options: Options, has_actions: bool, is_single: bool) -> LaneTier:
+        from diffsl_lab.solver.host.lanes import LaneTier, SingleTier
+
+        kind = kind_of(options, keep_states=is_single and options.keep_states)
+        key = kind, has_actions, is_single
         if key not in self._tiers:
             system, method = self._pool.system, self._pool.program(kind).method
+            tier_class = SingleTier if is_single else LaneTier
             new = tier_class(system, method, kind.columns, kind.keep_states, has_actions)
             self._tiers.setdefault(key, new)
         return self._tiers[key]
