@@ -162,6 +162,13 @@ CASES = {
         np.linspace(3, 30, 28),
         options=_at(1e-2, atol=1e-2),
     ),
+    "constraint_noise": Case(
+        "a rectifier at a tight tolerance",
+        _RECTIFIER,
+        [0.06],
+        np.linspace(3, 30, 28),
+        options=_at(1e-8, atol=1e-10),
+    ),
 }
 
 

@@ -5,7 +5,7 @@ sensitivities. Columns lie `stride` apart, padded with zeros to whole SIMD vecto
 """
 
 from diffsl_lab.native import LANES, Record, native
-from diffsl_lab.solver.settings import SENS, WIDTH
+from diffsl_lab.solver.settings import SENS, STRIDE
 
 
 class Sizes(Record):
@@ -49,7 +49,7 @@ def padded(length: int) -> int:
 
 @native(inline=True)
 def stride_of(sizes: Sizes) -> int:
-    return WIDTH.value or sizes.stride
+    return STRIDE.value or sizes.stride
 
 
 @native(inline=True)

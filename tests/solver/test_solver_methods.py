@@ -103,6 +103,16 @@ def test_the_interpolant_is_exact_for_polynomials_of_its_degree(method, degree):
     assert_allclose(result.y[0], times**degree, rtol=1e-13, atol=1e-12)
 
 
+@pytest.mark.parametrize("method", ["tsit5", "vern9", "rodas5p"])
+def test_an_interpolant_is_as_good_at_any_scale_of_state_and_time(method):
+    """Its divided differences, taken as they are, would leave the range of the doubles."""
+    solver = Solver(compile_system("in { size = 1, k = 1 } u { size } F { -k * u }"))
+    for size, k in [(1e290, 1e3), (1, 1e100), (1, 1e-100)]:
+        times, options = np.linspace(0, 10 / k, 38), Options(method=method, rtol=1e-10, atol=1e-14)
+        result = solver.solve(times, np.array([size, k]), options)
+        assert_allclose(result.y[0], size * np.exp(-k * times), rtol=3e-9)  # 30 tolerances.
+
+
 def test_the_trace_has_every_attempt():
     solver = Solver(compile_system("u_i { x = 2, v = 0 } F_i { v, 100 * (1 - x * x) * v - x }"))
     result = solver.solve(200.0, np.zeros(0), Options(rtol=1e-3, trace=True))

@@ -15,8 +15,8 @@ from diffsl_lab.solver.status import Status
 from diffsl_lab.solver.stepping.tolerances import weight
 from diffsl_lab.solver.stepping.vectors import all_finite, combine, copy, norm
 
-MAX_ITERATIONS = 1000  # From far up an exponential, each gains only a factor of e.
-MAX_NUDGES = 4
+_MOST_ITERATIONS = 1000  # From far up an exponential, each gains only a factor of e.
+_MOST_NUDGES = 4
 _CONVERGED = 1e-3
 _LEAST_DAMPING = 1e-12
 
@@ -40,7 +40,7 @@ def make_consistent(s: Run) -> int:
     _newton_move(s, x, move)
     if not all_finite(move, stride):
         return _nudge(s)
-    while s.consistency.iterations < MAX_ITERATIONS:
+    while s.consistency.iterations < _MOST_ITERATIONS:
         s.consistency.iterations += 1
         for i in range(0, stride, LANES):
             weights.store(i, weight(s.tolerances, 0, i, x.load(i), x.load(i) + move.load(i), x))
@@ -76,7 +76,7 @@ def _newton_move(s: Run, x: Floats, move: Floats) -> None:
 def _nudge(s: Run) -> int:
     """Try again from near the guess: `z = 0` is a common guess, and often a singular point."""
     consistency, guess = s.consistency, s.consistency.guess
-    if consistency.nudges == MAX_NUDGES:
+    if consistency.nudges == _MOST_NUDGES:
         status = Status.INCONSISTENT if consistency.iterations else Status.SINGULAR
         return fail(s.fault, status, s.work.f)
     consistency.nudges += 1

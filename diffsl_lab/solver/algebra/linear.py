@@ -14,7 +14,7 @@ from diffsl_lab.solver.algebra.matrix import (
 )
 from diffsl_lab.solver.model import JACOBIAN, MASS_TIMES, RHS, call
 from diffsl_lab.solver.run import Run
-from diffsl_lab.solver.settings import MASS, SURFACES, WIDTH
+from diffsl_lab.solver.settings import MASS, STRIDE, SURFACES
 from diffsl_lab.solver.status import Status
 from diffsl_lab.solver.stepping.passes import run_pass
 from diffsl_lab.solver.stepping.vectors import copy, norm
@@ -83,9 +83,9 @@ def factorize(s: Run, matrix: Matrix, c: float) -> int:
 
 @native(inline=True)
 def _factorize(s: Run, matrix: Matrix, c: float) -> int:
-    matrix.c, pitch = c, WIDTH.value or matrix.pitch
+    matrix.c, pitch = c, STRIDE.value or matrix.pitch
     job = _Assembly(matrix=matrix, mass=s.mass.sources, jacobian=s.algebra.jacobian)
-    run_pass(s.passes, _assemble, address_of(job), WIDTH.value * WIDTH.value or matrix.count)
+    run_pass(s.passes, _assemble, address_of(job), STRIDE.value * STRIDE.value or matrix.count)
     if pitch:
         regular = dense.invert(matrix.values, matrix.size, pitch, matrix.pivots, matrix.unit)
     else:
@@ -118,8 +118,8 @@ def factor_constraints(s: Run, t: float, x: Floats) -> int:
         status = factorize(s, mass.mover, 1.0)
     if status == Status.NEEDS_MEMORY:
         s.counts.factorizations = before
-    else:
-        s.counts.jacobians += mass.singular
+    elif mass.singular:
+        s.counts.jacobians += 1
     return status
 
 

@@ -84,6 +84,7 @@ def is_loaded(mass: Mass) -> bool:
 
 @native(inline=True)
 def null_space_moves(mass: Mass) -> bool:
+    """Say whether the directions in which `mover` moves a state depend on the inputs or time."""
     return is_loaded(mass) and address_of(mass.mover) == address_of(mass.rates)
 
 

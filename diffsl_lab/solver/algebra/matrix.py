@@ -18,7 +18,7 @@ from diffsl_lab.native import (
     place,
 )
 from diffsl_lab.solver.algebra.low_rank import LowRank, add_dots, add_rows, invert, multiply
-from diffsl_lab.solver.settings import OBSERVED, SURFACES, WIDTH
+from diffsl_lab.solver.settings import OBSERVED, STRIDE, SURFACES
 from diffsl_lab.solver.stepping.vectors import combine, copy, fill
 
 # Two constants precede the values of M and of J, for a recipe to read like any other entry.
@@ -141,7 +141,7 @@ def _solve_updated(matrix: Matrix) -> None:
 
 @native(inline=True)
 def _solve_factored(matrix: Matrix) -> None:
-    pitch = WIDTH.value or matrix.pitch
+    pitch = STRIDE.value or matrix.pitch
     if pitch:
         dense.multiply(matrix.values, pitch, matrix.b, matrix.x)
     else:
@@ -151,7 +151,7 @@ def _solve_factored(matrix: Matrix) -> None:
 @native(inline=True)
 def solve_for_states(matrix: Matrix, stride: int) -> None:
     """Solve where only the states have a right-hand side, and leave zeros in their padding."""
-    extended = not WIDTH.value and matrix.size > matrix.n
+    extended = not STRIDE.value and matrix.size > matrix.n
     if extended:
         fill(matrix.b[matrix.n :], 0.0, matrix.size - matrix.n)
     solve(matrix)

@@ -30,10 +30,14 @@ class Rank(NamedTuple):
     """Whether any other values in the same places would give the same."""
 
     @property
+    def lacks_zero_columns(self) -> bool:
+        """Whether there are more equations without a derivative than states without one."""
+        return bool(self.zero_columns.sum() < self.zero_rows.sum())
+
+    @property
     def algebraic(self) -> Mask:
         """The states whose initial values are only a guess."""
-        by_rows = self.zero_columns.sum() < self.zero_rows.sum()
-        return self.zero_rows if by_rows else self.zero_columns
+        return self.zero_rows if self.lacks_zero_columns else self.zero_columns
 
 
 def find_rank(size: int, rows: Indices, columns: Indices, values: FloatArray) -> Rank:

@@ -125,7 +125,7 @@ class Matrices:
             rates = mover = self._with_multipliers(rank)
         else:
             rates = mover = self._by_rows(rank, self._mass)
-            if rank.algebraic is rank.zero_rows:
+            if rank.lacks_zero_columns:
                 mover = self._by_rows(rank, MatrixEntries.diagonal(0, self._n))
         return Constraints(rates, mover, rank.algebraic.astype(np.int64), independent)
 

@@ -92,8 +92,9 @@ def _restore_context(s: Run, t: float, mode: float, body: Floats) -> None:
 @native
 def _undo_initial(s: Run, bar: Adjoint, t: float) -> None:
     copy(bar.initial, bar.x, s.sizes.stride)
-    for i in range(s.sizes.n if s.request.has_u0 else 0):
-        bar.x[i] = bar.x[i] if isnan(s.request.u0[i]) else 0.0
+    for i in range(s.sizes.n):
+        if s.request.has_u0 and not isnan(s.request.u0[i]):  # A given value depends on no input.
+            bar.x[i] = 0.0
     pull(bar, INIT, t, s.work.zeros, bar.x, 1.0)
 
 
@@ -120,6 +121,7 @@ def _undo_pick(s: Run, bar: Adjoint, degree: int, offsets: Floats) -> None:
 
 @native
 def _undo_crossing(s: Run, bar: Adjoint, header: Floats, body: Floats) -> None:
+    """Transpose the derivative of a root's time, and its shift of the state along du/dt."""
     index, stride = int(header[SECOND]), s.sizes.stride
     bar.seed[index] = -(bar.shift + dot(body[stride:], bar.x, stride)) / header[THIRD]
     pull(bar, int(header[FIRST]), header[TIME], body, bar.seed, 1.0)
@@ -161,11 +163,11 @@ def _undo_slopes(s: Run, bar: Adjoint, t: float, probe: float, x: Floats) -> Non
     stride = s.sizes.stride
     v, probed = x[stride:], s.mass.singular and probe != 0.0
     if probed:
-        constrain_transposed(s.mass.rates, bar.v, bar.c, bar.b)
+        constrain_transposed(s.mass.rates, bar.v, bar.scratch, bar.b)
         combine(bar.a, x, probe, v, stride)
-        pull_rates(bar, t + probe, bar.a, v, bar.c, 1.0 / probe)
+        pull_rates(bar, t + probe, bar.a, v, bar.scratch, 1.0 / probe)
         combine(bar.x, bar.x, 1.0 / probe, bar.pulled, stride)
         combine(bar.v, bar.v, 1.0, bar.pulled, stride)
     constrain_transposed(s.mass.rates, bar.v, bar.a, bar.v)
     if probed:
-        combine(bar.v, bar.v, -1.0 / probe, bar.c, stride)
+        combine(bar.v, bar.v, -1.0 / probe, bar.scratch, stride)

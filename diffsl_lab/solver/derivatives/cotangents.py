@@ -50,11 +50,12 @@ class Adjoint(Record):
     actions: Floats
     """By the time and the value of each action."""
     reuse: Embedded[FactorReuse]
-    # Scratch.
+    # These mean nothing once an entry of the tape has been undone.
     a: _Vector
     b: _Vector
-    c: _Vector
+    scratch: _Vector
     pulled: _Vector
+    """What `pull` found for the function's `x`."""
     seed: Annotated[Floats, "longest_result"]
 
 
@@ -78,12 +79,12 @@ def _pull_infusions(bar: Adjoint, t: float, seed: Floats, factor: float) -> None
     s, mass = bar.run, bar.run.mass
     if not MASS.value:
         combine(bar.rates, bar.rates, factor, seed, s.sizes.stride)
-    elif is_loaded(mass):
+        return
+    if is_loaded(mass):
         _pull_kernel(bar, MASS_TIMES, t, s.agenda.rates, seed, factor)
-        combine(bar.rates, bar.rates, factor, bar.pulled, s.sizes.stride)
     else:
         multiply_transposed(mass, s.sizes, seed, bar.pulled)
-        combine(bar.rates, bar.rates, factor, bar.pulled, s.sizes.stride)
+    combine(bar.rates, bar.rates, factor, bar.pulled, s.sizes.stride)
 
 
 @native(inline=False)

@@ -36,7 +36,7 @@ def reset_directions(
     unseed(directions, model, sizes)
     fill(directions.shift, 0.0, sizes.columns)
     if TAPE.value:
-        directions.start[2] = sizes.params
+        directions.start[2] = sizes.params  # Column 0 has none, so that of column 1 starts at 0.
         for i in range(sizes.params):
             directions.index[i], directions.value[i] = i, request.blend[i]
     else:

@@ -34,8 +34,8 @@ _TINY = 1e-300
 def pull_implicit(bar: Adjoint, t: float, c: float, x: Floats, v: Floats) -> int:
     """Solve for `bar.b` from `bar.a`, and carry `c b` back through the rates.
 
-    Afterwards `bar.c` is `M' b`, and `bar.a` is what b solves for. Nothing else has changed if
-    the status is not GOING.
+    Afterwards `bar.scratch` is `M' b`, and `bar.a` is what b solves for. Nothing else has changed
+    if the status is not GOING.
     """
     s, reuse = bar.run, bar.reuse
     matrix = s.algebra.newton
@@ -71,11 +71,12 @@ def _solve(bar: Adjoint, given: Floats) -> None:
     s = bar.run
     solve_transposed(s.algebra.newton, given)
     copy(bar.b, s.algebra.newton.x, s.sizes.n)
-    multiply_transposed(s.mass, s.sizes, bar.b, bar.c)
+    multiply_transposed(s.mass, s.sizes, bar.b, bar.scratch)
 
 
 @native(inline=True)
 def _refine(bar: Adjoint, t: float, c: float, x: Floats) -> bool:
+    """Try to solve with the old factors. If that succeeds, the reverse sweep for b is done too."""
     s, reuse, stride = bar.run, bar.reuse, stride_of(bar.run.sizes)
     call_kernel(s.model, RHS + LINEARIZE, t, x, s.model.discard)
     for rounds in range(1, _MOST_ROUNDS + 1):
@@ -84,7 +85,7 @@ def _refine(bar: Adjoint, t: float, c: float, x: Floats) -> bool:
         call_kernel(s.model, RHS + VJP, t, bar.b, bar.pulled)
         squares = splat(0.0)
         for i in range(0, stride, LANES):
-            a, by_mass = bar.a.load(i), bar.c.load(i)
+            a, by_mass = bar.a.load(i), bar.scratch.load(i)
             residual = fma(c, bar.pulled.load(i), a - by_mass)
             size = larger(abs(a) + abs(by_mass), reuse.sizes.load(i) * _FADING)
             reuse.defect.store(i, reuse.defect.load(i) + residual)
@@ -92,7 +93,7 @@ def _refine(bar: Adjoint, t: float, c: float, x: Floats) -> bool:
             residual /= size + _TINY
             squares = fma(residual, residual, squares)
         if total(squares) <= _MOST_RESIDUAL * _MOST_RESIDUAL:
-            combine(bar.a, bar.c, -c, bar.pulled, stride)
+            combine(bar.a, bar.scratch, -c, bar.pulled, stride)
             reuse.fewest_rounds = min(reuse.fewest_rounds or rounds, rounds)
             reuse.waste += rounds - reuse.fewest_rounds
             reuse.next_rest = 0

@@ -10,6 +10,7 @@ from diffsl_lab.native import Floats, native
 from diffsl_lab.solver.run import Run
 from diffsl_lab.solver.settings import MASS
 from diffsl_lab.solver.sizes import Sizes
+from diffsl_lab.solver.stepping.history import newton_factor
 from diffsl_lab.solver.stepping.vectors import copy
 
 KIND, LENGTH, TIME, FIRST, SECOND, THIRD, OFFSETS = range(7)
@@ -29,6 +30,7 @@ class Taped(IntEnum):
     # The kinds from here on belong to the method.
     STEP = 100
     STAGE = 101
+    INTERPOLANT = 102
 
 
 @native(inline=True)
@@ -38,6 +40,7 @@ def header_length(sizes: Sizes) -> int:
 
 @native(inline=True)
 def holds(sizes: Sizes) -> int:
+    """Return the length of `model.held`."""
     return sizes.switches + sizes.surfaces
 
 
@@ -91,7 +94,7 @@ def record_pick(s: Run, t: float) -> None:
     _, header = push_entry(s, Taped.PICK, t, 0)
     header[FIRST] = s.history.degree
     for j in range(s.history.degree):
-        header[OFFSETS + j] = t - s.clock.t + s.history.nodes[j]
+        header[OFFSETS + j] = newton_factor(s.history, t - s.clock.t, j)
 
 
 @native

@@ -6,7 +6,7 @@ from diffsl_lab.solver.host.workspace import Workspace
 from diffsl_lab.solver.kit import Kit, SolvePlan
 from diffsl_lab.solver.methods.method import METHOD
 from diffsl_lab.solver.report.explain import explain_failure
-from diffsl_lab.solver.settings import MASS, SPARSE, WIDTH
+from diffsl_lab.solver.settings import MASS, SPARSE, STRIDE
 from diffsl_lab.threads.sharing import WITH_THREADS
 
 
@@ -29,7 +29,7 @@ def make_kit(ws: Workspace, rows: int, events: int, attempts: int) -> Kit:
         # With no dependent rows, other values can only lower the rank, which a solve notices.
         plan.rank.by_pattern |= ws.constraints.rows_are_independent
         designs += [ws.constraints.rates, ws.constraints.mover]
-        settings[WIDTH] = 0  # The driver shares the build, and its matrices have other sizes.
+        settings[STRIDE] = 0  # The driver shares the build, and its matrices have other sizes.
     if any(not design.recipe.pitch and design.plan.scheme is None for design in designs):
         raise ValueError("its matrices are large and nearly full, so they need LAPACK")
     settings |= {SPARSE: any(not design.recipe.pitch for design in designs), WITH_THREADS: 0}

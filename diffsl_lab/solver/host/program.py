@@ -20,11 +20,11 @@ from diffsl_lab.solver.settings import (
     LARGE,
     MASS,
     SENS,
+    STRIDE,
     SURFACES,
     TAPE,
     TIMETABLE,
     WATCH,
-    WIDTH,
 )
 from diffsl_lab.solver.sizes import padded
 from diffsl_lab.solver.system import (
@@ -59,7 +59,7 @@ class _Part(NamedTuple):
 
     def compile(self, level: int) -> list[Compiled[..., Any]]:
         """Unoptimised code gains nothing from knowing the size, so all sizes share it."""
-        settings = tuple(pair for pair in self.settings if level or pair[0] != WIDTH)
+        settings = tuple(pair for pair in self.settings if level or pair[0] != STRIDE)
         return _compile(self._replace(settings=settings), level)
 
     def is_optimised(self) -> bool:
@@ -242,7 +242,7 @@ def _choose_settings(
         TIMETABLE: int(_has_timetable(system)),
         BOUNDS: int(bool(_bounded(system))),
         TAPE: int(derivatives == "adjoint"),
-        WIDTH: padded(n) if unrolled else 0,
+        STRIDE: padded(n) if unrolled else 0,
         LARGE: int(n >= FEWEST_STATES_SHARED),
     }
 
@@ -254,7 +254,7 @@ def _choose_parts(method: Method, settings: Settings, overrides: Settings) -> li
         return (*((setting, settings[setting]) for setting in reads), *overrides.items())
 
     of_driver = chosen(MASS, SENS, WATCH, SURFACES, BOUNDS, TIMETABLE, TAPE)
-    of_method = chosen(WIDTH, LARGE, SENS, SURFACES, *method.reads) + method.bindings
+    of_method = chosen(STRIDE, LARGE, SENS, SURFACES, *method.reads) + method.bindings
     parts = [
         _Part((driver.advance,), of_driver),
         _Part((method.step, method.start), of_method),
@@ -263,7 +263,7 @@ def _choose_parts(method: Method, settings: Settings, overrides: Settings) -> li
         from diffsl_lab.solver.derivatives import adjoint
 
         # With a mass matrix it factorises matrices of other sizes too.
-        of_adjoint = chosen(MASS, SURFACES) if settings[MASS] else chosen(WIDTH, MASS, SURFACES)
+        of_adjoint = chosen(MASS, SURFACES) if settings[MASS] else chosen(STRIDE, MASS, SURFACES)
         functions = method.record, method.transpose, adjoint.unwind
         parts.append(_Part(functions, of_adjoint + method.bindings))
     return parts

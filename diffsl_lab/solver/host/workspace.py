@@ -58,7 +58,7 @@ class Workspace:
         self.request, self.output, self.params = s.request, s.tables.output, s.request.params.numpy
         self.constraints: Constraints | None = None
         self._constraint_blocks: list[MemoryBlock] = []
-        self._factors: dict[int, linalg.FactorSpace] = {}
+        self._factors: dict[int, linalg.Factorizer] = {}
         if program.method.is_implicit:
             self._give_factors(s.algebra.newton, program.matrices.newton)
         # A first guess of how many steps take a slice of time; the clock then corrects it.

@@ -53,7 +53,7 @@ from diffsl_lab.solver.run import Run
 from diffsl_lab.solver.safeguards.curvature import curvature_rate
 from diffsl_lab.solver.safeguards.full_newton import count_divergence, wants_full_newton
 from diffsl_lab.solver.safeguards.positivity import overshoots
-from diffsl_lab.solver.settings import SENS, WIDTH
+from diffsl_lab.solver.settings import SENS, STRIDE
 from diffsl_lab.solver.sizes import columns_of, offset_of, stride_of
 from diffsl_lab.solver.status import Setback, Start, Status
 from diffsl_lab.solver.stepping.clock import aim, shorten, tick
@@ -144,6 +144,7 @@ def _predict_columns(s: Run, bdf: Bdf) -> None:
 
 @native(inline=True)
 def _predict(arguments: Address, lo: int, hi: int, sums: Floats) -> None:
+    """Set a column's predictor, its slope times c, and its weights; sum its weighted squares."""
     job = _Column.at(arguments)
     order = job.bdf.control.order
     if order == MAX_ORDER:  # Most steps are of this order, and as a constant it unrolls loops.
@@ -157,7 +158,7 @@ def _predict(arguments: Address, lo: int, hi: int, sums: Floats) -> None:
 @native(inline=True)
 def _psi_for_loop(formula: Formula, local: Floats) -> Floats:
     """Return `psi`; for a long loop, a copy that LLVM can see no store touches."""
-    if WIDTH.value:
+    if STRIDE.value:
         return formula.psi
     for j in range(MAX_ORDER + 1):
         local[j] = formula.psi[j]
@@ -182,6 +183,7 @@ def _predict_at(job: _Column, k: int, lo: int, hi: int) -> float:
 
 @native(inline=True)
 def _linearize(s: Run, corrector: Corrector) -> None:
+    """Make ready for the sensitivities, once the state is corrected."""
     if is_loaded(s.mass):
         _state_slope(s, corrector, s.work.point)
         find_loads(s, s.clock.t_new, s.work.point)
@@ -252,6 +254,7 @@ def _accept(s: Run, bdf: Bdf, error: float) -> None:
 
 @native(inline=False)
 def _reject(s: Run, bdf: Bdf, setback: int, error: float) -> int:
+    """Choose the length and the order of the next attempt. With no better idea, take a quarter."""
     attempt, control, corrector = s.attempt, bdf.control, bdf.corrector
     attempt.setback, corrector.resume_at = setback, 0
     attempt.failures += 1
@@ -264,7 +267,7 @@ def _reject(s: Run, bdf: Bdf, setback: int, error: float) -> int:
             if corrector.age > 0 or s.algebra.newton.c != corrector.c:
                 factor = 1.0  # A fresh matrix may be all that is needed.
         s.algebra.has_jacobian = False
-    elif s.history.degree == 1:
+    elif s.history.degree == 1:  # The first step was a guess, and may be far too long.
         factor = rough_exp2(max(growth_for(1, error) - 0.5, -10.0))
     else:
         control.is_starting = False
@@ -307,8 +310,9 @@ def transpose(adjoint: Address, header: Floats, x: Floats) -> int:
         return status
     for i in range(0, stride, LANES):
         # c J' b is M' b - a, which is free of the large terms of a stiff J.
+        by_mass = bar.scratch.load(i)
         rows = differences(bar.history, DEPTH.value, i)
-        value, slope = bar.c.load(i) - bar.a.load(i), bar.c.load(i) * -c
+        value, slope = by_mass - bar.a.load(i), by_mass * -c
         above = rows.load(0)
         for j in range(k + 1):
             rows.store(j * LANES, above + value)

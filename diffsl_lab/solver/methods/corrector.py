@@ -30,6 +30,7 @@ from diffsl_lab.solver.algebra.mass import Shape
 from diffsl_lab.solver.algebra.matrix import solve_for_states
 from diffsl_lab.solver.derivatives.columns import column_rate
 from diffsl_lab.solver.run import Run, evaluate_rhs
+from diffsl_lab.solver.safeguards.constraint_noise import ConstraintNoise, tightening_after
 from diffsl_lab.solver.safeguards.full_newton import (
     VIOLENT_RATE,
     FullNewton,
@@ -38,7 +39,7 @@ from diffsl_lab.solver.safeguards.full_newton import (
 )
 from diffsl_lab.solver.safeguards.huge_residual import is_huge, is_wild, stays_huge
 from diffsl_lab.solver.safeguards.stale_jacobian import is_frozen, needs_proof, unchanged_part
-from diffsl_lab.solver.settings import SENS, WIDTH
+from diffsl_lab.solver.settings import SENS, STRIDE
 from diffsl_lab.solver.sizes import offset_of, stride_of
 from diffsl_lab.solver.status import Setback, Status
 from diffsl_lab.solver.stepping.passes import run_pass
@@ -46,9 +47,8 @@ from diffsl_lab.solver.stepping.passes import run_pass
 MAX_ITERATIONS = 5
 _ALLOWANCE = 0.08 * 0.08
 """The mean square of the error that the iteration may leave, in tolerances."""
-_MANY_SHRINKING = 12
-"""What it leaves in an algebraic state is noise, which no shorter step removes. After so many steps
-that shrink, it may leave only a tenth as much."""
+_SLOWEST_RATE = 0.9
+"""An iteration whose moves shrink by less than this factor is taken to diverge."""
 _FIRST_DRIFT = 0.05
 _DISTRUST = 1.08
 """What `drift` is multiplied by at each step, so that it gets measured again before long."""
@@ -56,7 +56,9 @@ _LEAST_DRIFT = 0.003
 _YOUNGEST = 0.05
 """The age of a Jacobian in its own step: it was taken at the predictor."""
 _MOST_CHANGE_OF_C = 0.55
+"""Relative to that of the factors."""
 _STALE_RATE = 0.015
+"""A Jacobian whose age adds more than this to the rate is not factorised again, but replaced."""
 
 
 class Corrector(Record):
@@ -64,8 +66,11 @@ class Corrector(Record):
     v: Annotated[Floats, "width"]
     first_residual: Annotated[Floats, "stride"]
     age: int
+    """Of the Jacobian, in steps."""
     drift: float
+    """What each step of that age adds to the rate."""
     waste: float
+    """The iterations beyond the first of each step, since the last factorisation."""
     checked_column: int
     """A state at rest shows nothing of J, so the sensitivities take turns to be checked too."""
     resume_at: int
@@ -75,16 +80,15 @@ class Corrector(Record):
     last_residual: float
     allowed: float
     """The weighted sum of squares that the iteration may leave."""
-    shrinking: int
-    """How many more of the latest steps have shrunk than not."""
     curvature: float
     """What a loose tolerance adds to the rate."""
     full: Embedded[FullNewton]
+    noise: Embedded[ConstraintNoise]
 
 
 @native(inline=True)
 def start_corrector(corrector: Corrector, n: int, is_first: bool) -> None:
-    corrector.allowed, corrector.shrinking = _ALLOWANCE * n, 0
+    corrector.allowed, corrector.noise.shrinking = _ALLOWANCE * n, 0
     corrector.drift, corrector.resume_at = _FIRST_DRIFT, 0
     corrector.full.divergence_score = 0
     corrector.full.has_met_kink &= not is_first
@@ -94,10 +98,8 @@ def start_corrector(corrector: Corrector, n: int, is_first: bool) -> None:
 def age_corrector(s: Run, corrector: Corrector) -> None:
     """Follow a step that was accepted, once the length of the next is chosen."""
     if s.mass.singular:
-        change = 1 if s.clock.h < abs(s.clock.taken) else -1
-        corrector.shrinking = min(max(corrector.shrinking + change, 0), 2 * _MANY_SHRINKING)
-        is_noisy = corrector.shrinking >= _MANY_SHRINKING
-        corrector.allowed = _ALLOWANCE * s.sizes.n * (0.01 if is_noisy else 1.0)
+        has_shrunk = s.clock.h < abs(s.clock.taken)
+        corrector.allowed = _ALLOWANCE * s.sizes.n * tightening_after(corrector.noise, has_shrunk)
     corrector.age += 1
     corrector.drift *= _DISTRUST
     count_step(corrector.full)
@@ -136,7 +138,7 @@ class _Residual(Record):
 
 @native(inline=True, rolled=True)
 def _residual(arguments: Address, lo: int, hi: int, sums: Floats) -> None:
-    """Form the right-hand side; size it up, and the part that has not changed."""
+    """Form `c F - M (v + d)`. Sum its squares, and those of the part that no move has changed."""
     job = _Residual.at(arguments)
     s, corrector = job.run, job.corrector
     at, mass, b = offset_of(s.sizes, job.column), s.mass, s.algebra.newton.b
@@ -158,7 +160,7 @@ def _residual(arguments: Address, lo: int, hi: int, sums: Floats) -> None:
             change += d.load(i)
         if mass.shape == Shape.DIAGONAL:
             change *= mass.diagonal.load(i)
-        rate = s.work.f.gather(i) if WIDTH.value else s.work.f.load(i)
+        rate = s.work.f.gather(i) if STRIDE.value else s.work.f.load(i)
         residual = fma(corrector.c, rate, -change)
         if not job.is_last:
             b.store(i, residual)
@@ -219,14 +221,19 @@ def _move(s: Run, column: int, scale: float, is_first: bool) -> tuple[float, flo
 
 @native(inline=True)
 def correct(s: Run, corrector: Corrector, column: int) -> tuple[int, float]:
-    """Correct one column. Returns a `Setback` and the weighted sum of squares of d."""
+    """Correct one column. Returns a `Setback` and the weighted sum of squares of d.
+
+    If each move is `rate` times the last, those still to come add up to `rate / (1 - rate)` times
+    the latest, and that must be within the allowance. Where a safeguard doubts a small move, the
+    residual is evaluated once more to prove it.
+    """
     matrix, mismatch, scale = s.algebra.newton, 0.0, 1.0
     if corrector.c != matrix.c:
         # Halfway between what is right for stiff components and for the others.
         scale = 2.0 * matrix.c / (corrector.c + matrix.c)
         mismatch = abs(scale - 1.0)
     age, allowed = corrector.age + _YOUNGEST, corrector.allowed
-    rate = min(fma(corrector.drift, age, mismatch + corrector.curvature), 0.9)
+    rate = min(fma(corrector.drift, age, mismatch + corrector.curvature), _SLOWEST_RATE)
     moved = corrected = residual = 0.0
     converged, may_be_huge = False, s.model.has_exponentials and not column
     for iteration in range(MAX_ITERATIONS):
@@ -251,7 +258,7 @@ def correct(s: Run, corrector: Corrector, column: int) -> tuple[int, float]:
                 corrector.drift = max(drift, _LEAST_DRIFT / (age + 1.0))
             if rate > VIOLENT_RATE and moved > allowed:
                 suspect_kink(corrector.full, s.model.has_kinks, matrix.cost)
-            if rate > 0.9:
+            if rate > _SLOWEST_RATE:
                 # Rounding errors do not shrink, but nor do they matter.
                 return Setback.NONE if moved < 1e-6 * allowed else Setback.DIVERGED, corrected
         converged = rate * rate * moved <= allowed * (1.0 - rate) * (1.0 - rate)

@@ -1,7 +1,11 @@
 """Explicit Runge-Kutta pairs: one stepper over any `Tableau`.
 
-The test for stiffness is that of Hairer & Wanner, "Solving Ordinary Differential Equations II",
-section IV.2.
+Stage i takes the slope kᵢ at x + h Σ aᵢⱼ kⱼ. The point of stage `last` is the new state, and
+h Σ eⱼ kⱼ, its distance from the embedded method's, is the estimate of the error.
+
+Two stages lie at the step's end, and the difference of their slopes over that of their points
+estimates the fastest rate of the model (Hairer & Wanner, "Solving Ordinary Differential Equations
+II", section IV.2). That tells whether stability is what limits the step.
 """
 
 import math
@@ -14,21 +18,24 @@ from diffsl_lab.native import (
     Floats,
     Lanes,
     Record,
-    Setting,
     address_of,
     fma,
-    isnan,
     native,
     splat,
     total,
 )
 from diffsl_lab.solver.algebra.linear import evaluate_mass, factorize
-from diffsl_lab.solver.algebra.matrix import constrain, constrain_transposed
+from diffsl_lab.solver.algebra.matrix import constrain
 from diffsl_lab.solver.derivatives.columns import column_rates
-from diffsl_lab.solver.derivatives.cotangents import Adjoint, pull_rates
-from diffsl_lab.solver.derivatives.tape import FIRST, KIND, SECOND, TIME, Taped, push_entry
+from diffsl_lab.solver.methods.erk_adjoint import record_step, transpose
 from diffsl_lab.solver.methods.method import DEPTH, Method
-from diffsl_lab.solver.methods.tableaux import Tableau
+from diffsl_lab.solver.methods.stiffness import (
+    FAIR_TRY,
+    NOTES_STIFFNESS,
+    STIFF_STEPS,
+    judge_stiffness,
+)
+from diffsl_lab.solver.methods.tableaux import CUBIC, TABLEAU, Tableau, coupling
 from diffsl_lab.solver.report.output import needs_interpolant
 from diffsl_lab.solver.run import Run, evaluate_rhs
 from diffsl_lab.solver.safeguards.positivity import overshoots
@@ -36,20 +43,20 @@ from diffsl_lab.solver.settings import MASS, SENS
 from diffsl_lab.solver.sizes import columns_of, offset_of, stride_of, width_of
 from diffsl_lab.solver.status import Setback, Status
 from diffsl_lab.solver.stepping.clock import Clock, aim, stage_time, tick
-from diffsl_lab.solver.stepping.history import History, differences
+from diffsl_lab.solver.stepping.history import History, choose_unit, differences
 from diffsl_lab.solver.stepping.passes import run_pass
 from diffsl_lab.solver.stepping.stepper import Attempt, MethodMemory, reject
 from diffsl_lab.solver.stepping.tolerances import first_stretch, weight
-from diffsl_lab.solver.stepping.vectors import copy, rough_exp2, rough_log2
+from diffsl_lab.solver.stepping.vectors import rough_exp2, rough_log2
 
-TABLEAU: Binding[Tableau] = Binding("tableau")
-NOTES_STIFFNESS = Setting("notes_stiffness", 1)
 SKIPS: Binding[tuple[int, ...]] = Binding("skips")
 """For each stage, the first after stage 0 that it uses."""
-_INTERPOLANT = Taped.STAGE + 1
-CUBIC = 3
-_STIFF_STEPS = 15
+_SAFETY, _MOST_GROWTH, _MOST_SHRINKAGE = -0.2, 3.0, -3.0
+"""Logarithms to base 2, like all of step control."""
+_FIRST_ERROR, _LEAST_ERROR = -3.0, -13.0
+"""What the controller takes for the last step's error: at a start, and at the least."""
 _CALM_STEPS = 6
+"""After so many in a row within the bound of stability, the count of stiff steps begins again."""
 
 
 class Erk(MethodMemory):
@@ -80,11 +87,6 @@ def _memory(s: Run) -> Erk:
 
 
 @native(inline=True)
-def coupling(stage: int, earlier: int) -> float:
-    return TABLEAU.value.a[stage * (stage - 1) // 2 + earlier]
-
-
-@native(inline=True)
 def _of_stage(s: Run, vectors: Floats, stage: int) -> Floats:
     return vectors[stage * width_of(s.sizes) :]
 
@@ -103,7 +105,7 @@ def start(run: Address) -> float:
 
 @native(inline=True)
 def forget(erk: Erk) -> None:
-    erk.last_error, erk.stiff_steps, erk.calm_steps = -3.0, 0, 0
+    erk.last_error, erk.stiff_steps, erk.calm_steps = _FIRST_ERROR, 0, 0
 
 
 @native
@@ -113,9 +115,7 @@ def step(run: Address, limit: float) -> int:
         return Status.COLLAPSED
     erk, s.attempt.order = _memory(s), TABLEAU.value.order
     calls, factorizations = s.counts.rhs_calls, s.counts.factorizations
-    is_full = TABLEAU.value.stages == TABLEAU.value.last + 1 or (
-        needs_interpolant(s) and allows_powers(s.clock.taken)
-    )
+    is_full = TABLEAU.value.stages == TABLEAU.value.last + 1 or needs_interpolant(s)
     end = TABLEAU.value.stages if is_full else TABLEAU.value.last + 1
     status = _take_stages(s, erk, end)
     if status == Status.NEEDS_MEMORY:
@@ -126,19 +126,19 @@ def step(run: Address, limit: float) -> int:
     error = 0.0
     for column in range(columns_of(s.sizes)):
         job = _Job(run=s, erk=erk, stage=end, column=column)
-        squares, length = run_pass(s.passes, _estimate_error, address_of(job), stride_of(s.sizes))
+        squares, of_state = run_pass(s.passes, _estimate_error, address_of(job), stride_of(s.sizes))
         if not column:
-            s.notes.peak = max(s.notes.peak, length)
+            s.notes.peak = max(s.notes.peak, of_state)
         if not squares < math.inf:
             s.fault.column = column
             return reject(s.attempt, s.clock, Setback.NONFINITE, 0.25)
         error = max(error, squares / s.sizes.n)
-    size = 0.5 * rough_log2(error)
+    log_error = 0.5 * rough_log2(error)
     if error > 1.0:
-        return reject(s.attempt, s.clock, Setback.ERROR, shrinkage(size))
+        return reject(s.attempt, s.clock, Setback.ERROR, shrinkage(log_error))
     if overshoots(s, _of_stage(s, erk.points, TABLEAU.value.last)):
         return reject(s.attempt, s.clock, Setback.OVERSHOT, 0.25)
-    return _accept(s, erk, size, TABLEAU.value.degree if is_full else CUBIC)
+    return _accept(s, erk, log_error, TABLEAU.value.degree if is_full else CUBIC)
 
 
 @native(inline=True)
@@ -148,8 +148,9 @@ def allows_powers(h: float) -> bool:
 
 
 @native(inline=True)
-def shrinkage(size: float) -> float:
-    return rough_exp2(max(-1.0 / TABLEAU.value.order * size - 0.2, -3.0))
+def shrinkage(log_error: float) -> float:
+    """Return the factor for a step that was rejected for its error."""
+    return rough_exp2(max(-1.0 / TABLEAU.value.order * log_error + _SAFETY, _MOST_SHRINKAGE))
 
 
 @native(inline=True)
@@ -174,11 +175,11 @@ def _slope(job: _Job, stage: int, i: int) -> Lanes:
 
 @native(inline=True)
 def _mean_slope(job: _Job, stage: int, i: int) -> Lanes:
+    """Return Σ aᵢⱼ kⱼ."""
     mean = _slope(job, 0, i) * coupling(stage, 0)
     for earlier in range(SKIPS.value[stage], stage):
-        mean = fma(
-            coupling(stage, earlier), _of_stage(job.run, job.erk.slopes, earlier).load(i), mean
-        )
+        slope = _of_stage(job.run, job.erk.slopes, earlier).load(i)
+        mean = fma(coupling(stage, earlier), slope, mean)
     return mean
 
 
@@ -217,9 +218,10 @@ def _evaluate(s: Run, t: float, x: Floats, k: Floats) -> int:
 
 @native(inline=True)
 def _estimate_error(arguments: Address, lo: int, hi: int, sums: Floats) -> None:
+    """Set one column's error and weights. Sum the weighted squares of the error, and of the end."""
     job = _Job.at(arguments)
     s, x = job.run, job.run.work.x
-    at, squares, length = offset_of(s.sizes, job.column), splat(0.0), splat(0.0)
+    at, squares, of_state = offset_of(s.sizes, job.column), splat(0.0), splat(0.0)
     for i in range(at + lo, at + hi, LANES):
         error = splat(0.0)
         for stage in range(TABLEAU.value.last + 1):
@@ -233,15 +235,16 @@ def _estimate_error(arguments: Address, lo: int, hi: int, sums: Floats) -> None:
         s.attempt.error.store(i, error)
         s.tolerances.weights.store(i, weights)
         squares = fma(error * weights, error * weights, squares)
-        length = fma(new * weights, new * weights, length)
-    sums[0], sums[1] = total(squares), total(length)
+        of_state = fma(new * weights, new * weights, of_state)
+    sums[0], sums[1] = total(squares), total(of_state)
 
 
 @native(inline=True)
 def _fit_interpolant(arguments: Address, lo: int, hi: int, sums: Floats) -> None:
     """Store the polynomial, and sum how far apart the twin stages' slopes and points are."""
     job = _Job.at(arguments)
-    s, per_time, last = job.run, 1.0 / job.run.clock.taken, TABLEAU.value.last
+    s, last = job.run, TABLEAU.value.last
+    per_time = 1.0 / (s.clock.taken * s.history.per_unit)
     slopes = points = splat(0.0)
     for i in range(lo, hi, LANES):
         first, mean, final = _slope(job, 0, i), _mean_slope(job, last, i), _slope(job, last, i)
@@ -274,29 +277,33 @@ def _fit_beyond_cubic(job: _Job, rows: Floats, i: int, per_time: float) -> None:
 
 
 @native(inline=True)
-def _accept(s: Run, erk: Erk, size: float, degree: int) -> int:
+def _accept(s: Run, erk: Erk, log_error: float, degree: int) -> int:
     h, job = s.clock.taken, _Job(run=s, erk=erk, stage=0, column=0)
     set_nodes(s.history, h, degree)
     slopes, points = run_pass(s.passes, _fit_interpolant, address_of(job), width_of(s.sizes))
-    move_on(erk, s.attempt, s.clock, size)
+    move_on(erk, s.attempt, s.clock, log_error)
     erk.turn, erk.gap = h * h * slopes, points
-    return _judge_stiffness(s, erk) if NOTES_STIFFNESS.value else Status.GOING
+    if not NOTES_STIFFNESS.value:
+        return Status.GOING
+    return judge_stiffness(s, erk.stiff_steps) if seems_stiff(erk) else Status.GOING
 
 
 @native(inline=True)
 def set_nodes(history: History, h: float, degree: int) -> None:
+    """The points are the step's end twice, its start twice, and then its middle."""
+    choose_unit(history, h)
     history.degree, history.nodes[2], history.nodes[3] = degree, h, h
     for j in range(CUBIC + 1, TABLEAU.value.degree):
         history.nodes[j] = 0.5 * h
 
 
 @native(inline=True)
-def move_on(erk: Erk, attempt: Attempt, clock: Clock, size: float) -> None:
-    """Finish a step whose error has the logarithm `size`, and choose the next by PI control."""
+def move_on(erk: Erk, attempt: Attempt, clock: Clock, log_error: float) -> None:
+    """Finish a step, and choose the next by PI control. After a rejection it does not grow."""
     tick(clock)
-    growth = TABLEAU.value.damping * erk.last_error - TABLEAU.value.gain * size - 0.2
-    clock.h = abs(clock.taken) * rough_exp2(min(growth, 0.0 if attempt.failures else 3.0))
-    attempt.failures, erk.last_error = 0, max(size, -13.0)
+    growth = TABLEAU.value.damping * erk.last_error - TABLEAU.value.gain * log_error + _SAFETY
+    clock.h = abs(clock.taken) * rough_exp2(min(growth, 0.0 if attempt.failures else _MOST_GROWTH))
+    attempt.failures, erk.last_error = 0, max(log_error, _LEAST_ERROR)
 
 
 @native(inline=True)
@@ -308,104 +315,26 @@ def is_beyond(erk: Erk, share: float) -> bool:
 
 @native(inline=True)
 def seems_stiff(erk: Erk) -> bool:
-    """Take the last step into account."""
+    """Count the last step as stiff or calm, and say whether there have been many stiff ones."""
     if is_beyond(erk, 1.0):
         erk.stiff_steps, erk.calm_steps = erk.stiff_steps + 1, 0
     else:
         erk.calm_steps += 1
         if erk.calm_steps == _CALM_STEPS:
             erk.stiff_steps = 0
-    return erk.stiff_steps >= _STIFF_STEPS
+    return erk.stiff_steps >= STIFF_STEPS
 
 
 @native(inline=True)
 def has_had_fair_try(erk: Erk) -> bool:
-    """Stiffness may pass, or an event may end the solve: so it is not given up before."""
-    return erk.stiff_steps > 1000 * _STIFF_STEPS
-
-
-@native(inline=True)
-def _judge_stiffness(s: Run, erk: Erk) -> int:
-    if seems_stiff(erk) and isnan(s.notes.stiff_at):
-        s.notes.stiff_at, s.notes.noteworthy = s.clock.t, True
-    left = s.request.max_steps - s.counts.steps
-    hopeless = abs(s.request.t_end - s.clock.t) > s.clock.h * left
-    return Status.STIFF if has_had_fair_try(erk) and hopeless else Status.GOING
+    return erk.stiff_steps > FAIR_TRY
 
 
 @native
 def record(run: Address, began: float) -> None:
     s = Run.at(run)
-    erk, h, stride = _memory(s), s.clock.taken, s.sizes.stride
-    is_full = s.history.degree > CUBIC
-    for stage in range(1, TABLEAU.value.stages if is_full else TABLEAU.value.last + 1):
-        node = TABLEAU.value.nodes[stage]
-        t = began + node * h if node < 1.0 else s.clock.t
-        body, header = push_entry(s, Taped.STAGE, t, 2 * stride)
-        header[FIRST], header[SECOND] = h, stage
-        copy(body, erk.points[stage * s.sizes.width :], stride)
-        copy(body[stride:], erk.slopes[stage * s.sizes.width :], stride)
-    _, header = push_entry(s, _INTERPOLANT, s.clock.t, 0)
-    header[FIRST], header[SECOND] = h, s.history.degree
-
-
-@native
-def transpose(adjoint: Address, header: Floats, body: Floats) -> int:
-    bar = Adjoint.at(adjoint)
-    if header[KIND] == Taped.STAGE:
-        return _undo_stage(bar.run, bar, header, body)
-    _undo_interpolant(bar, bar.run.sizes.stride, header[FIRST], int(header[SECOND]))
-    return Status.GOING
-
-
-@native
-def _undo_interpolant(bar: Adjoint, stride: int, h: float, degree: int) -> None:
-    last = TABLEAU.value.last
-    for i in range(0, stride, LANES):
-        rows = _rows(bar.history, i)
-        second, third = rows.load(2 * LANES) / h, rows.load(3 * LANES) / (h * h)
-        mean = -second - 2.0 * third
-        for stage in range(TABLEAU.value.stages):
-            slope, power = splat(0.0), h * h
-            for q in range(degree - CUBIC):
-                power *= h
-                share = TABLEAU.value.dense[q * TABLEAU.value.stages + stage]
-                slope += rows.load((CUBIC + 1 + q) * LANES) / power * share
-            if stage < last:
-                slope += mean * coupling(last, stage)
-            elif stage == last:
-                slope += rows.load(LANES) + second + third
-            bar.stages.store(stage * stride + i, slope if stage else slope + third)
-        for j in range(1, TABLEAU.value.degree + 1):
-            rows.store(j * LANES, splat(0.0))
-
-
-@native
-def _undo_stage(s: Run, bar: Adjoint, header: Floats, x: Floats) -> int:
-    t, h, stage, stride = header[TIME], header[FIRST], int(header[SECOND]), s.sizes.stride
-    seed = bar.stages[stage * stride :]
-    if MASS.value:
-        if s.mass.has_time or stage >= TABLEAU.value.last:
-            evaluate_mass(s, t)
-            status = factorize(s, s.mass.rates, 1.0)
-            if status:
-                return status
-        constrain_transposed(s.mass.rates, seed, bar.a, seed)
-    pull_rates(bar, t, x, x[stride:], seed, 1.0)
-    for i in range(0, stride, LANES):
-        rows, point = _rows(bar.history, i), bar.pulled.load(i)
-        rows.store(0, rows.load(0) + point)
-        if stage == TABLEAU.value.last:
-            point = rows.load(0)  # That stage's point is the new state.
-        for earlier in range(stage):
-            at, share = earlier * stride + i, coupling(stage, earlier)
-            if earlier < TABLEAU.value.last < stage:  # Its point is taken as from the new state.
-                share -= coupling(TABLEAU.value.last, earlier)
-            if share != 0.0:
-                bar.stages.store(at, fma(h * share, point, bar.stages.load(at)))
-        if stage == 1:
-            rows.store(LANES, bar.stages.load(i))
-    return Status.GOING
+    erk = _memory(s)
+    record_step(s, began, erk.points, erk.slopes)
 
 
 def _leading_zeros(tableau: Tableau) -> tuple[int, ...]:

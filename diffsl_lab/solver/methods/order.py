@@ -23,6 +23,7 @@ POINTS = MAX_ORDER + 2
 # are 0.4 of the kappas of Shampine & Reichelt (1997), "The MATLAB ODE Suite", table 1.
 _KAPPA = (0.0, -0.074, -0.044, -0.033, -0.017, -0.013, 0.0)
 _HARMONIC = (0.0, 1.0, 3 / 2, 11 / 6, 25 / 12, 137 / 60, 49 / 20)
+# Each table below is by order. `_EVEN_SHARE` is BDF's error constant where the steps are equal.
 _C_FACTOR = tuple(1.0 / (1.0 - kappa) for kappa in _KAPPA)
 _ERROR_FACTOR = tuple(1.0 + _KAPPA[k] * _HARMONIC[k] * (k + 1) for k in range(MAX_ORDER + 1))
 _EVEN_SHARE = tuple(1.0 / (k + 1) for k in range(MAX_ORDER + 1))
@@ -60,7 +61,7 @@ class OrderControl(Record):
 @native(inline=True, rolled=True)
 def set_formula(formula: Formula, history: History, h: float, k: int) -> tuple[float, float]:
     """Return the corrector's c, and the factor from the correction to the error."""
-    psi, product, slope = formula.psi, 1.0, 0.0
+    psi, product, slope = formula.psi, 1.0, 0.0  # slope / product becomes the sum of 1 / psi[j].
     for j in range(POINTS):
         psi[j] = h + history.nodes[j]
     for j in range(k):
@@ -75,8 +76,10 @@ def set_formula(formula: Formula, history: History, h: float, k: int) -> tuple[f
 
 @native(inline=True)
 def _error_constant(formula: Formula, order: int) -> float:
-    """A step much shorter than those before it gets no credit for that: most likely F bends
-    within it, and then the smooth past says nothing of its error.
+    """Return the factor from the correction to the error.
+
+    A step much shorter than those before it gets no credit for that: most likely F bends within
+    it, and then the smooth past says nothing of its error.
     """
     return max(formula.h / formula.psi[order], _EVEN_SHARE[order]) * _ERROR_FACTOR[order]
 
@@ -97,7 +100,11 @@ def _growth_at(formula: Formula, order: int, squares: float) -> float:
 def choose_order(
     control: OrderControl, formula: Formula, lower: float, error: float, higher: float
 ) -> tuple[int, float]:
-    """Return the order that allows the longest step, and its growth."""
+    """Return the order that allows the longest step, and its growth.
+
+    `error` is the step's mean squared error. `lower` and `higher` are the mean squares of the
+    corrections that one order less, and one more, would have made.
+    """
     k, growth = control.order, growth_for(control.order, error)
     if not 1e-200 < abs(formula.product) < 1e200:
         return max(k - 1, 1), growth  # The differences would leave the range of a double.
@@ -106,7 +113,7 @@ def choose_order(
     if control.is_starting:
         # Too few points to judge a higher order: raise it for as long as that has helped.
         control.is_starting = k < _MAX_ORDER_AT_START and growth > max(down, 0.0)
-        return k + control.is_starting, growth
+        return k + 1 if control.is_starting else k, growth
     squares = error * (k + 1) * (k + 1)
     if STABILITY_LIMIT.value and wants_order_two(
         control.stability, k, abs(formula.h), lower, squares, higher

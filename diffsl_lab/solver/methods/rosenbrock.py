@@ -42,7 +42,7 @@ from diffsl_lab.solver.settings import EPS
 from diffsl_lab.solver.sizes import stride_of
 from diffsl_lab.solver.status import Setback, Status
 from diffsl_lab.solver.stepping.clock import Clock, aim, stage_time, tick
-from diffsl_lab.solver.stepping.history import History, differences
+from diffsl_lab.solver.stepping.history import History, choose_unit, differences
 from diffsl_lab.solver.stepping.passes import Pass, run_pass
 from diffsl_lab.solver.stepping.stepper import Attempt, MethodMemory, reject
 from diffsl_lab.solver.stepping.tolerances import first_stretch, weight
@@ -59,6 +59,10 @@ _NUDGE = 1e-3
 """How far into the step derivatives are taken, if those at its start are of no use."""
 _SAFETY, _MOST_GROWTH, _MOST_SHRINKAGE = -0.2, 2.6, -2.3
 """Logarithms to base 2, like all of step control."""
+_LEAST_ERROR = -6.6
+"""What the controller takes for the last step's error, at the least."""
+_PROBE = STAGES
+"""The defect is measured by one more stage."""
 
 _Vector = Annotated[Floats, "stride"]
 
@@ -137,22 +141,22 @@ def step(run: Address, limit: float) -> int:
             _run(s, own, _stage_point, stage)
             evaluate_rhs(s, stage_time(clock, RODAS5P.nodes[stage]), own.new, s.work.f)
         residual, unchanged = _solve_stage(s, own, stage)
-    squares, length = _run(s, own, _finish, LAST)
+    squares, of_state = _run(s, own, _finish, LAST)
     if not squares < math.inf:
         return _reject(s, Setback.NONFINITE, -2.0)
-    s.notes.peak = max(s.notes.peak, length)
+    s.notes.peak = max(s.notes.peak, of_state)
     if squares <= n:
         if is_frozen(residual, unchanged, squares + 0.01 * n):
             return _reject(s, Setback.DIVERGED, -2.0)
         squares = with_defect(squares, _measure_defect(s, own))
-    size = 0.5 * rough_log2(squares / n)
+    log_error = 0.5 * rough_log2(squares / n)
     if squares > n:
-        return _reject(s, Setback.ERROR, shrinkage(size))
+        return _reject(s, Setback.ERROR, shrinkage(log_error))
     if overshoots(s, own.new):
         return _reject(s, Setback.OVERSHOT, -2.0)
-    _run(s, own, _store_interpolant, 0)
     set_nodes(s.history, clock.taken)
-    move_on(own, s.attempt, clock, size)
+    _run(s, own, _store_interpolant, 0)
+    move_on(own, s.attempt, clock, log_error)
     s.algebra.has_jacobian = False
     return Status.GOING
 
@@ -163,12 +167,14 @@ def with_defect(squares: float, defect: float) -> float:
 
 
 @native(inline=True)
-def shrinkage(size: float) -> float:
-    return max(_SAFETY - size / RODAS5P.order, _MOST_SHRINKAGE)
+def shrinkage(log_error: float) -> float:
+    """Return the logarithm of the factor for a step that was rejected for its error."""
+    return max(_SAFETY - log_error / RODAS5P.order, _MOST_SHRINKAGE)
 
 
 @native(inline=True)
 def _linearize(s: Run, own: Rosenbrock) -> None:
+    """Evaluate F, J and dF/dt at the start of the step."""
     t, x = s.clock.t, s.work.x
     evaluate_rhs(s, t, x, own.first_rate)
     if s.attempt.failures:  # As at the foot of a square root.
@@ -210,8 +216,11 @@ def _solve_stage(s: Run, own: Rosenbrock, stage: int) -> tuple[float, float]:
 
 @native(inline=True)
 def _right_hand_side(arguments: Address, lo: int, hi: int, sums: Floats) -> None:
-    """The last two stages are like Newton iterations. Size up the second's right-hand side, and
-    the part of it that a move well above rounding errors has failed to change.
+    """Form the right-hand side of a stage's linear system.
+
+    The last two stages are like Newton iterations, so `safeguards.stale_jacobian` applies. For
+    it, sum the squares of the last right-hand side, and of the part that the move before failed
+    to change.
     """
     job = _Job.at(arguments)
     s, own, stage = job.run, job.own, job.stage
@@ -228,7 +237,7 @@ def _right_hand_side(arguments: Address, lo: int, hi: int, sums: Floats) -> None
             rhs = fma(c, s.work.f.load(i), own.carried.load(i) * mass.diagonal.load(i))
         else:
             rhs = fma(c, s.work.f.load(i), own.carried.load(i))
-        if s.model.is_forced and stage < STAGES:
+        if s.model.is_forced and stage < _PROBE:
             rhs = fma(c * s.clock.taken * RODAS5P.d[stage], own.by_time.load(i), rhs)
         b.store(i, rhs)
         if stage == LAST - 1:
@@ -237,10 +246,8 @@ def _right_hand_side(arguments: Address, lo: int, hi: int, sums: Floats) -> None
             weights = s.tolerances.weights.load(i)
             left = unchanged_part(own.residual.load(i), rhs) * weights
             left = if_moved(left, _k(job, LAST - 1).load(i), own.new.load(i))
-            squares, unchanged = (
-                fma(rhs * weights, rhs * weights, squares),
-                fma(left, left, unchanged),
-            )
+            squares = fma(rhs * weights, rhs * weights, squares)
+            unchanged = fma(left, left, unchanged)
     sums[0], sums[1] = total(squares), total(unchanged)
 
 
@@ -263,16 +270,16 @@ def _multiply_by_mass(s: Run, x: Floats, y: Floats, lo: int, hi: int) -> None:
 
 @native(inline=True)
 def _finish(arguments: Address, lo: int, hi: int, sums: Floats) -> None:
-    """Form the new state, its error and its interpolant, with that's value and slope at a probe."""
+    """Form the new state, its error and its interpolant, and the stage that probes the latter."""
     job = _Job.at(arguments)
     s, own, stride = job.run, job.own, stride_of(job.run.sizes)
-    squares = length = splat(0.0)
+    squares = of_state = splat(0.0)
     for i in range(lo, hi, LANES):
         error, old = s.algebra.newton.x.load(i), s.work.x.load(i)
         new = own.new.load(i) + error
         weights = weight(s.tolerances, 0, i, old, new, s.work.x)
         squares = fma(error * weights, error * weights, squares)
-        length = fma(new * weights, new * weights, length)
+        of_state = fma(new * weights, new * weights, of_state)
         bend = bend_slope = splat(0.0)
         for j in reversed(range(DEGREE - 1)):
             term = error * RODAS5P.dense[j * STAGES + LAST]
@@ -286,7 +293,7 @@ def _finish(arguments: Address, lo: int, hi: int, sums: Floats) -> None:
         own.new.store(i, new)
         s.attempt.error.store(i, error)
         s.tolerances.weights.store(i, weights)
-    sums[0], sums[1] = total(squares), total(length)
+    sums[0], sums[1] = total(squares), total(of_state)
 
 
 @native(inline=True)
@@ -300,8 +307,8 @@ def at_probe(old: Number, new: Number, bend: Number, bend_slope: Number) -> tupl
 def _measure_defect(s: Run, own: Rosenbrock) -> float:
     """Return the squared size of the move that would make the interpolant obey the equations."""
     evaluate_rhs(s, fma(PROBED, s.clock.taken, s.clock.t), s.work.point, s.work.f)
-    _solve_stage(s, own, STAGES)
-    squares, _ = _run(s, own, _size_up_solution, STAGES)
+    _solve_stage(s, own, _PROBE)
+    squares, _ = _run(s, own, _size_up_solution, _PROBE)
     return squares
 
 
@@ -318,34 +325,37 @@ def _size_up_solution(arguments: Address, lo: int, hi: int, sums: Floats) -> Non
 def _store_interpolant(arguments: Address, lo: int, hi: int, sums: Floats) -> None:
     job = _Job.at(arguments)
     s, own, per_time = job.run, job.own, 1.0 / job.run.clock.taken
+    per_step = per_time / s.history.per_unit
     for i in range(lo, hi, LANES):
         rows, new, factor = differences(s.history.rows, DEPTH.value, i), own.new.load(i), -per_time
         rows.store(0, new)
         rows.store(LANES, (new - s.work.x.load(i)) * per_time)
         for j in range(DEGREE - 1):
-            factor *= per_time
+            factor *= per_step
             rows.store((j + 2) * LANES, own.bends.load(j * stride_of(s.sizes) + i) * factor)
         s.work.x.store(i, new)
 
 
 @native(inline=True)
 def set_nodes(history: History, h: float) -> None:
-    history.degree = DEGREE if 1e-70 < abs(h) < 1e70 else 1  # Or h⁴ would leave the doubles.
+    """The points are the step's end, and then its start."""
+    choose_unit(history, h)
+    history.degree = DEGREE
     for j in range(1, DEGREE):
         history.nodes[j] = h
 
 
 @native(inline=True)
-def move_on(own: Rosenbrock, attempt: Attempt, clock: Clock, size: float) -> None:
-    """Finish a step whose error has the logarithm `size`. The next is the shorter of the usual one
-    and of Gustafsson's, which expects the error to go on changing as it has.
+def move_on(own: Rosenbrock, attempt: Attempt, clock: Clock, log_error: float) -> None:
+    """Finish a step. The next is the shorter of the usual one and of Gustafsson's, which expects
+    the error to go on changing as it has.
     """
     tick(clock)
-    growth, length = _SAFETY - size / RODAS5P.order, rough_log2(clock.taken)
-    trend = length - own.last_length + (own.last_error - size) / RODAS5P.order
+    growth, length = _SAFETY - log_error / RODAS5P.order, rough_log2(clock.taken)
+    trend = length - own.last_length + (own.last_error - log_error) / RODAS5P.order
     growth = max(growth + min(0.0, trend), _MOST_SHRINKAGE)
     clock.h = abs(clock.taken) * rough_exp2(min(growth, 0.0 if attempt.failures else _MOST_GROWTH))
-    own.last_error, own.last_length, attempt.failures = max(size, -6.6), length, 0
+    own.last_error, own.last_length, attempt.failures = max(log_error, _LEAST_ERROR), length, 0
 
 
 @native(inline=False)

@@ -28,8 +28,10 @@ from diffsl_lab.native import (
 )
 from diffsl_lab.solver.algebra.matrix import constrain
 from diffsl_lab.solver.derivatives.tape import KIND, Taped
-from diffsl_lab.solver.methods import bdf, erk, rosenbrock, taylor
+from diffsl_lab.solver.methods import bdf, erk, erk_adjoint, rosenbrock, taylor
 from diffsl_lab.solver.methods.method import DEPTH, Method
+from diffsl_lab.solver.methods.stiffness import NOTES_STIFFNESS
+from diffsl_lab.solver.methods.tableaux import TABLEAU
 from diffsl_lab.solver.request import span_of
 from diffsl_lab.solver.run import Run, evaluate_rhs
 from diffsl_lab.solver.settings import MASS
@@ -124,14 +126,14 @@ def start(run: Address) -> float:
     if MASS.value and s.mass.singular:
         members.active, members.evidence = members.implicit, 0
     _lend(s, members, BDF)
-    stretch = bdf.start(run)  # Whichever is active, so that it sees the first start.
+    first_step = bdf.start(run)  # Whichever is active, so that it sees the first start.
     _lend(s, members, members.active)
     if members.active == EXPLICIT:
-        stretch = taylor.start(run) if HAS_TAYLOR.value else erk.start(run)
+        first_step = taylor.start(run) if HAS_TAYLOR.value else erk.start(run)
     elif _HAS_ROSENBROCK.value and members.active == ROSENBROCK:
-        stretch = rosenbrock.start(run)
+        first_step = rosenbrock.start(run)
     s.stepper.own, s.attempt.method, members.stretch = members, members.active, 0
-    return stretch
+    return first_step
 
 
 @native
@@ -227,6 +229,7 @@ def counts_last_of_wait(members: Members) -> bool:
 
 @native(inline=True)
 def changes_member(members: Members, has_kinks: bool, n: int) -> bool:
+    """Make another member the active one if the evidence calls for that, and say whether it did."""
     before = members.active
     if members.active == EXPLICIT:
         is_trial = has_kinks and members.steps_in_a_row >= _STEPS_BETWEEN_TRIALS * members.patience
@@ -249,7 +252,7 @@ def _look_for_calm(s: Run, members: Members) -> None:
 
 @native(inline=True)
 def take_in_calm(members: Members, share: float) -> None:
-    """Given the last step's share of the longest stable one."""
+    """Weigh an implicit step that was this share of the longest stable explicit one."""
     members.evidence = members.evidence + 1 if share < _WELL_WITHIN else 0
     members.wait = _SHORTEST_WAIT if share < 10.0 else _LONGEST_WAIT
 
@@ -267,11 +270,13 @@ def _stable_step(s: Run, slope: Floats, iterations: int) -> float:
             _slope(s, point, change)
             combine(change, change, -1.0, slope, sizes.stride)
             before, length = length, norm(sizes, change, weights)
-    return stability_bound(s.tolerances) / sqrt(before * length)  # An oscillation's take turns.
+    # In an oscillation two rates of growth take turns, and their geometric mean is the radius.
+    return stability_bound(s.tolerances) / sqrt(before * length)
 
 
 @native(inline=True)
 def irregular(i: int) -> float:
+    """Return an entry of a vector that is unlikely to be orthogonal to any mode."""
     turns = (i + 1) * _GOLDEN
     return turns - floor(turns) - 0.5
 
@@ -280,7 +285,7 @@ def irregular(i: int) -> float:
 def stability_bound(tolerances: Tolerances) -> float:
     if HAS_TAYLOR.value:
         return taylor.stable_up_to(taylor.usual_order(tolerances.rtol))
-    return erk.TABLEAU.value.stable_up_to
+    return TABLEAU.value.stable_up_to
 
 
 @native
@@ -306,14 +311,16 @@ def record(run: Address, began: float) -> None:
 def transpose(adjoint: Address, header: Floats, body: Floats) -> int:
     if header[KIND] == Taped.STEP:
         return bdf.transpose(adjoint, header, body)
-    return erk.transpose(adjoint, header, body)
+    return erk_adjoint.transpose(adjoint, header, body)
 
 
 def switching_method(explicit: Method, *, with_rosenbrock: bool) -> Method:
     """Only without Rodas5P and Taylor does it have derivatives."""
-    members = (explicit, bdf.BDF, rosenbrock.ROSENBROCK)[: 2 + with_rosenbrock]
+    members = [explicit, bdf.BDF]
+    if with_rosenbrock:
+        members.append(rosenbrock.ROSENBROCK)
     degree = max(member.degree for member in members)
-    own = {DEPTH: degree + 1, _HAS_ROSENBROCK: int(with_rosenbrock), erk.NOTES_STIFFNESS: 0}
+    own = {DEPTH: degree + 1, _HAS_ROSENBROCK: int(with_rosenbrock), NOTES_STIFFNESS: 0}
     own[HAS_TAYLOR] = int(explicit.needs_series)
     memory = _WithRosenbrock if with_rosenbrock else Members
     return Method(

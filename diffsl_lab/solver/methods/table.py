@@ -16,10 +16,10 @@ from diffsl_lab.solver.system import System
 TIGHT_RTOL = 5e-7
 """Below this, Vern9 overtakes Tsit5, and BDF overtakes Rodas5P even on the smallest models."""
 _COSTLIEST_SERIES = 10_000
-"""Such a one takes seconds to compile."""
+"""In `System.series_cost`. A series of this cost takes seconds to compile."""
 _COSTLIEST_AUTOMATIC_SERIES = 800
-"""Such a one takes a tenth of a second, and Runge-Kutta on a vectorised F begins to be faster. At a
-tight tolerance, that takes twice as much."""
+"""This one takes a tenth of a second, and Runge-Kutta on a vectorised F begins to be faster. At a
+tight tolerance, that happens at twice the cost."""
 
 
 class Demands(NamedTuple):
@@ -58,10 +58,11 @@ def _taylor(system: System, demands: Demands, most_cost: int, otherwise: str) ->
 def _automatic(system: System, demands: Demands) -> Method:
     from diffsl_lab.solver.methods.switching import switching_method
 
-    pair = "vern9" if demands.is_tight else "tsit5"
-    explicit = _taylor(system, demands, _COSTLIEST_AUTOMATIC_SERIES * (1 + demands.is_tight), pair)
-    with_rosenbrock = not demands.is_tight and _rosenbrock(system, demands) is not BDF
-    return switching_method(explicit, with_rosenbrock=with_rosenbrock)
+    if demands.is_tight:
+        explicit = _taylor(system, demands, 2 * _COSTLIEST_AUTOMATIC_SERIES, "vern9")
+        return switching_method(explicit, with_rosenbrock=False)
+    explicit = _taylor(system, demands, _COSTLIEST_AUTOMATIC_SERIES, "tsit5")
+    return switching_method(explicit, with_rosenbrock=_rosenbrock(system, demands) is not BDF)
 
 
 METHODS: dict[str, Callable[[System, Demands], Method]] = {

@@ -2,6 +2,10 @@
 
 from typing import NamedTuple
 
+from diffsl_lab.native import Binding, native
+
+CUBIC = 3
+
 
 class Tableau(NamedTuple):
     """A pair whose stage `last` is at the new state, so that its slope also begins the next step.
@@ -30,6 +34,15 @@ class Tableau(NamedTuple):
     """The PI controller's exponents, for this step's error and the last one's."""
 
 
+TABLEAU: Binding[Tableau] = Binding("tableau")
+
+
+@native(inline=True)
+def coupling(stage: int, earlier: int) -> float:
+    """Return that entry of the triangle `a`."""
+    return TABLEAU.value.a[stage * (stage - 1) // 2 + earlier]
+
+
 class RosenbrockTableau(NamedTuple):
     """In the form of `rosenbrock.py`. The triangles are the lower ones, by rows."""
 
@@ -43,7 +56,7 @@ class RosenbrockTableau(NamedTuple):
     """For each coefficient of the interpolant's bend in turn, its weight for every stage."""
 
 
-# The later two are as SciML's OrdinaryDiffEq.jl lists them.
+# The coefficients of Vern9 and Rodas5P are as SciML's OrdinaryDiffEq.jl lists them.
 
 # Tsitouras (2011), "Runge-Kutta pairs of order 5(4) satisfying only the first column simplifying
 # assumption", Comput. Math. Appl. 62(2), 770-775.

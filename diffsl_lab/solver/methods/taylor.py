@@ -1,8 +1,9 @@
 """The Taylor method: a step sums the series that the model itself writes down.
 
-The order follows from the tolerance, and the step from the last two coefficients, as in Jorba & Zou
-(2005). Those may vanish, or miss what begins later. So each step is also checked at its end, where
-the slope of its polynomial must agree with F. That costs little, as the next series begins with F.
+The order follows from the tolerance, and the step from the last two coefficients (Jorba & Zou 2005,
+"A software package for the numerical integration of ODEs by means of high-order Taylor methods").
+Those may vanish, or miss what begins later. So each step is also checked at its end, where the
+slope of its polynomial must agree with F. That costs little, as the next series begins with F.
 """
 
 import math
@@ -15,14 +16,13 @@ from diffsl_lab.native import (
     Number,
     address_of,
     fma,
-    isnan,
     native,
     splat,
     sqrt,
     total,
 )
-from diffsl_lab.solver.methods.erk import NOTES_STIFFNESS
 from diffsl_lab.solver.methods.method import DEPTH, Method
+from diffsl_lab.solver.methods.stiffness import NOTES_STIFFNESS, judge_stiffness
 from diffsl_lab.solver.model import RHS, SERIES, call_kernel
 from diffsl_lab.solver.report.output import needs_interpolant
 from diffsl_lab.solver.run import Run, evaluate_rhs
@@ -50,7 +50,6 @@ _NEAR_BOUND = 0.65
 _LEAST_MOTION = 10.0
 """In distances of the probe. A step that the solution itself sets moves it much further."""
 _STEPS_BETWEEN_PROBES = 8
-_STIFF_STEPS = 15
 
 
 class Taylor(MethodMemory):
@@ -113,16 +112,17 @@ def step(run: Address, limit: float) -> int:
         _begin(s, own)
     if not aim(clock, limit):
         return Status.COLLAPSED
-    s.attempt.order, other = own.order, (DEPTH.value + 1) * stride_of(s.sizes) - own.current
+    s.attempt.order = own.order
+    other = (DEPTH.value + 1) * stride_of(s.sizes) - own.current  # The two series take turns.
     _sum_series(s, own)
     order = _expand(s, own, clock.t_new, clock.taken, own.series[other:])
-    defect, length = _measure_defect(s, own, own.series[other:])
+    defect, of_state = _measure_defect(s, own, own.series[other:])
     if not defect < math.inf:
         s.fault.column = 0
         return reject(s.attempt, clock, Setback.NONFINITE, 0.25)
-    if is_too_large(defect, length):
+    if is_too_large(defect, of_state):
         return reject(s.attempt, clock, Setback.ERROR, shrinkage(s.attempt))
-    s.notes.peak = max(s.notes.peak, length)
+    s.notes.peak = max(s.notes.peak, of_state)
     if overshoots(s, own.given[LANES:]):
         return reject(s.attempt, clock, Setback.OVERSHOT, 0.25)
     _store_end(s, own, own.series[other:])
@@ -131,12 +131,13 @@ def step(run: Address, limit: float) -> int:
     own.current, own.order = other, order
     move_on(own, s.attempt, clock)
     clock.h = min(_longest_step(s, own), clock.h)
-    return Status.GOING if own.wait > 0 else _look_for_stiffness(s, own, length)
+    return Status.GOING if own.wait > 0 else _look_for_stiffness(s, own, of_state)
 
 
 @native(inline=True)
-def is_too_large(defect: float, length: float) -> bool:
-    return defect > _LARGEST_DEFECT and defect > _ROUNDING * sqrt(length)
+def is_too_large(defect: float, of_state: float) -> bool:
+    """`of_state` is the weighted sum of squares of the state, whose rounding errors are allowed."""
+    return defect > _LARGEST_DEFECT and defect > _ROUNDING * sqrt(of_state)
 
 
 @native(inline=True)
@@ -205,16 +206,17 @@ def slope_from(h: float, odd: Number, even_slope: Number, odd_slope: Number) -> 
 @native(inline=True)
 def _measure_defect(s: Run, own: Taylor, following: Floats) -> tuple[float, float]:
     """Return the size of the step times its defect, and the squared size of its end."""
-    stride, x, defects, length = stride_of(s.sizes), s.work.x, splat(0.0), splat(0.0)
+    stride, x, defects, of_state = stride_of(s.sizes), s.work.x, splat(0.0), splat(0.0)
     for i in range(0, stride, LANES):
         new = own.given.load(LANES + i)
         error = (following.load(stride + i) - s.work.change.load(i)) * s.clock.taken
-        defects += fma(abs(error), weight(s.tolerances, 0, i, x.load(i), new, x), new * 0.0)
+        nan_unless_finite = new * 0.0
+        defects += fma(abs(error), weight(s.tolerances, 0, i, x.load(i), new, x), nan_unless_finite)
         weights = weight(s.tolerances, 0, i, new, new, x)
-        length = fma(new * weights, new * weights, length)
+        of_state = fma(new * weights, new * weights, of_state)
         s.attempt.error.store(i, error)
         s.tolerances.weights.store(i, weights)
-    return total(defects), total(length)
+    return total(defects), total(of_state)
 
 
 @native(inline=True)
@@ -236,7 +238,9 @@ def may_arrive(clock: Clock, limit: float) -> bool:
 
 @native(inline=False)
 def _store_interpolant(s: Run, own: Taylor) -> None:
-    """The partial sums of Horner's rule are the differences for the end, and then the start."""
+    """With one point at the step's end and all others at its start, the divided differences are
+    the partial sums of Horner's rule.
+    """
     h, stride, series = s.clock.taken, stride_of(s.sizes), own.series[own.current :]
     s.history.degree = own.order
     for i in range(0, stride, LANES):
@@ -300,10 +304,10 @@ def _lower_order(s: Run, own: Taylor) -> None:
 
 
 @native(inline=False, rolled=True)
-def _look_for_stiffness(s: Run, own: Taylor, length: float) -> int:
+def _look_for_stiffness(s: Run, own: Taylor, of_state: float) -> int:
     """The fastest mode rules the last coefficient, so F tells its rate along that direction."""
     stride, series, work = stride_of(s.sizes), own.series[own.current :], s.work
-    distance, turns = probe_distance(length), splat(0.0)
+    distance, turns = probe_distance(of_state), splat(0.0)
     factor = distance / _size(s, own, own.order)
     if factor < math.inf:
         combine(work.point, work.x, factor, series[own.order * stride :], stride)
@@ -312,34 +316,27 @@ def _look_for_stiffness(s: Run, own: Taylor, length: float) -> int:
             turn = work.change.load(i) - series.load(stride + i)
             turns += abs(turn) * s.tolerances.weights.load(i)
     take_in_rate(own, s.clock, total(turns) / distance, _size(s, own, 1) / distance)
-    return _judge_stiffness(s, own) if NOTES_STIFFNESS.value else Status.GOING
+    return judge_stiffness(s, own.held_steps) if NOTES_STIFFNESS.value else Status.GOING
 
 
 @native(inline=True)
-def probe_distance(length: float) -> float:
+def probe_distance(of_state: float) -> float:
     """Return, in tolerances, a move that is well above the rounding errors of the state."""
-    return fma(1e-8, sqrt(length), 1.0)
+    return fma(1e-8, sqrt(of_state), 1.0)
 
 
 @native(inline=True)
 def take_in_rate(own: Taylor, clock: Clock, rate: float, speed: float) -> None:
-    """Where F bends within a tolerance, as `c / (1e-12 + c)` does at 0, it has no one rate. Then
-    the sign is that steps go nowhere, although nothing but the series keeps them short.
+    """Judge whether stiffness held the last step back, by the fastest rate and the state's speed.
+
+    Where F bends within a tolerance, as `c / (1e-12 + c)` does at 0, it has no one rate. Then the
+    sign is that steps go nowhere, although nothing but the series keeps them short.
     """
     h = abs(clock.taken)
     is_stuck = h * speed < _LEAST_MOTION and (clock.h < 4.0 * h or 64.0 * h < own.longest)
     own.is_held = is_stuck or h * rate > _NEAR_BOUND * stable_up_to(own.order)
     own.held_steps = own.held_steps + 1 if own.is_held else own.held_steps >> 1
     own.wait = 1 if own.held_steps != 0 else _STEPS_BETWEEN_PROBES
-
-
-@native(inline=True)
-def _judge_stiffness(s: Run, own: Taylor) -> int:
-    if own.held_steps >= _STIFF_STEPS and isnan(s.notes.stiff_at):
-        s.notes.stiff_at, s.notes.noteworthy = s.clock.t, True
-    left = s.request.max_steps - s.counts.steps
-    hopeless = abs(s.request.t_end - s.clock.t) > s.clock.h * left
-    return Status.STIFF if own.held_steps > 1000 * _STIFF_STEPS and hopeless else Status.GOING
 
 
 TAYLOR = Method(

@@ -19,5 +19,6 @@ CROWDS = Setting("crowds", 1)
 FORCING = Setting("forcing", 1)
 EDGE_ROOT = Setting("edge_root", 1)
 CONSTRAINT_RESTART = Setting("constraint_restart", 1)
+CONSTRAINT_NOISE = Setting("constraint_noise", 1)
 
 SAFEGUARDS = {value.name: value for value in tuple(globals().values()) if type(value) is Setting}

@@ -16,7 +16,9 @@ _NEAR_SHORTEST, _SHORTEST = 1e3 * EPS, 32.0 * EPS
 
 class SensitivityJumps(Record):
     is_near: bool
+    """Whether steps are near the shortest."""
     is_there: bool
+    """Whether they are the very shortest."""
     has_diagonal: bool
     mass_diagonal: Floats
 
@@ -36,9 +38,13 @@ def watch_for_jump(jumps: SensitivityJumps, clock: Clock) -> None:
 
 @native(inline=True)
 def relaxed_weight(jumps: SensitivityJumps, i: int, tolerance: Lanes) -> Lanes:
-    """That of an algebraic state jumps itself. It has no memory, so its error may go uncounted."""
+    """Return the weight of sensitivities near a jump.
+
+    That of an algebraic state jumps itself. It has no memory, so its error goes uncounted.
+    """
     if jumps.is_there:
         return 1e-30 / tolerance
     if jumps.has_diagonal:
-        return smaller(abs(jumps.mass_diagonal.load(i)) * 1e300, 1.0) / tolerance
+        one_unless_algebraic = smaller(abs(jumps.mass_diagonal.load(i)) * 1e300, 1.0)
+        return one_unless_algebraic / tolerance
     return 1.0 / tolerance

@@ -28,7 +28,8 @@ def doubt_scales(s: Run) -> None:
         for entry in range(s.directions.start[column], s.directions.start[column + 1]):
             smallest = min(smallest, abs(params[s.directions.index[entry]]) or 1.0)
         is_small = SMALL_INPUTS.value != 0 and smallest < SMALL
-        doubts.natural[column], doubts.seen[column] = is_small * tolerances.atol_scale[column], 0.0
+        doubts.natural[column] = tolerances.atol_scale[column] if is_small else 0.0
+        doubts.seen[column] = 0.0
         doubts.enough[column] = doubts.natural[column] * share_of_enough(smallest)
         doubts.is_open |= is_small
         if is_small and doubts.is_second_try:
@@ -46,15 +47,14 @@ def follow_scales(s: Run) -> None:
     tolerances, doubts, x = s.tolerances, s.tolerances.doubts, s.work.x
     doubts.is_open, rtol = False, usual_rtol(tolerances)
     for column in range(1, s.sizes.columns):
-        natural, seen, own = (
-            doubts.natural[column],
-            doubts.seen[column],
-            x[column * s.sizes.stride :],
-        )
-        for i in range(s.sizes.n if natural != 0.0 else 0):
+        natural, seen = doubts.natural[column], doubts.seen[column]
+        if natural == 0.0:
+            continue
+        own = x[column * s.sizes.stride :]
+        for i in range(s.sizes.n):
             size = tolerances.atol[i] / rtol + (abs(x[i]) if doubts.is_second_try else 0.0)
             seen = max(seen, abs(own[i]) / size)
-        if doubts.is_second_try and natural != 0.0:
+        if doubts.is_second_try:
             tolerances.atol_scale[column] = max(tolerances.atol_scale[column], min(seen, natural))
         elif seen > doubts.enough[column]:
             doubts.natural[column] = 0.0
@@ -65,6 +65,8 @@ def follow_scales(s: Run) -> None:
 @native(inline=False, rolled=True)
 def wants_second_try(s: Run) -> bool:
     doubts = s.tolerances.doubts
-    for column in range(1, s.sizes.columns if not doubts.is_second_try else 0):
+    if doubts.is_second_try:
+        return False
+    for column in range(1, s.sizes.columns):
         doubts.asks_again |= doubts.natural[column] != 0.0 and doubts.seen[column] != 0.0
     return doubts.asks_again

@@ -19,6 +19,7 @@ def needs_proof(residual: float, move: float) -> bool:
 
 @native(inline=True)
 def unchanged_part(before: Number, after: Number) -> Number:
+    """Return 0 for an entry of the residual that has changed by a third, and up to all of it."""
     return larger(abs(before) - 3.0 * abs(after - before), 0.0)
 
 

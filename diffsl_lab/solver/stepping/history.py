@@ -3,11 +3,25 @@
 It is in Newton's form. With divided differences D, `nodes[j]` the distance back to the j-th point,
 and e the time elapsed since the step's end, it is D0 + (e + nodes[0]) (D1 + (e + nodes[1]) (D2 +
 ...)), up to `degree`. Points may repeat.
+
+Dj is about the state over the j-th power of the step, and can overflow where no state or slope
+does. So every factor but the first is divided by a `unit` of time, and each Dj beyond D1 is kept
+in that unit. It is a power of two, and so changes no rounding.
 """
 
 from typing import Annotated
 
-from diffsl_lab.native import LANES, Floats, Lanes, Record, fma, native, splat
+from diffsl_lab.native import (
+    LANES,
+    Floats,
+    Lanes,
+    Record,
+    bits_to_float,
+    float_to_bits,
+    fma,
+    native,
+    splat,
+)
 from diffsl_lab.solver.system import HIGHEST_ORDER
 
 MAX_DEPTH = HIGHEST_ORDER + 1
@@ -19,6 +33,20 @@ class History(Record):
     nodes: Annotated[Floats, "depth"]
     degree: int
     depth: int
+    per_unit: float
+    """The reciprocal of the unit of time. BDF and the Taylor method leave it at 1."""
+
+
+@native(inline=True)
+def choose_unit(history: History, h: float) -> None:
+    """Take for the unit of time the greatest power of two that is no longer than the step."""
+    history.per_unit = bits_to_float((2046 - (float_to_bits(abs(h)) >> 52)) << 52)
+
+
+@native(inline=True)
+def newton_factor(history: History, elapsed: float, j: int) -> float:
+    """Return what multiplies all that follows Dj."""
+    return (elapsed + history.nodes[j]) * (history.per_unit if j else 1.0)
 
 
 @native(inline=True)
@@ -39,9 +67,10 @@ def interpolate(history: History, elapsed: float, length: int, x: Floats) -> Non
     for i in range(0, length, LANES):
         rows = differences(history.rows, history.depth, i)
         value = rows.load(history.degree * LANES)
-        for j in reversed(range(history.degree)):
-            value = fma(elapsed + history.nodes[j], value, rows.load(j * LANES))
-        x.store(i, value)
+        for j in reversed(range(1, history.degree)):
+            factor = (elapsed + history.nodes[j]) * history.per_unit
+            value = fma(factor, value, rows.load(j * LANES))
+        x.store(i, fma(elapsed + history.nodes[0], value, rows.load(0)))
 
 
 @native(inline=True, rolled=True)
@@ -56,13 +85,14 @@ def value_and_slope(rows: Floats, degree: int, offsets: Floats) -> tuple[Lanes, 
 
 @native
 def differentiate(history: History, elapsed: float, length: int, v: Floats) -> None:
+    """The polynomial is D0 + (e + nodes[0]) Q(e), so its slope is Q + (e + nodes[0]) Q'."""
     offsets = Floats.zeros(MAX_DEPTH)
     for j in range(history.degree):
-        offsets[j] = elapsed + history.nodes[j]
+        offsets[j] = (elapsed + history.nodes[j]) * history.per_unit
     for i in range(0, length, LANES):
         rows = differences(history.rows, history.depth, i)
-        _, slope = value_and_slope(rows, history.degree, offsets)
-        v.store(i, slope)
+        q, slope_of_q = value_and_slope(rows[LANES:], history.degree - 1, offsets[1:])
+        v.store(i, fma(offsets[0], slope_of_q, q))
 
 
 @native(rolled=True)
@@ -76,4 +106,4 @@ def start_history(history: History, x: Floats, v: Floats, length: int) -> None:
             rows.store(j * LANES, splat(0.0))
     for j in range(history.depth):
         history.nodes[j] = 0.0
-    history.degree = 1
+    history.degree, history.per_unit = 1, 1.0

@@ -28,7 +28,11 @@ _LONGEST_FIRST_STEP = 1e-3 / math.pi
 
 @native(inline=False, rolled=True)
 def launch(s: Run) -> int:
-    """Begin the history at `x`. Sensitivities come in as derivatives along the moving time."""
+    """Begin the history at `x`.
+
+    If the time of this start moves with the inputs, the sensitivities come in with that movement,
+    `shift` times du/dt, and lose it here.
+    """
     sizes, work, clock = s.sizes, s.work, s.clock
     if MASS.value and (SENS.value or not s.mass.singular):
         status = factor_constraints(s, clock.t, work.x)

@@ -7,7 +7,7 @@ from diffsl_lab.native import Address, Floats, Record, address_of, native
 from diffsl_lab.solver.settings import LARGE
 from diffsl_lab.threads import run_parallel
 
-BLOCK = 512
+_BLOCK = 512
 
 Pass = Callable[[Address, int, int, Floats], None]
 """Given the record of its arguments, works on the entries `lo` to `hi`, and may write two sums."""
@@ -15,7 +15,7 @@ Pass = Callable[[Address, int, int, Floats], None]
 
 class Passes(Record):
     team: Address
-    partial_sums: Annotated[Floats, f"2 * (longest_pass // {BLOCK} + 4)"]
+    partial_sums: Annotated[Floats, f"2 * (longest_pass // {_BLOCK} + 4)"]
 
 
 class _Shared(Record):
@@ -38,7 +38,7 @@ def run_pass(passes: Passes, task: Pass, arguments: Address, extent: int) -> tup
 
 @native(inline=False)
 def _share(passes: Passes, task: Pass, arguments: Address, extent: int, sums: Floats) -> None:
-    blocks, partial = (extent + BLOCK - 1) // BLOCK, passes.partial_sums
+    blocks, partial = (extent + _BLOCK - 1) // _BLOCK, passes.partial_sums
     shared = _Shared(task=task, arguments=arguments, extent=extent, partial_sums=partial)
     run_parallel(passes.team, _run_blocks, address_of(shared), Address(0), blocks)
     for block in range(blocks):
@@ -50,5 +50,5 @@ def _share(passes: Passes, task: Pass, arguments: Address, extent: int, sums: Fl
 def _run_blocks(address: Address, unused: Address, first: int, last: int) -> None:
     shared = _Shared.at(address)
     for block in range(first, last):
-        lo, sums = block * BLOCK, shared.partial_sums[2 * block :]
-        shared.task(shared.arguments, lo, min(lo + BLOCK, shared.extent), sums)
+        lo, sums = block * _BLOCK, shared.partial_sums[2 * block :]
+        shared.task(shared.arguments, lo, min(lo + _BLOCK, shared.extent), sums)

@@ -53,9 +53,9 @@ class Tolerances(Record):
 
 @native(inline=False, rolled=True)
 def reset_tolerances(
-    tolerances: Tolerances, request: Request, sizes: Sizes, is_steep: bool
+    tolerances: Tolerances, request: Request, sizes: Sizes, has_exponentials: bool
 ) -> None:
-    tolerances.rtol, atol = rtol_in_force(request, is_steep), tolerances.atol
+    tolerances.rtol, atol = rtol_in_force(request, has_exponentials), tolerances.atol
     for i in range(sizes.n):
         atol[i] = max(request.atols[i] if request.has_atols else request.atol, LEAST_ATOL)
     for i in range(sizes.n, sizes.stride):
@@ -67,8 +67,8 @@ def reset_tolerances(
 
 
 @native(inline=True)
-def rtol_in_force(request: Request, is_steep: bool) -> float:
-    return min(request.rtol, _LOOSEST) if is_steep else request.rtol
+def rtol_in_force(request: Request, has_exponentials: bool) -> float:
+    return min(request.rtol, _LOOSEST) if has_exponentials else request.rtol
 
 
 @native(inline=True)
@@ -92,8 +92,10 @@ def weight(tolerances: Tolerances, column: int, i: int, a: Lanes, b: Lanes, x: F
 
 @native(inline=True)
 def sensitivity_size(size: Number, of_state: Number, rtol: float) -> Number:
-    """A sensitivity that dwarfs its state is mostly a shift in time, and what is left once that has
-    passed is no more accurate than the state's size allows: so that size counts.
+    """Return the size by which `rtol` is multiplied for a sensitivity.
+
+    One that dwarfs its state is mostly a shift in time, which later cancels and leaves its error
+    behind. So the state's size counts in its place, down to `_MOST_TIGHTENING` of its own.
     """
     return smaller(size, larger(of_state, size * max(_MOST_TIGHTENING, 100.0 * EPS / rtol)))
 

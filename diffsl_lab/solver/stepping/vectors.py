@@ -57,6 +57,7 @@ def norm(sizes: Sizes, x: Floats, weights: Floats) -> float:
 
 @native(inline=False)
 def all_finite(x: Floats, padded: int) -> bool:
+    """Zero times infinity is NaN, and a NaN stays in the sum."""
     product = splat(0.0)
     for i in range(0, padded, LANES):
         product = fma(x.load(i), 0.0, product)
@@ -71,7 +72,7 @@ def rough_log2(x: float) -> float:
 
 @native(inline=True)
 def rough_exp2(x: float) -> float:
-    """Return 2**x to within 0.3%, for moderate x."""
+    """Return 2**x to within 0.3%, for moderate x: an exponent's bits, times a parabola."""
     whole = floor(x)
     part, power = x - whole, bits_to_float(float_to_bits(whole + (_MANTISSA + 1023.0)) << 52)
     return power * (fma(0.344 * part, part - 1.0, x + 1023.0) - (whole + 1022.0))
