@@ -17,6 +17,7 @@ from tools.refresh_notebooks import LESSONS, METADATA, execute
 
 LOADS = ("LOAD_NAME", "LOAD_GLOBAL")
 each_lesson = pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
+MARKS = {"14": pytest.mark.slow}  # It compiles the solver for C and for WebAssembly, twice each.
 
 # What each lesson's prose rests on, in its own variables, as they stand before the exercises.
 FINDINGS = {
@@ -141,7 +142,11 @@ def test_every_lesson_is_there():
     assert [path.name[:2] for path in LESSONS] == list(FINDINGS) == list(ANSWERS)
 
 
-@each_lesson
+@pytest.mark.parametrize(
+    "path",
+    [pytest.param(path, marks=MARKS.get(path.name[:2], ())) for path in LESSONS],
+    ids=lambda path: path.stem,
+)
 def test_a_lesson_and_its_solutions_run(path, runs):
     for output in outputs(runs[path].result()):
         assert "Warning" not in output.get("text", "")
