@@ -149,27 +149,28 @@ def _factor(address: Address, values: Floats) -> int:
 @native(inline=False, rolled=True)
 def _factor_batches(address: Address, values: Address, begin: int, end: int) -> None:
     job = CopyFactors.at(address)
-    s = job.batching
+    cut = job.batching
     for batch in range(begin, end):
-        factors = job.factors[batch * s.batch_floats :]
-        _assemble(s, Floats.at(values), batch * s.batch, factors)
-        job.verdicts[batch] = _eliminate(s.layout, s.batch, factors)
+        factors = job.factors[batch * cut.batch_floats :]
+        _assemble(cut, Floats.at(values), batch * cut.batch, factors)
+        job.verdicts[batch] = _eliminate(cut.layout, cut.batch, factors)
 
 
 @native(inline=False, rolled=True)
-def _assemble(s: Batching, values: Floats, first: int, factors: Floats) -> None:
-    count = min(s.batch, s.copies - first)
-    for position in range(s.batch_floats):
+def _assemble(cut: Batching, values: Floats, first: int, factors: Floats) -> None:
+    count = min(cut.batch, cut.copies - first)
+    for position in range(cut.batch_floats):
         factors[position] = 0.0
-    for row in range(s.layout.size):
-        start, length = s.indptr[row], s.indptr[row + 1] - s.indptr[row]
+    for row in range(cut.layout.size):
+        start, length = cut.indptr[row], cut.indptr[row + 1] - cut.indptr[row]
         for entry in range(length):
-            source = values[start * s.copies + first * length + entry :]
-            target = factors[s.batch * s.layout.entry_position[start + entry] :]
+            source = values[start * cut.copies + first * length + entry :]
+            target = factors[cut.batch * cut.layout.entry_position[start + entry] :]
             for i in range(0, count - LANES + 1, LANES):
                 for lane in range(LANES):
                     target[i + lane] = source[(i + lane) * length]
-            for i in range(count - count % LANES, s.batch):  # Spare places repeat the last copy.
+            # Spare places repeat the last copy.
+            for i in range(count - count % LANES, cut.batch):
                 target[i] = source[min(i, count - 1) * length]
 
 
@@ -235,37 +236,37 @@ def _solve_transposed(address: Address, b: Floats) -> None:
 @native(inline=False, rolled=True)
 def _solve_batches(address: Address, b: Address, begin: int, end: int) -> None:
     job = CopyFactors.at(address)
-    s = job.batching
+    cut = job.batching
     for batch in range(begin, end):
-        factors, x = job.factors[batch * s.batch_floats :], Floats.at(b)[batch * s.batch :]
-        count = min(s.batch, s.copies - batch * s.batch)
+        factors, x = job.factors[batch * cut.batch_floats :], Floats.at(b)[batch * cut.batch :]
+        count = min(cut.batch, cut.copies - batch * cut.batch)
         if not job.transposed:
-            for pair in range(s.exchanges):
-                _exchange(s, pair, x, count)
-        _substitute(s, factors, x, count, job.transposed)
+            for pair in range(cut.exchanges):
+                _exchange(cut, pair, x, count)
+        _substitute(cut, factors, x, count, job.transposed)
         if job.transposed:
-            for pair in reversed(range(s.exchanges)):
-                _exchange(s, pair, x, count)
+            for pair in reversed(range(cut.exchanges)):
+                _exchange(cut, pair, x, count)
 
 
 @native(inline=False, rolled=True)
-def _exchange(s: Batching, pair: int, x: Floats, count: int) -> None:
-    one, other = x[s.exchanged[2 * pair] :], x[s.exchanged[2 * pair + 1] :]
+def _exchange(cut: Batching, pair: int, x: Floats, count: int) -> None:
+    one, other = x[cut.exchanged[2 * pair] :], x[cut.exchanged[2 * pair + 1] :]
     for i in range(count):
         one[i], other[i] = other[i], one[i]
 
 
 @native(inline=False, rolled=True)
-def _substitute(s: Batching, lower: Floats, x: Floats, count: int, transposed: bool) -> None:
-    starts, fronts = s.layout.front_start, s.layout.fronts
-    upper = lower[s.batch * s.layout.half :]
+def _substitute(cut: Batching, lower: Floats, x: Floats, count: int, transposed: bool) -> None:
+    starts, fronts = cut.layout.front_start, cut.layout.fronts
+    upper = lower[cut.batch * cut.layout.half :]
     first, second = (upper, lower) if transposed else (lower, upper)
-    for pivot in range(s.layout.size):
-        own = x[s.unknown[pivot] :]
+    for pivot in range(cut.layout.size):
+        own = x[cut.unknown[pivot] :]
         for entry in range(starts[pivot] + 1, starts[pivot + 1]):
-            _subtract(x[s.unknown[fronts[entry]] :], first[s.batch * entry :], own, count)
-        _scale(own, lower[s.batch * starts[pivot] :], count)
-    for pivot in reversed(range(s.layout.size)):
-        own = x[s.unknown[pivot] :]
+            _subtract(x[cut.unknown[fronts[entry]] :], first[cut.batch * entry :], own, count)
+        _scale(own, lower[cut.batch * starts[pivot] :], count)
+    for pivot in reversed(range(cut.layout.size)):
+        own = x[cut.unknown[pivot] :]
         for entry in range(starts[pivot] + 1, starts[pivot + 1]):
-            _subtract(own, second[s.batch * entry :], x[s.unknown[fronts[entry]] :], count)
+            _subtract(own, second[cut.batch * entry :], x[cut.unknown[fronts[entry]] :], count)

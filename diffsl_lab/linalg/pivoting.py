@@ -20,6 +20,7 @@ from diffsl_lab.linalg.factors import (
 from diffsl_lab.linalg.pattern import Indices, Pattern, narrow
 from diffsl_lab.native import (
     Address,
+    Embedded,
     Floats,
     Int32s,
     Ints,
@@ -55,17 +56,11 @@ class PivotOrder(Record):
     first_hub: int
     """From this step on, the rows and preferred columns are nearly dense."""
     capacity: int
+    """How many entries the factors have room for."""
 
 
 class Pivoted(Factors):
-    """The fields of a `PivotOrder` mean the same here."""
-
-    size: int
-    indptr: Int32s
-    indices: Int32s
-    row_at: Int32s
-    preferred: Int32s
-    first_hub: int
+    order: Embedded[PivotOrder]
     column_at: Annotated[Int32s, "size"]
     step_of: Annotated[Int32s, "size"]
     # Step k has its row of L from start[k], and its row of U from middle[k]. U's diagonal is 1.
@@ -73,7 +68,6 @@ class Pivoted(Factors):
     middle: Annotated[Ints, "size + 1"]
     columns: Annotated[Int32s, "capacity"]
     entries: Annotated[Floats, "capacity"]
-    capacity: int
     reciprocal: Annotated[Floats, "size"]
     stored: int
     """How many steps have a pattern to follow."""
@@ -104,14 +98,15 @@ class PivotingFactorizer(Factorizer):
 
     def grow(self) -> None:
         f = self._factors
-        if f.start[f.resume_at] + f.size > f.capacity:
-            self._enlarge(2 * f.capacity)
+        if _lacks_room(f, f.resume_at):
+            self._enlarge(2 * f.order.capacity)
 
     def _enlarge(self, capacity: int) -> None:
         f = self._factors
         columns, entries = Int32s.zeros(capacity), Floats.zeros(capacity)
-        columns.numpy[: f.capacity], entries.numpy[: f.capacity] = f.columns.numpy, f.entries.numpy
-        f.columns, f.entries, f.capacity = columns, entries, capacity
+        used = f.order.capacity
+        columns.numpy[:used], entries.numpy[:used] = f.columns.numpy, f.entries.numpy
+        f.columns, f.entries, f.order.capacity = columns, entries, capacity
 
 
 def pivot_order(pattern: Pattern, rows: Indices, columns: Indices, hubs: int) -> PivotOrder:
@@ -133,17 +128,20 @@ def place_pivoting(order: PivotOrder, memory: Address) -> Pivoted:
     f = place(Pivoted, order, memory)
     f.reset, f.factor = _reset, _factor_in_place
     f.solve, f.solve_transposed = _solve, _solve_transposed
-    f.size, f.capacity = order.size, order.capacity
-    f.indptr, f.indices = order.indptr, order.indices
-    f.row_at, f.preferred, f.first_hub = order.row_at, order.preferred, order.first_hub
+    f.order = order
     return f
+
+
+@native(inline=True)
+def _lacks_room(f: Pivoted, step: int) -> bool:
+    return f.start[step] + f.order.size > f.order.capacity
 
 
 @native
 def _factor_in_place(address: Address, values: Floats) -> int:
     f, status = Pivoted.at(address), _factor(address, values)
     while status == NEEDS_MEMORY:
-        if f.start[f.resume_at] + f.size > f.capacity:
+        if _lacks_room(f, f.resume_at):
             f.stored = f.resume_at = 0
             return SINGULAR
         status = _factor(address, values)
@@ -162,11 +160,11 @@ def _factor(address: Address, values: Floats) -> int:
     first, work = f.resume_at, 0
     f.resume_at = 0
     if first == 0 and f.stored == 0:
-        for step in range(f.size):
-            f.column_at[step] = f.preferred[step]
-            f.step_of[f.preferred[step]] = step
-    for step in range(first, f.size):
-        if work > WORK_BETWEEN_PAUSES or f.start[step] + f.size > f.capacity:
+        for step in range(f.order.size):
+            f.column_at[step] = f.order.preferred[step]
+            f.step_of[f.order.preferred[step]] = step
+    for step in range(first, f.order.size):
+        if work > WORK_BETWEEN_PAUSES or _lacks_room(f, step):
             f.resume_at = step
             return NEEDS_MEMORY
         if step >= f.stored or not _follow_pattern(f, step, values):
@@ -183,8 +181,9 @@ def _factor(address: Address, values: Floats) -> int:
 def _follow_pattern(f: Pivoted, step: int, values: Floats) -> bool:
     """Repeat a step with new values, and say whether its pivot will still do."""
     row, columns, entries = f.row, f.columns, f.entries
-    for entry in range(f.indptr[f.row_at[step]], f.indptr[f.row_at[step] + 1]):
-        row[f.indices[entry]] = values[entry]
+    span = f.order.indptr[f.order.row_at[step] :]
+    for entry in range(span[0], span[1]):
+        row[f.order.indices[entry]] = values[entry]
     for entry in range(f.start[step], f.middle[step]):
         column = columns[entry]
         entries[entry], row[column] = row[column], 0.0
@@ -220,7 +219,7 @@ def _finish_row(f: Pivoted, step: int) -> float:
 
 @native
 def _merit(f: Pivoted, step: int, column: int, value: float) -> float:
-    return abs(value) * (_HUB_DISCOUNT if step < f.first_hub <= f.step_of[column] else 1.0)
+    return abs(value) * (_HUB_DISCOUNT if step < f.order.first_hub <= f.step_of[column] else 1.0)
 
 
 @native(inline=False, rolled=True)
@@ -228,9 +227,10 @@ def _eliminate(f: Pivoted, step: int, values: Floats) -> None:
     """Find and store a row of L, leaving the rest of the row in `row` and `candidates`."""
     f.candidate_count = 0
     _include(f, step, f.column_at[step])
-    for entry in range(f.indptr[f.row_at[step]], f.indptr[f.row_at[step] + 1]):
-        _include(f, step, f.indices[entry])
-        f.row[f.indices[entry]] = values[entry]
+    span = f.order.indptr[f.order.row_at[step] :]
+    for entry in range(span[0], span[1]):
+        _include(f, step, f.order.indices[entry])
+        f.row[f.order.indices[entry]] = values[entry]
     end = f.start[step]
     while f.heap_size:
         earlier = _pop(f)
@@ -309,12 +309,12 @@ def _pop(f: Pivoted) -> int:
 def _solve(address: Address, b: Floats) -> None:
     f = Pivoted.at(address)
     x, columns, entries = f.x, f.columns, f.entries
-    for step in range(f.size):
-        value = b[f.row_at[step]]
+    for step in range(f.order.size):
+        value = b[f.order.row_at[step]]
         for entry in range(f.start[step], f.middle[step]):
             value = fma(-entries[entry], x[columns[entry]], value)
         x[f.column_at[step]] = value * f.reciprocal[step]
-    for step in reversed(range(f.size)):
+    for step in reversed(range(f.order.size)):
         value = x[f.column_at[step]]
         for entry in range(f.middle[step], f.start[step + 1]):
             value = fma(-entries[entry], b[columns[entry]], value)
@@ -325,11 +325,11 @@ def _solve(address: Address, b: Floats) -> None:
 def _solve_transposed(address: Address, b: Floats) -> None:
     f = Pivoted.at(address)
     x, columns, entries = f.x, f.columns, f.entries
-    for step in range(f.size):
+    for step in range(f.order.size):
         x[f.column_at[step]] = b[f.column_at[step]]
         _subtract_row(f, step, b[f.column_at[step]], b)
-    for step in reversed(range(f.size)):
+    for step in reversed(range(f.order.size)):
         value = x[f.column_at[step]] * f.reciprocal[step]
-        b[f.row_at[step]] = value
+        b[f.order.row_at[step]] = value
         for entry in range(f.start[step], f.middle[step]):
             x[columns[entry]] = fma(-entries[entry], value, x[columns[entry]])

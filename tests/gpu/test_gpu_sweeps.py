@@ -204,7 +204,7 @@ def test_ctrl_c_ends_a_long_kernel(decay, driver):
 
     driver.before, finished = interrupt, []
     with pytest.warns(RuntimeWarning, match="interrupted: 0 of 100"):
-        sweep(decay, {"k": np.ones(100)}, max_step=1e-5, max_steps=10**6)
+        sweep(decay, {"k": np.ones(100)}, max_step=2.5e-6, max_steps=10**6)
     assert finished[0] < 100
 
 

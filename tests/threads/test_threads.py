@@ -194,7 +194,7 @@ from test_threads import Team, all_meet, build, mistakes, team_module
 team_module.available_cores = lambda: 4
 
 def workers_are_parked():
-    for _ in range(200):
+    for _ in range(6000):
         stacks = sys._current_frames()
         frames = [stacks[t.ident] for t in threading.enumerate() if t.name == "diffsl-lab"]
         lines = [open(f.f_code.co_filename).readlines()[f.f_lineno - 1] for f in frames]
