@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from diffsl_lab.jit import pipeline as pipeline
+from diffsl_lab.jit import pipeline  # noqa: F401  # For its fork hook: see the end.
 
 _MOST_AT_ONCE = 3
 _LONGEST_WAIT_TO_FORK = 3.0
@@ -13,8 +13,10 @@ _this_thread = threading.local()
 
 
 class _Builders:
-    """The threads of this process. A fork waits until each is idle or waits for its own child: a
-    module that one was importing would stay locked in the copy, and a paused collector paused.
+    """Counts the threads of this process that are busy with the work of an `Aside`.
+
+    A fork waits until none is: a module that one was importing would stay locked in the copy, and
+    a garbage collector that one had paused would stay paused.
     """
 
     def __init__(self) -> None:
@@ -26,6 +28,7 @@ class _Builders:
 
     @contextmanager
     def counted(self, change: int) -> Iterator[None]:
+        """Count this thread in (1) or out (-1) for a while."""
         self._add(change)
         try:
             yield
@@ -57,7 +60,8 @@ class Aside:
 
     def __init__(self, work: Callable[[], object]) -> None:
         self._work = work
-        self._runs: dict[int, threading.Event] = {}  # By process: a fork leaves threads behind.
+        # By process, since a fork leaves our thread behind and must start the work again.
+        self._runs: dict[int, threading.Event] = {}
 
     def is_done(self, wait: float = 0.0) -> bool:
         """Start the work unless that has been done, and give it up to `wait` seconds to end."""
@@ -89,6 +93,7 @@ def is_aside() -> bool:
 
 
 def waiting_for_a_child() -> AbstractContextManager[None]:
+    """Let forks go ahead while this thread does nothing but wait for LLVM's process."""
     return _builders.counted(-1)
 
 

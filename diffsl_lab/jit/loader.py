@@ -102,7 +102,7 @@ def load(
         found = {key: library for key in keys if (library := _find(key, level, offered))}
         libraries = dict(found)
         if missing := [key for key in keys if key not in found]:
-            ir = build(list(missing))
+            ir = build(missing)
             work = functools.partial(_compile, ir, missing, level, offered)
             built = _interruptibly(work) if len(ir) >= LONG_MODULE else work()
             libraries |= dict.fromkeys(missing, built)
@@ -137,9 +137,9 @@ def _compile(ir: str, keys: list[str], level: int, offered: Mapping[str, Library
     imports = {name: found for name, found in offered.items() if name not in keys and name in ir}
     batch = disk.ObjectCode(b"", level, keys, {name: each.level for name, each in imports.items()})
     if is_aside():
-        from diffsl_lab.jit.apart import compile_apart
+        from diffsl_lab.jit.child import compile_in_child
 
-        if code := compile_apart(ir, batch):
+        if code := compile_in_child(ir, batch):
             return _link(replace(batch, code=code), imports)
     batch = replace(batch, code=translate(ir, "object", level, host()))
     library = _link(batch, imports)
@@ -162,7 +162,10 @@ def _interruptibly(work: Callable[[], Library]) -> Library:
 
     if threading.current_thread() is not threading.main_thread():
         return work()
-    threading.Thread(target=run, name="diffsl-lab-compile", daemon=True).start()
+    try:
+        threading.Thread(target=run, name="diffsl-lab-compile", daemon=True).start()
+    except RuntimeError:  # The system allows no more threads, or Python is shutting down.
+        return work()
     while True:
         with suppress(Empty):  # Not every system lets a signal end a wait.
             result = outcome.get(timeout=0.1)

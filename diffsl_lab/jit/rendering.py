@@ -64,12 +64,12 @@ def trace(ir: str, level: int, target: str | None = None) -> tuple[str, str]:
 
     LLVM prints only to the standard error, by options that hold for a whole process.
     """
-    from diffsl_lab.jit.apart import translate_apart
+    from diffsl_lab.jit.child import translate_in_child
 
     machine = find_target(target)
     triple = "" if machine == host() else machine.triple
     options = "-print-changed", "-print-before-changed", "-print-module-scope"
-    child = translate_apart(ir, "asm", level, triple, *options)
+    child = translate_in_child(ir, "asm", level, triple, *options)
     return child.stdout.decode(), child.stderr.decode(errors="replace").replace("\r\n", "\n")
 
 
@@ -81,6 +81,6 @@ def _render(ir: str, stage: str, level: int, machine: Target) -> bytes:
         raise ValueError("PTX has no object files: ask for its assembly, and give that to ptxas")
     if machine in (host(), standalone_host()):
         return translate(ir, stage, level, machine)
-    from diffsl_lab.jit.apart import translate_apart
+    from diffsl_lab.jit.child import translate_in_child
 
-    return translate_apart(ir, stage, level, machine.triple).stdout
+    return translate_in_child(ir, stage, level, machine.triple).stdout

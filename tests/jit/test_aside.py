@@ -44,8 +44,35 @@ def test_a_cache_that_cannot_be_written_loses_nothing(monkeypatch, tmp_path, key
 
 
 def test_without_a_second_process_the_thread_compiles(monkeypatch, tmp_path, key):
-    monkeypatch.setattr(sys, "executable", str(tmp_path / "missing"))
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "python-that-is-missing"))
     assert jit.Aside(lambda: load(key)).is_done(wait=120)
+    assert load(key)[key].reused
+
+
+def test_an_application_that_embeds_python_is_not_started_again(monkeypatch, key):
+    started = []
+    monkeypatch.setattr(sys, "executable", "/opt/maps/bin/qgis")
+    monkeypatch.setattr(subprocess, "Popen", lambda command, **_: started.append(command))
+    assert jit.Aside(lambda: load(key)).is_done(wait=120)
+    assert (started, load(key)[key].reused) == ([], True)
+
+
+def test_what_python_prints_as_it_starts_stays_out_of_the_code(monkeypatch, tmp_path, key):
+    (tmp_path / "sitecustomize.py").write_text("print('Welcome to the cluster', flush=True)")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delattr(loader, "translate")
+    assert jit.Aside(lambda: load(key)).is_done(wait=120)
+    assert load(key)[key].reused
+    assert jit.render("define void @f() { ret void }", "object", 0, "aarch64")[:4] == b"\x7fELF"
+
+
+def test_without_a_second_thread_the_caller_does_the_work(monkeypatch, key):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    monkeypatch.setattr(loader, "LONG_MODULE", 0)
+    assert jit.Aside(lambda: load(key)).is_done()
     assert load(key)[key].reused
 
 

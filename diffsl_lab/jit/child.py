@@ -1,4 +1,4 @@
-"""Running LLVM in a process of its own."""
+"""Running LLVM in a child process, where it can neither hold us up nor end us."""
 
 import os
 import pickle
@@ -8,7 +8,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import llvmlite.binding as llvm
 
@@ -18,21 +17,26 @@ from diffsl_lab.jit.pipeline import translate
 from diffsl_lab.jit.targets import find_target, host
 
 # An empty stand-in for the top package spares the child from importing the compiler and NumPy.
-_CHILD = """
+_SCRIPT = """
 import sys, types
 sys.modules["diffsl_lab"] = top = types.ModuleType("diffsl_lab")
 top.__path__ = [sys.argv[1]]
-from diffsl_lab.jit import apart
-getattr(apart, sys.argv[2])(*sys.argv[3:])
+from diffsl_lab.jit import child
+getattr(child, sys.argv[2])(*sys.argv[3:])
 """
 
 
-def translate_apart(
+def translate_in_child(
     ir: str, stage: str, level: int, triple: str, *options: str
 ) -> subprocess.CompletedProcess[bytes]:
-    """Translate for another target: LLVM ends the process over anything that one lacks."""
-    command = _command(_translate, stage, str(level), triple, *options)
-    child = subprocess.run(**command, input=ir.encode(), capture_output=True, check=False)
+    """Translate for another target, or with LLVM's `options`. A fatal error is a `RuntimeError`."""
+    child = subprocess.run(
+        _command(_translate, stage, str(level), triple, *options),
+        env=_environment(),
+        input=ir.encode(),
+        capture_output=True,
+        check=False,
+    )
     if child.returncode != 0:
         reason = child.stderr.decode(errors="replace").strip()
         reason = reason[max(0, reason.find("LLVM ERROR")) :][:2000]
@@ -40,14 +44,15 @@ def translate_apart(
     return child
 
 
-def compile_apart(ir: str, batch: disk.ObjectCode) -> bytes | None:
-    """Return the code that `batch` lacks, which is then cached; or None if no process can help."""
-    if not sys.executable or hasattr(sys, "frozen"):
-        return None
+def compile_in_child(ir: str, batch: disk.ObjectCode) -> bytes | None:
+    """Return the code that `batch` lacks, which is then cached; or None if no child can help."""
+    if not Path(sys.executable or "").name.lower().startswith("python"):
+        return None  # We are frozen or embedded in an application, which this would start again.
     with (
         suppress(OSError, EOFError, pickle.UnpicklingError),
         subprocess.Popen(
-            **_command(_compile, disk.toolchain()),
+            _command(_compile, disk.toolchain()),
+            env=_environment(),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -56,7 +61,8 @@ def compile_apart(ir: str, batch: disk.ObjectCode) -> bytes | None:
         ) as child,
     ):
         assert child.stdin and child.stdout
-        # A pickle needs no end of file, which a fork of ours could hold off.
+        # Pickles say where they end. An end of file might never come, since a fork of ours would
+        # keep the pipes open.
         pickle.dump((ir, batch), child.stdin)
         child.stdin.flush()
         with waiting_for_a_child():
@@ -65,21 +71,22 @@ def compile_apart(ir: str, batch: disk.ObjectCode) -> bytes | None:
     return None
 
 
-def _command(work: Callable[..., None], *arguments: str) -> dict[str, Any]:
+def _command(work: Callable[..., None], *arguments: str) -> list[str]:
+    """With -P and -S the child has just our own path, and no start-up hook prints in its answer."""
     package = str(Path(__file__).parents[1])
-    return {
-        "args": [sys.executable, "-P", "-c", _CHILD, package, work.__name__, *arguments],
-        "env": os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
-    }
+    return [sys.executable, "-P", "-S", "-c", _SCRIPT, package, work.__name__, *arguments]
+
+
+def _environment() -> dict[str, str]:
+    return os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
 
 
 def _translate(stage: str, level: str, triple: str, *options: str) -> None:
     for option in options:
         llvm.set_option("diffsl-lab", option)
+    ir = sys.stdin.buffer.read().decode()
     try:
-        output = translate(
-            sys.stdin.buffer.read().decode(), stage, int(level), find_target(triple or None)
-        )
+        output = translate(ir, stage, int(level), find_target(triple or None))
     except RuntimeError as error:
         sys.exit(str(error))
     sys.stdout.buffer.write(output)
