@@ -5,12 +5,13 @@ No fast-math flag is ever set, so the bits do not depend on the optimiser or on 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 
 from diffsl_lab.codegen import maths
 from diffsl_lab.codegen.maths.builder import double_literal, spell
 from diffsl_lab.codegen.writer import Instructions
-from diffsl_lab.kernels.ir import LANES
+from diffsl_lab.kernels.ir import LANES, Instr
 
 _INSTRUCTIONS = {
     **{op: f"f{op}" for op in ("add", "sub", "mul", "div", "neg")},
@@ -19,7 +20,7 @@ _INSTRUCTIONS = {
 _INTRINSICS = {"abs": "fabs", **{op: op for op in ("sqrt", "copysign", "floor", "ceil", "fma")}}
 
 # The table holds n, then n knots, then n values.
-INTERPOLATE = """\
+_INTERPOLATE = """\
 define internal double @interpolate(ptr %table, double %q, i1 %slope) nounwind {
 entry:
   %count = load double, ptr %table
@@ -77,7 +78,31 @@ found:
 }"""
 
 
+def with_calls_together(
+    body: Sequence[Instr], positions: Iterable[int], most: int
+) -> Iterator[list[int]]:
+    """Yield `positions` in an order that works: one by one, but up to `most` calls at a time.
+
+    Calls of one function that wait for equally many other calls cannot wait for each other, so
+    they can share a vector.
+    """
+    depths: list[int] = []
+    for op, args, _, _ in body:
+        depth = max((depths[arg] for arg in args), default=0)
+        depths.append(depth + 1 if op in maths.NAMES else depth)
+
+    def turn(position: int) -> tuple[int, bool, str]:
+        is_call = body[position].op in maths.NAMES
+        return depths[position], not is_call, body[position].op if is_call else ""
+
+    for (_, _, function), group in groupby(sorted(positions, key=turn), turn):
+        together, step = list(group), most if function else 1
+        yield from (together[at : at + step] for at in range(0, len(together), step))
+
+
 class Arithmetic:
+    """Writes operations on values of `lanes` doubles. A value is a register or a literal."""
+
     def __init__(self, writer: Instructions, lanes: int) -> None:
         self.writer, self.lanes = writer, lanes
         self.real, self.mask = spell("double", lanes), spell("i1", lanes)
@@ -150,6 +175,6 @@ class Arithmetic:
         return wide.split(result)[: len(calls)]
 
     def interpolate(self, table: str, argument: str, slope: bool) -> str:
-        self.writer.declarations.add(INTERPOLATE)
+        self.writer.declarations.add(_INTERPOLATE)
         call = f"call double @interpolate(ptr {table}, double {{}}, i1 {str(slope).lower()})"
         return self.join([self.writer.value(call.format(q)) for q in self.split(argument)])

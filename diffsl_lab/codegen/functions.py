@@ -9,7 +9,14 @@ from diffsl_lab import jit
 from diffsl_lab.codegen import maths
 from diffsl_lab.codegen.layout import Layout
 from diffsl_lab.codegen.loops import write_loop
-from diffsl_lab.codegen.writer import Argument, KernelWriter, Namer, ProgramWriter, Writer
+from diffsl_lab.codegen.writer import (
+    Argument,
+    Instructions,
+    KernelWriter,
+    Namer,
+    ProgramWriter,
+    Writer,
+)
 from diffsl_lab.errors import Span
 from diffsl_lab.kernels.ir import Loop, T
 
@@ -60,14 +67,25 @@ def program(loops: Iterable[Loop], layout: Layout, namer: Namer | None = None) -
 def finish(
     kind: str, parameters: str, writer: Writer, arguments: list[Argument], best_level: int
 ) -> Function:
+    """End the function that `writer` holds, and choose how hard LLVM should work on it."""
     writer.statement("ret void")
     lines = writer.lines
     level = best_level if len(lines) <= _LONGEST_FOR_OPTIMISER else 1
     level = level if len(lines) <= _LONGEST_FOR_GOOD_BACK_END else 0
-    key = f"{kind}_{jit.digest(parameters, *sorted(writer.declarations), chr(10).join(lines))}"
+    digest = jit.digest(parameters, *sorted(writer.declarations), "\n".join(lines))
+    key = f"{kind}_{digest}"
     return Function(
         key, parameters, lines, writer.spans, writer.declarations, writer.calls, level, arguments
     )
+
+
+def inlinable(name: str, writer: Instructions, real: str) -> str:
+    """End `writer`'s function as `void name(frame, t, x, y)`. Return it with all that it needs."""
+    writer.statement("ret void")
+    parameters = f"ptr noalias %frame, {real} %t, ptr noalias %x, ptr noalias %y"
+    header = f"define internal void @{name}({parameters}) alwaysinline nounwind {{"
+    needed = [*sorted(writer.declarations), maths.definitions(writer.calls)]
+    return "\n".join([*needed, header, *writer.lines, "}"])
 
 
 def preamble(functions: Iterable[Function], standalone: bool = False) -> str:

@@ -23,6 +23,7 @@ IMAGE_SLOT = 1
 X_SLOT = 2
 Y_SLOT = 3
 TIME_SLOT = 4
+POINTER_SLOTS: dict[Space, int] = {"image": IMAGE_SLOT, "x": X_SLOT, "y": Y_SLOT}
 
 
 def space_of(buffer: Buffer) -> Space:
@@ -84,7 +85,7 @@ class Layout:
             self.offsets[buffer] = self.image_size
             self.image_size += buffer.size
             return
-        if buffer.size >= LANES:
+        if buffer.size >= LANES:  # Start on a whole vector.
             self.frame_size += -self.frame_size % LANES
         self.offsets[buffer] = self.frame_size
         self.frame_size += buffer.size

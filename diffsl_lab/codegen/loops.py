@@ -7,14 +7,16 @@ back to overlap the one before, and its repeated lanes are masked wherever repea
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from itertools import groupby
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from diffsl_lab.codegen import maths
-from diffsl_lab.codegen.arithmetic import Arithmetic
+from diffsl_lab.codegen.arithmetic import Arithmetic, with_calls_together
 from diffsl_lab.codegen.writer import Writer
 from diffsl_lab.kernels.ir import LANES, Access, Buffer, Loop, Nest, Store
+
+_LONGEST_UNCUT = 1_000
+"""Instructions and stores of a body that is left as one basic block."""
 
 
 def vector_dimension(nest: Nest) -> int | None:
@@ -26,15 +28,11 @@ def vector_dimension(nest: Nest) -> int | None:
     return None
 
 
-_LONGEST_UNCUT = 1_000
-"""Instructions and stores of a body that is left as one basic block."""
-
-
 def write_loop(loop: Loop, writer: Writer) -> None:
     _LoopWriter(loop, writer).write()
 
 
-class _Operand(NamedTuple):
+class _Addressing(NamedTuple):
     """An access, as registers and literals."""
 
     base: str
@@ -49,7 +47,7 @@ class _LoopWriter:
         self._scalar = Arithmetic(writer, 1)
         self._wide = self._scalar if self._vector is None else Arithmetic(writer, LANES)
         self._sums = [store for store in loop.stores if self._nest.sums and not store.each]
-        self._operands: dict[Access, _Operand] = {}
+        self._addressings: dict[Access, _Addressing] = {}
         self._values: dict[int, str] = {}
         self._tables: dict[int, str] = {}
         self._counters: list[str] = []
@@ -64,14 +62,14 @@ class _LoopWriter:
             for position, instr in enumerate(self._loop.body):
                 writer.span = instr.span
                 if isinstance(instr.data, Access) and any(instr.data.strides):
-                    self._operand(instr.data)
+                    self._addressing(instr.data)
                 elif isinstance(instr.data, Buffer):
                     self._tables[position] = writer.pointer(instr.data, 0)
                 elif not instr.args:
                     self._values[position] = self._leaf(instr.op, instr.data)
             writer.span = None
             for store in self._loop.stores:
-                self._operand(store.access)
+                self._addressing(store.access)
             self._ranges = [writer.outer_range(nest.extents[0])]
             if nest.bounds is None:
                 self._ranges += [("0", writer.integer(extent)) for extent in nest.extents[1:]]
@@ -99,6 +97,7 @@ class _LoopWriter:
         return []
 
     def _dimension(self, dim: int, totals: list[str]) -> list[str]:
+        """Write the loop over one dimension, which carries `totals` round."""
         writer, real = self._writer, self._wide.real
         writer.span = None
         if dim < len(self._ranges):
@@ -130,13 +129,15 @@ class _LoopWriter:
         return totals
 
     def _point(self, totals: list[str]) -> list[str]:
+        """Write the body and the stores, and return the `totals` with this point's terms added."""
         writer, wide, body = self._writer, self._wide, self._loop.body
         values = dict(self._values)
         is_long = len(body) + len(self._loop.stores) > _LONGEST_UNCUT
         for group in self._schedule():
             if is_long:
                 writer.cut_long_block()
-            op, _, data, writer.span = body[group[0]]
+            op, _, data, span = body[group[0]]
+            writer.span = span
             calls = [[values[arg] for arg in body[position].args] for position in group]
             if isinstance(data, Buffer):
                 table = self._tables.get(group[0]) or writer.pointer(data, 0)
@@ -157,25 +158,14 @@ class _LoopWriter:
             added.append(wide.apply("add", totals[len(added)], value))
         return added
 
-    def _schedule(self) -> Iterator[list[int]]:
-        """Yield the instructions in order; scalar calls that can share a vector, together."""
+    def _schedule(self) -> Iterable[list[int]]:
+        """Return the instructions in order; scalar calls that can share a vector, together."""
         body = self._loop.body
         todo = [position for position in range(len(body)) if position not in self._values]
         called = [body[position].op for position in todo if body[position].op in maths.NAMES]
         if self._vector is not None or len(set(called)) == len(called):
-            yield from ([position] for position in todo)
-            return
-        depths: list[int] = []
-        for op, args, _, _ in body:
-            depths.append(max((depths[arg] for arg in args), default=0) + (op in maths.NAMES))
-
-        def turn(position: int) -> tuple[int, bool, str]:
-            is_call = body[position].op in maths.NAMES
-            return depths[position], not is_call, body[position].op if is_call else ""
-
-        for (_, _, function), group in groupby(sorted(todo, key=turn), turn):
-            together, step = list(group), LANES if function else 1
-            yield from (together[at : at + step] for at in range(0, len(together), step))
+            return ([position] for position in todo)
+        return with_calls_together(body, todo, LANES)
 
     def _leaf(self, op: str, data: Access | Buffer | float | None) -> str:
         if isinstance(data, Access):
@@ -185,24 +175,25 @@ class _LoopWriter:
             return self._wide.constant(data)
         return self._wide.splat(self._writer.number(data))
 
-    def _operand(self, access: Access) -> _Operand:
-        if access not in self._operands:
+    def _addressing(self, access: Access) -> _Addressing:
+        if access not in self._addressings:
             writer = self._writer
-            self._operands[access] = _Operand(
+            self._addressings[access] = _Addressing(
                 writer.pointer(access.buffer, access.offset),
                 None if access.table is None else writer.table(access.table),
                 [str(s) if s in (0, 1) else writer.integer(s) for s in access.strides],
             )
-        return self._operands[access]
+        return self._addressings[access]
 
     def _addresses(self, access: Access, lanes: int) -> tuple[list[str], bool]:
         """Return the address for each lane, or just one; and whether a whole vector is there."""
-        base, table, strides = self._operand(access)
+        base, table, strides = self._addressing(access)
         index = "0"
         for counter, stride in zip(self._counters, strides, strict=False):
-            if stride != "0":
-                scaled = stride != "1" and self._writer.value(f"mul nsw i64 {counter}, {stride}")
-                index = self._add(index, scaled or counter)
+            if stride == "1":
+                index = self._add(index, counter)
+            elif stride != "0":
+                index = self._add(index, self._writer.value(f"mul nsw i64 {counter}, {stride}"))
         step = "0" if lanes == 1 or self._vector is None else strides[self._vector]
         is_whole = step == "1" and table is None
         indices = [index]

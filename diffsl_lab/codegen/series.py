@@ -9,12 +9,12 @@ of each of several runs; the bits are the same.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from itertools import groupby
 from typing import TypeVar
 
-from diffsl_lab.codegen import functions, maths
-from diffsl_lab.codegen.arithmetic import Arithmetic
+from diffsl_lab.codegen import functions
+from diffsl_lab.codegen.arithmetic import Arithmetic, with_calls_together
 from diffsl_lab.codegen.layout import Layout
+from diffsl_lab.codegen.straight import embedded
 from diffsl_lab.codegen.writer import Instructions, ProgramWriter
 from diffsl_lab.kernels.ir import LANES, Access, Buffer, T, X
 from diffsl_lab.kernels.series import ORDER_LEAVES, Recurrences
@@ -22,6 +22,7 @@ from diffsl_lab.kernels.straight import Cell
 
 Item = TypeVar("Item")
 
+# The scratch memory has a *slot* for each order, with these three parts for each vector of pairs.
 _LEFT, _RIGHT, _SUM = _PARTS = range(3)
 _VECTORS_TO_A_LOOP = 4
 
@@ -40,20 +41,19 @@ def series_function(series: Recurrences, layout: Layout, highest_order: int) -> 
 def inlinable_series(
     name: str, series: Recurrences, frame: Mapping[Cell, int], width: int, highest_order: int
 ) -> str:
-    """Return it as `codegen.straight.inlinable` would. Its strides are not padded."""
+    """Return it as `codegen.straight.inlinable_line` would. Its strides are not padded."""
     writer = Instructions()
     form = Arithmetic(writer, width)
     room = (highest_order + 2) * len(_PARTS) * len(series.left)
     scratch = writer.value(f"alloca [{room} x {form.real}]", "scratch")
 
     def address(buffer: Buffer, at: int) -> str:
+        if buffer.values is not None:
+            return embedded(buffer, writer)
         return writer.at("%frame", str(frame[buffer, at]), form.real)
 
     _SeriesWriter(series, form, form, address, scratch).write()
-    parameters = f"ptr noalias %frame, {form.real} %t, ptr noalias %x, ptr noalias %y"
-    header = f"define internal void @{name}({parameters}) alwaysinline nounwind {{"
-    needed = [*sorted(writer.declarations), maths.definitions(writer.calls)]
-    return "\n".join([*needed, header, *writer.lines, "ret void", "}"])
+    return functions.inlinable(name, writer, form.real)
 
 
 def _groups(items: Sequence[Item], size: int) -> list[Sequence[Item]]:
@@ -106,25 +106,16 @@ class _SeriesWriter:
 
     def _write_order_zero(self) -> list[int]:
         """Write all that is the same at each order, and return the positions of the rest."""
-        body, depths, later = self._series.body, dict[int, int](), []
+        body, now, later = self._series.body, set[int](), []
         for position, (op, args, _, _) in enumerate(body):
-            if op in ORDER_LEAVES or not all(arg in depths for arg in args):
-                later.append(position)
+            if op not in ORDER_LEAVES and now.issuperset(args):
+                now.add(position)
             else:
-                depths[position] = max(map(depths.__getitem__, args), default=0) + (
-                    op in maths.NAMES
-                )
-
-        def stage(position: int) -> tuple[int, bool, str]:
-            """Calls of one function that wait for equally many others can share a vector."""
-            is_call = body[position].op in maths.NAMES
-            return depths[position], not is_call, body[position].op if is_call else ""
-
-        for (*_, function), same in groupby(sorted(depths, key=stage), stage):
-            for positions in _groups(list(same), self._packing if function else 1):
-                self._writer.span = body[positions[0]].span
-                self._values.update(zip(positions, self._at_order_zero(positions), strict=True))
-                self._writer.cut_long_block()
+                later.append(position)
+        for positions in with_calls_together(body, sorted(now), self._packing):
+            self._writer.span = body[positions[0]].span
+            self._values.update(zip(positions, self._at_order_zero(positions), strict=True))
+            self._writer.cut_long_block()
         self._writer.span = None
         return later
 
@@ -142,7 +133,8 @@ class _SeriesWriter:
 
     def _write_order(self, positions: list[int], leaves: dict[str, list[str]]) -> None:
         for position in positions:
-            op, args, data, self._writer.span = self._series.body[position]
+            op, args, data, span = self._series.body[position]
+            self._writer.span = span
             if op in leaves:
                 self._values[position] = leaves[op][int(data) if isinstance(data, float) else 0]
             else:

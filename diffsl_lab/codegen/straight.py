@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from diffsl_lab import jit
-from diffsl_lab.codegen import maths
+from diffsl_lab.codegen import functions
 from diffsl_lab.codegen.arithmetic import Arithmetic
 from diffsl_lab.codegen.maths.builder import double_literal
 from diffsl_lab.codegen.writer import Instructions
@@ -13,7 +13,7 @@ from diffsl_lab.kernels.ir import Access, Buffer, T, X, Y
 from diffsl_lab.kernels.straight import Cell, StraightLine
 
 
-def inlinable(
+def inlinable_line(
     name: str, line: StraightLine, targets: Sequence[Cell], frame: Mapping[Cell, int], width: int
 ) -> str:
     """Return IR that defines `void name(frame, t, x, y)`, and all that it needs.
@@ -38,20 +38,17 @@ def inlinable(
             at = address(data.buffer, data.offset)
             value = writer.value(f"load {form.real}, ptr {at}, align 8")
         elif isinstance(data, Buffer):
-            value = form.interpolate(_table(data, writer), operands[0], slope=op == "slope")
+            value = form.interpolate(embedded(data, writer), operands[0], slope=op == "slope")
         else:
             value = form.apply(op, *operands) if data is None else form.constant(data)
         values.append(value)
     for result, target in zip(line.results, targets, strict=True):
         writer.statement(f"store {form.real} {values[result]}, ptr {address(*target)}, align 8")
-    writer.statement("ret void")
-    parameters = f"ptr noalias %frame, {form.real} %t, ptr noalias %x, ptr noalias %y"
-    header = f"define internal void @{name}({parameters}) alwaysinline nounwind {{"
-    needed = [*sorted(writer.declarations), maths.definitions(writer.calls)]
-    return "\n".join([*needed, header, *writer.lines, "}"])
+    return functions.inlinable(name, writer, form.real)
 
 
-def _table(table: Buffer, writer: Instructions) -> str:
+def embedded(table: Buffer, writer: Instructions) -> str:
+    """Return the address of a copy of `table` in the module: inlined code has no image."""
     assert table.values is not None
     name = f"@table_{jit.digest(table.values.tobytes())}"
     entries = ", ".join(f"double {double_literal(entry)}" for entry in table.values.tolist())

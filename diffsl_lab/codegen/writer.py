@@ -6,12 +6,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from diffsl_lab.analysis.support import IntArray
-from diffsl_lab.codegen.layout import IMAGE_SLOT, X_SLOT, Y_SLOT, Layout, Space, space_of
+from diffsl_lab.codegen.layout import POINTER_SLOTS, Layout, Space, space_of
 from diffsl_lab.codegen.maths.builder import double_literal
 from diffsl_lab.errors import Span
 from diffsl_lab.kernels.ir import Access, Buffer
 
 Argument = int | float | tuple[Buffer, int] | IntArray
+"""Of a kernel: a size, a number, a position in a buffer, or an index table."""
 Namer = Callable[[Access], str]
 
 _BLOCK_LINES = 400
@@ -122,8 +123,8 @@ class KernelWriter(Writer):
 
     def _space(self, space: Space) -> str:
         if space not in self._spaces:
-            slot = {"image": IMAGE_SLOT, "x": X_SLOT, "y": Y_SLOT}[space]
-            self._spaces[space] = self.value(f"load ptr, ptr {self.at('%frame', str(slot))}", space)
+            slot = self.at("%frame", str(POINTER_SLOTS[space]))
+            self._spaces[space] = self.value(f"load ptr, ptr {slot}", space)
         return self._spaces[space]
 
 

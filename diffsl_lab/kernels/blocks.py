@@ -29,9 +29,12 @@ from diffsl_lab.kernels.storage import Domain, Storage
 _ADDITIVE = ("+", "-", "neg")
 
 
+PulseTest = Callable[[Sequence[Node], Node], bool]
+"""Given a block's nodes, tells whether one of them could hide a pulse between two steps."""
+
 Role = Literal["value", "sign", "whole", "pulse"]
-"""What a stage is for: its parent, or the solver, which holds its sign or its whole part, or bounds
-it."""
+"""What a stage is for. A value is for its parent. The solver holds a sign or a whole part fixed
+during a step, and bounds a pulse."""
 
 
 class Watched(NamedTuple):
@@ -49,8 +52,10 @@ class Watched(NamedTuple):
 
 @cache
 def frequency(depends: Depends) -> int:
-    """Rank how often a value changes: never, with the inputs, or on every call."""
-    return 2 if depends & Depends.VARYING else int(bool(depends))
+    """Rank how often a value changes: never (0), with the inputs (1), or on every call (2)."""
+    if depends & Depends.VARYING:
+        return 2
+    return 1 if depends else 0
 
 
 @dataclass(eq=False)
@@ -69,19 +74,22 @@ class _Stage:
 
 
 class BlockLowering:
+    """Plans the stages of one block, and writes their loops. `watched` fills as it goes."""
+
     def __init__(
         self,
         tensor: Tensor,
         block: CheckedBlock,
         storage: Mapping[Tensor, Storage],
         table: Callable[[KnotTable], Buffer],
-        may_pulse: Callable[[Sequence[Node], Node], bool],
+        may_pulse: PulseTest,
     ) -> None:
         self._may_pulse = may_pulse
         self.watched: list[Watched] = []
         self._kinks = {kink.call: kink for kink in block.kinks}
         self._tensor, self._block, self._storage, self._table = tensor, block, storage, table
         self._stages: defaultdict[tuple[int, int], list[_Stage]] = defaultdict(list)
+        """By node and then by role: in that order, each comes after those that it reads."""
         self._unplanned: list[_Stage] = []
 
     def loops(self) -> Iterator[Loop]:
@@ -96,6 +104,7 @@ class BlockLowering:
         root = _Stage(len(block.nodes) - 1, block.own_axes, block.painted, storage, is_copy=True)
         self._unplanned.append(root)
         used = {arg for node in block.nodes for arg in node.args} if self._kinks else set()
+        # A kink that no node uses would never be met in planning.
         for call in self._kinks.keys() - used - {root.node}:
             self._watch(self._kinks[call], EVERYWHERE)
         domains = {}
@@ -165,6 +174,7 @@ class BlockLowering:
     def _stage(
         self, position: int, parent: Support, role: Role, call: Node, bends: int = 0
     ) -> _Stage:
+        """Return the stage for a node where its `parent` needs it, making one if there is none."""
         node, lengths = self._block.nodes[position], self._block.lengths
         support, is_watched = parent.project(node.axes, lengths), role != "value"
         if not is_watched:
@@ -207,7 +217,7 @@ class BlockLowering:
             value = builder.load(access)
             if other.held is None:
                 return value
-            held = builder.load(access.on(other.held))
+            held = builder.load(access.on(other.held))  # A hold of 0 leaves the condition free.
             return (held.call("eq", 0) | value.call("isnan")).select(value, held)
 
         for position in sorted(stage.sources):

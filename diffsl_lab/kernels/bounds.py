@@ -18,8 +18,20 @@ from typing import NamedTuple
 import numpy as np
 
 from diffsl_lab.kernels.builder import Builder, Value
-from diffsl_lab.kernels.ir import MASK_OPS, Access, Buffer, Instr, Loop, make_loop
+from diffsl_lab.kernels.ir import (
+    LANES,
+    MASK_OPS,
+    Access,
+    Buffer,
+    Instr,
+    Loop,
+    X,
+    Y,
+    make_loop,
+    without_dead_stores,
+)
 from diffsl_lab.kernels.partials import PARTIALS
+from diffsl_lab.kernels.shaping import copy, fill
 
 PARTS = ("low", "high", "first", "last", "bow")
 """What is kept of each buffer that ranges: its `Interval`, and then its `Chord`."""
@@ -63,7 +75,39 @@ class Chord(NamedTuple):
         )
 
 
-def bound(
+def bounds_program(loops: list[Loop], time: Buffer, state: Buffer, result: Buffer) -> list[Loop]:
+    """Turn the loops of a value into the operation `bounds` of `diffsl_lab.solver.system`."""
+    ranging = {
+        buffer: [Buffer(f"{buffer.name}.{part}", buffer.size) for part in PARTS]
+        for buffer in (time, state, *(loop.target for loop in loops))
+    }
+    start, end, _, _, bow = ranging[time]
+    ranging[time] = [start, end, start, end, bow]  # Time runs straight from its least to its most.
+    name = result.name
+    before = [copy(X, start, 1, name), copy(X, end, 1, name, (1, 0)), fill(bow, 1, name)]
+    for row, part in enumerate(ranging[state]):
+        before.append(copy(X, part, state.size, name, (_row_start(row, state.size), 0)))
+    after = [
+        copy(ranging[result][side], Y, result.size, name, (0, side * result.size))
+        for side in range(2)
+    ]
+    sums = {loop.target for loop in loops if loop.nest.sums}
+    chords = any(_needs_chords(loop, ranging) for loop in loops)
+    bounded = [_bound(loop, ranging, sums, chords) for loop in loops]
+    return without_dead_stores([*before, *bounded, *after], [Y])
+
+
+def argument_size(states: int) -> int:
+    """Return the length of that operation's `X`."""
+    return _row_start(len(PARTS), states)
+
+
+def _row_start(row: int, states: int) -> int:
+    """`X` has a vector for the two times, and then a row of whole vectors for each of `PARTS`."""
+    return LANES + row * (states + -states % LANES)
+
+
+def _bound(
     loop: Loop, ranging: Mapping[Buffer, Sequence[Buffer]], sums: Collection[Buffer], chords: bool
 ) -> Loop:
     """Return the loop that stores the `PARTS`, or without `chords` just the bounds.
@@ -96,7 +140,7 @@ def bound(
     return make_loop(loop.nest, builder.body, stores, loop.owner)
 
 
-def needs_chords(loop: Loop, ranging: Collection[Buffer]) -> bool:
+def _needs_chords(loop: Loop, ranging: Collection[Buffer]) -> bool:
     """Tell whether any values that range meet in a loop."""
     found: set[int] = set()
     for position, instr in enumerate(loop.body):
@@ -109,6 +153,7 @@ def needs_chords(loop: Loop, ranging: Collection[Buffer]) -> bool:
 
 
 def _meet(instr: Instr, ranging: Collection[int], body: Sequence[Instr]) -> bool:
+    """Tell whether `instr` combines two values that both range, and so may move together."""
     op, args = _recognise(instr, body)
     return op in ("add", "sub", "mul", "div", "pow") and all(arg in ranging for arg in args)
 
@@ -137,16 +182,16 @@ class _Bounder:
         """Bound an operation by the bounds of its operands."""
         instr = value.instr
         if isinstance(instr.data, Buffer):
-            return _interpolated(instr.data, self.range_of(*self._values(instr.args)))
+            return _interpolated(instr.data, self.range_of(value.operands[0]))
         if instr.op == "select" and instr.args[0] not in self.bounds:
-            mask, *sides = self._values(instr.args)
+            mask, *sides = value.operands
             return Interval(*map(mask.select, *map(self.range_of, sides)))
         op, args = _recognise(instr, self.builder.body)
-        return BOUNDS[op](*map(self.range_of, self._values(args)))
+        return BOUNDS[op](*(self.range_of(Value(self.builder, arg)) for arg in args))
 
     def chord_of(self, value: Value) -> Chord:
         op, positions, data, _ = value.instr
-        args, emit = self._values(positions), self.builder.emit
+        args, emit = value.operands, self.builder.emit
         chords = [*map(self.known_chord, args)]
         first, last = (emit(op, *(chord[end] for chord in chords), data=data) for end in (0, 1))
         if op in _JUMPING:
@@ -175,14 +220,11 @@ class _Bounder:
     def _range_of_new(self, value: Value) -> Interval:
         """Bound a value that may not be one of the loop's own."""
         if value.position not in self.bounds and value.position >= self.reached:
-            for arg in self._values(value.instr.args):
+            for arg in value.operands:
                 self._range_of_new(arg)
             if any(arg in self.bounds for arg in value.instr.args):
                 self.bounds[value.position] = self.apply(value)
         return self.range_of(value)
-
-    def _values(self, positions: Sequence[int]) -> list[Value]:
-        return [Value(self.builder, position) for position in positions]
 
 
 def _recognise(instr: Instr, body: Sequence[Instr]) -> tuple[str, tuple[int, ...]]:

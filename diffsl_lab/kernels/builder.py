@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 
 from diffsl_lab.errors import Span
@@ -42,22 +42,34 @@ class Builder:
             return self.number(float(values[access.grid(())]))
         return self.emit("load", data=access)
 
-    def copy(self, body: Iterable[Instr]) -> list[Value]:
-        """Add another loop's instructions, and return their values here."""
+    def copy(
+        self, body: Iterable[Instr], load: Callable[[Access], Value] | None = None
+    ) -> list[Value]:
+        """Add another loop's body, and return its values here. `load` may replace its loads."""
         values: list[Value] = []
-        for op, args, data, self.span in body:
-            values.append(self.emit(op, *(values[arg] for arg in args), data=data))
+        for op, args, data, span in body:
+            self.span = span
+            if load and isinstance(data, Access):
+                values.append(load(data))
+            else:
+                values.append(self.emit(op, *(values[arg] for arg in args), data=data))
         return values
 
 
 @dataclass(slots=True)
 class Value:
+    """The result of an instruction. Its operators add further instructions."""
+
     builder: Builder
     position: int
 
     @property
     def instr(self) -> Instr:
         return self.builder.body[self.position]
+
+    @property
+    def operands(self) -> list[Value]:
+        return [Value(self.builder, position) for position in self.instr.args]
 
     def call(self, op: str, *others: Value | float) -> Value:
         return self.builder.emit(op, self, *others)

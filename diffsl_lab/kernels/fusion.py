@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
+from functools import partial
 
 from diffsl_lab.kernels.bands import along_diagonals
 from diffsl_lab.kernels.builder import Builder, Value
@@ -21,9 +22,9 @@ from diffsl_lab.kernels.ir import (
     Nest,
     Store,
     make_loop,
+    without_dead_stores,
 )
 from diffsl_lab.kernels.jamming import jam_rows
-from diffsl_lab.kernels.programs import without_dead_stores
 
 # In instructions. More straight-line code is slow to compile, and outgrows the CPU caches.
 _LONGEST_LOOP_WRITTEN_OUT = 400
@@ -42,6 +43,7 @@ def fuse(loops: Sequence[Loop], results: Iterable[Buffer]) -> list[Loop]:
     for loop in loops:
         reads = {access.buffer for access in loop.loads()}
         writes = {store.access.buffer for store in loop.stores}
+        # It must not run before what it reads is written, nor before what it writes has been used.
         earliest = max(
             [*(last_write.get(b, 0) for b in reads), *(last_use.get(b, 0) for b in writes)]
         )
@@ -70,13 +72,13 @@ def _to_write_out(loops: Sequence[Loop]) -> set[Loop]:
 
 
 def _join(loop: Loop, nest: Nest, groups: list[_Group | Loop], earliest: int) -> int:
-    """Put `loop` in the first group from `earliest` on that takes it, and return its place."""
-    is_fusable = len(nest.extents) <= 1 and not nest.sums
-    if is_fusable:
+    """Put `loop` in the first group from `earliest` on that takes it, or last. Say where."""
+    if len(nest.extents) <= 1 and not nest.sums:
         for place, group in enumerate([*groups[earliest:], _Group(nest, loop.owner)], earliest):
             if isinstance(group, _Group) and group.nest == nest and group.accepts(loop):
                 group.add(loop)
-                groups[place : place + 1] = [group]
+                if place == len(groups):
+                    groups.append(group)
                 return place
     groups.append(loop)
     return len(groups) - 1
@@ -101,7 +103,10 @@ def _is_worth_writing_out(loop: Loop) -> bool:
 
 
 class _Group:
-    """A loop under construction. All its loads come before all its stores."""
+    """A loop under construction. All its loads come before all its stores.
+
+    With the nest `SINGLE` it is straight-line code, which can take any loop.
+    """
 
     def __init__(self, nest: Nest, owner: str) -> None:
         self.nest, self._owner = nest, owner
@@ -124,38 +129,37 @@ class _Group:
         )
 
     def add(self, loop: Loop) -> None:
-        if self.nest.extents or not loop.nest.extents:
-            values = self._body(loop, list(loop.loads()))
-            for store in loop.stores:
-                self._store(store.access, values[store.value], store.add)
+        if loop.nest.extents and not self.nest.extents:
+            self._write_out(loop)
             return
-        accesses = loop.accesses()
-        positions = zip(*(access.positions(loop.nest).tolist() for access in accesses), strict=True)
-        totals: dict[Hashable, tuple[Access, Value, bool]] = {}
-        for point in positions:
-            fixed = [Access(a.buffer, at, ()) for a, at in zip(accesses, point, strict=True)]
-            values = self._body(loop, fixed)
-            for store, access in zip(loop.stores, fixed[-len(loop.stores) :], strict=True):
-                value = values[store.value]
-                if access.key in totals:
-                    value = totals[access.key][1] + value
-                totals[access.key] = access, value, store.add
-        for total in totals.values():
-            self._store(*total)
+        values = self._builder.copy(loop.body, self._load)
+        for store in loop.stores:
+            self._store(store.access, values[store.value], store.add)
 
     def loop(self) -> Loop:
         stores = [Store(access, value.position) for access, value in self._stored.values()]
         return make_loop(self.nest, self._builder.body, stores, self._owner)
 
-    def _body(self, loop: Loop, loads: list[Access]) -> list[Value]:
-        builder, remaining = self._builder, iter(loads)
-        values: list[Value] = []
-        for op, args, data, builder.span in loop.body:
-            if op == "load":
-                values.append(self._load(next(remaining)))
-            else:
-                values.append(builder.emit(op, *(values[arg] for arg in args), data=data))
-        return values
+    def _write_out(self, loop: Loop) -> None:
+        """Add the body once for each point, with single entries in place of its accesses."""
+        entries = {
+            access: [Access(access.buffer, at, ()) for at in access.positions(loop.nest).tolist()]
+            for access in loop.accesses()
+        }
+
+        def load(point: int, access: Access) -> Value:
+            return self._load(entries[access][point])
+
+        totals: dict[Hashable, tuple[Access, Value, bool]] = {}
+        for point in range(loop.nest.points):
+            values = self._builder.copy(loop.body, partial(load, point))
+            for store in loop.stores:
+                entry, value = entries[store.access][point], values[store.value]
+                if entry.key in totals:
+                    value = totals[entry.key][1] + value
+                totals[entry.key] = entry, value, store.add
+        for total in totals.values():
+            self._store(*total)
 
     def _load(self, access: Access) -> Value:
         if access.key in self._stored:

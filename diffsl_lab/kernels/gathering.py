@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -17,12 +16,12 @@ import numpy as np
 from diffsl_lab.analysis.checked import SPECIAL_NAMES, CheckedBlock, CheckedModel, Tensor, View
 from diffsl_lab.analysis.dependencies import Depends
 from diffsl_lab.kernels import operations
-from diffsl_lab.kernels.blocks import frequency
+from diffsl_lab.kernels.blocks import PulseTest, frequency
 from diffsl_lab.kernels.builder import Builder, Value
-from diffsl_lab.kernels.interpreter import Functions
+from diffsl_lab.kernels.interpreter import Maths
 from diffsl_lab.kernels.ir import Access, Buffer, Loop, Store, make_loop
-from diffsl_lab.kernels.scalars import Cutter, Demand, Piece, PulseTest, is_scalar, is_watched
-from diffsl_lab.kernels.shaping import LoopMember, flat_nest, listed, pack
+from diffsl_lab.kernels.scalars import Cutter, Demand, Piece, is_scalar, is_watched
+from diffsl_lab.kernels.shaping import LoopMember, flat_nest, listed, pack, summing_in_order
 from diffsl_lab.kernels.storage import Storage
 
 FEWEST_BLOCKS = 12
@@ -37,18 +36,20 @@ def gather(
     checked: CheckedModel,
     tensors: list[Tensor],
     storage: Mapping[Tensor, Storage],
-    functions: Functions,
+    maths: Maths,
     may_pulse: PulseTest,
 ) -> Gathering | None:
     """Plan loops for `tensors`, if they would be few enough. The constants must be filled."""
     if sum(is_scalar(block) for tensor in tensors for block in tensor.formulas) < FEWEST_BLOCKS:
         return None
-    plan = Gathering(checked, tensors, Cutter(storage, functions), may_pulse)
+    plan = Gathering(checked, tensors, Cutter(storage, maths), may_pulse)
     pieces = sum(map(len, plan.groups))
     return plan if pieces >= _FEWEST_PIECES_PER_LOOP * len(plan.groups) > 0 else None
 
 
 class Gathering:
+    """Cuts what it can of `tensors`, and sorts the pieces into `groups`, which are loops to be."""
+
     def __init__(
         self,
         checked: CheckedModel,
@@ -66,7 +67,7 @@ class Gathering:
         fixed = {*results, *(tensor.initial for tensor in checked.inputs)}
         # The solver picks out entries of `stop` by their loops.
         events = checked.special("stop"), checked.triggers
-        readers: list[Piece] = []
+        readers: list[Piece] = []  # In the model's order, so demand passes on in one sweep back.
         for tensor in tensors:
             for block in tensor.formulas:
                 if block.literal is not None:
@@ -102,8 +103,9 @@ class Gathering:
         demand = self._cutter.demand
         used = {node.data.tensor for node in block.nodes if isinstance(node.data, View)}
         read = tuple(Piece(0, frequency(each.depends), demand(each)) for each in used)
-        for piece in read if watched else ():
-            piece.demand.readers |= _WATCHED
+        if watched:
+            for piece in read:
+                piece.demand.readers |= _WATCHED
         return Piece(0, frequency(tensor.depends), demand(tensor), leaves=read)
 
     def _group(self) -> list[list[Piece]]:
@@ -116,8 +118,7 @@ class Gathering:
         groups: defaultdict[Hashable, list[Piece]] = defaultdict(list)
         for piece in pieces:
             leaves = piece.leaves[:1] if piece.weights else piece.leaves
-            sources = [isinstance(leaf, Piece) and leaf.buffer for leaf in leaves]
-            groups[piece.buffer, piece.form, *sources].append(piece)
+            groups[piece.buffer, piece.form, *map(_home, leaves)].append(piece)
         pools = set(self._pools.values())
         for group in groups.values():
             if (pool := group[0].buffer) in pools:
@@ -142,8 +143,8 @@ class Gathering:
 
     def _put_terms_together(self, total: Piece, copies: dict[Hashable, Piece]) -> None:
         """A loop takes its terms from one buffer. If they lie apart, copy the strays to a pool."""
-        homes = {isinstance(term, Piece) and term.buffer for term in total.leaves}
-        if len(homes) == 1 and False not in homes:
+        homes = set(map(_home, total.leaves))
+        if len(homes) == 1 and None not in homes:
             return
         demand = Demand(total.demand.readers, total.demand.level + 1)
         pool = self._pool(Piece(total.depends, total.frequency, demand))
@@ -159,6 +160,10 @@ class Gathering:
         total.leaves = tuple(terms)
 
 
+def _home(leaf: Piece | float) -> Buffer | None:
+    return leaf.buffer if isinstance(leaf, Piece) else None
+
+
 def _pass_on_demand(reader: Piece) -> None:
     """A sum has the level of the formula that reads it, so that dividing it adds no level."""
     readers, level = reader.demand.readers, reader.demand.level
@@ -167,7 +172,8 @@ def _pass_on_demand(reader: Piece) -> None:
             demand = leaf.demand
             demand.readers |= readers
             if leaf.frequency == reader.frequency:
-                demand.level = max(demand.level, level + (not (leaf.weights and reader.form)))
+                steps = 0 if leaf.weights and reader.form else 1
+                demand.level = max(demand.level, level + steps)
 
 
 def _column(builder: Builder, leaves: list[Any], owner: str) -> Value:
@@ -188,7 +194,8 @@ def _formula_loop(group: list[Piece]) -> tuple[Loop, list[LoopMember]]:
     first, builder = group[0], Builder()
     columns = zip(*(piece.leaves for piece in group), strict=True)
     stack: list[Value] = []
-    for (op, count), builder.span in zip(first.form, first.spans, strict=True):
+    for (op, count), span in zip(first.form, first.spans, strict=True):
+        builder.span = span
         if count:
             stack[-count:] = [operations.apply(op, stack[-count:])]
         else:
@@ -208,4 +215,4 @@ def _sum_loop(group: list[Piece]) -> tuple[Loop, list[LoopMember]]:
     store = Store(_places([piece for piece in group for _ in piece.weights]), value.position)
     loop = pack(make_loop(flat_nest(len(weights)), builder.body, [store], owner))
     members = [LoopMember((piece.position,), 1, (span,)) for piece in group for span in piece.spans]
-    return replace(loop, nest=loop.nest._replace(sums_in_lanes=False)), members
+    return summing_in_order(loop), members

@@ -11,7 +11,7 @@ from diffsl_lab.analysis.support import FloatArray, IntArray, check_entries
 from diffsl_lab.kernels.ir import Access, Buffer, Loop, Store, counters
 
 Array = np.typing.NDArray[Any]
-Functions = Callable[..., FloatArray]
+Maths = Callable[..., FloatArray]
 """Applies a transcendental function, given by name, to arrays."""
 
 _POINTS_AT_ONCE = 1 << 20
@@ -59,10 +59,12 @@ def numpy_functions(name: str, *args: FloatArray) -> FloatArray:
 
 
 class Interpreter:
+    """Runs loops on `memory`, where a buffer that is not there yet starts as zeros."""
+
     def __init__(
-        self, functions: Functions = numpy_functions, memory: dict[Buffer, FloatArray] | None = None
+        self, maths: Maths = numpy_functions, memory: dict[Buffer, FloatArray] | None = None
     ) -> None:
-        self._functions = functions
+        self._maths = maths
         self.memory = memory or {}
 
     def array(self, buffer: Buffer) -> FloatArray:
@@ -79,6 +81,7 @@ class Interpreter:
                 if nest.points <= _POINTS_AT_ONCE or nest.bounds is not None:
                     self._run(loop, counters(nest), first=True)
                     continue
+                # Too large for one pass: take a slice of the first dimension at a time.
                 check_entries(nest.points // nest.extents[0])
                 outer, *inner = counters(nest)
                 step = max(1, _POINTS_AT_ONCE * len(outer) // nest.points)
@@ -99,7 +102,7 @@ class Interpreter:
             elif op in _OPERATIONS:
                 values.append(_OPERATIONS[op](*operands))
             else:
-                values.append(self._functions(op, *operands))
+                values.append(self._maths(op, *operands))
         return values
 
     def _run(self, loop: Loop, points: list[IntArray], first: bool) -> None:

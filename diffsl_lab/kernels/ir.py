@@ -111,6 +111,7 @@ class Access:
         return self.buffer, self.offset, self.strides, id(self.table)
 
     def on(self, buffer: Buffer) -> Access:
+        """Return the access to the same positions of another buffer."""
         return Access(buffer, self.offset, self.strides, self.table)
 
     def grid(self, counters: Sequence[IntArray]) -> IntArray:
@@ -188,6 +189,15 @@ class Loop:
         stores = tuple(store._replace(access=change(store.access)) for store in self.stores)
         return Loop(nest or self.nest, body, stores, self.owner)
 
+    @property
+    def target(self) -> Buffer:
+        """The buffer of the first store. Until a loop is linearised or fused, it has no other."""
+        return self.stores[0].access.buffer
+
+    def places(self) -> IntArray:
+        """Return the positions in `target` that are written, one for each kept point."""
+        return self.stores[0].access.positions(self.nest.without_sum())
+
     def with_stores(self, stores: Iterable[Store]) -> Loop:
         return make_loop(self.nest, self.body, stores, self.owner)
 
@@ -212,3 +222,14 @@ def make_loop(nest: Nest, body: Sequence[Instr], stores: Iterable[Store], owner:
         for op, args, data, span in (body[old] for old in moved)
     )
     return Loop(nest, kept, tuple(s._replace(value=moved[s.value]) for s in stores), owner)
+
+
+def without_dead_stores(loops: list[Loop], results: Iterable[Buffer]) -> list[Loop]:
+    """Drop all work that does not lead to `results`."""
+    live, kept = set(results), []
+    for loop in reversed(loops):
+        stores = [store for store in loop.stores if store.access.buffer in live]
+        if stores:
+            kept.append(loop if len(stores) == len(loop.stores) else loop.with_stores(stores))
+            live.update(access.buffer for access in kept[-1].loads())
+    return kept[::-1]

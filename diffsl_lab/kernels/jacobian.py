@@ -21,7 +21,7 @@ from diffsl_lab.kernels.partials import Linearisation, Term
 from diffsl_lab.kernels.shaping import accumulate, assign, flat_nest, listed, pack_together
 from diffsl_lab.kernels.sweeps import Tape
 
-_COLUMN_BITS = 32
+_COLUMN_BITS = 32  # A key is a row, shifted by this, and a column: so keys sort as CSR does.
 # A row is worth cutting if that saves this factor in products, or if it is long and used at all.
 _SAVING = 16
 _LONG_ROW = 256
@@ -43,7 +43,7 @@ class Jacobian(NamedTuple):
 
 
 @dataclass
-class _Rows:
+class _SparseRows:
     """The rows of one buffer's entries. An entry that is an unknown has that column instead."""
 
     indptr: IntArray
@@ -52,12 +52,15 @@ class _Rows:
     unknown: IntArray
 
     def lengths(self, entries: IntArray) -> IntArray:
+        """Return how many products each entry brings to a user. An unknown brings none."""
         return np.where(
             self.unknown[entries] < 0, self.indptr[entries + 1] - self.indptr[entries], 0
         )
 
 
-class _Use(NamedTuple):
+class _PlacedTerm(NamedTuple):
+    """A term, with the entry that it writes and the one that it reads at each point."""
+
     term: Term
     loop: Loop
     targets: IntArray
@@ -67,7 +70,7 @@ class _Use(NamedTuple):
 class _Products(NamedTuple):
     """A term's factor at `points`, times `entries` of the source's rows or 1, goes to `keys`."""
 
-    use: _Use
+    use: _PlacedTerm
     points: IntArray
     entries: IntArray | None
     keys: IntArray
@@ -79,14 +82,16 @@ def differentiate(tape: Tape, seed: Buffer, unknowns: int, allow_cuts: bool) -> 
 
 
 class _Accumulation:
+    """Works out the rows of one buffer after another."""
+
     def __init__(self, seed: Buffer, unknowns: int, allow_cuts: bool) -> None:
         columns = np.arange(seed.size)
         columns[unknowns:] = -1
         no_rows = np.zeros(seed.size + 1, np.int64)
-        self._rows = {seed: _Rows(no_rows, columns[:0], Buffer("", 0), columns)}
+        self._rows = {seed: _SparseRows(no_rows, columns[:0], Buffer("", 0), columns)}
         self._unknowns = self._columns = unknowns
         self._allow_cuts = allow_cuts
-        self._cuts: list[tuple[_Rows, IntArray]] = []
+        self._cuts: list[tuple[_SparseRows, IntArray]] = []
         self._loops: list[Loop] = []
 
     def run(self, tape: Tape) -> Jacobian:
@@ -106,11 +111,13 @@ class _Accumulation:
         cuts = self._columns - self._unknowns
         return Jacobian(indptr, np.concatenate(indices), cuts, last.values, self._loops)
 
-    def _rows_of(self, buffer: Buffer, linearisations: list[Linearisation]) -> _Rows:
+    def _rows_of(self, buffer: Buffer, linearisations: list[Linearisation]) -> _SparseRows:
         uses = []
         for loop, terms in linearisations:
             targets = loop.stores[0].access.positions(loop.nest) if terms else np.zeros(0, int)
-            uses += [_Use(term, loop, targets, term.source.positions(loop.nest)) for term in terms]
+            uses += [
+                _PlacedTerm(term, loop, targets, term.source.positions(loop.nest)) for term in terms
+            ]
         if self._allow_cuts:
             self._cut(buffer, uses)
         products = [each for use in uses for each in self._expand(use)]
@@ -120,9 +127,12 @@ class _Accumulation:
         self._loops += accumulate(values, pack_together(loops))
         indptr = np.zeros(buffer.size + 1, np.int64)
         np.cumsum(np.bincount(keys >> _COLUMN_BITS, minlength=buffer.size), out=indptr[1:])
-        return _Rows(indptr, keys & ((1 << _COLUMN_BITS) - 1), values, np.full(buffer.size, -1))
+        return _SparseRows(
+            indptr, keys & ((1 << _COLUMN_BITS) - 1), values, np.full(buffer.size, -1)
+        )
 
-    def _cut(self, buffer: Buffer, uses: list[_Use]) -> None:
+    def _cut(self, buffer: Buffer, uses: list[_PlacedTerm]) -> None:
+        """Make unknowns of those entries that `buffer` reads whose rows would fill it."""
         sources: dict[Buffer, list[IntArray]] = {}
         for use in uses:
             sources.setdefault(use.term.source.buffer, []).append(use.sources)
@@ -145,7 +155,8 @@ class _Accumulation:
                 self._columns += len(cut)
                 self._cuts.append((rows, cut))
 
-    def _expand(self, use: _Use) -> list[_Products]:
+    def _expand(self, use: _PlacedTerm) -> list[_Products]:
+        """List a term's products: first with unknowns, and then with the entries of rows."""
         rows = self._rows[use.term.source.buffer]
         found = []
         unknown = rows.unknown[use.sources]

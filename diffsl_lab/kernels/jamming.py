@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from diffsl_lab.kernels.builder import Builder, Value
+from diffsl_lab.kernels.builder import Builder
 from diffsl_lab.kernels.ir import Access, Loop, Nest, Store, counters, make_loop
 
 _ROWS_AT_ONCE = (4, 6, 8, 5, 7, 3, 2)
@@ -17,6 +17,7 @@ _MOST_TABLED_POINTS = 1 << 21
 
 
 def jam_rows(loop: Loop) -> Loop:
+    """Return the loop with several rows to a point, if it is a dense product that allows it."""
     nest = loop.nest
     is_product = nest.sums_in_lanes and nest.kept == 1 and len(nest.extents) == 2
     if is_product and len(loop.body) <= _LONGEST_BODY:
@@ -30,21 +31,15 @@ def _jam(loop: Loop, count: int) -> Loop | None:
     nest = loop.nest._replace(extents=(loop.nest.rows // count, loop.nest.extents[1]))
     builder, stores = Builder(), list[Store]()
     for row in range(count):
-        moved = {}
+        moved: dict[Access, Access] = {}
         for access in loop.accesses():
             if (strided := _every(access, row, count, nest)) is None:
                 return None
             moved[access] = strided
-        values: list[Value] = []
-        for op, args, data, builder.span in loop.body:
-            if isinstance(data, Access):
-                values.append(builder.load(moved[data]))
-            else:
-                values.append(builder.emit(op, *(values[arg] for arg in args), data=data))
+        values = builder.copy(loop.remap(moved.__getitem__).body, builder.load)
         for store in loop.stores:
-            stores.append(
-                store._replace(access=moved[store.access], value=values[store.value].position)
-            )
+            value = values[store.value].position
+            stores.append(store._replace(access=moved[store.access], value=value))
     return make_loop(nest, builder.body, stores, loop.owner)
 
 

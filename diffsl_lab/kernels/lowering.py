@@ -24,16 +24,16 @@ from diffsl_lab.analysis.support import FloatArray, TooLargeError, check_entries
 from diffsl_lab.errors import CompileError, Diagnostic, Span
 from diffsl_lab.kernels.blocks import BlockLowering, Watched
 from diffsl_lab.kernels.gathering import Gathering, gather
-from diffsl_lab.kernels.interpreter import Functions, Interpreter
+from diffsl_lab.kernels.interpreter import Interpreter, Maths
 from diffsl_lab.kernels.ir import Access, Buffer, Instr, Loop
 from diffsl_lab.kernels.shaping import LoopMember, assign, merge_small
 from diffsl_lab.kernels.storage import Storage
 
 
 class LoweredModel:
-    """`functions` evaluates the transcendental functions of constants."""
+    """A model's buffers and loops. `maths` evaluates the transcendental functions of constants."""
 
-    def __init__(self, checked: CheckedModel, functions: Functions) -> None:
+    def __init__(self, checked: CheckedModel, maths: Maths) -> None:
         self.checked = checked
         self.storage: dict[Tensor, Storage] = {}
         self.producers: dict[Buffer, list[Loop]] = {}
@@ -45,7 +45,7 @@ class LoweredModel:
         self.watched: list[Watched] = []
         self.nonfinite: list[tuple[Tensor, Loop]] = []
         """The loops that gave a constant a NaN or an infinity, in the order in which they ran."""
-        self._functions = functions
+        self._maths = maths
         self._errors: list[Diagnostic] = []
         self._tables: dict[KnotTable, Buffer] = {}
         self.time = self._variable(checked.time, "t")
@@ -97,7 +97,7 @@ class LoweredModel:
         self._for_each(tensors, self._allocate)
         self._for_each([tensor for tensor in tensors if not tensor.depends], self._lower)
         varying = [tensor for tensor in tensors if tensor.depends]
-        if plan := gather(self.checked, varying, self.storage, self._functions, self._may_pulse):
+        if plan := gather(self.checked, varying, self.storage, self._maths, self._may_pulse):
             self.storage |= plan.storage
             rest = [tensor for tensor in varying if tensor not in plan.storage]
             self._for_each(rest, lambda tensor: self._lower(tensor, plan.blocks))
@@ -127,7 +127,7 @@ class LoweredModel:
 
     def _add_gathered(self, plan: Gathering) -> None:
         for loop, members, owners in plan.loops():
-            self.producers.setdefault(loop.stores[0].access.buffer, []).append(loop)
+            self.producers.setdefault(loop.target, []).append(loop)
             self.merged[loop] = members
             self.guests[loop.owner] |= owners
         reads = {
@@ -145,11 +145,10 @@ class LoweredModel:
                 continue
             lowering = BlockLowering(tensor, block, self.storage, self._table, self._may_pulse)
             for loop in lowering.loops():
-                target = loop.stores[0].access.buffer
+                target = loop.target
                 if target.values is not None:
-                    Interpreter(self._functions).run([loop])
-                    places = loop.stores[0].access.positions(loop.nest.without_sum())
-                    if not np.isfinite(target.values[places]).all():
+                    Interpreter(self._maths).run([loop])
+                    if not np.isfinite(target.values[loop.places()]).all():
                         self.nonfinite.append((tensor, loop))
                 elif target is storage.buffer:
                     own.append(loop)
@@ -161,9 +160,9 @@ class LoweredModel:
 
     def _may_pulse(self, nodes: Sequence[Node], node: Node) -> bool:
         is_on_sums = node.depends & (Depends.SUMMED | Depends.SLOPED) == Depends.SUMMED
-        return not (is_on_sums and self._has_long_sums) and may_pulse(
-            nodes, node, self._is_constrained
-        )
+        if is_on_sums and self._has_long_sums:  # Its bounds would cost more than the steps.
+            return False
+        return may_pulse(nodes, node, self._is_constrained)
 
     @cached_property
     def _is_constrained(self) -> bool:
@@ -216,7 +215,7 @@ class LoweredModel:
 
     def _defaults(self) -> FloatArray:
         """Evaluate the inputs' defaults, in the order of the text: one may use earlier ones."""
-        interpreter = Interpreter(self._functions)
+        interpreter = Interpreter(self._maths)
         params, inputs = interpreter.array(self.params), set(self.checked.inputs)
         for tensor in self.checked.tensors:
             if tensor.initial is None or tensor not in inputs:

@@ -18,6 +18,7 @@ from diffsl_lab.kernels.builder import Builder, Value
 from diffsl_lab.kernels.ir import MASK_OPS, Access, Buffer, Instr, Loop, Store, make_loop
 
 Partials = tuple[Value | int, ...]
+"""One for each operand. A plain number is 0, 1 or -1, and costs no multiplication."""
 
 
 def _power(out: Value, x: Value, y: Value) -> Partials:
@@ -122,21 +123,23 @@ def linearise(loop: Loop, by: Depends, partials: Buffer) -> Linearisation:
     builder = Builder()
     values = builder.copy(loop.body)
     (store,) = loop.stores
-    active: list[bool] = []
+    active: list[bool] = []  # Whether each value varies with `by`.
     for op, args, data, _ in loop.body:
         if isinstance(data, Access):
             active.append(bool(data.buffer.depends & by))
         else:
             active.append(op not in MASK_OPS and any(active[arg] for arg in args))
 
+    # Reverse mode within the body: an adjoint is the stored value's derivative by another.
     adjoints = {store.value: builder.const(1)} if active[store.value] else {}
     found: list[tuple[Access, Value, Span | None]] = []
     for position in reversed(range(len(values))):
         if position not in adjoints:
             continue
-        op, args, data, builder.span = loop.body[position]
+        op, args, data, span = loop.body[position]
+        builder.span = span
         if isinstance(data, Access):
-            found.append((data, adjoints[position], builder.span))
+            found.append((data, adjoints[position], span))
             continue
         slopes = PARTIALS[op](values[position], *(values[arg] for arg in args))
         for arg, partial in zip(args, slopes, strict=True):

@@ -18,29 +18,33 @@ from diffsl_lab.analysis.checked import Tensor
 from diffsl_lab.analysis.dependencies import Depends
 from diffsl_lab.analysis.support import Mask, TooLargeError
 from diffsl_lab.kernels.blocks import Watched
-from diffsl_lab.kernels.ir import LANES, Access, Buffer, Loop, T, X, Y
+from diffsl_lab.kernels.ir import Access, Buffer, Loop, T, X, Y, without_dead_stores
 from diffsl_lab.kernels.jacobian import Jacobian, differentiate
 from diffsl_lab.kernels.lowering import LoweredModel
 from diffsl_lab.kernels.partials import Linearisation, linearise
-from diffsl_lab.kernels.shaping import accumulate, copy, fill
+from diffsl_lab.kernels.shaping import accumulate, copy
 from diffsl_lab.kernels.sweeps import Tape, forward_sweep, reverse_sweep
 
 TENSOR_NAMES = {"rhs": "F", "mass": "M", "out": "out", "stop": "stop", "reset": "reset"}
-# The others see each condition as it is at their own time; but `out` holds those on states, so
-# that it can be blended as `rhs` is.
+# These functions read the solver's holds in place of conditions. The others see each condition as
+# it is at their own time; but `out` holds those on states, so that it can be blended as `rhs` is.
 _HOLDING_SWITCHES = ("rhs", "mass", "switch", "surface", "pulse")
 
 _FEWEST_TIMED = 32
+_NO_ARGUMENT = Buffer("", 0)
+
+_Unbound = tuple[list[Loop], dict[Buffer, Buffer]]
+"""A program's loops, and the buffers that are yet to be replaced in them, by `X` for instance."""
 
 
 class Programs:
     """Builds each program on demand. Not safe for several threads at once."""
 
-    def __init__(self, model: LoweredModel, out: Tensor | None = None) -> None:
+    def __init__(self, lowered: LoweredModel, out: Tensor | None = None) -> None:
         """`out` stands in for the model's own."""
-        self.model, self._out = model, out
-        self.param_tangent = Buffer("in.tangent", model.params.size)
-        self.param_cotangent = Buffer("in.cotangent", model.params.size)
+        self.lowered, self._out = lowered, out
+        self.param_tangent = Buffer("in.tangent", lowered.params.size)
+        self.param_cotangent = Buffer("in.cotangent", lowered.params.size)
         self.time_cotangent = Buffer("t.cotangent", 1)
         self._schedules: dict[str, dict[Buffer, list[Loop]]] = {}
         self._linearised: dict[tuple[Loop, Depends], Linearisation] = {}
@@ -49,7 +53,7 @@ class Programs:
 
     def tensor(self, function: str) -> Tensor | None:
         """Return the tensor that `function` evaluates, if the model has it."""
-        checked = self.model.checked
+        checked = self.lowered.checked
         if function.startswith("tensor "):
             return checked.symbols[function.removeprefix("tensor ")].tensor
         if function == "out" and self._out:
@@ -67,24 +71,20 @@ class Programs:
         Conditions count in `F` and `M`, and in `stop`, where a jump may be an event. There,
         `copysign` of a state is left out: exported models use it to keep a divisor from zero.
         """
-        stop = self.tensor("stop")
-        events = set(stop.upstream() if stop else ())
         parts: dict[str, list[Watched]] = {"switch": [], "surface": [], "pulse": []}
-        for each in self.model.watched:
+        for each in self.lowered.watched:
             function, counts_in_stop = "switch", True
             if each.role == "pulse":
                 function, counts_in_stop = "pulse", False
             elif each.values.buffer.depends & Depends.STATE:
                 function, counts_in_stop = "surface", each.call.op != "copysign"
-            if each.owner in self.dynamics or (counts_in_stop and each.owner in events):
+            if each.owner in self.dynamics or (counts_in_stop and each.owner in self._events):
                 parts[function].append(each)
         return parts
 
     @cached_property
     def dispensable(self) -> set[Buffer]:
         """The holds of the surfaces on which no condition, pulse or event rests."""
-        stop = self.tensor("stop")
-        events = set(stop.upstream() if stop else ())
         read = {
             access.buffer
             for function in ("surface", "pulse")
@@ -92,12 +92,14 @@ class Programs:
             for loop in loops
             for access in loop.loads()
         }
-        return {each.held for each in self.watched["surface"] if each.owner not in events} - read
+        return {
+            each.held for each in self.watched["surface"] if each.owner not in self._events
+        } - read
 
     @cached_property
     def timed(self) -> Mask:
         """Which entries of `stop` are the time less a fixed one, or the reverse; if many are."""
-        checked = self.model.checked
+        checked = self.lowered.checked
         timed = np.zeros(len(checked.directed), bool)
         for block in checked.triggers.blocks if checked.triggers else ():
             first = block.start[0] if block.start else 0
@@ -110,11 +112,35 @@ class Programs:
         roots = filter(None, [self.tensor("rhs"), self.tensor("mass")])
         return {tensor for root in roots for tensor in root.upstream()}
 
+    @cached_property
+    def _events(self) -> set[Tensor]:
+        """`stop`, and all that it is computed from."""
+        stop = self.tensor("stop")
+        return set(stop.upstream() if stop else ())
+
+    def slots(self) -> list[list[Buffer]]:
+        """Return the buffers of each of the solver's `Slots` but the first, in their order."""
+        held = [each.held for name in ("switch", "surface") for each in self.watched[name]]
+        return [
+            [self.lowered.mode],
+            [self.lowered.params],
+            held,
+            [self.param_tangent],
+            [self.param_cotangent],
+            [self.time_cotangent],
+        ]
+
+    def result(self, function: str) -> Buffer:
+        """Return the buffer that `Y` stands for in the function's `value`."""
+        return next(reversed(self.schedule(function)))
+
     def schedule(self, function: str) -> dict[Buffer, list[Loop]]:
         """Return the buffers that `function` needs, with their loops. The last is its result."""
         if function not in self._schedules:
-            result, loops = self._result(function)
-            needed = {buffer: self.model.producers[buffer] for buffer in self.model.needed(loops)}
+            result, loops = self._last_loops(function)
+            needed = {
+                buffer: self.lowered.producers[buffer] for buffer in self.lowered.needed(loops)
+            }
             self._schedules[function] = {**needed, result: loops}
         return self._schedules[function]
 
@@ -123,27 +149,17 @@ class Programs:
         needed = {buffer for function in functions for buffer in self.schedule(function)}
         return [
             loop
-            for buffer, loops in self.model.producers.items()
+            for buffer, loops in self.lowered.producers.items()
             if buffer in needed and not _varies(buffer)
             for loop in loops
         ]
 
     def program(self, function: str, operation: str) -> list[Loop]:
         if (function, operation) not in self._programs:
-            if operation.endswith("jacobian"):
-                loops, bindings = self._jacobian_program(function, operation)
-            else:
-                build = {
-                    "linearize": self._linearize,
-                    "jvp": self._jvp,
-                    "vjp": self._vjp,
-                    "bounds": self._bounds,
-                }
-                with _naming_if_too_large(function):
-                    loops, bindings = build.get(operation, self._value)(function)
+            loops, bindings = self._unbound(function, operation)
             if function not in _HOLDING_SWITCHES:
                 kept = {each.held for each in self.watched["surface"] if function == "out"}
-                for held in {each.held for each in self.model.watched} - kept:
+                for held in {each.held for each in self.lowered.watched} - kept:
                     bindings[held] = Buffer.constant(held.name, np.zeros(held.size))
             self._programs[function, operation] = [rebind(loop, bindings) for loop in loops]
         return self._programs[function, operation]
@@ -151,7 +167,7 @@ class Programs:
     def jacobian(self, function: str, operation: str = "jacobian") -> Jacobian:
         if (function, operation) not in self._jacobians:
             seed = self._jacobian_seed(function, operation)
-            unknowns = self.model.n_params if seed is self.model.params else seed.size
+            unknowns = self.lowered.n_params if seed is self.lowered.params else seed.size
             with _naming_if_too_large(function):
                 tape = self._tape(function, seed.depends)
                 jacobian = differentiate(tape, seed, unknowns, allow_cuts=function != "mass")
@@ -168,38 +184,36 @@ class Programs:
         """Return the lengths of `X` and `Y`."""
         if function == "setup":
             return 0, 0
-        given, result = self.argument(function).size, next(reversed(self.schedule(function))).size
+        given, result = self.argument(function).size, self.result(function).size
         if operation.endswith("jacobian"):
             return given, self.jacobian(function, operation).values.size
         if operation == "bounds":
-            from diffsl_lab.kernels.bounds import PARTS
+            from diffsl_lab.kernels.bounds import argument_size
 
-            return LANES + len(PARTS) * _padded(given), 2 * result
+            return argument_size(given), 2 * result
         return (result, given) if operation == "vjp" else (given, result)
 
     def argument(self, function: str) -> Buffer:
         """Return the buffer that `X` stands for."""
         if function == "init":
             return _NO_ARGUMENT
-        return self.model.rate if function == "mass" else self.model.state
+        return self.lowered.rate if function == "mass" else self.lowered.state
 
-    def _result(self, function: str) -> tuple[Buffer, list[Loop]]:
+    def _last_loops(self, function: str) -> tuple[Buffer, list[Loop]]:
+        """Return the result and its loops: a tensor's own if they can write `Y`, or else copies."""
         if function == "untimed":
-            result, loops = self._result("stop")
-            places = (loop.stores[0].access.positions(loop.nest.without_sum()) for loop in loops)
-            return result, [
-                loop for loop, at in zip(loops, places, strict=True) if not self.timed[at].all()
-            ]
+            result, loops = self._last_loops("stop")
+            return result, [loop for loop in loops if not self.timed[loop.places()].all()]
         if function in self.watched:
             name, parts = function, [each.values for each in self.watched[function]]
         else:
             tensor = self.tensor(function)
             assert tensor is not None
-            name, parts = tensor.name, [self.model.storage[tensor]]
+            name, parts = tensor.name, [self.lowered.storage[tensor]]
             own = parts[0].buffer
             is_whole = parts[0].keys is None and own.size == parts[0].count
-            if own in self.model.producers and _varies(own) and is_whole:
-                return own, self.model.producers[own]
+            if own in self.lowered.producers and _varies(own) and is_whole:
+                return own, self.lowered.producers[own]
         result = Buffer(name, 0, Depends.VARYING)
         loops = []
         for part in parts:
@@ -224,11 +238,23 @@ class Programs:
         return self._tape(function, Depends.VARYING | Depends.PARAMS)
 
     def _jacobian_seed(self, function: str, operation: str) -> Buffer:
-        return self.model.params if operation == "param_jacobian" else self.argument(function)
+        return self.lowered.params if operation == "param_jacobian" else self.argument(function)
 
-    def _value(self, function: str) -> tuple[list[Loop], dict[Buffer, Buffer]]:
-        schedule = self.schedule(function)
-        result = next(reversed(schedule))
+    def _unbound(self, function: str, operation: str) -> _Unbound:
+        if operation.endswith("jacobian"):
+            return self._jacobian_program(function, operation)
+        build = {
+            "value": self._value,
+            "linearize": self._linearize,
+            "jvp": self._jvp,
+            "vjp": self._vjp,
+            "bounds": self._bounds,
+        }
+        with _naming_if_too_large(function):
+            return build[operation](function)
+
+    def _value(self, function: str) -> _Unbound:
+        schedule, result = self.schedule(function), self.result(function)
         loops = [
             loop
             for buffer, own in schedule.items()
@@ -236,80 +262,54 @@ class Programs:
             for loop in own
         ]
         loops += accumulate(result, schedule[result], complete=function != "untimed")
-        return loops, {self.argument(function): X, self.model.time: T, result: Y}
+        return loops, {self.argument(function): X, self.lowered.time: T, result: Y}
 
-    def _bounds(self, function: str) -> tuple[list[Loop], dict[Buffer, Buffer]]:
-        from diffsl_lab.kernels.bounds import PARTS, bound, needs_chords
+    def _bounds(self, function: str) -> _Unbound:
+        from diffsl_lab.kernels.bounds import bounds_program
 
         loops, _ = self._value(function)
-        time, state, result = (
-            self.model.time,
-            self.model.state,
-            next(reversed(self.schedule(function))),
-        )
-        ranging = {
-            buffer: [Buffer(f"{buffer.name}.{part}", buffer.size) for part in PARTS]
-            for buffer in (time, state, *(loop.stores[0].access.buffer for loop in loops))
-        }
-        ranging[time][2:4] = ranging[time][:2]
-        name, stride = result.name, _padded(state.size)
-        before = [copy(X, ranging[time][end], 1, name, (end, 0)) for end in range(2)]
-        before.append(fill(ranging[time][-1], 1, name))
-        for row, part in enumerate(ranging[state]):
-            before.append(copy(X, part, state.size, name, (LANES + row * stride, 0)))
-        after = [
-            copy(ranging[result][side], Y, result.size, name, (0, side * result.size))
-            for side in range(2)
-        ]
-        sums = {loop.stores[0].access.buffer for loop in loops if loop.nest.sums}
-        chords = any(needs_chords(loop, ranging) for loop in loops)
-        bounded = [bound(loop, ranging, sums, chords) for loop in loops]
-        return without_dead_stores([*before, *bounded, *after], [Y]), {}
+        return bounds_program(
+            loops, self.lowered.time, self.lowered.state, self.result(function)
+        ), {}
 
-    def _linearize(self, function: str) -> tuple[list[Loop], dict[Buffer, Buffer]]:
+    def _linearize(self, function: str) -> _Unbound:
         schedule, argument = self.schedule(function), self.argument(function)
-        result = next(reversed(schedule))
-        tape = self._full_tape(function)
+        result, tape = self.result(function), self._full_tape(function)
         # The sweeps come later, with other arguments, so those that they read must be kept.
         factors = _factors(tape)
-        arguments = {argument: X, self.model.time: T}
+        arguments = {argument: X, self.lowered.time: T}
         loops = [
             copy(given, buffer, buffer.size, result.name)
             for buffer, given in arguments.items()
             if buffer in factors
         ]
         loops += _taped_loops(tape)
+        # Its own loops are on the tape. What follows them here zeroes the gaps in the result.
         loops += accumulate(result, schedule[result], complete=True)[len(schedule[result]) :]
         unkept = {buffer: given for buffer, given in arguments.items() if buffer not in factors}
         return loops, {**unkept, result: Y}
 
-    def _jvp(self, function: str) -> tuple[list[Loop], dict[Buffer, Buffer]]:
-        model = self.model
-        seeds = {self.argument(function): X, model.time: T, model.params: self.param_tangent}
-        result = next(reversed(self.schedule(function)))
+    def _jvp(self, function: str) -> _Unbound:
+        time, params, result = self.lowered.time, self.lowered.params, self.result(function)
+        seeds = {self.argument(function): X, time: T, params: self.param_tangent}
         tangent = Buffer(result.name, result.size)
         return forward_sweep(self._full_tape(function), seeds, tangent), {tangent: Y}
 
-    def _vjp(self, function: str) -> tuple[list[Loop], dict[Buffer, Buffer]]:
+    def _vjp(self, function: str) -> _Unbound:
         argument = self.argument(function)
         cotangent = Buffer(argument.name, argument.size)
         results = {
             argument: cotangent,
-            self.model.params: self.param_cotangent,
-            self.model.time: self.time_cotangent,
+            self.lowered.params: self.param_cotangent,
+            self.lowered.time: self.time_cotangent,
         }
         return reverse_sweep(self._full_tape(function), X, results), {cotangent: Y}
 
-    def _jacobian_program(
-        self, function: str, operation: str
-    ) -> tuple[list[Loop], dict[Buffer, Buffer]]:
+    def _jacobian_program(self, function: str, operation: str) -> _Unbound:
         jacobian = self.jacobian(function, operation)
         tape = self._tape(function, self._jacobian_seed(function, operation).depends)
         loops = without_dead_stores([*_taped_loops(tape), *jacobian.loops], {jacobian.values})
-        return loops, {self.argument(function): X, self.model.time: T, jacobian.values: Y}
-
-
-_NO_ARGUMENT = Buffer("", 0)
+        return loops, {self.argument(function): X, self.lowered.time: T, jacobian.values: Y}
 
 
 @contextmanager
@@ -322,10 +322,6 @@ def _naming_if_too_large(function: str) -> Iterator[None]:
             f"the derivative of `{name}` is too large: it {error}. Does each of its entries "
             "depend on nearly every state?"
         ) from None
-
-
-def _padded(count: int) -> int:
-    return count + -count % LANES
 
 
 def _varies(buffer: Buffer) -> bool:
@@ -356,17 +352,7 @@ def _taped_loops(tape: Tape) -> list[Loop]:
 
 
 def rebind(loop: Loop, bindings: Mapping[Buffer, Buffer]) -> Loop:
+    """Return `loop` with other buffers in place of some."""
     if not any(access.buffer in bindings for access in loop.accesses()):
         return loop
     return loop.remap(lambda access: access.on(bindings.get(access.buffer, access.buffer)))
-
-
-def without_dead_stores(loops: list[Loop], results: Iterable[Buffer]) -> list[Loop]:
-    """Drop all work that does not lead to `results`."""
-    live, kept = set(results), []
-    for loop in reversed(loops):
-        stores = [store for store in loop.stores if store.access.buffer in live]
-        if stores:
-            kept.append(loop if len(stores) == len(loop.stores) else loop.with_stores(stores))
-            live.update(access.buffer for access in kept[-1].loads())
-    return kept[::-1]

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -20,16 +20,14 @@ from diffsl_lab.analysis.dependencies import condition_places, is_switch
 from diffsl_lab.analysis.support import EVERYWHERE
 from diffsl_lab.errors import Span
 from diffsl_lab.kernels import operations
-from diffsl_lab.kernels.blocks import frequency
+from diffsl_lab.kernels.blocks import PulseTest, frequency
 from diffsl_lab.kernels.builder import Builder
-from diffsl_lab.kernels.interpreter import Functions, Interpreter
+from diffsl_lab.kernels.interpreter import Interpreter, Maths
 from diffsl_lab.kernels.ir import SINGLE, Buffer, Loop
 from diffsl_lab.kernels.storage import Storage
 
 Form = tuple[tuple[str, int], ...]
 """Operations in postfix order, each with its number of arguments. One with none takes a leaf."""
-
-PulseTest = Callable[[Sequence[Node], Node], bool]
 
 _FEWEST_TERMS = 4
 _LONGEST_FORM = 64
@@ -62,7 +60,9 @@ class Piece:
     owners: list[str] = field(default_factory=list)
 
 
-class _Formula(NamedTuple):
+class _Draft(NamedTuple):
+    """What a piece would compute, if it does not become part of a larger one."""
+
     form: Form
     leaves: tuple[Piece | float, ...]
     spans: tuple[Span, ...]
@@ -70,6 +70,7 @@ class _Formula(NamedTuple):
 
 
 _Terms = list[tuple[float, int]]
+"""Weights, and the positions of the nodes that they multiply."""
 
 
 def is_scalar(block: CheckedBlock) -> bool:
@@ -80,31 +81,31 @@ def is_scalar(block: CheckedBlock) -> bool:
 def is_watched(block: CheckedBlock, may_pulse: PulseTest) -> bool:
     """Tell whether the solver holds or bounds a part of `block`."""
     nodes = block.nodes
-    return bool(block.kinks) or any(
-        may_pulse(nodes, node)
-        or any(is_switch(nodes[node.args[at]].depends) for at in condition_places(op, count))
-        for node in nodes
-        for op, count in [(node.op, len(node.args))]
-        if op not in _PLAIN
-    )
+
+    def has_switch(node: Node) -> bool:
+        places = condition_places(node.op, len(node.args))
+        return any(is_switch(nodes[node.args[at]].depends) for at in places)
+
+    calls = (node for node in nodes if node.op not in _PLAIN)
+    return bool(block.kinks) or any(may_pulse(nodes, call) or has_switch(call) for call in calls)
 
 
 class Cutter:
     """Takes blocks in the model's order. Equal pieces are made once, wherever they were written."""
 
-    def __init__(self, storage: Mapping[Tensor, Storage], functions: Functions) -> None:
+    def __init__(self, storage: Mapping[Tensor, Storage], maths: Maths) -> None:
         self.pieces: list[Piece] = []
         """Each after those that it reads."""
         self.scalars: dict[Tensor, Piece] = {}
-        self.demands: dict[Buffer, Demand] = {}
-        self._storage, self._interpreter = storage, Interpreter(functions)
+        self._demands: dict[Buffer, Demand] = {}
+        self._storage, self._interpreter = storage, Interpreter(maths)
         self._known: dict[Hashable, Piece] = {}
         self._owner = ""
 
     def demand(self, tensor: Tensor) -> Demand:
         if tensor in self.scalars:
             return self.scalars[tensor].demand
-        return self.demands.setdefault(self._storage[tensor].buffer, Demand())
+        return self._demands.setdefault(self._storage[tensor].buffer, Demand())
 
     def cut(self, tensor: Tensor, block: CheckedBlock, in_place: bool) -> bool:
         """Add the pieces of a scalar block, or say that it cannot be cut.
@@ -117,13 +118,13 @@ class Cutter:
         if (numbers := self._constants(nodes)) is None:
             return False
         self._owner = tensor.name
-        formula = self._formula(nodes, numbers, is_entry=len(tensor.formulas) > 1)
+        draft = self._draft(nodes, numbers, is_entry=len(tensor.formulas) > 1)
         if in_place:
-            piece = self._new(formula, int(tensor.depends), frequency(tensor.depends))
+            piece = self._new(draft, int(tensor.depends), frequency(tensor.depends))
             piece.buffer, piece.position = self._place(tensor, block.start)
             piece.demand = self.demand(tensor)
         else:
-            self.scalars[tensor] = self._piece(formula, nodes[-1])
+            self.scalars[tensor] = self._piece(draft, nodes[-1])
         return True
 
     def copy(self, source: Piece | float, span: Span, like: Piece) -> Piece:
@@ -158,48 +159,43 @@ class Cutter:
             values = self._interpreter.evaluate(Loop(SINGLE, tuple(builder.body), (), ""), ())
         return float(values[result.position])
 
-    def _formula(self, nodes: list[Node], numbers: dict[int, float], is_entry: bool) -> _Formula:
+    def _draft(self, nodes: list[Node], numbers: dict[int, float], is_entry: bool) -> _Draft:
         uses = Counter([arg for node in nodes for arg in node.args])
         sums, inner = self._find_sums(nodes, numbers, uses, is_entry)
-        formulas: dict[int, _Formula] = {}
+        drafts: dict[int, _Draft] = {}
 
         def leaf(at: int) -> Piece | float:
-            formula = formulas[at]
-            return formula.leaves[0] if len(formula.form) == 1 else self._piece(formula, nodes[at])
+            draft = drafts[at]
+            return draft.leaves[0] if len(draft.form) == 1 else self._piece(draft, nodes[at])
 
-        def operand(at: int, rank: int) -> _Formula:
-            """What changes less often than its user is set aside, even an input: so fewer forms."""
-            formula, node = formulas[at], nodes[at]
-            if len(formula.form) == 1:
-                source = formula.leaves[0]
+        def operand(at: int, rank: int) -> _Draft:
+            """Keep an operand in its user's formula, or set it aside as a piece of its own.
+
+            That goes for all that changes less often, even a bare input, so that forms are fewer.
+            """
+            draft, node = drafts[at], nodes[at]
+            if len(draft.form) == 1:
+                source = draft.leaves[0]
                 stays = isinstance(source, float) or bool(source.leaves) or source.frequency == rank
             else:
-                is_short = 0 < len(formula.form) < _LONGEST_FORM
+                is_short = 0 < len(draft.form) < _LONGEST_FORM
                 stays = is_short and uses[at] == 1 and frequency(node.depends) == rank
-            return formula if stays else _leaf(self._piece(formula, node), node.span)
+            return draft if stays else _leaf(self._piece(draft, node), node.span)
 
         for position, node in enumerate(nodes):
-            op, args, _, depends, data, span = node
+            data, span = node.data, node.span
             if position in numbers:
-                formulas[position] = _leaf(numbers[position], span)
+                drafts[position] = _leaf(numbers[position], span)
             elif isinstance(data, View):
-                formulas[position] = _leaf(self._entry(data), span)
+                drafts[position] = _leaf(self._entry(data), span)
             elif position not in inner and position not in sums:
-                rank = frequency(depends)
-                parts = [operand(arg, rank) for arg in args]
-                if op in ("+", "*") and parts[1].form < parts[0].form:
-                    parts.reverse()
-                elif op == "pow" and numbers.get(args[1]) in operations.POWERS:
-                    parts[1] = parts[1]._replace(form=((f"exponent {numbers[args[1]]}", 0),))
-                form, leaves, spans, _ = parts[0]
-                for part in parts[1:]:
-                    form, leaves, spans = form + part.form, leaves + part.leaves, spans + part.spans
-                formulas[position] = _Formula((*form, (op, len(args))), leaves, (*spans, span))
+                parts = [operand(arg, frequency(node.depends)) for arg in node.args]
+                drafts[position] = _applied(node, parts, numbers)
             if position in sums:
                 weights, terms = zip(*sums[position], strict=True)
                 spans = tuple([nodes[term].span for term in terms])
-                formulas[position] = _Formula((), tuple(map(leaf, terms)), spans, weights)
-        return formulas[len(nodes) - 1]
+                drafts[position] = _Draft((), tuple(map(leaf, terms)), spans, weights)
+        return drafts[len(nodes) - 1]
 
     def _find_sums(
         self, nodes: list[Node], numbers: dict[int, float], uses: Counter[int], is_entry: bool
@@ -217,6 +213,7 @@ class Cutter:
             is_chain = nodes[top].op in ("+", "-")
             if not (is_chain or top == balance) or top in inner or top in numbers:
                 continue
+            # `a + b - c` is `(a + b) - c`, so the terms hang off a spine of first arguments.
             signed, spine, at = [], [], top
             while nodes[at].op in ("+", "-") and (at == top or uses[at] == 1):
                 if frequency(nodes[at].depends) < frequency(nodes[top].depends):
@@ -257,30 +254,44 @@ class Cutter:
             return storage.buffer, storage.offset + key
         return storage.buffer, int(storage.locate(np.array([key]))[0])
 
-    def _piece(self, formula: _Formula, node: Node) -> Piece:
-        numbers = [leaf.hex() for leaf in formula.leaves if isinstance(leaf, float)]
-        key = formula.form, formula.leaves, formula.weights, *numbers  # 0.0 is not -0.0.
+    def _piece(self, draft: _Draft, node: Node) -> Piece:
+        numbers = [leaf.hex() for leaf in draft.leaves if isinstance(leaf, float)]
+        key = draft.form, draft.leaves, draft.weights, *numbers  # 0.0 is not -0.0.
         if key in self._known:
             self._known[key].owners.append(self._owner)
         else:
-            self._known[key] = self._new(formula, int(node.depends), frequency(node.depends))
+            self._known[key] = self._new(draft, int(node.depends), frequency(node.depends))
         return self._known[key]
 
-    def _new(self, formula: _Formula, depends: int, rank: int) -> Piece:
-        form, leaves, spans, weights = formula
+    def _new(self, draft: _Draft, depends: int, rank: int) -> Piece:
+        form, leaves, spans, weights = draft
         owners = [self._owner]
         piece = Piece(depends, rank, Demand(), None, 0, form, leaves, weights, spans, owners)
         self.pieces.append(piece)
         return piece
 
 
-def _leaf(source: Piece | float, span: Span) -> _Formula:
+def _leaf(source: Piece | float, span: Span) -> _Draft:
     """The name of a leaf's kind puts the operands of `+` and `*` in one order."""
     if isinstance(source, float):
         kind = "number"
     else:
         kind = f"entry {source.frequency}" if source.buffer else f"piece {source.frequency}"
-    return _Formula(((kind, 0),), (source,), (span,))
+    return _Draft(((kind, 0),), (source,), (span,))
+
+
+def _applied(node: Node, parts: list[_Draft], numbers: dict[int, float]) -> _Draft:
+    """Return the formula that applies the operation of `node` to `parts`."""
+    op, args = node.op, node.args
+    if op in ("+", "*") and parts[1].form < parts[0].form:
+        parts.reverse()
+    elif op == "pow" and numbers.get(args[1]) in operations.POWERS:
+        # Such a power is written as products, so it shares a loop only with the same power.
+        parts[1] = parts[1]._replace(form=((f"exponent {numbers[args[1]]}", 0),))
+    form, leaves, spans, _ = parts[0]
+    for part in parts[1:]:
+        form, leaves, spans = form + part.form, leaves + part.leaves, spans + part.spans
+    return _Draft((*form, (op, len(args))), leaves, (*spans, node.span))
 
 
 def _weighted(
@@ -291,15 +302,19 @@ def _weighted(
     uses: Counter[int],
     taken: list[int],
 ) -> tuple[float, int]:
-    """Move a term's sign, or a number that it is multiplied by, into its weight."""
+    """Move a term's sign, or a number that it is multiplied by, into its weight.
+
+    A node that is used up in this way is added to `taken`.
+    """
     op, args = nodes[term].op, nodes[term].args
     if term in numbers or uses[term] > 1:
         return weight, term
     if op == "neg":
         taken.append(term)
         return -weight, args[0]
-    for factor, rest in (args, args[::-1]) if op == "*" else ():
-        if numbers.get(factor):
-            taken.append(term)
-            return weight * numbers[factor], rest
+    if op == "*":
+        for factor, rest in (args, args[::-1]):
+            if numbers.get(factor):
+                taken.append(term)
+                return weight * numbers[factor], rest
     return weight, term

@@ -51,7 +51,10 @@ class Recurrences(NamedTuple):
 
 
 class _Coefficients:
-    """Finds coefficient k of values, which themselves are their coefficients 0."""
+    """Finds coefficient k of values, which themselves are their coefficients 0.
+
+    The rules below know it as `e`, so that `e(x)` is the expansion of x at order k.
+    """
 
     def __init__(self, builder: Builder) -> None:
         self.builder, self.zero, self.order = builder, builder.const(0), builder.emit("order")
@@ -65,7 +68,8 @@ class _Coefficients:
         while pending:
             if (position := pending.pop()) in self._known:
                 continue
-            op, args, _, self.builder.span = self.builder.body[position]
+            op, args, _, span = self.builder.body[position]
+            self.builder.span = span
             missing = [arg for arg in args if arg not in self._known and op not in MASK_OPS]
             if missing:
                 pending += [position, *missing]
@@ -79,7 +83,7 @@ class _Coefficients:
             return self.builder.emit("state", data=float(data.offset))
         if isinstance(data, Access) and data.buffer is T:
             return self.order.call("eq", 1).select(1, 0)
-        args = _arguments(out)
+        args = out.operands
         if op in MASK_OPS or op == "slope" or not any(map(self.varies, args)):
             return self.zero
         if op in RECURRENCES:
@@ -118,8 +122,11 @@ class _Coefficients:
             if coefficient.instr.op == "neg":
                 factor, coefficient = -factor, -coefficient
             if coefficient.instr.op == "mul":  # Factors are at hand long before coefficients are.
-                inner, coefficient = _arguments(coefficient)
-                factor = inner if factor == 1 else -inner if factor == -1 else inner * factor
+                inner, coefficient = coefficient.operands
+                if isinstance(factor, Value):
+                    factor = inner * factor
+                else:
+                    factor = inner if factor == 1 else -inner
             total = self._add(total, factor, coefficient)
         return total
 
@@ -129,7 +136,7 @@ class _Coefficients:
             return factor * coefficient if is_first else factor.call("fma", coefficient, total)
         term = coefficient if factor == 1 else -coefficient
         if total.instr.op == "mul":
-            return self.builder.emit("fma", *_arguments(total), term)
+            return self.builder.emit("fma", *total.operands, term)
         return term if total == self.zero else total + term
 
 
@@ -152,18 +159,14 @@ def _product(e: _Coefficients, out: Value, x: Value, y: Value) -> Value:
 def _without_factor(e: _Coefficients, x: Value) -> tuple[Value | int, Value]:
     """Let `m * (a - b) * r` and `(b - a) * r` share a sum, as two bodies' pulls on each other."""
     factor: Value | int = 1
-    if x.instr.op == "mul" and not all(map(e.varies, x_args := _arguments(x))):
-        factor, x = sorted(x_args, key=e.varies)
+    if x.instr.op == "mul" and not all(map(e.varies, x.operands)):
+        factor, x = sorted(x.operands, key=e.varies)
     if x.instr.op == "neg":
         factor, x = -factor, -x
     if x.instr.op == "sub" and x.instr.args[0] > x.instr.args[1]:
-        a, b = _arguments(x)
+        a, b = x.operands
         factor, x = -factor, b - a
     return factor, x
-
-
-def _arguments(value: Value) -> list[Value]:
-    return [Value(value.builder, position) for position in value.instr.args]
 
 
 def _quotient(e: _Coefficients, out: Value, x: Value, y: Value) -> Value:
@@ -185,9 +188,8 @@ def _power(e: _Coefficients, out: Value, x: Value, y: Value) -> Value:
     """Expand exp(y log x), where only the changes of the logarithm count unless y varies too."""
     exponent = y.instr.data
     if isinstance(exponent, float) and exponent.is_integer():
-        if (
-            0 < exponent < _HIGHEST_WHOLE_POWER
-        ):  # Unlike the logarithm, a product has a series at 0.
+        # Unlike the logarithm, a product has a series at 0.
+        if 0 < exponent < _HIGHEST_WHOLE_POWER:
             return e(_whole_power(x, int(exponent)))
     else:
         e.radicands.append(x)
@@ -256,7 +258,8 @@ def _with_quick_powers(builder: Builder, wanted: list[Value]) -> list[Value]:
     """Write small powers such as `x^-1.5` as roots and products: each step waits for them."""
     values: list[Value] = []
     for op, positions, data, span in list(builder.body):
-        args, builder.span = [values[position] for position in positions], span
+        builder.span = span
+        args = [values[position] for position in positions]
         exponent = args[1].instr.data if op == "pow" else None
         if isinstance(exponent, float) and 2 * abs(exponent) in _HALVES_OF_QUICK_POWERS:
             power = _whole_power(args[0], int(abs(exponent)))

@@ -42,6 +42,7 @@ def flat_nest(count: int) -> Nest:
 
 
 def flatten(loop: Loop) -> Loop:
+    """Return the flat loop over the same points."""
     nest = loop.nest
     return loop.remap(lambda a: listed(a.buffer, a.positions(nest)), flat_nest(nest.points))
 
@@ -102,6 +103,11 @@ def tidy(loop: Loop) -> Loop:
     if [*outer, *inner] != list(range(len(extents))):
         loop = rearrange(replace(loop, nest=Nest(tuple(extents), kept)), outer, inner)
     return replace(loop, nest=loop.nest._replace(sums_in_lanes=_sums_in_lanes(loop)))
+
+
+def summing_in_order(loop: Loop) -> Loop:
+    """Return `loop` with one running total, so that it rounds as the terms were written."""
+    return replace(loop, nest=loop.nest._replace(sums_in_lanes=False))
 
 
 def _sums_in_lanes(loop: Loop) -> bool:
@@ -179,8 +185,11 @@ def merge_small(
     """
     merged = []
     for group in _alike(loops):
-        merged += [pack(_concatenate(group))] if len(group) >= _FEWEST_TO_MERGE else group
-        if log is not None and len(group) >= _FEWEST_TO_MERGE:
+        if len(group) < _FEWEST_TO_MERGE:
+            merged += group
+            continue
+        merged.append(pack(_concatenate(group)))
+        if log is not None:
             log[merged[-1]] = list(map(_member, group))
     return merged
 
@@ -213,7 +222,7 @@ def _form(loop: Loop) -> Hashable:
         return None if instr.op == "number" else instr.data
 
     body = tuple((instr.op, instr.args, detail(instr)) for instr in loop.body)
-    return body, loop.stores[0].access.buffer, loop.stores[0].value
+    return body, loop.target, loop.stores[0].value
 
 
 def _concatenate(loops: list[Loop]) -> Loop:
@@ -249,7 +258,7 @@ def accumulate(target: Buffer, loops: Iterable[Loop], complete: bool = False) ->
     result = []
     for loop in loops:
         (store,) = loop.stores
-        places = store.access.positions(loop.nest.without_sum())
+        places = loop.places()
         fresh = places[~written[places]]
         adds = len(fresh) < len(places)
         if adds and len(fresh):

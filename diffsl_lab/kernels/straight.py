@@ -6,8 +6,8 @@ has the shape that the kernels give it, so no result changes by a bit.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from functools import reduce
+from collections.abc import Iterable, Mapping
+from functools import partial, reduce
 from operator import add
 from typing import NamedTuple
 
@@ -34,7 +34,7 @@ Cell = tuple[Buffer, int]
 MOST_OPERATIONS = 4_000
 """Of one program. LLVM's time for a block grows faster than its length."""
 _MOST_REPEATS = 20
-"""How many times the limit we run, in the hope that most of it is loads or done twice."""
+"""We trace this many times the limit before giving up, since loads and repeats will drop out."""
 
 
 class TooLongError(ValueError):
@@ -53,7 +53,7 @@ class StraightLine(NamedTuple):
 
 
 class Tracer:
-    """Runs programs one after the other, on a memory of symbols.
+    """Runs a program on a memory of symbols.
 
     What the caller of a program writes (the arguments, inputs, `N`, holds and the inputs' tangent)
     is read by a `load`, as is what an `earlier` tracer stored. All else starts as zero.
@@ -65,27 +65,16 @@ class Tracer:
         limit: int = MOST_OPERATIONS,
         earlier: Mapping[Cell, Value] | None = None,
     ) -> None:
-        model = programs.model
+        lowered = programs.lowered
         self.builder = Builder()
         self.stored: dict[Cell, Value] = {}
         self._programs, self._limit, self._earlier = programs, limit, earlier or {}
-        self._inputs = model.params, programs.param_tangent
-        self._given = {T, X, model.mode, *(each.held for each in model.watched)}
+        self._inputs = lowered.params, programs.param_tangent
+        self._given = {T, X, lowered.mode, *(each.held for each in lowered.watched)}
 
-    def call(
-        self,
-        function: str,
-        operation: str,
-        t: Value | None = None,
-        x: Sequence[Value] = (),
-    ) -> list[Value]:
-        """Run a program, and return its `Y`. Arguments that are left out are loaded."""
-        loops = self._programs.program(function, operation)
-        self.stored = {cell: v for cell, v in self.stored.items() if cell[0] not in (T, X, Y)}
-        self.stored |= {(X, at): value for at, value in enumerate(x)}
-        if t is not None:
-            self.stored[T, 0] = t
-        self.run(loops)
+    def call(self, function: str, operation: str) -> list[Value]:
+        """Run a program, and return its `Y`."""
+        self.run(self._programs.program(function, operation))
         return [self.read(Y, at) for at in range(self._programs.sizes(function, operation)[1])]
 
     def run(self, loops: Iterable[Loop]) -> None:
@@ -101,7 +90,7 @@ class Tracer:
         earlier = self._earlier.get((buffer, at))
         if earlier is not None and isinstance(earlier.instr.data, float):
             return self.builder.number(earlier.instr.data)
-        is_input = buffer in self._inputs and at < self._programs.model.n_params
+        is_input = buffer in self._inputs and at < self._programs.lowered.n_params
         if earlier is not None or is_input or buffer in self._given or buffer.values is not None:
             return self.builder.load(Access(buffer, at, ()))
         return self.builder.number(0.0)
@@ -118,19 +107,17 @@ class Tracer:
         return TooLongError(f"written out, it has over {self._limit:,} operations")
 
     def _run(self, loop: Loop) -> None:
-        nest, builder = loop.nest, self.builder
-        reads = [iter(access.positions(nest).tolist()) for access in loop.loads()]
-        writes = [iter(store.access.positions(nest).tolist()) for store in loop.stores]
+        nest = loop.nest
+        positions = {access: access.positions(nest).tolist() for access in loop.accesses()}
+
+        def load(point: int, access: Access) -> Value:
+            return self.read(access.buffer, positions[access][point])
+
         terms: list[dict[int, list[Value]]] = [{} for _ in loop.stores]
-        for _ in range(nest.points):
-            values, places = list[Value](), iter(reads)
-            for op, args, data, builder.span in loop.body:
-                if isinstance(data, Access):
-                    values.append(self.read(data.buffer, next(next(places))))
-                else:
-                    values.append(builder.emit(op, *(values[arg] for arg in args), data=data))
-            for store, write, sums in zip(loop.stores, writes, terms, strict=True):
-                sums.setdefault(next(write), []).append(values[store.value])
+        for point in range(nest.points):
+            values = self.builder.copy(loop.body, partial(load, point))
+            for store, sums in zip(loop.stores, terms, strict=True):
+                sums.setdefault(positions[store.access][point], []).append(values[store.value])
         for store, sums in zip(loop.stores, terms, strict=True):
             buffer = store.access.buffer
             for at, each in sums.items():

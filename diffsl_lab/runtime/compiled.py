@@ -39,6 +39,7 @@ _DEPENDS = {
 
 _FAST_GROWING = ("exp", "expm1", "sinh", "cosh", "pow")
 _MANY = 32
+"""Conditions in one vector, from which on they have `Flag.MANY`."""
 
 
 class CompiledModel:
@@ -58,6 +59,7 @@ class CompiledModel:
         self._written_out: dict[frozenset[Entry], WrittenOut | None] = {}
         self._kernels: dict[Loop, functions.Function] = {}
         self._value_code: dict[str, jit.LinkedFunction] = {}
+        """Keeps what `compile_values` made in memory, until programs are linked from it."""
 
     @cached_property
     def state_names(self) -> list[str]:
@@ -120,17 +122,17 @@ class CompiledModel:
         return bool(tensor and tensor.depends & _DEPENDS[what])
 
     def flags(self, function: str) -> IntArray:
-        if function != "stop":
-            parts = self.programs.watched[function]
-            flags = [
-                _curvature(each.values.buffer.depends)
-                | (Flag.WHOLE if each.role == "whole" else 0)
-                | (Flag.MANY if self._may_be_let_go(each) else 0)
-                | (Flag.ACTIVE if each.owner in self.programs.dynamics else 0)
-                for each in parts
-            ]
-            return np.repeat(np.array(flags, np.int64), [each.values.count for each in parts])
-        return self._stop_flags.copy()
+        if function == "stop":
+            return self._stop_flags.copy()
+        parts = self.programs.watched[function]
+        flags = [
+            _curvature(each.values.buffer.depends)
+            | (Flag.WHOLE if each.role == "whole" else 0)
+            | (Flag.MANY if self._may_be_let_go(each) else 0)
+            | (Flag.ACTIVE if each.owner in self.programs.dynamics else 0)
+            for each in parts
+        ]
+        return np.repeat(np.array(flags, np.int64), [each.values.count for each in parts])
 
     @cached_property
     def _stop_flags(self) -> IntArray:
@@ -162,7 +164,8 @@ class CompiledModel:
     def with_output(self, tensor: Tensor) -> CompiledModel:
         """Return this model with the stored entries of a tensor in place of `out`."""
         other = copy.copy(self)
-        other.programs, other._linked = Programs(self.lowered, tensor), {}
+        other.programs = Programs(self.lowered, tensor)
+        other._linked, other._written_out = {}, {}
         return other
 
     def describe(self, function: str, index: int) -> str:
@@ -180,7 +183,7 @@ class CompiledModel:
 
         with self.lock:
             span = find_cusp(self.programs, t, x, blur, params, mode)
-        return span and self._quote(span)
+        return self._quote(span) if span else None
 
     def _quote(self, span: Span) -> str:
         source = self.checked.module.source
@@ -194,17 +197,16 @@ class CompiledModel:
 
     def link(self, entries: Iterable[Entry]) -> LinkedPrograms:
         entries = frozenset(entries)
-        if entries not in self._linked:
+        if entries not in self._linked:  # What is there already need not wait for the lock.
             with self.lock:
                 if entries not in self._linked:
-                    self._linked[entries] = (
-                        NativePrograms(
-                            self.programs, entries, self.kernel, self._kernels, self.sharing
-                        )
-                        if self.is_native
-                        else InterpretedPrograms(self.programs, entries)
-                    )
+                    self._linked[entries] = self._link(entries)
         return self._linked[entries]
+
+    def _link(self, entries: frozenset[Entry]) -> LinkedPrograms:
+        if not self.is_native:
+            return InterpretedPrograms(self.programs, entries)
+        return NativePrograms(self.programs, entries, self.kernel, self._kernels, self.sharing)
 
     def write_out(self, entries: Iterable[Entry]) -> WrittenOut | None:
         from diffsl_lab.kernels.straight import TooLongError

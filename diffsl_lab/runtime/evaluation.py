@@ -79,12 +79,10 @@ class Evaluator:
         For a value or a Jacobian, the point may have many states, as rows; so then has the result.
         """
         t, x, params, mode = point
-        if self._model.checked.indexes_by_mode and (
-            error := self._model.index_error([self._function], mode)
-        ):
+        if error := self._model.index_error([self._function], mode):
             raise IndexError(str(error).removeprefix("error: "))
         linked, slots = self._linked, self._linked.slots
-        try:
+        try:  # Not a test and then a pop, between which another thread could come.
             frame, team = self._idle.pop()
         except IndexError:
             frame, team = np.zeros(linked.frame_size), Team(self._threads)

@@ -7,7 +7,8 @@ import math
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Iterable
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
+from itertools import accumulate, chain
 
 import numpy as np
 
@@ -21,18 +22,18 @@ from diffsl_lab.kernels.fusion import fuse, fused_length
 from diffsl_lab.kernels.interpreter import Interpreter
 from diffsl_lab.kernels.ir import Buffer, Loop, T, X, Y
 from diffsl_lab.kernels.programs import Programs
-from diffsl_lab.kernels.shaping import fill
 from diffsl_lab.native.memory import data_address
-from diffsl_lab.runtime.runner import runner
+from diffsl_lab.runtime.runner import KernelCall, make_plan, runner
 from diffsl_lab.runtime.sharing import Sharing
 from diffsl_lab.runtime.small_loops import describe, is_small, loop_runner, scratch_size
 from diffsl_lab.solver.system import HIGHEST_ORDER, Slots
 
 Entry = tuple[str, str]
+"""A function and an operation: the solver's, or one of the further ones that `Programs` has."""
 SETUP = ("setup", "value")
 SERIES = ("rhs", "series")
-_Call = tuple[int, int]
-"""The addresses of a kernel and of its arguments."""
+_Addresses = tuple[int, int]
+"""Of a kernel and of its arguments."""
 
 _POINTER = ctypes.c_void_p
 _PROGRAM = ctypes.CFUNCTYPE(None, _POINTER, _POINTER, ctypes.c_double, _POINTER, _POINTER)
@@ -55,17 +56,15 @@ class LinkedPrograms(ABC):
     threads = 1
 
     def __init__(self, programs: Programs, entries: Iterable[Entry]) -> None:
-        model = programs.model
         entries = sorted(set(entries) - {SETUP})
         self.programs = programs
         self.loops = {entry: programs.program(*entry) for entry in entries if entry != SERIES}
         self.loops[SETUP] = programs.setup(function for function, _ in entries)
-        held = [each.held for name in ("switch", "surface") for each in programs.watched[name]]
-        sweeps = [programs.param_tangent, programs.param_cotangent, programs.time_cotangent]
-        self.layout = Layout(
-            [model.mode, model.params, *held, *sweeps],
-            (loop for loops in self.loops.values() for loop in loops),
-        )
+        slots = programs.slots()
+        self.layout = Layout(chain(*slots), chain(*self.loops.values()))
+        sizes = (sum(buffer.size for buffer in slot) for slot in slots[:-1])
+        starts = accumulate(sizes, initial=self.layout.offsets[programs.lowered.mode])
+        self.slots = Slots(TEAM_SLOT, *starts)
         self.written: dict[Entry, functions.Function] = {}
         """The programs that are not made of loops."""
         if SERIES in entries:
@@ -75,12 +74,10 @@ class LinkedPrograms(ABC):
             self.written[SERIES] = series_function(
                 recurrences(programs), self.layout, HIGHEST_ORDER
             )
-        self.frame_size = self.layout.frame_size
-        at = self.layout.offsets
-        first_held = at[model.params] + model.params.size
-        self.slots = Slots(
-            TEAM_SLOT, at[model.mode], at[model.params], first_held, *(at[b] for b in sweeps)
-        )
+
+    @property
+    def frame_size(self) -> int:
+        return self.layout.frame_size
 
     @abstractmethod
     def pointers(self, entry: Entry) -> tuple[int, int]: ...
@@ -109,31 +106,35 @@ class NativePrograms(LinkedPrograms):
     ) -> None:
         super().__init__(programs, entries)
         self._sharing = sharing
+        self._results = {entry: programs.results(*entry) for entry in self.loops if entry != SETUP}
         self._image = self.layout.image()
         self._pointers: dict[Entry, tuple[int, int]] = {}
         self._alive: list[object] = []
-        every_loop = [loop for loops in self.loops.values() for loop in loops]
+        """All that a pointer was ever given to: a solve may still be running the old code."""
+        every_loop = list(chain(*self.loops.values()))
         self.threads = sharing.threads if any(map(sharing.splits, every_loop)) else 1
-        self._link_whole(self.written)
-        size = sum(fused_length(loops) for entry, loops in self.loops.items() if entry != SETUP)
+
+        size = sum(fused_length(self.loops[entry]) for entry in self._results)
         points = sum(loop.nest.points for loop in every_loop if may_be_banded(loop))
+        self._may_optimise = size <= MOST_INSTRUCTIONS_TO_OPTIMISE
         self._build_seconds = (
             _SECONDS_PER_BUILD
             + _SECONDS_PER_INSTRUCTION * size
             + _SECONDS_PER_BANDED_POINT * points
         )
-        self._may_optimise = size <= MOST_INSTRUCTIONS_TO_OPTIMISE
-        self._patience = _PATIENCE * self._build_seconds if self._may_optimise else math.inf
-        self._builder: jit.Aside | None = None
-        self._lock = threading.Lock()
+        self._seconds, self.is_optimised = 0.0, False
+        self._claim = threading.Lock()
+        """Taken for good by the one thread that makes a short build."""
+
         small = [
             loop
             for loop in every_loop
             if loop not in compiled and is_small(loop) and not sharing.splits(loop)
         ]
         is_brief = sum(len(loop.body) for loop in small) <= MOST_INSTRUCTIONS_INTERPRETED
-        steps = self._interpret(small) if small and is_brief and self._may_optimise else {}
-        self._link_kernels(self.loops, kernel, steps)
+        interpreted = self._interpret(small) if small and is_brief and self._may_optimise else {}
+        self._link_whole(self.written, self._image)
+        self._link_kernels(self.loops, kernel, interpreted, self.layout, self._image)
 
     def pointers(self, entry: Entry) -> tuple[int, int]:
         return self._pointers[entry]
@@ -143,56 +144,46 @@ class NativePrograms(LinkedPrograms):
         _callable(code)(data, data_address(frame), t, data_address(x), data_address(y))
 
     def account(self, seconds: float) -> bool:
-        self._patience -= seconds
-        if not self._patience < 0:
+        if self.is_optimised or not self._may_optimise:
+            return self.is_optimised
+        self._seconds += seconds
+        if self._seconds <= _PATIENCE * self._build_seconds:
             return False
-        if self._build_seconds <= _LONGEST_WAIT:
+        if self._build_seconds > _LONGEST_WAIT:
+            self._builder.is_done(wait=seconds if math.isinf(seconds) else 0.0)
+        elif self._claim.acquire(blocking=False):
             self.optimise()
-        else:
-            with self._lock:
-                self._builder = self._builder or jit.Aside(self.optimise)
-            if not self._builder.is_done(wait=seconds if math.isinf(seconds) else 0.0):
-                return False
-        self._patience = math.inf
-        return True
+        return self.is_optimised
 
-    def optimise(self) -> bool:
-        """Swap in the optimised build, unless another thread has or is about to."""
-        with self._lock:
-            if not self._may_optimise:
-                return False
-            self._may_optimise = False
-        programs = {
-            entry: fuse(loops, self.programs.results(*entry))
-            for entry, loops in self.loops.items()
-            if entry != SETUP
-        }
-        # Fused loops may have constants of their own, and other threads still read the old image.
-        placed = self.layout.image_size
-        self.layout.place(loop for loops in programs.values() for loop in loops)
-        if self.layout.image_size > placed:
-            self._alive.append(self._image)
-            self._image = self.layout.image()
+    @cached_property
+    def _builder(self) -> jit.Aside:
+        return jit.Aside(self.optimise)
+
+    def optimise(self) -> None:
+        """Swap in the optimised build. It changes nothing else, so a fork can start it again."""
+        fused = {entry: fuse(self.loops[entry], kept) for entry, kept in self._results.items()}
+        layout = self.layout.copy()
+        layout.place(chain(*fused.values()))  # Fused loops may have constants of their own.
+        image = layout.image() if layout.image_size > len(self._image) else self._image
         shared, whole = {}, {}
-        for entry, fused in programs.items():
-            if self.threads > 1 and any(map(self._sharing.splits, fused)):
-                shared[entry] = fused
+        for entry, loops in fused.items():
+            if self.threads > 1 and any(map(self._sharing.splits, loops)):
+                shared[entry] = loops
             else:
-                whole[entry] = functions.program(fused, self.layout)
-        self._link_kernels(shared, functions.kernel, {})
-        self._link_whole(whole)
-        return True
+                whole[entry] = functions.program(loops, layout)
+        self._link_kernels(shared, functions.kernel, {}, layout, image)
+        self._link_whole(whole, image)
+        self.is_optimised = True
 
-    def _link_whole(self, whole: dict[Entry, functions.Function]) -> None:
+    def _link_whole(self, whole: dict[Entry, functions.Function], image: FloatArray) -> None:
         symbols = functions.load(whole.values())
-        self._alive.append(symbols)
+        self._alive += [symbols, image]
         for entry, function in whole.items():
-            self._pointers[entry] = symbols[function.key].address, self._image.ctypes.data
+            self._pointers[entry] = symbols[function.key].address, image.ctypes.data
 
-    def _interpret(self, loops: list[Loop]) -> dict[Loop, _Call]:
+    def _interpret(self, loops: list[Loop]) -> dict[Loop, _Addresses]:
         scratch = Buffer("scratch", max(map(scratch_size, loops)))
-        self.layout.place([fill(scratch, scratch.size, scratch.name)])
-        self.frame_size = self.layout.frame_size
+        self.layout.place_buffer(scratch)
         described = {loop: describe(loop, self.layout, scratch) for loop in loops}
         self._alive.append(described)
         code = int(loop_runner().address)
@@ -202,48 +193,48 @@ class NativePrograms(LinkedPrograms):
         self,
         programs: dict[Entry, list[Loop]],
         kernel: Callable[[Loop], functions.Function],
-        calls: dict[Loop, _Call],
+        interpreted: dict[Loop, _Addresses],
+        layout: Layout,
+        image: FloatArray,
     ) -> None:
-        every_loop = (loop for loops in programs.values() for loop in loops)
-        kernels = {loop: kernel(loop) for loop in every_loop if loop not in calls}
+        kernels = {
+            loop: kernel(loop) for loop in chain(*programs.values()) if loop not in interpreted
+        }
         symbols = functions.load(kernels.values())
-        arguments, starts = self._arguments(kernels)
-        self._alive += [symbols, arguments]
-        first = arguments.ctypes.data
+        arguments = _as_words([a for each in kernels.values() for a in each.arguments], layout)
+        self._alive += [symbols, arguments, image]
+        addresses, at = dict(interpreted), arguments.ctypes.data
         for loop, function in kernels.items():
-            calls[loop] = symbols[function.key].address, first + 8 * starts[loop]
+            addresses[loop] = symbols[function.key].address, at
+            at += arguments.itemsize * len(function.arguments)
         for entry, loops in programs.items():
-            words = [len(loops), self._image.ctypes.data]
-            for loop in loops:
-                words += [
-                    *calls[loop],
-                    loop.nest.extents[0] if loop.nest.extents else 1,
-                    self._sharing.splits(loop),
-                ]
-            plan = np.array(words, np.uint64)
+            calls = [
+                KernelCall(*addresses[loop], _outer_extent(loop), self._sharing.splits(loop))
+                for loop in loops
+            ]
+            plan = make_plan(calls, image.ctypes.data)
             self._alive.append(plan)
             self._pointers[entry] = int(runner().address), plan.ctypes.data
 
-    def _arguments(
-        self, kernels: dict[Loop, functions.Function]
-    ) -> tuple[IntArray, dict[Loop, int]]:
-        starts: dict[Loop, int] = {}
-        listed: list[Argument] = []
-        for loop, function in kernels.items():
-            starts[loop] = len(listed)
-            listed += function.arguments
-        words = np.zeros(len(listed), np.int64)
-        numbers = words.view(np.float64)
-        for place, argument in enumerate(listed):
-            if isinstance(argument, float):
-                numbers[place] = argument
-            elif isinstance(argument, tuple):
-                words[place] = self.layout.offsets[argument[0]] + argument[1]
-            elif isinstance(argument, np.ndarray):
-                words[place] = self.layout.table_offset(argument)
-            else:
-                words[place] = argument
-        return words, starts
+
+def _outer_extent(loop: Loop) -> int:
+    return loop.nest.extents[0] if loop.nest.extents else 1
+
+
+def _as_words(arguments: list[Argument], layout: Layout) -> IntArray:
+    """Return kernels' arguments as they read them."""
+    words = np.zeros(len(arguments), np.int64)
+    numbers = words.view(np.float64)
+    for place, argument in enumerate(arguments):
+        if isinstance(argument, float):
+            numbers[place] = argument
+        elif isinstance(argument, tuple):
+            words[place] = layout.offsets[argument[0]] + argument[1]
+        elif isinstance(argument, np.ndarray):
+            words[place] = layout.table_offset(argument)
+        else:
+            words[place] = argument
+    return words
 
 
 class InterpretedPrograms(LinkedPrograms):

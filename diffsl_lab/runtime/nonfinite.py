@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from diffsl_lab.analysis.support import FloatArray
@@ -25,28 +27,39 @@ _HINTS = {
 }
 
 
+class _Origin(NamedTuple):
+    """The instruction at which a NaN or an infinity enters a loop, at one of its points."""
+
+    instr: Instr
+    args: list[float]
+    value: float
+    position: int
+    """For a load, where in its buffer it reads."""
+
+
 def explain_nonfinite(
     programs: Programs, function: str, t: float, x: FloatArray, params: FloatArray, mode: int
 ) -> Diagnostic | None:
-    model, schedule = programs.model, programs.schedule(function)
+    """Point at the expression behind the first entry of `function` that is not finite."""
+    lowered, schedule = programs.lowered, programs.schedule(function)
     interpreter = _run(programs, function, t, x, params, mode)
-    buffer = next(reversed(schedule))
+    buffer = programs.result(function)
     faults = np.flatnonzero(~np.isfinite(interpreter.array(buffer)))
     if not len(faults):
         return None
-    source, place = model.checked.module.source, int(faults[0])
-    while True:
-        loop, values = _at_fault(interpreter, schedule[buffer], place)
-        instr, args = _origin(loop, values)
-        instr = instr._replace(span=model.source_of(loop, place, instr.span))
-        if not isinstance(instr.data, Access) or instr.data.buffer not in schedule:
+    place = int(faults[0])
+    while True:  # From loop to loop, for as long as the fault comes in by a load.
+        loop = next(loop for loop in schedule[buffer] if place in loop.places())
+        origin = _origin(interpreter, loop, place)
+        op, _, data, span = origin.instr
+        if not isinstance(data, Access) or data.buffer not in schedule:
             break
-        buffer, place = instr.data.buffer, int(args[0])
-    if instr.op == "number" or (
-        isinstance(instr.data, Access) and instr.data.buffer.values is not None
-    ):
-        instr, args = _origin_in_constants(programs, function, interpreter) or (instr, args)
-    return _describe(instr, args, source)
+        buffer, place = data.buffer, origin.position
+    span = lowered.source_of(loop, place, span)
+    origin = origin._replace(instr=origin.instr._replace(span=span))
+    if op == "number" or (isinstance(data, Access) and data.buffer.values is not None):
+        origin = _origin_in_constants(programs, function, interpreter) or origin
+    return _describe(origin, lowered.checked.module.source)
 
 
 def find_cusp(
@@ -68,9 +81,9 @@ def find_cusp(
 def _run(
     programs: Programs, function: str, t: float, x: FloatArray, params: FloatArray, mode: int
 ) -> Interpreter:
-    model, interpreter = programs.model, Interpreter()
-    interpreter.array(model.params)[:-1] = params
-    interpreter.array(model.time)[0], interpreter.array(model.mode)[0] = t, mode
+    lowered, interpreter = programs.lowered, Interpreter()
+    interpreter.array(lowered.params)[:-1] = params
+    interpreter.array(lowered.time)[0], interpreter.array(lowered.mode)[0] = t, mode
     argument = interpreter.array(programs.argument(function))
     argument[:] = x[: len(argument)]
     for loops in programs.schedule(function).values():
@@ -80,73 +93,60 @@ def _run(
 
 def _origin_in_constants(
     programs: Programs, function: str, interpreter: Interpreter
-) -> tuple[Instr, list[float]] | None:
+) -> _Origin | None:
     """Find where the first of the constants that `function` uses stopped being finite."""
     root = programs.tensor(function)
     used = set(root.upstream()) if root else programs.dynamics
-    for tensor, loop in programs.model.nonfinite:
+    for tensor, loop in programs.lowered.nonfinite:
         if tensor in used:
-            target = loop.stores[0].access
-            places = target.positions(loop.nest.without_sum())
-            place = places[~np.isfinite(interpreter.array(target.buffer)[places])][0]
-            return _origin(*_at_fault(interpreter, [loop], int(place)))
+            places = loop.places()
+            place = places[~np.isfinite(interpreter.array(loop.target)[places])][0]
+            return _origin(interpreter, loop, int(place))
     return None
 
 
-def _at_fault(interpreter: Interpreter, loops: list[Loop], place: int) -> tuple[Loop, list[float]]:
-    """Find the loop that writes `place`, and its values at its worst point there.
-
-    The values are followed by each instruction's position in its buffer, if it is a load.
-    """
-    for loop in loops:
-        nest, store = loop.nest, loop.stores[0]
-        mine = np.flatnonzero(store.access.positions(nest) == place)
-        if not len(mine):
-            continue
-        shape = nest.extents if nest.bounds is None else (nest.points,)
-        points = [np.broadcast_to(along, shape).reshape(-1)[mine] for along in counters(nest)]
-        with np.errstate(all="ignore"):
-            values = interpreter.evaluate(loop, points)
-        values += [
-            instr.data.grid(points) if isinstance(instr.data, Access) else np.array(0)
-            for instr in loop.body
-        ]
-        worst = np.argmax(np.abs(np.broadcast_to(values[store.value], mine.shape)))
-        return loop, [float(np.broadcast_to(value, mine.shape)[worst]) for value in values]
-    raise AssertionError("an entry that no loop writes is zero")
-
-
-def _origin(loop: Loop, values: list[float]) -> tuple[Instr, list[float]]:
-    """Follow the fault through one body. Return where it enters, and the arguments there."""
-    position = loop.stores[0].value
+def _origin(interpreter: Interpreter, loop: Loop, place: int) -> _Origin:
+    """Follow the fault back through the body, at the worst of the points that write `place`."""
+    nest, store = loop.nest, loop.stores[0]
+    mine = np.flatnonzero(store.access.positions(nest) == place)
+    shape = nest.extents if nest.bounds is None else (nest.points,)
+    points = [np.broadcast_to(along, shape).reshape(-1)[mine] for along in counters(nest)]
+    with np.errstate(all="ignore"):
+        arrays = [np.broadcast_to(each, mine.shape) for each in interpreter.evaluate(loop, points)]
+    worst = np.argmax(np.abs(arrays[store.value]))
+    values = [float(array[worst]) for array in arrays]
+    at = store.value
     while True:
-        instr = loop.body[position]
-        if instr.op == "load":
-            return instr, [values[len(loop.body) + position]]
+        instr = loop.body[at]
         used = instr.args
         if instr.op == "select":
             used = (used[1] if values[used[0]] else used[2],)
         faulty = [arg for arg in used if not np.isfinite(values[arg])]
         if not faulty:
-            return instr, [*(values[arg] for arg in instr.args), values[position]]
-        position = faulty[0]
-
-
-def _describe(instr: Instr, values: list[float], source: Source) -> Diagnostic | None:
-    if instr.span is None:
-        return None
+            break
+        at = faulty[0]
+    position = 0
     if isinstance(instr.data, Access):
-        if instr.data.buffer.values is None:
+        position = int(instr.data.grid([along[worst] for along in points]))
+    return _Origin(instr, [values[arg] for arg in instr.args], values[at], position)
+
+
+def _describe(origin: _Origin, source: Source) -> Diagnostic | None:
+    op, _, data, span = origin.instr
+    if span is None:
+        return None
+    if isinstance(data, Access):
+        if data.buffer.values is None:
             return None
-        return source.diagnostic(instr.span, "this constant is not finite", severity="note")
-    *args, result = (f"{value:.6g}" for value in values)
+        return source.diagnostic(span, "this constant is not finite", severity="note")
+    *args, result = (f"{value:.6g}" for value in (*origin.args, origin.value))
     if not args:
         message = f"this is {result}"
-    elif np.isfinite(values[-1]):
+    elif np.isfinite(origin.value):
         message = "the sum of this overflows"
-    elif instr.op in _SYMBOLS:
-        message = f"this is {f' {_SYMBOLS[instr.op]} '.join(args)} = {result}"
+    elif op in _SYMBOLS:
+        message = f"this is {f' {_SYMBOLS[op]} '.join(args)} = {result}"
     else:
-        message = f"this is {instr.op}({', '.join(args)}) = {result}"
-    hint = _HINTS.get(instr.op, "") if not np.isinf(values[-1]) or instr.op != "pow" else ""
-    return source.diagnostic(instr.span, message, hint, "note")
+        message = f"this is {op}({', '.join(args)}) = {result}"
+    hint = "" if op == "pow" and np.isinf(origin.value) else _HINTS.get(op, "")
+    return source.diagnostic(span, message, hint, "note")

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -22,12 +21,12 @@ __all__ = ["Point", "Points", "densify"]
 
 
 class Points:
-    """Takes arguments that have been checked."""
+    """Evaluates a model at points. It takes arguments that have been checked."""
 
     def __init__(self, model: CompiledModel) -> None:
         self._model = model
         self._evaluators: dict[tuple[str, str], Evaluator] = {}
-        self._other_modes = lru_cache(maxsize=8)(_compiler_for_modes(model))
+        self._other_modes = lru_cache(maxsize=8)(partial(_in_other_mode, model))
 
     def value(self, function: str, point: Point) -> FloatArray:
         return self._evaluator(function, "value", point.mode)(point)
@@ -70,18 +69,11 @@ class Points:
         return points._evaluators[key]
 
 
-def _compiler_for_modes(model: CompiledModel) -> Callable[[int], Points]:
+def _in_other_mode(model: CompiledModel, mode: int) -> Points:
     """Indices are worked out only for the modes that events give, so others need a new model."""
-
-    def compile_for(mode: int) -> Points:
-        checked = analyse(
-            model.checked.module, mode=mode, complete=False, files=model.checked.files
-        )
-        return Points(
-            CompiledModel(checked, model.threads, "llvm" if model.is_native else "interpreter")
-        )
-
-    return compile_for
+    checked = analyse(model.checked.module, mode=mode, complete=False, files=model.checked.files)
+    backend = "llvm" if model.is_native else "interpreter"
+    return Points(CompiledModel(checked, model.threads, backend))
 
 
 def densify(values: FloatArray, symbol: Symbol, model: CompiledModel) -> FloatArray:

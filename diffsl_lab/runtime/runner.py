@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from diffsl_lab.codegen.layout import IMAGE_SLOT, TEAM_SLOT, TIME_SLOT, X_SLOT, Y_SLOT
 from diffsl_lab.native import (
@@ -17,10 +22,22 @@ from diffsl_lab.native import (
 )
 from diffsl_lab.threads import Task, run_parallel
 
-# A plan is the number of steps and the image's address. Then, for each step: the addresses of its
-# kernel and its arguments, the extent of its first dimension, and whether threads share that.
-PLAN_HEADER = 2
-STEP_SIZE = 4
+_HEADER, _CALL = 2, 4
+
+
+class KernelCall(NamedTuple):
+    kernel: int
+    arguments: int
+    """Both are addresses."""
+    extent: int
+    """Of the loop's first dimension."""
+    is_shared: bool
+    """Whether threads share that dimension."""
+
+
+def make_plan(calls: Sequence[KernelCall], image: int) -> NDArray[np.uint64]:
+    """Return what `run_plan` takes: the number of calls, the image's address, and the calls."""
+    return np.array([len(calls), image, *(word for call in calls for word in call)], np.uint64)
 
 
 @native
@@ -31,13 +48,13 @@ def run_plan(plan: Ints, frame: Floats, t: float, x: Floats, y: Floats) -> None:
     header[Y_SLOT] = int(address_of(y))
     frame[TIME_SLOT] = t
     for number in range(plan[0]):
-        step = plan[PLAN_HEADER + STEP_SIZE * number :]
-        kernel = function_at(Address(step[0]), Task)
-        if step[3]:
+        call = plan[_HEADER + _CALL * number :]
+        kernel = function_at(Address(call[0]), Task)
+        if call[3]:
             team = Address(header[TEAM_SLOT])
-            run_parallel(team, kernel, Address(step[1]), address_of(frame), step[2])
+            run_parallel(team, kernel, Address(call[1]), address_of(frame), call[2])
         else:
-            kernel(Address(step[1]), address_of(frame), 0, step[2])
+            kernel(Address(call[1]), address_of(frame), 0, call[2])
 
 
 @cache

@@ -14,7 +14,7 @@ import numpy as np
 
 from diffsl_lab.analysis.support import IntArray
 from diffsl_lab.codegen import maths
-from diffsl_lab.codegen.layout import IMAGE_SLOT, X_SLOT, Y_SLOT, Layout, space_of
+from diffsl_lab.codegen.layout import POINTER_SLOTS, Layout, space_of
 from diffsl_lab.kernels.ir import Access, Buffer, Loop
 from diffsl_lab.native import (
     Address,
@@ -34,15 +34,17 @@ from diffsl_lab.native import (
 
 _MOST_POINTS = 256
 _MOST_VALUES = 4096
-_FRAME = 0
-_SLOTS = {"frame": _FRAME, "image": IMAGE_SLOT, "x": X_SLOT, "y": Y_SLOT}
+_SLOTS = {"frame": 0, **POINTER_SLOTS}
+"""Where the frame has each space's address. 0 stands for the frame itself."""
 # A description is its numbers of steps and of points, and the place of its scratch memory. Then
 # come the steps, each a `Step`, the place of its values and three operands; and then the tables.
 _HEADER, _STEP = 3, 5
-_Function = Callable[[float, float], float]
+_MathsFunction = Callable[[float, float], float]
 
 
 class Step(IntEnum):
+    """The code below tests for ranges of these, so their order matters."""
+
     LOAD = 0
     MUL = 1
     STORE = 2
@@ -74,6 +76,7 @@ _KNOWN = {*_STEPS, "const", *maths.NAMES}
 
 
 def is_small(loop: Loop) -> bool:
+    """Tell whether `run_loop` can run `loop`, and is quick enough at it."""
     nest = loop.nest
     if nest.sums_in_lanes or nest.points > _MOST_POINTS or scratch_size(loop) > _MOST_VALUES:
         return False
@@ -163,7 +166,7 @@ def _move(op: int, values: Floats, memory: Floats, places: Ints, bounds: Ints, n
 
 @native(inline=True)
 def _apply(op: int, a: float, b: float, third: int, scratch: Floats) -> float:
-    """A mask is 1 or 0."""
+    """Take a step at one point. `third` is a place, bits or an address. A mask is 1 or 0."""
     if op == Step.ADD:
         return a + b
     if op == Step.SUB:
@@ -175,7 +178,7 @@ def _apply(op: int, a: float, b: float, third: int, scratch: Floats) -> float:
     if op == Step.NEG:
         return -a
     if op == Step.CALL:
-        return float(function_at(Address(third), _Function)(a, b))
+        return float(function_at(Address(third), _MathsFunction)(a, b))
     if op == Step.SELECT:
         return b if a != 0.0 else scratch[third]
     if op <= Step.EQ:

@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from diffsl_lab.codegen.series import inlinable_series
-from diffsl_lab.codegen.straight import inlinable
+from diffsl_lab.codegen.straight import inlinable_line
 from diffsl_lab.kernels.ir import Buffer, T, X, Y
 from diffsl_lab.kernels.programs import Programs
 from diffsl_lab.kernels.series import recurrences
 from diffsl_lab.kernels.straight import MOST_OPERATIONS, Cell, StraightLine, Tracer
 from diffsl_lab.native import Floats, Lanes
 from diffsl_lab.native.inlined import inline_ir
-from diffsl_lab.runtime.linking import SERIES, SETUP
+from diffsl_lab.runtime.linking import SERIES, SETUP, Entry
 from diffsl_lab.solver.system import HIGHEST_ORDER, Slots
 
 _SCALAR = Callable[[Floats, float, Floats, Floats], None]
@@ -28,19 +28,12 @@ class StraightPrograms:
     """
 
     def __init__(
-        self,
-        programs: Programs,
-        entries: Iterable[tuple[str, str]],
-        limit: int = MOST_OPERATIONS,
+        self, programs: Programs, entries: Iterable[Entry], limit: int = MOST_OPERATIONS
     ) -> None:
-        self.lines: dict[tuple[str, str], StraightLine] = {}
-        self._targets: dict[tuple[str, str], list[Cell]] = {}
+        self.lines: dict[Entry, StraightLine] = {}
+        self._targets: dict[Entry, list[Cell]] = {}
         self._frame: dict[Cell, int] = {}
-        model = programs.model
-        held = [each.held for name in ("switch", "surface") for each in programs.watched[name]]
-        sweeps = programs.param_tangent, programs.param_cotangent, programs.time_cotangent
-        groups = [[model.mode], [model.params], held, *([buffer] for buffer in sweeps)]
-        self.slots = Slots(-1, *map(self._reserve, groups))
+        self.slots = Slots(-1, *map(self._reserve, programs.slots()))  # It has no team.
         entries = set(entries)
         if SERIES in entries:
             self._series = recurrences(programs)
@@ -49,13 +42,13 @@ class StraightPrograms:
         self.frame_size = len(self._frame)
         self.length = sum(len(line.body) for line in self.lines.values())
 
-    def function(self, entry: tuple[str, str], width: int) -> Any:
+    def function(self, entry: Entry, width: int) -> Any:
         """Return a program as `(frame, t, x, y) -> None`, for a `Binding`."""
         name = f"{entry[0].partition(' ')[0]}_{entry[1]}"
         if entry == SERIES:
             text = inlinable_series(name, self._series, self._frame, width, HIGHEST_ORDER)
         else:
-            text = inlinable(name, self.lines[entry], self._targets[entry], self._frame, width)
+            text = inlinable_line(name, self.lines[entry], self._targets[entry], self._frame, width)
         return inline_ir(name, _SCALAR if width == 1 else _VECTOR, text)
 
     def _reserve(self, buffers: list[Buffer]) -> int:
@@ -65,11 +58,15 @@ class StraightPrograms:
                 self._frame[buffer, at] = len(self._frame)
         return start
 
-    def _write_out(self, programs: Programs, entries: list[tuple[str, str]], limit: int) -> None:
-        """Trace those that write the frame first, and cut them last, when we know what is read."""
+    def _write_out(self, programs: Programs, entries: list[Entry], limit: int) -> None:
+        """Fill in `lines`, what each stores, and the rest of the frame.
+
+        `setup` and `linearize` leave values for the others, so they are traced first. They are
+        also trimmed last, when it is known which of those values anything reads.
+        """
         tracers = {SETUP: Tracer(programs, limit)}
         tracers[SETUP].run(programs.setup(function for function, _ in entries))
-        targets: dict[tuple[str, str], list[Cell]] = {SETUP: []}
+        targets: dict[Entry, list[Cell]] = {SETUP: []}
         for entry in sorted(entries, key=lambda entry: entry[1] != "linearize"):
             function, operation = entry
             earlier = tracers[SETUP].stored

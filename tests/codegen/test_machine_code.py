@@ -152,7 +152,7 @@ def test_kernels_fused_code_and_threads_give_the_same_bits_in_their_buffers(
         scale = 1 + np.abs(values[np.isfinite(values)]).max(initial=0)
         assert_allclose(plain[entry], values, rtol=0, atol=1e-9 * scale, err_msg=str(entry))
 
-    assert linked.optimise()
+    linked.optimise()
     others = [run_all(model, linked, random)]
     monkeypatch.setattr(linking, "MOST_INSTRUCTIONS_INTERPRETED", 0)
     model, linked = build("llvm", Sharing(3, least_cost=0))

@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 from diffsl_lab.analysis import analyse
 from diffsl_lab.kernels.straight import TooLongError, Tracer
 from diffsl_lab.native import Binding, Floats, Lanes, build_all, native
 from diffsl_lab.runtime import CompiledModel
-from diffsl_lab.runtime.linking import SETUP
+from diffsl_lab.runtime.linking import SERIES, SETUP
 from diffsl_lab.runtime.straight import StraightPrograms
 from diffsl_lab.syntax import parse
 from random_models.generator import point_model
@@ -97,3 +97,21 @@ def test_a_long_program_is_refused(size):
     with pytest.raises(TooLongError, match="over 100 operations"):
         StraightPrograms(model.programs, [("rhs", "value")], limit=100)
     assert (model.write_out([("rhs", "value")]) is None) == (size > 60)
+
+
+def test_a_model_that_shows_a_tensor_writes_out_its_own_output():
+    model = compiled("u_i { x = 1, y = 2 } a { x * y } F_i { -x, a } out_i { x, y, t }")
+    entries = [("out", "value")]
+    showing = model.with_output(model.checked.symbols["a"].tensor)
+    lines = [each.write_out(entries).lines["out", "value"] for each in (model, showing)]
+    assert [len(line.results) for line in lines] == [3, 1]
+
+
+def test_a_series_carries_its_tables_with_it():
+    # Where x is between 1 and 2 the rate is 1 - 2 x, so the series is that of 0.5 + exp(-2 t).
+    model = compiled("X_i { 0, 1, 2 } Y_i { 0, 1, 3 } u { x = 1.5 } F { -interp1d(X_k, Y_k, x) }")
+    straight = StraightPrograms(model.programs, [SERIES])
+    (code,) = build_all([call_one], {ONE: straight.function(SERIES, 1)}, level=0)
+    order_and_state, y = np.array([4.0, 0, 0, 0, 1.5, 0]), np.zeros(6)
+    code(*map(Floats, (np.zeros(straight.frame_size), np.zeros(1), order_and_state, y)))
+    assert_allclose(y[:5], [1.5, -2, 2, -4 / 3, 2 / 3], rtol=1e-15)
