@@ -11,7 +11,6 @@ import pytest
 import diffsl_lab as dl
 from diffsl_lab.request import pose
 from diffsl_lab.solver.host import ensembles, lanes, sweeps, workspace
-from diffsl_lab.solver.host.pool import kind_of
 from diffsl_lab.solver.status import DONE
 from random_models.generator import RandomModel
 
@@ -74,9 +73,7 @@ def redone(monkeypatch):
 
 def tier_of(model, is_single=False, doses=None, changes=None, **options):
     checked = pose(model._core, 1.0, None, options).options
-    tier = lanes.SingleTier if is_single else lanes.LaneTier
-    kind = kind_of(checked, keep_states=is_single and checked.keep_states)
-    return model._core.solver._tier(tier, kind, bool(doses or changes))
+    return model._core.solver._tier(checked, bool(doses or changes), is_single)
 
 
 def spread(model, count, by=0.3):
@@ -465,3 +462,11 @@ def test_a_steady_wave_is_resolved(method, rtol):
         # Each step may add its tolerance, and `y` grows to 10.
         assert np.abs(sol.y - exact).max() < 10 * rtol * max(sol.stats.steps, 10)
         assert np.abs(sol.y - exact)[0].max() < 0.5
+
+
+@pytest.mark.parametrize("method", ["vern9", pytest.param("rodas5p", marks=slow)])
+def test_lanes_interpolate_at_any_scale_of_state(redone, method):
+    model, t = compiled("in { size = 1 } u { size } F { -1000 * u }"), np.linspace(0, 0.01, 38)
+    runs = check(model, t, [[1], [1e290]], method=method)
+    np.testing.assert_allclose(runs.y[1, 0], 1e290 * np.exp(-1000 * t), rtol=1e-4)
+    assert not redone

@@ -17,46 +17,46 @@ KEEPS_STIFF_RUNS = Setting("keeps_stiff_runs")
 
 @native
 def start(m: Member) -> float:
-    members = m.members
+    own = m.switching
     if m.attempts == 0:
-        switching.forget(members, ROSENBROCK if KEEPS_STIFF_RUNS.value else BDF)
+        switching.forget(own, ROSENBROCK if KEEPS_STIFF_RUNS.value else BDF)
         if not HAS_TAYLOR.value:
-            switching.choose_first(members, span_of(m.job) / _stable_step(m, m.v, 2))
-    members.stretch, stretch = 0, EXPLICIT_METHOD.value.start(m)
-    if KEEPS_STIFF_RUNS.value and members.active == ROSENBROCK:
+            switching.choose_first(own, span_of(m.job) / _stable_step(m, m.v, 2))
+    own.steps_since_start, stretch = 0, EXPLICIT_METHOD.value.start(m)
+    if KEEPS_STIFF_RUNS.value and own.active == ROSENBROCK:
         stretch = implicit.start(m)
     return stretch
 
 
 @native
 def step(m: Member, is_on: bool) -> bool:
-    members, is_accepted = m.members, False
-    if is_on and members.stretch > 0:
-        m.is_starting = switching.changes_member(members, MODEL.value.has_kinks, MODEL.value.n)
+    own, is_accepted = m.switching, False
+    if is_on and own.steps_since_start > 0:
+        m.is_starting = switching.changes_member(own, MODEL.value.has_kinks, MODEL.value.n)
         m.is_due = m.is_starting
-    if is_on and members.active == BDF:
+    if is_on and own.active == BDF:
         hand_back(m)
 
-    is_explicit = is_on and not m.is_due and members.active == EXPLICIT
+    is_explicit = is_on and not m.is_due and own.active == EXPLICIT
     if count_of(is_explicit):
         is_accepted = EXPLICIT_METHOD.value.step(m, is_explicit)
         if is_accepted:
-            members.steps[EXPLICIT] += 1
+            own.steps[EXPLICIT] += 1
             is_held = m.taylor.is_held if HAS_TAYLOR.value else switching.is_held_back(m.erk)
-            switching.count_explicit_step(members, is_held)
+            switching.count_explicit_step(own, is_held)
         elif is_explicit:
-            switching.count_explicit_rejection(members, MODEL.value.has_kinks)
+            switching.count_explicit_rejection(own, MODEL.value.has_kinks)
 
-    is_stiff = is_on and not m.is_due and members.active == ROSENBROCK
+    is_stiff = is_on and not m.is_due and own.active == ROSENBROCK
     if KEEPS_STIFF_RUNS.value and count_of(is_stiff):
         has_stepped = implicit.step(m, is_stiff)
         is_accepted |= has_stepped
         if has_stepped:
-            members.steps[ROSENBROCK] += 1
-            if switching.counts_last_of_wait(members):
+            own.steps[ROSENBROCK] += 1
+            if switching.counts_last_of_wait(own):
                 slope = Floats.zeros(MODEL.value.n)
                 evaluate_rhs(m, m.clock.t, m.x, slope)
-                switching.take_in_calm(members, abs(m.clock.taken) / _stable_step(m, slope, 4))
+                switching.take_in_calm(own, abs(m.clock.taken) / _stable_step(m, slope, 4))
     return is_accepted
 
 

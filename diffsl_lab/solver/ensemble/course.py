@@ -186,7 +186,8 @@ def _launch(m: Member) -> None:
     copy(m.history.rows[width() :], v, width())
     for j in range(DEPTH.value):
         m.history.nodes[j] = 0.0
-    m.history.degree, m.attempt.failures, m.is_starting, m.is_due = 1, 0, False, False
+    m.history.degree, m.history.per_unit = 1, 1.0
+    m.attempt.failures, m.is_starting, m.is_due = 0, False, False
     set_floors(m)
     m.pulses.calm_until = math.nan
     look_ahead(m)

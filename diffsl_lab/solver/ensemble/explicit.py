@@ -21,7 +21,9 @@ from diffsl_lab.solver.ensemble.member import (
 )
 from diffsl_lab.solver.ensemble.signs import overshoots
 from diffsl_lab.solver.methods import erk
-from diffsl_lab.solver.methods.erk import CUBIC, NOTES_STIFFNESS, SKIPS, TABLEAU, coupling
+from diffsl_lab.solver.methods.erk import SKIPS
+from diffsl_lab.solver.methods.stiffness import FAIR_TRY, NOTES_STIFFNESS
+from diffsl_lab.solver.methods.tableaux import CUBIC, TABLEAU, coupling
 from diffsl_lab.solver.status import Setback
 from diffsl_lab.solver.stepping.clock import stage_time
 from diffsl_lab.solver.stepping.stepper import reject
@@ -44,7 +46,7 @@ def step(m: Member, is_on: bool) -> bool:
     copy(slopes, m.v, width())
     _take_stages(m, points, slopes, 1, last + 1)
     is_read = (m.next_time - clock.t_new) * clock.direction < 0.0 or needs_search(m, clock.t_new)
-    is_full = stages == last + 1 or (is_on and is_read and erk.allows_powers(clock.taken))
+    is_full = stages == last + 1 or (is_on and is_read)
     if stages > last + 1 and count_of(is_full):
         _take_stages(m, points, slopes, last + 1, stages)
         if is_full and not all_finite(
@@ -56,13 +58,13 @@ def step(m: Member, is_on: bool) -> bool:
     weigh(m, new, weights)
     note_peak(m, is_on, new, weights)
     error = _estimate_error(m, slopes, weights)
-    size, is_small = 0.5 * rough_log2(error), is_on and error <= 1.0
+    log_error, is_small = 0.5 * rough_log2(error), is_on and error <= 1.0
     is_accepted = is_small and not overshoots(m, is_small, new)
     if is_on and not is_accepted:
-        factor = erk.shrinkage(size) if 1.0 < error < math.inf else 0.25
+        factor = erk.shrinkage(log_error) if 1.0 < error < math.inf else 0.25
         reject(m.attempt, clock, Setback.ERROR, factor)
     if is_accepted:
-        erk.move_on(m.erk, m.attempt, clock, size)
+        erk.move_on(m.erk, m.attempt, clock, log_error)
         look_ahead(m)
     _compare_twins(m, points, slopes, weights)
     if is_accepted and m.is_due:
@@ -83,7 +85,7 @@ def step(m: Member, is_on: bool) -> bool:
 def _judge_stiffness(m: Member, is_on: bool) -> None:
     if is_on and erk.seems_stiff(m.erk) and isnan(m.stiff_at):
         m.stiff_at = m.clock.t
-    if is_on and erk.has_had_fair_try(m.erk):
+    if is_on and m.erk.stiff_steps > FAIR_TRY:
         hand_back(m)
 
 
@@ -145,7 +147,7 @@ def _compare_twins(m: Member, points: Floats, slopes: Floats, weights: Floats) -
 
 @native(rolled=True)
 def _fit_interpolant(m: Member, new: Floats, slopes: Floats) -> None:
-    per_time, stages = 1.0 / m.clock.taken, TABLEAU.value.stages
+    per_time, stages = 1.0 / (m.clock.taken * m.history.per_unit), TABLEAU.value.stages
     for i in range(width()):
         own, rows = slopes[i:], m.history.rows[i:]
         mean, final = _mean_slope(own, TABLEAU.value.last), own[TABLEAU.value.last * width()]

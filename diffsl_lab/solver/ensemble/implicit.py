@@ -60,13 +60,13 @@ def step(m: Member, is_on: bool) -> bool:
     if count_of(is_probed):
         defect = _measure_defect(m, inverse, k, new, bends, weights)
         error = rosenbrock.with_defect(squares, defect) if is_probed else squares
-    size, is_small = 0.5 * rough_log2(error / n), is_on and error <= n and not is_stale
+    log_error, is_small = 0.5 * rough_log2(error / n), is_on and error <= n and not is_stale
     is_accepted = is_small and not overshoots(m, is_small, new)
     if is_on and not is_accepted:
-        growth = rosenbrock.shrinkage(size) if error > n and not is_stale else -2.0
+        growth = rosenbrock.shrinkage(log_error) if error > n and not is_stale else -2.0
         reject(m.attempt, clock, Setback.ERROR, rough_exp2(growth))
     if is_accepted:
-        rosenbrock.move_on(m.rosenbrock, m.attempt, clock, size)
+        rosenbrock.move_on(m.rosenbrock, m.attempt, clock, log_error)
         look_ahead(m)
         if m.is_due:
             rosenbrock.set_nodes(m.history, clock.taken)
@@ -220,8 +220,9 @@ def _measure_defect(
 @native(rolled=True)
 def _store_interpolant(m: Member, new: Floats, bends: Floats) -> None:
     n, rows, per_time = MODEL.value.n, m.history.rows, 1.0 / m.clock.taken
+    per_step = per_time / m.history.per_unit
     for i in range(n):
         rows[i], rows[n + i], factor = new[i], (new[i] - m.x[i]) * per_time, -per_time
         for j in range(DEGREE - 1):
-            factor *= per_time
+            factor *= per_step
             rows[(j + 2) * n + i] = bends[j * n + i] * factor

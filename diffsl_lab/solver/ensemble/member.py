@@ -8,7 +8,7 @@ from diffsl_lab.solver.events.contact import Pulses
 from diffsl_lab.solver.methods.erk import Erk
 from diffsl_lab.solver.methods.method import DEPTH
 from diffsl_lab.solver.methods.rosenbrock import Rosenbrock
-from diffsl_lab.solver.methods.switching import Members
+from diffsl_lab.solver.methods.switching import Switching
 from diffsl_lab.solver.methods.taylor import Taylor
 from diffsl_lab.solver.report.notes import UNRESOLVED, Counts
 from diffsl_lab.solver.stepping.clock import Clock, aim_at_float, is_sliver, is_too_short
@@ -61,7 +61,7 @@ class Member(Record):
     """Its rows are whole vectors, and are only there while the run `is_due`."""
     erk: Embedded[Erk]
     rosenbrock: Embedded[Rosenbrock]
-    members: Embedded[Members]
+    switching: Embedded[Switching]
     taylor: Embedded[Taylor]
     pulses: Embedded[Pulses]
 
@@ -107,7 +107,7 @@ def new_member(job: EnsembleJob) -> Member:
         tolerances=tolerances,
         history=History(rows=Floats.zeros(DEPTH.value * width()), nodes=Floats.zeros(DEPTH.value)),
         taylor=Taylor(series=Floats.zeros((DEPTH.value + 1) * n if MODEL.value.has_series else 0)),
-        members=Members(steps=Ints.zeros(3)),
+        switching=Switching(steps=Ints.zeros(3)),
         pulses=Pulses(suspicion=Floats.zeros(MODEL.value.pulses)),
         dosing=Dosing(
             shifts=Floats.zeros(columns), rates=Floats.zeros(width()), running=Ints.zeros(n)

@@ -7,6 +7,7 @@ from diffsl_lab.solver.actions import ROUNDING
 from diffsl_lab.solver.ensemble.job import MODEL
 from diffsl_lab.solver.ensemble.member import Member, apply_jvp, copy, hand_back, width
 from diffsl_lab.solver.methods.method import DEPTH
+from diffsl_lab.solver.stepping.history import newton_factor
 
 
 @native(rolled=True)
@@ -25,9 +26,10 @@ def state_at(m: Member, t: float, i: int) -> float:
 def _horner(m: Member, elapsed: float, rows: Floats) -> tuple[float, float]:
     value, slope = rows[(DEPTH.value - 1) * width()], 0.0
     for j in reversed(range(DEPTH.value - 1)):
-        offset, row, is_used = elapsed + m.history.nodes[j], rows[j * width()], j < m.history.degree
+        offset = (elapsed + m.history.nodes[j]) * m.history.per_unit
+        row, is_used = rows[j * width()], j < m.history.degree
         slope = fma(offset, slope, value) if is_used else 0.0
-        value = fma(offset, value, row) if is_used else row
+        value = fma(newton_factor(m.history, elapsed, j), value, row) if is_used else row
     return value, slope
 
 

@@ -20,8 +20,8 @@ from diffsl_lab.solver.ensemble.member import (
 )
 from diffsl_lab.solver.ensemble.signs import overshoots
 from diffsl_lab.solver.methods import taylor
-from diffsl_lab.solver.methods.erk import NOTES_STIFFNESS
 from diffsl_lab.solver.methods.method import DEPTH
+from diffsl_lab.solver.methods.stiffness import NOTES_STIFFNESS
 from diffsl_lab.solver.methods.taylor import WIDEST_RANGE
 from diffsl_lab.solver.status import Setback
 from diffsl_lab.solver.stepping.stepper import reject
@@ -49,8 +49,8 @@ def step(m: Member, is_on: bool) -> bool:
         _store_interpolant(m, order, new)
     _expand(m, order, clock.t_new, new)
     defect = _measure_defect(m, new, slope, weights)
-    length = sum_of_squares(new, weights, 1)
-    is_small = is_on and defect < math.inf and not taylor.is_too_large(defect, length)
+    of_state = sum_of_squares(new, weights, 1)
+    is_small = is_on and defect < math.inf and not taylor.is_too_large(defect, of_state)
     note_peak(m, is_small, new, weights)
     is_accepted = is_small and not overshoots(m, is_small, new)
     if is_on and not is_accepted:
@@ -63,7 +63,7 @@ def step(m: Member, is_on: bool) -> bool:
         last = _limit_step(m, order, clock.taken)
         look_ahead(m)
         if own.wait == 0:
-            _look_for_stiffness(m, order, last, length)
+            _look_for_stiffness(m, order, last, of_state)
     return is_accepted
 
 
@@ -137,8 +137,8 @@ def _limit_step(m: Member, order: int, h: float) -> float:
 
 
 @native(rolled=True)
-def _look_for_stiffness(m: Member, order: int, last: float, length: float) -> None:
-    n, series, distance = MODEL.value.n, m.taylor.series, taylor.probe_distance(length)
+def _look_for_stiffness(m: Member, order: int, last: float, of_state: float) -> None:
+    n, series, distance = MODEL.value.n, m.taylor.series, taylor.probe_distance(of_state)
     point, turns, factor = Floats.zeros(n), Floats.zeros(n), distance / last
     for i in range(n):
         point[i] = fma(factor, series[order * n + i], m.x[i])

@@ -4,7 +4,7 @@ from diffsl_lab.native import Address, Floats, Ints, address_of, isnan, native
 from diffsl_lab.solver.ensemble.course import follow_runs
 from diffsl_lab.solver.ensemble.job import MODEL, EnsembleJob, RunResults
 from diffsl_lab.solver.ensemble.member import Member, new_member
-from diffsl_lab.solver.methods.switching import Members
+from diffsl_lab.solver.methods.switching import Switching
 from diffsl_lab.solver.report.notes import reset_notes
 from diffsl_lab.solver.report.tables import ROW_FIELDS
 from diffsl_lab.solver.run import Run
@@ -83,4 +83,4 @@ def _report(s: Run, m: Member) -> None:
     counts.rhs_calls, counts.jacobians = m.counts.rhs_calls, m.counts.jacobians
     counts.factorizations = m.counts.factorizations
     for member in range(3 if MODEL.value.is_automatic else 0):
-        Members.at(address_of(s.stepper.own)).steps[member] = m.members.steps[member]
+        Switching.at(address_of(s.stepper.own)).steps[member] = m.switching.steps[member]

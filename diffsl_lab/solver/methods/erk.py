@@ -30,7 +30,6 @@ from diffsl_lab.solver.derivatives.columns import column_rates
 from diffsl_lab.solver.methods.erk_adjoint import record_step, transpose
 from diffsl_lab.solver.methods.method import DEPTH, Method
 from diffsl_lab.solver.methods.stiffness import (
-    FAIR_TRY,
     NOTES_STIFFNESS,
     STIFF_STEPS,
     judge_stiffness,
@@ -139,12 +138,6 @@ def step(run: Address, limit: float) -> int:
     if overshoots(s, _of_stage(s, erk.points, TABLEAU.value.last)):
         return reject(s.attempt, s.clock, Setback.OVERSHOT, 0.25)
     return _accept(s, erk, log_error, TABLEAU.value.degree if is_full else CUBIC)
-
-
-@native(inline=True)
-def allows_powers(h: float) -> bool:
-    """So short or long a step that its powers would leave the doubles gets only the cubic."""
-    return 1e-30 < abs(h) < 1e30
 
 
 @native(inline=True)
@@ -323,11 +316,6 @@ def seems_stiff(erk: Erk) -> bool:
         if erk.calm_steps == _CALM_STEPS:
             erk.stiff_steps = 0
     return erk.stiff_steps >= STIFF_STEPS
-
-
-@native(inline=True)
-def has_had_fair_try(erk: Erk) -> bool:
-    return erk.stiff_steps > FAIR_TRY
 
 
 @native

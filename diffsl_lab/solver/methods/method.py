@@ -19,7 +19,8 @@ class Method(NamedTuple):
     name: str
     memory: type[MethodMemory]
     start: Callable[[Address], float]
-    """Forgets the past. Returns how many times longer than one of order 1 the first step may be."""
+    """Forgets the past. Returns the *stretch*: how many times longer than one of order 1 the first
+    step may be."""
     step: Callable[[Address, float], int]
     """Attempts a step that ends no later than a limit, and sets the length of the next. If it is
     accepted, it leaves its interpolant in the history and its end in `x` and on the clock."""

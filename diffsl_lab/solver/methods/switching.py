@@ -8,8 +8,8 @@ methods for solving stiff and nonstiff systems of ordinary differential equation
 Stat. Comput. 4(1), 136-148.
 
 BDF has the cheaper steps, but takes dozens to get going. So on a tiny model, an ODE whose
-factorisation is cheap, or at a loose tolerance, Rodas5P goes first. It hands over for good once a
-stretch between restarts has proved long, and is not about to end.
+factorisation is cheap, or at a loose tolerance, Rodas5P goes first. It hands over for good once it
+has taken many steps with no restart, unless the next is near.
 """
 
 import math
@@ -56,13 +56,14 @@ _CHEAP_MATRIX, _FAIR_MATRIX = 6.0, 10.0
 _LOOSE_RTOL = 5e-6
 """BDF factorises whenever its step has grown by half, whatever the tolerance. From here on, Rodas5P
 gets through a transient with about as many factorisations, and with less error."""
-_LONG_STRETCH = 30
+_MANY_STEPS = 30
+"""Since a start, and still ahead: it takes so many for BDF to repay its own start."""
 TINY = 4
-"""With so few states and no kinks, Rodas5P is the faster however long the stretch."""
+"""With so few states and no kinks, Rodas5P is the faster however many steps there are."""
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
-class Members(MethodMemory):
+class Switching(MethodMemory):
     active: int
     implicit: int
     """The member that is to deal with stiffness."""
@@ -72,8 +73,7 @@ class Members(MethodMemory):
     """How many of them it takes to leave the explicit method."""
     wait: int
     """How many more implicit steps to take before looking for one."""
-    stretch: int
-    """How many steps have been taken since the last restart."""
+    steps_since_start: int
     steps_in_a_row: int
     """Of the explicit method, over any restarts."""
     steps: Annotated[Ints, "3"]
@@ -82,7 +82,7 @@ class Members(MethodMemory):
     bdf: Embedded[bdf.Bdf]
 
 
-class _WithRosenbrock(Members):
+class _WithRosenbrock(Switching):
     rosenbrock: Embedded[rosenbrock.Rosenbrock]
 
 
@@ -96,52 +96,52 @@ HAS_TAYLOR = Setting("has_taylor")
 
 
 @native(inline=True)
-def _lend(s: Run, members: Members, member: int) -> None:
+def _lend(s: Run, own: Switching, member: int) -> None:
     """Let a member find its own memory where it looks for it."""
     if HAS_TAYLOR.value and member == EXPLICIT:
-        s.stepper.own = _WithTaylor.at(address_of(members)).taylor
+        s.stepper.own = _WithTaylor.at(address_of(own)).taylor
     elif member == EXPLICIT:
-        s.stepper.own = members.erk
+        s.stepper.own = own.erk
     elif member == BDF:
-        s.stepper.own = members.bdf
+        s.stepper.own = own.bdf
     else:
-        s.stepper.own = _WithRosenbrock.at(address_of(members)).rosenbrock
+        s.stepper.own = _WithRosenbrock.at(address_of(own)).rosenbrock
 
 
 @native(inline=True)
-def _memory(s: Run) -> Members:
+def _memory(s: Run) -> Switching:
     if HAS_TAYLOR.value:
         return _WithTaylor.at(address_of(s.stepper.own))
     if _HAS_ROSENBROCK.value:
         return _WithRosenbrock.at(address_of(s.stepper.own))
-    return Members.at(address_of(s.stepper.own))
+    return Switching.at(address_of(s.stepper.own))
 
 
 @native
 def start(run: Address) -> float:
     s = Run.at(run)
-    members = _memory(s)
+    own = _memory(s)
     if s.course.start == Start.FIRST:
-        _begin(s, members)
+        _begin(s, own)
     if MASS.value and s.mass.singular:
-        members.active, members.evidence = members.implicit, 0
-    _lend(s, members, BDF)
-    first_step = bdf.start(run)  # Whichever is active, so that it sees the first start.
-    _lend(s, members, members.active)
-    if members.active == EXPLICIT:
-        first_step = taylor.start(run) if HAS_TAYLOR.value else erk.start(run)
-    elif _HAS_ROSENBROCK.value and members.active == ROSENBROCK:
-        first_step = rosenbrock.start(run)
-    s.stepper.own, s.attempt.method, members.stretch = members, members.active, 0
-    return first_step
+        own.active, own.evidence = own.implicit, 0
+    _lend(s, own, BDF)
+    stretch = bdf.start(run)  # Whichever is active, so that it sees the first start.
+    _lend(s, own, own.active)
+    if own.active == EXPLICIT:
+        stretch = taylor.start(run) if HAS_TAYLOR.value else erk.start(run)
+    elif _HAS_ROSENBROCK.value and own.active == ROSENBROCK:
+        stretch = rosenbrock.start(run)
+    s.stepper.own, s.attempt.method, own.steps_since_start = own, own.active, 0
+    return stretch
 
 
 @native
-def _begin(s: Run, members: Members) -> None:
-    forget(members, ROSENBROCK if _HAS_ROSENBROCK.value and _suits_rosenbrock(s) else BDF)
+def _begin(s: Run, own: Switching) -> None:
+    forget(own, ROSENBROCK if _HAS_ROSENBROCK.value and _suits_rosenbrock(s) else BDF)
     # A few steps of BDF would make more error than all those of a Taylor method.
     if not HAS_TAYLOR.value and not (MASS.value and s.mass.singular):
-        choose_first(members, span_of(s.request) / _stable_step(s, s.work.v, 2))
+        choose_first(own, span_of(s.request) / _stable_step(s, s.work.v, 2))
 
 
 @native(inline=True)
@@ -153,108 +153,108 @@ def _suits_rosenbrock(s: Run) -> bool:
 
 
 @native(inline=True)
-def forget(members: Members, implicit: int) -> None:
-    members.steps[EXPLICIT] = members.steps[BDF] = members.steps[ROSENBROCK] = 0
-    members.evidence = members.steps_in_a_row = 0
-    members.patience, members.wait = _FIRST_PATIENCE, _SHORTEST_WAIT
-    members.active, members.implicit = EXPLICIT, implicit
+def forget(own: Switching, implicit: int) -> None:
+    own.steps[EXPLICIT] = own.steps[BDF] = own.steps[ROSENBROCK] = 0
+    own.evidence = own.steps_in_a_row = 0
+    own.patience, own.wait = _FIRST_PATIENCE, _SHORTEST_WAIT
+    own.active, own.implicit = EXPLICIT, implicit
 
 
 @native(inline=True)
-def choose_first(members: Members, explicit_steps: float) -> None:
-    members.active = members.implicit if explicit_steps > _MOST_EXPLICIT_STEPS else EXPLICIT
+def choose_first(own: Switching, explicit_steps: float) -> None:
+    own.active = own.implicit if explicit_steps > _MOST_EXPLICIT_STEPS else EXPLICIT
 
 
 @native
 def step(run: Address, limit: float) -> int:
     s = Run.at(run)
-    members = _memory(s)
+    own = _memory(s)
     has_kinks = s.model.has_kinks
-    if members.active == ROSENBROCK and abs(limit - s.clock.t) < _LONG_STRETCH * s.clock.h:
-        members.stretch = min(members.stretch, _LONG_STRETCH - 1)  # BDF could not repay its start.
-    if s.clock.lag == 0.0 and members.stretch and changes_member(members, has_kinks, s.sizes.n):
+    if own.active == ROSENBROCK and abs(limit - s.clock.t) < _MANY_STEPS * s.clock.h:
+        own.steps_since_start = min(own.steps_since_start, _MANY_STEPS - 1)
+    if s.clock.lag == 0.0 and own.steps_since_start and changes_member(own, has_kinks, s.sizes.n):
         return Status.WANTS_RESTART
-    _lend(s, members, members.active)
-    if members.active == EXPLICIT:
+    _lend(s, own, own.active)
+    if own.active == EXPLICIT:
         status = taylor.step(run, limit) if HAS_TAYLOR.value else erk.step(run, limit)
-    elif _HAS_ROSENBROCK.value and members.active == ROSENBROCK:
+    elif _HAS_ROSENBROCK.value and own.active == ROSENBROCK:
         status = rosenbrock.step(run, limit)
     else:
         status = bdf.step(run, limit)
-    s.stepper.own = members
+    s.stepper.own = own
     if status == Status.GOING:
-        _count_step(s, members)
-    elif status == Status.REJECTED and members.active == EXPLICIT:
-        count_explicit_rejection(members, has_kinks)
+        _count_step(s, own)
+    elif status == Status.REJECTED and own.active == EXPLICIT:
+        count_explicit_rejection(own, has_kinks)
     return status
 
 
 @native(inline=True)
-def _count_step(s: Run, members: Members) -> None:
-    members.steps[members.active] += 1
-    if members.active != EXPLICIT:
-        if counts_last_of_wait(members) and not (MASS.value and s.mass.singular):
-            _look_for_calm(s, members)
+def _count_step(s: Run, own: Switching) -> None:
+    own.steps[own.active] += 1
+    if own.active != EXPLICIT:
+        if counts_last_of_wait(own) and not (MASS.value and s.mass.singular):
+            _look_for_calm(s, own)
     elif HAS_TAYLOR.value:
-        count_explicit_step(members, _WithTaylor.at(address_of(members)).taylor.is_held)
+        count_explicit_step(own, _WithTaylor.at(address_of(own)).taylor.is_held)
     else:
-        count_explicit_step(members, is_held_back(members.erk))
+        count_explicit_step(own, is_held_back(own.erk))
 
 
 @native(inline=True)
-def is_held_back(own: erk.Erk) -> bool:
-    return erk.is_beyond(own, _NEAR_BOUND)
+def is_held_back(pair: erk.Erk) -> bool:
+    return erk.is_beyond(pair, _NEAR_BOUND)
 
 
 @native(inline=True)
-def count_explicit_step(members: Members, is_held: bool) -> None:
-    members.evidence = members.evidence + 1 if is_held else max(members.evidence - 1, 0)
-    members.stretch += 1
-    members.steps_in_a_row += 1
+def count_explicit_step(own: Switching, is_held: bool) -> None:
+    own.evidence = own.evidence + 1 if is_held else max(own.evidence - 1, 0)
+    own.steps_since_start += 1
+    own.steps_in_a_row += 1
 
 
 @native(inline=True)
-def count_explicit_rejection(members: Members, has_kinks: bool) -> None:
+def count_explicit_rejection(own: Switching, has_kinks: bool) -> None:
     if has_kinks:
-        members.evidence += _WEIGHT_OF_A_REJECTION
+        own.evidence += _WEIGHT_OF_A_REJECTION
 
 
 @native(inline=True)
-def counts_last_of_wait(members: Members) -> bool:
+def counts_last_of_wait(own: Switching) -> bool:
     """Count an implicit step, and say whether it is time to look for calm."""
-    members.stretch += 1
-    members.wait -= 1
-    return members.wait <= 0
+    own.steps_since_start += 1
+    own.wait -= 1
+    return own.wait <= 0
 
 
 @native(inline=True)
-def changes_member(members: Members, has_kinks: bool, n: int) -> bool:
+def changes_member(own: Switching, has_kinks: bool, n: int) -> bool:
     """Make another member the active one if the evidence calls for that, and say whether it did."""
-    before = members.active
-    if members.active == EXPLICIT:
-        is_trial = has_kinks and members.steps_in_a_row >= _STEPS_BETWEEN_TRIALS * members.patience
-        if is_trial or members.evidence >= members.patience:
-            members.active = members.implicit
-    elif members.evidence >= (members.patience if has_kinks else 2):
-        members.active, members.patience = EXPLICIT, min(2 * members.patience, _MOST_PATIENCE)
-    elif members.stretch >= _LONG_STRETCH and (has_kinks or n > TINY):
-        members.active = members.implicit = BDF
-    if members.active != before:
-        members.evidence, members.wait, members.steps_in_a_row = 0, _SHORTEST_WAIT, 0
-    return members.active != before
+    before = own.active
+    if own.active == EXPLICIT:
+        is_trial = has_kinks and own.steps_in_a_row >= _STEPS_BETWEEN_TRIALS * own.patience
+        if is_trial or own.evidence >= own.patience:
+            own.active = own.implicit
+    elif own.evidence >= (own.patience if has_kinks else 2):
+        own.active, own.patience = EXPLICIT, min(2 * own.patience, _MOST_PATIENCE)
+    elif own.steps_since_start >= _MANY_STEPS and (has_kinks or n > TINY):
+        own.active = own.implicit = BDF
+    if own.active != before:
+        own.evidence, own.wait, own.steps_in_a_row = 0, _SHORTEST_WAIT, 0
+    return own.active != before
 
 
 @native(inline=False)
-def _look_for_calm(s: Run, members: Members) -> None:
-    _slope(s, s.work.x, members.slope)
-    take_in_calm(members, abs(s.clock.taken) / _stable_step(s, members.slope, 4))
+def _look_for_calm(s: Run, own: Switching) -> None:
+    _slope(s, s.work.x, own.slope)
+    take_in_calm(own, abs(s.clock.taken) / _stable_step(s, own.slope, 4))
 
 
 @native(inline=True)
-def take_in_calm(members: Members, share: float) -> None:
+def take_in_calm(own: Switching, share: float) -> None:
     """Weigh an implicit step that was this share of the longest stable explicit one."""
-    members.evidence = members.evidence + 1 if share < _WELL_WITHIN else 0
-    members.wait = _SHORTEST_WAIT if share < 10.0 else _LONGEST_WAIT
+    own.evidence = own.evidence + 1 if share < _WELL_WITHIN else 0
+    own.wait = _SHORTEST_WAIT if share < 10.0 else _LONGEST_WAIT
 
 
 @native(inline=False, rolled=True)
@@ -298,13 +298,13 @@ def _slope(s: Run, x: Floats, slope: Floats) -> None:
 @native
 def record(run: Address, began: float) -> None:
     s = Run.at(run)
-    members = _memory(s)
-    _lend(s, members, members.active)
-    if members.active == BDF:
+    own = _memory(s)
+    _lend(s, own, own.active)
+    if own.active == BDF:
         bdf.record(run, began)
     else:
         erk.record(run, began)
-    s.stepper.own = members
+    s.stepper.own = own
 
 
 @native
@@ -322,7 +322,7 @@ def switching_method(explicit: Method, *, with_rosenbrock: bool) -> Method:
     degree = max(member.degree for member in members)
     own = {DEPTH: degree + 1, _HAS_ROSENBROCK: int(with_rosenbrock), NOTES_STIFFNESS: 0}
     own[HAS_TAYLOR] = int(explicit.needs_series)
-    memory = _WithRosenbrock if with_rosenbrock else Members
+    memory = _WithRosenbrock if with_rosenbrock else Switching
     return Method(
         "auto",
         _WithTaylor if explicit.needs_series else memory,

@@ -67,10 +67,9 @@ def interpolate(history: History, elapsed: float, length: int, x: Floats) -> Non
     for i in range(0, length, LANES):
         rows = differences(history.rows, history.depth, i)
         value = rows.load(history.degree * LANES)
-        for j in reversed(range(1, history.degree)):
-            factor = (elapsed + history.nodes[j]) * history.per_unit
-            value = fma(factor, value, rows.load(j * LANES))
-        x.store(i, fma(elapsed + history.nodes[0], value, rows.load(0)))
+        for j in reversed(range(history.degree)):
+            value = fma(newton_factor(history, elapsed, j), value, rows.load(j * LANES))
+        x.store(i, value)
 
 
 @native(inline=True, rolled=True)
