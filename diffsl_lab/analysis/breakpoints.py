@@ -63,8 +63,8 @@ def may_pulse(nodes: Sequence[Node], node: Node, is_constrained: bool) -> bool:
 
 def _may_pulse_in_time(nodes: Sequence[Node], node: Node) -> bool:
     op, args = node.op, [nodes[arg] for arg in node.args]
-    if op == "*":  # Each product of waves is sharper than its factors.
-        return all(map(_curves_in_time_alone, args))
+    if op == "*":  # Each wave sharpens a product of waves, whatever states stand among them.
+        return all(map(_curves_in_time, args)) and any(map(_curves_in_time_alone, args))
     if op == "pow":
         return args[1].data not in (1, 2, 3, 4) or _curves_in_time_alone(args[0])
     if op in ("min", "max", "interp1d"):  # A step ends on each bend in time alone.
@@ -107,8 +107,12 @@ def is_too_long_to_bound(root: Tensor) -> bool:
     return summed > _MOST_NODES_BOUNDED
 
 
+def _curves_in_time(node: Node) -> bool:
+    return Depends.CURVED | Depends.SLOPED in node.depends
+
+
 def _curves_in_time_alone(node: Node) -> bool:
-    return Depends.CURVED | Depends.SLOPED in node.depends and Depends.MOVING not in node.depends
+    return _curves_in_time(node) and Depends.MOVING not in node.depends
 
 
 def _is_steep_logistic(nodes: Sequence[Node], divisor: Node) -> bool:
