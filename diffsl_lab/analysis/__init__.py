@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from diffsl_lab.analysis.checked import CheckedModel, Files
 from diffsl_lab.analysis.definitions import check_definition, directed_entries
 from diffsl_lab.analysis.patterns import find_patterns
 from diffsl_lab.analysis.roles import check_inputs, check_roles
 from diffsl_lab.analysis.scope import Scope
 from diffsl_lab.analysis.traps import warn_of_idle_mode, warn_of_misread_conditions
+from diffsl_lab.analysis.vectors import probe
 from diffsl_lab.errors import CompileError
 from diffsl_lab.limits import MAX_MODES
 from diffsl_lab.syntax import ParseError, ast
 
-__all__ = ["analyse", "with_earlier_faults"]
+__all__ = ["analyse", "analyse_tables", "with_earlier_faults"]
 
 
 def analyse(
@@ -44,6 +47,20 @@ def analyse(
     warnings = dict.fromkeys([*module.warnings, *scope.model.warnings])
     scope.model.warnings = sorted(warnings, key=lambda warning: warning.line)
     return scope.model
+
+
+def analyse_tables(module: ast.Module) -> CheckedModel | None:
+    """Return just the knots of each `interp1d` and what they need, whatever else is wrong.
+
+    Lowering that model tells whether they increase. Return None if they cannot be evaluated.
+    """
+    scope = _check_shapes(module, (0,), False, {})
+    needed = {tensor for knots in scope.knots for tensor in probe(knots, scope).upstream()}
+    tensors = [tensor for tensor in scope.model.tensors if tensor in needed]
+    scope.model = replace(scope.model, tensors=tensors, inputs=[], defined={}, triggers=None)
+    scope.errors.clear()
+    find_patterns(scope)
+    return None if scope.errors else scope.model
 
 
 def with_earlier_faults(error: ParseError) -> CompileError:

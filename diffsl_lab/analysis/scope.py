@@ -46,6 +46,8 @@ class Scope:
         inf = Tensor("inf", START, literal_values=np.array([math.inf]))
         self.model.tensors += pi, inf
         self.has_conditions = False
+        self.knots: list[Tensor] = []
+        """Those of each sound `interp1d`, even in a definition that has a fault elsewhere."""
         self._predefined = {
             tensor.name: Symbol(tensor, (), (), START)
             for tensor in (time, self.model.mode, pi, inf)

@@ -42,6 +42,15 @@ def check_table(table: KnotTable, span: Span, scope: Scope) -> None:
             f"but {values.size} values in {scope.quote(values.span)}"
         )
         raise Rejected(span, message, "its first two arguments must be equally long")
+    scope.knots.append(knots)
+
+
+def probe(knots: Tensor, scope: Scope) -> Tensor:
+    """Add a constant that reads `knots` as those of a table, so that lowering it checks them."""
+    span, syntax = knots.span, ast.Number(0.0, knots.span)
+    graph = Graph(scope, Tensor(knots.name, span, uses={knots: span}), "k")
+    graph.add("interp1d", (graph.number(0, span),), span, KnotTable(knots, knots))
+    return graph.as_vector(syntax)
 
 
 def add_interpolation(graph: Graph, table: KnotTable, query: int, span: Span) -> int:

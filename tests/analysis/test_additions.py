@@ -163,6 +163,25 @@ def test_a_later_fault_does_not_hide_that_of_a_table(later):
     assert [found.line for found in caught.value.diagnostics] == [1, 2]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "F_i { interp1d(-X_k, X_k, x_i) } v { nope }",
+        "F_i { interp1d(-X_k, k * Y_k, x_i) + nope }",
+        "F_i { interp1d(-X_k, X_k, nope) }",
+        "F_i { interp1d(-X_k, X_k, x_i), 1 }",
+        "v { nope } F_i { interp1d(-X_k, X_k, x_i) }",
+        "s_i { (1): 1 } F_i { interp1d(-X_k, X_k, x_i) } v_i { 1 / s_i }",
+        "v { interp1d(-X_k, X_k, t) }",
+    ],
+)
+def test_nor_does_any_other_independent_fault(text):
+    with pytest.raises(dl.CompileError) as caught:
+        dl.compile(f"{TABLE} {text}")
+    messages = [found.message for found in caught.value.diagnostics]
+    assert sorted("strictly increasing" in message for message in messages) == [False, True]
+
+
 def test_the_knots_of_a_table_of_inputs_must_increase():
     with pytest.raises(dl.CompileError, match="strictly increasing"):
         dl.compile(f"{TABLE} F_i {{ interp1d(-X_k, Y_k, x_i) }}")
