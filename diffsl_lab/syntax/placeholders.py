@@ -8,6 +8,7 @@ import math
 import numbers
 import operator
 import re
+import unicodedata
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any
@@ -79,10 +80,11 @@ class Placeholders:
             raise _Unusable("a placeholder is Python, where `^` is no power", "write `**`")
         if not _ARITHMETIC.fullmatch(text):
             raise _Unusable(*_MALFORMED)
-        # The prefix keeps a name such as `lambda` from being read as a keyword.
-        prefixed = " ".join(_NAME.sub(r" _\g<0>", text).split())
+        # Python would take `lambda` for a keyword, and respell `µ`. So it sees `_0`, `_1`, ...
+        names = _NAME.findall(text)
+        numbered = _NAME.sub(lambda name: f" _{names.index(name[0])}", text)
         try:
-            value = self._compute(python.parse(prefixed, mode="eval").body)
+            value = self._compute(python.parse(" ".join(numbered.split()), mode="eval").body, names)
             finite = math.isfinite(value)
         except SyntaxError:
             raise _Unusable(*_MALFORMED) from None
@@ -96,26 +98,29 @@ class Placeholders:
             raise _Unusable(f"`{text}` is too large to be a finite number")
         return value
 
-    def _compute(self, node: python.expr) -> Any:
+    def _compute(self, node: python.expr, names: list[str]) -> Any:
         match node:
             case python.Constant(value=int(value)):
                 return value
             case python.UnaryOp(op, operand) if type(op) in _OPERATORS:
-                return _OPERATORS[type(op)](self._compute(operand))
+                return _OPERATORS[type(op)](self._compute(operand, names))
             case python.BinOp(left, op, right) if type(op) in _OPERATORS:
-                return _OPERATORS[type(op)](self._compute(left), self._compute(right))
-            case python.Name(prefixed):
-                found = self._look_up(prefixed[1:])
+                return _OPERATORS[type(op)](self._compute(left, names), self._compute(right, names))
+            case python.Name(numbered):
+                name = names[int(numbered[1:])]
+                found = self._look_up(name)
                 if not isinstance(found, int | float):
-                    message = f"`{prefixed[1:]}` is an array, which stands alone in a placeholder"
+                    message = f"`{name}` is an array, which stands alone in a placeholder"
                     raise _Unusable(message, _MALFORMED[1])
                 return found
         raise _Unusable(*_MALFORMED)
 
     def _look_up(self, name: str) -> Any:
         if name not in self.used:
+            # A notebook keeps `µ = 2` under Python's spelling of that name, which is Greek mu.
+            key = name if name in self._data else unicodedata.normalize("NFKC", name)
             try:
-                value = self._data[name]
+                value = self._data[key]
             except KeyError:
                 raise _Unusable(f"there is no value for `{name}`", self._suggest(name)) from None
             self.used[name] = _copy(name, value)

@@ -36,6 +36,12 @@ def test_a_number(text, expected):
     assert node.value == expected
 
 
+@pytest.mark.parametrize("key", ["\N{MICRO SIGN}", "\N{GREEK SMALL LETTER MU}"])
+@pytest.mark.parametrize("text", ["{{\N{MICRO SIGN}}}", "{{1 * \N{MICRO SIGN}}}"])
+def test_a_name_is_found_as_written_or_as_python_respells_it(text, key):
+    assert value(text, **{key: 3}).value == 3
+
+
 def test_whole_numbers_stand_in_positions_and_indices():
     module = parse("a_i {({{n}}..{{2*n}}): b[{{m}}]}k{{{n}}}", data=ChainMap({"n": 3}, {"m": 2.0}))
     (block,) = module.definitions[0].blocks
