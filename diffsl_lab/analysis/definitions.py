@@ -129,7 +129,7 @@ def _warn_of_underscore(definition: ast.Definition, tensor: Tensor, scope: Scope
             definition.header,
             f"`{tensor.name}_{indices}` is `{tensor.name}` with {len(indices)} indices, not a name",
             f"`_` starts the indices, and is never part of a name: write `{tensor.name}{indices}`, "
-            + keep_by_quoting(f"{tensor.name}_{indices}"),
+            f"or {keep_by_quoting(f'{tensor.name}_{indices}')}",
         )
 
 

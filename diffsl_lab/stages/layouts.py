@@ -22,7 +22,7 @@ class TensorLayout:
     name: str
     shape: tuple[int, ...]
     kind: str
-    """dense, diagonal or sparse."""
+    """dense, diagonal or sparse; or label."""
     entries: int
     """How many entries may be non-zero."""
     dependency: str
@@ -62,9 +62,9 @@ def describe_labels(core: Core) -> dict[str, TensorLayout]:
                 place += f": parameter vector, {first}:{first + entries}"
             elif start:
                 place += f", from entry {', '.join(map(str, start))}"
-            kind, uses = dependency_class(tensor.depends), (owners[tensor],)
+            dependency, uses = dependency_class(tensor.depends), (owners[tensor],)
             found[name] = TensorLayout(
-                name, shape, "label", entries, kind, place, 0, uses, span, keys
+                name, shape, "label", entries, dependency, place, 0, uses, span, keys
             )
     return found
 
@@ -79,7 +79,7 @@ def _owners(core: Core) -> dict[Tensor, str]:
     owners = {symbol.tensor: name for name, symbol in symbols.items() if not symbol.is_label}
     for definition in core.checked.module.definitions:
         owner = owners[defined[definition.key].tensor]
-        for block in definition.blocks:
+        for block in definition.formulas:
             if block.label:
                 owners.setdefault(defined[block.label.key].tensor, owner)
     return owners

@@ -10,19 +10,15 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from diffsl_lab import arguments, jit
-from diffsl_lab.codegen import functions
-from diffsl_lab.codegen.layout import Layout
 from diffsl_lab.codegen.loops import vector_dimension
 from diffsl_lab.core import Core
 from diffsl_lab.errors import Span
-from diffsl_lab.kernels.fusion import fuse, fused_length
-from diffsl_lab.kernels.ir import Buffer, Loop
+from diffsl_lab.kernels.fusion import fused_length
 from diffsl_lab.runtime.linking import MOST_INSTRUCTIONS_TO_OPTIMISE
 from diffsl_lab.solver.results import Options
 from diffsl_lab.stages import given
-from diffsl_lab.stages.locations import Located
-from diffsl_lab.stages.loop_text import Line, Names, identifier, loop_lines
-from diffsl_lab.syntax.names import from_key
+from diffsl_lab.stages.loop_text import Line, loop_lines
+from diffsl_lab.stages.parts import Part, fuse_parts, select_parts, write_parts
 
 STAGES = ("loops", "llvm", "optimized", "asm")
 DERIVATIVES = ("jvp", "vjp", "jacobian")
@@ -66,17 +62,6 @@ class Listing:
         return "\n".join(self.lines) + "\n"
 
 
-class Part(NamedTuple):
-    """What becomes one LLVM function."""
-
-    title: str
-    loops: list[Loop]
-    names: Names
-    results: set[Buffer]
-    setup: list[Loop]
-    """The loops that run before it, and that no part shows."""
-
-
 def listing(
     core: Core,
     name: str,
@@ -101,7 +86,7 @@ def listing(
     if name not in core.checked.symbols:
         known = [*core.checked.symbols, "solver", "sweep"]
         raise KeyError(arguments.unknown_name(name, "tensor", known))
-    parts = select(core, name, derivative, whole=fused)
+    parts = select_parts(core, name, derivative, whole=fused)
     if not parts:
         why = "is computed when the model is compiled" if derivative is None else "plays no part"
         tensor = core.checked.symbols[name].tensor
@@ -110,12 +95,12 @@ def listing(
             data=list(given.constant_lines(core, tensor.initial or tensor)),
         )
     note = _fused_note(core, name, parts) if fused else ""
-    parts = fused_parts(parts) if fused else parts
+    parts = fuse_parts(parts) if fused else parts
     made = loop_listing(core, parts)
     data = list(_data(core, parts, has_arguments=not fused and stage != "loops"))
     if stage == "loops":
         return replace(made, data=data, note=note)
-    module, level = located(parts, fused)
+    module, level = write_parts(parts, fused)
     text = jit.render(module.ir, stage, level, target and machine.triple)
     assert isinstance(text, str)
     if stage == "asm":
@@ -127,84 +112,18 @@ def listing(
     return replace(rendered, loops=made.loops, data=data, note=note)
 
 
-def fused_parts(parts: list[Part]) -> list[Part]:
-    return [part._replace(loops=fuse(part.loops, part.results)) for part in parts]
-
-
-def located(parts: list[Part], fused: bool) -> tuple[Located, int]:
-    """Return the LLVM module, and how hard LLVM works on it."""
-    written = {
-        title: functions.program(loops, Layout([], loops), names)
-        if fused
-        else functions.kernel(loops[0], names)
-        for title, loops, names, *_ in parts
-    }
-    return Located(written), min(function.level for function in written.values())
-
-
-def select(core: Core, name: str, derivative: str | None, *, whole: bool) -> list[Part]:
-    """Return the tensor's own loops, one a part; or else the `whole` programs that give it."""
-    with core.compiled.lock:
-        return _select(core, name, derivative, whole)
-
-
-def _select(core: Core, name: str, derivative: str | None, whole: bool) -> list[Part]:
-    compiled, programs = core.compiled, core.compiled.programs
-    tensor = core.checked.symbols[name].tensor
-    tensor = tensor.initial or tensor
-    roots = {function: programs.tensor(function) for function in compiled.defined}
-    own = [function for function, root in roots.items() if root is tensor]
-    users = [f for f, root in roots.items() if root and not whole and tensor in root.upstream()]
-    if (
-        not own
-        and not users
-        and (tensor is not core.checked.symbols[name].tensor or not tensor.depends)
-    ):
-        return []
-    function = min(own or users or [f"tensor {name}"], key=lambda each: each == "init")
-    result = programs.tensor(function)
-    assert result is not None
-    taken, made = programs.argument(function).name, result.name
-    arguments_of = {
-        "jvp": (f"{taken}.tangent", f"{made}.tangent"),
-        "vjp": (f"{made}.cotangent", f"{taken}.cotangent"),
-        "jacobian": (taken, f"{made}.jacobian"),
-    }
-    operations = {None: ["value"], "jacobian": ["jacobian"]}.get(derivative)
-    setup, parts = programs.setup([function]), list[Part]()
-    for operation in operations or ["linearize", str(derivative)]:
-        names = Names(compiled.lowered, *arguments_of.get(operation, (taken, made)))
-        loops = programs.program(function, operation)
-        stem = identifier(from_key(tensor.name))
-        title = stem if operation == "value" else f"{stem}_{operation}"
-        results = programs.results(function, operation)
-        if whole:
-            parts.append(Part(title, loops, names, results, [] if parts else setup))
-            continue
-        owners = compiled.lowered.owners(tensor.name)
-        mine = [loop for loop in loops if loop.owner in owners]
-        unshown = [loop for loop in setup if loop.owner in owners and not parts]
-        if operation == "value":
-            mine, unshown = unshown + mine, []
-        parts += [
-            Part(f"{title}_{number}", [loop], names, results, [] if number else unshown)
-            for number, loop in enumerate(mine)
-        ]
-    return parts
-
-
 def loop_listing(core: Core, parts: list[Part]) -> Listing:
     lines: list[Line] = []
     summaries = []
-    for title, loops, names, *_ in parts:
-        lines.append((f"kernel {title}:", None))
-        for loop in loops:
+    for part in parts:
+        lines.append((f"kernel {part.title}:", None))
+        for loop in part.loops:
             is_vector = vector_dimension(loop.nest) is not None
             is_shared = core.compiled.sharing.splits(loop)
-            summaries.append(LoopSummary(title, loop.nest.points, is_vector, is_shared))
+            summaries.append(LoopSummary(part.title, loop.nest.points, is_vector, is_shared))
             if is_shared:
                 lines.append(("  ; shared between threads", None))
-            lines += [(f"  {text}", span) for text, span in loop_lines(loop, names)]
+            lines += [(f"  {text}", span) for text, span in loop_lines(loop, part.names)]
         lines.append(("", None))
     return replace(Listing.of(lines, "loops"), loops=summaries)
 
@@ -233,9 +152,8 @@ def _solver_listing(core: Core, stage: str, target: str | None) -> Listing:
         raise ValueError('the solver has no loop IR: ask for "llvm", "optimized" or "asm"')
     text = jit.render(core.solver.ir(Options()), stage, _SOLVER_LEVEL, target)
     assert isinstance(text, str)
-    lines = ((line, None) for line in text.splitlines())
     note = "This is a step of the BDF method. It has no lines of the model's to link to."
-    return replace(Listing.of(lines, "asm" if stage == "asm" else "llvm"), note=note)
+    return _unlinked(text, stage, note)
 
 
 def _sweep_listing(core: Core, stage: str, target: str | None) -> Listing:
@@ -255,5 +173,9 @@ def _sweep_listing(core: Core, stage: str, target: str | None) -> Listing:
         'This is what sweep(..., device="cuda") launches: the stepper with the model written into'
         " it. Each thread solves one run."
     )
+    return _unlinked(text, stage, note)
+
+
+def _unlinked(text: str, stage: str, note: str) -> Listing:
     lines = ((line, None) for line in text.splitlines())
     return replace(Listing.of(lines, "asm" if stage == "asm" else "llvm"), note=note)

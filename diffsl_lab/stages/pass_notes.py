@@ -10,7 +10,8 @@ OUR_STAGES = {
     " each value assigned once.",
     "Assembly": "The machine instructions are printed in the target's own notation.",
 }
-DERIVATIVES = {
+# How the sentence of "Derivative" ends.
+DERIVATIVE_ENDINGS = {
     "jvp": "carry a change of the arguments forwards through them.",
     "vjp": "carry a weight on the result backwards through them.",
     "jacobian": "multiply them into the entries of the sparse matrix.",

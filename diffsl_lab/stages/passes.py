@@ -11,10 +11,11 @@ from typing import NamedTuple
 
 from diffsl_lab import jit
 from diffsl_lab.core import Core
-from diffsl_lab.stages.listings import Listing, fused_parts, listing, located, loop_listing, select
+from diffsl_lab.stages.listings import Listing, listing, loop_listing
 from diffsl_lab.stages.locations import Located
 from diffsl_lab.stages.loop_text import Line
-from diffsl_lab.stages.pass_notes import DERIVATIVES, LLVM_PASSES, OUR_STAGES
+from diffsl_lab.stages.parts import fuse_parts, select_parts, write_parts
+from diffsl_lab.stages.pass_notes import DERIVATIVE_ENDINGS, LLVM_PASSES, OUR_STAGES
 
 _HEADING = re.compile(r"^\*\*\* IR (.*) \*\*\*\n", re.MULTILINE)
 _DUMP = re.compile(r"Dump (Before|After) (.*?)(?: \(([\w-]*)\))? on (.*)")
@@ -43,14 +44,14 @@ def passes(
     fused = listing(core, name, "loops", None, derivative, fused=True)
     if not fused.loops:
         return [ours("Lowering", fused)]
-    parts = select(core, name, derivative, whole=True)
-    steps = [ours("Lowering", loop_listing(core, select(core, name, None, whole=True)))]
-    caveat = fused.note and f" {fused.note}"
+    parts = select_parts(core, name, derivative, whole=True)
+    steps = [ours("Lowering", loop_listing(core, select_parts(core, name, None, whole=True)))]
     if derivative:
         made = loop_listing(core, parts)
-        steps.append(ours("Derivative", made, steps[-1].listing, DERIVATIVES[derivative]))
-    steps.append(ours("Fusion", loop_listing(core, fused_parts(parts)), steps[-1].listing, caveat))
-    module, level = located(fused_parts(parts), fused=True)
+        steps.append(ours("Derivative", made, steps[-1].listing, DERIVATIVE_ENDINGS[derivative]))
+    parts, caveat = fuse_parts(parts), f" {fused.note}" if fused.note else ""
+    steps.append(ours("Fusion", loop_listing(core, parts), steps[-1].listing, caveat))
+    module, level = write_parts(parts, fused=True)
     written = Listing.of(module.ir_lines(jit.render(module.ir, "llvm", level, target)), "llvm")
     if len(written.lines) > _MOST_LINES_TRACED:
         assembly, log = jit.render(module.ir, "asm", level, target), ""
@@ -59,13 +60,12 @@ def passes(
         assembly, log = jit.trace(module.ir, level, target)
         more = " Of LLVM's passes, only those that changed something follow."
         more += " Code this long skips its optimiser." if level < 2 else ""
+    last = Listing.of(module.assembly_lines(assembly), "asm")
     return [
         *steps,
         ours("LLVM IR", written, more=more),
         *_llvm_passes(module, log, written),
-        ours("Assembly", Listing.of(module.assembly_lines(assembly), "asm"))._replace(
-            is_ours=False
-        ),
+        Pass("Assembly", OUR_STAGES["Assembly"], False, last, None),
     ]
 
 

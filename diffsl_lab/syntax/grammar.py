@@ -55,6 +55,10 @@ literal:     NUMBER | PLACEHOLDER
 
 
 _SPELLINGS = {"**": "^", "inner product": "*"}
+_INDEX_HINT = (
+    "`[ ]` takes whole numbers, the mode `N` and `{{placeholders}}`; for every entry write `x_i`, "
+    "and for a run of entries `x_i[1:4]`"
+)
 
 Fill = Callable[[Token], ast.Number | ast.Array]
 
@@ -198,6 +202,7 @@ class _Builder:
 
 
 def _blocks_of(listed: Token) -> tuple[ast.Block, ...]:
+    """Parse a list of numbers block by block, as the body of a definition `x{...}` in its place."""
     tokens = tokenize(f"x{{{listed.text}}}")
     for token in tokens:
         token.start += listed.start - 2
@@ -210,13 +215,11 @@ def _whole(node: ast.Number | ast.Array, place: str) -> int:
     if isinstance(node, ast.Array):
         raise Mistake(node.span, f"{place} takes whole numbers, but this is an array")
     if abs(node.value) > MAX_INTEGER:
-        raise Mistake(node.span, f"this number is too large for {place}", _SIZE_HINT)
+        hint = f"the limit is {MAX_INTEGER:,}"
+        raise Mistake(node.span, f"this number is too large for {place}", hint)
     if node.value != int(node.value):
         raise Mistake(node.span, f"{place} takes whole numbers, but this is {node.value}")
     return int(node.value)
-
-
-_SIZE_HINT = f"the limit is {MAX_INTEGER:,}"
 
 
 def _coordinate(node: ast.Number | ast.Array) -> int:
@@ -242,12 +245,6 @@ def _index(root: ast.Expr) -> ast.Expr:
         elif ast.is_condition(node) or (isinstance(node, ast.Binary) and node.operator == "^"):
             raise Mistake(node.span, "the operators inside `[ ]` are `+ - * / %`", _INDEX_HINT)
     return root
-
-
-_INDEX_HINT = (
-    "`[ ]` takes whole numbers, the mode `N` and `{{placeholders}}`; for every entry write `x_i`, "
-    "and for a run of entries `x_i[1:4]`"
-)
 
 
 PARSER = Parser(GRAMMAR, _Builder())

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from diffsl_lab.errors import Span
 from diffsl_lab.syntax import number_lists
-from diffsl_lab.syntax.names import BARE, QUOTED
+from diffsl_lab.syntax.names import BARE, OPERATOR_WORDS, QUOTED
 
 
 @dataclass(slots=True, eq=False)
@@ -115,7 +115,7 @@ def tokenize(text: str, *, whole_lists: bool = False) -> list[Token]:
             matches = _TOKEN.finditer(plain, last)
     tokens.append(Token("$END", "", len(text), len(text)))
     _settle_by_context(tokens)
-    if "and" in text or "or" in text or "not" in text:
+    if any(word in text for word in OPERATOR_WORDS):
         _find_operator_words(tokens)
     return _with_pybamm_operators(tokens) if "inner" in text or "hypot" in text else tokens
 
@@ -149,9 +149,9 @@ def _settle_by_context(tokens: list[Token]) -> None:
                     tokens[first].type = "POSITION"
                     for inner in tokens[first + 1 : at]:
                         _require_digits(inner)
-        elif kind == "LSQB" or kind == "RSQB":
+        elif kind in ("LSQB", "RSQB"):
             in_index = kind == "LSQB"
-        elif kind == "LBRACE" or kind == "RBRACE":
+        elif kind in ("LBRACE", "RBRACE"):
             in_braces, in_index = kind == "LBRACE", False
             opened.clear()
         elif in_index:
@@ -166,20 +166,21 @@ def _find_operator_words(tokens: list[Token]) -> None:
     Only `not - x` and `not and ...` can be read both ways. There `not` is a name if the text
     defines one.
     """
-    places = [at for at, token in enumerate(tokens) if token.text in ("and", "or", "not")]
+    places = [at for at, token in enumerate(tokens) if token.text in OPERATOR_WORDS]
     if not places:
         return
     defines_not = any(
         tokens[at].text == "not" and tokens[at + 1].type in ("LBRACE", "EQUAL") for at in places
     ) or any(token.text.startswith("not_") for token in tokens)
     for at in places:
-        before, token, after = tokens[at - 1 : at + 2] if at else (tokens[-1], *tokens[:2])
+        before, token, after = tokens[at - 1], tokens[at], tokens[at + 1]
         if token.text != "not":
             if before.type in ENDS_OPERAND and after.type not in ("LBRACE", "EQUAL"):
                 token.type = token.text.upper()
         elif before.type in _BEFORE_NOT:
             is_ambiguous = after.text in ("+", "-", "and", "or")
-            if not defines_not if is_ambiguous else after.type in STARTS_OPERAND:
+            is_operator = not defines_not if is_ambiguous else after.type in STARTS_OPERAND
+            if is_operator:
                 token.type = "NOT"
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from diffsl_lab.errors import Span
 from diffsl_lab.syntax import names, spelling
@@ -18,7 +18,7 @@ _DEFINITION_HINT = "a model is a list of definitions such as `k { 2 }` and `u_i 
 _POSITION_HINT = "write `(2): x`, `(0:3, 1): x` or `(0..3, 0..3): x`; sizes can come from `{{n}}`"
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Context:
     """Where the parser stopped: at `tokens[at]`, in the statement that starts at `statement`."""
 
@@ -27,6 +27,10 @@ class _Context:
     at: int
     statement: int
     opened: list[Token]
+    """The brackets that are open there, outermost first."""
+
+    def back(self, count: int) -> _Context:
+        return replace(self, at=self.at - count)
 
     @property
     def token(self) -> Token:
@@ -143,7 +147,7 @@ def _in_input_list(here: _Context) -> Mistake:
     token = here.token
     if token.type == "$END" or starts_definition(here.tokens, here.at) or token.text == "{":
         if token.text == "{" and here.previous.type == "NAME":
-            here.at -= 1
+            here = here.back(1)
         return Mistake(here.gap, "the input list is never closed", "add `]` here")
     if token.type == "SUBSCRIPTED":
         name = quoted(names.without_indices(token.text))
@@ -161,8 +165,7 @@ def _in_definition(here: _Context) -> Mistake:
         opening = Span(token.start, token.start + 2)
         return Mistake(opening, "this placeholder is never closed", "write `{{name}}`")
     if token.text == "{" and previous.type in NAMES:
-        here.at -= 1  # The parser took the next definition's name for an operand.
-        return _unclosed(here)
+        return _unclosed(here.back(1))  # The parser took the next definition's name for an operand.
     if token.type == "$END" or starts_definition(here.tokens, here.at):
         return _unclosed(here)
     if token.text == "{":
@@ -221,13 +224,10 @@ def _unclosed(here: _Context) -> Mistake:
 def _misplaced_equals(here: _Context) -> Mistake:
     previous, before = here.previous, here.tokens[here.at - 2]
     if len(here.opened) > 1 and before.text == "," and previous.type in NAMES:
-        here.at -= 2  # A label starts the next block, so a bracket was left open before it.
-        return _unclosed(here)
+        return _unclosed(here.back(2))  # A label starts the next block: a bracket was left open.
     if previous.type == "SUBSCRIPTED" and before.text[-1] in "{,:":
-        name, (_, indices, is_quoted) = (
-            names.without_indices(previous.text),
-            names.split(previous.text),
-        )
+        name = names.without_indices(previous.text)
+        _, indices, is_quoted = names.split(previous.text)
         if is_quoted or indices == names.split(here.tokens[here.statement].text)[1]:
             hint = f"write {quoted(name + ' =')}, and use it later as {quoted(previous.text)}"
             return Mistake(previous.span, "a label is written without indices", hint)

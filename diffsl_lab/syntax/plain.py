@@ -17,7 +17,7 @@ from diffsl_lab.syntax.lexer import Token
 
 Edit = tuple[Span, str]
 
-_SUM, _PRODUCT, _ATOM = range(3)
+_CONDITION, _SUM, _PRODUCT, _ATOM = range(4)  # How tightly a text binds.
 _BINDINGS = {"+": _SUM, "-": _SUM, "*": _PRODUCT, "/": _PRODUCT}
 _OPENERS = ("LPAR", "LBRACE", "COMMA", "EQUAL", "COLON", "PLAIN_POSITION")
 _CLOSERS = ("RPAR", "RBRACE", "COMMA")
@@ -42,6 +42,7 @@ class _Text(NamedTuple):
     binding: int = _ATOM
 
     def at(self, binding: int) -> str:
+        """Return the text, in brackets unless it binds as tightly as its place needs."""
         return self.text if self.binding >= binding else f"({self.text})"
 
 
@@ -53,15 +54,17 @@ def in_plain_diffsl(module: ast.Module, tokens: list[Token]) -> str:
 class _Rewriter:
     def __init__(self, module: ast.Module, tokens: list[Token]) -> None:
         self._module, self._source = module, module.source.text
+        # A text between one of each of these places needs no brackets.
         pairs = list(pairwise(tokens))
         self._opened = {token.start for before, token in pairs if before.type in _OPENERS}
         self._closed = {token.end for token, after in pairs if after.type in _CLOSERS}
         self._edits: list[tuple[Span, _Text]] = []
+        """In the order of the text. That of a node replaces those inside it."""
         names = {name for each in module.definitions for name in _names(each)}
         self._has_own_inf = "inf" in names
         self._infinite = set() if self._has_own_inf else {"inf"}
         self._finite = {"t", "N", "pi"} - names
-        self._numbers = set(self._finite)
+        self._never_nan = set(self._finite)
 
     def text(self) -> str:
         for definition in self._module.definitions:
@@ -79,8 +82,8 @@ class _Rewriter:
         elif any(map(self._may_be_infinite, values)):
             self._infinite.update(_names(definition))
             return
-        if definition.key in ("in", "u") or all(map(self._is_number, values)):
-            self._numbers.update(_names(definition))
+        if definition.key in ("in", "u") or all(map(self._is_never_nan, values)):
+            self._never_nan.update(_names(definition))
 
     def _may_be_infinite(self, root: ast.Expr) -> bool:
         return any(
@@ -90,11 +93,11 @@ class _Rewriter:
             for node in ast.postorder(root)
         )
 
-    def _is_number(self, root: ast.Expr) -> bool:
+    def _is_never_nan(self, root: ast.Expr) -> bool:
         """Tell whether `root` cannot be NaN, short of an overflow."""
         for node in ast.postorder(root):
             match node:
-                case ast.Reference() if node.key in self._numbers:
+                case ast.Reference() if node.key in self._never_nan:
                     pass
                 case ast.Number(value) if math.isfinite(value):
                     pass
@@ -166,7 +169,7 @@ class _Rewriter:
         sides, excess = (node.left, node.right), self._excess(node)
         if node.operator in ("<", ">"):
             # `min` turns NaN into 1, so that the comparison is false.
-            guarded = excess if all(map(self._is_number, sides)) else f"min({excess}, 1)"
+            guarded = excess if all(map(self._is_never_nan, sides)) else f"min({excess}, 1)"
             return _Text(f"1 - heaviside({guarded})", _SUM)
         if any(map(self._may_be_infinite, sides)) and not any(map(self._is_finite, sides)):
             return None
@@ -190,9 +193,9 @@ class _Rewriter:
         for span, new in self._edits_in(node.span):
             if span == node.span:
                 return new
-        binding = _ATOM
-        if isinstance(node, ast.Binary | ast.Not):
-            binding = _BINDINGS.get(getattr(node, "operator", ""), _SUM - 1)
+        binding = _CONDITION if isinstance(node, ast.Not) else _ATOM
+        if isinstance(node, ast.Binary):
+            binding = _BINDINGS.get(node.operator, _CONDITION)
         return _Text(self._render(node.span), binding)
 
     def _edits_in(self, span: Span) -> list[tuple[Span, _Text]]:

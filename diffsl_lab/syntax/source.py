@@ -10,7 +10,7 @@ from itertools import accumulate
 
 from diffsl_lab.errors import Diagnostic, Span
 
-# A line longer than the first is shown from the second so many characters before the finding.
+# Of a long line we show so many characters, starting so many before the finding.
 _EXCERPT_LENGTH = 100
 _EXCERPT_LEAD = 40
 

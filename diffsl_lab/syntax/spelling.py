@@ -6,7 +6,7 @@ import re
 import unicodedata
 
 from diffsl_lab.errors import Span
-from diffsl_lab.syntax.lexer import Token
+from diffsl_lab.syntax.lexer import NAMES, Token
 from diffsl_lab.syntax.names import QUOTED
 from diffsl_lab.syntax.source import Mistake
 
@@ -63,12 +63,12 @@ def underscore_mistake(token: Token) -> Mistake:
     return Mistake(
         token.span,
         f"{quoted(token.text)} cannot be a name: `_` starts the indices, as in `A_ij`",
-        f"write {quoted(spelled_out(token.text))}, {keep_by_quoting(token.text)}",
+        f"write {quoted(spelled_out(token.text))}, or {keep_by_quoting(token.text)}",
     )
 
 
 def keep_by_quoting(name: str) -> str:
-    return f"or put the name in backticks wherever it stands, as in {quoted(name)}"
+    return f"put the name in backticks wherever it stands, as in {quoted(name)}"
 
 
 def bad_name(previous: Token, token: Token) -> Mistake:
@@ -91,7 +91,7 @@ def bad_name(previous: Token, token: Token) -> Mistake:
     return Mistake(
         token.span,
         f"{quoted(word)} cannot be a name: names are made of the letters a to z and digits",
-        f"spell it out: write {quoted(better)}, {hint}" if better[:1].isalpha() else hint[3:],
+        f"spell it out: write {quoted(better)}, or {hint}" if better[:1].isalpha() else hint,
     )
 
 
@@ -104,7 +104,7 @@ def bad_symbol(tokens: list[Token], at: int) -> Mistake:
         return Mistake(opening, "this comment is never closed", "end it with `*/`")
     if text.startswith("`"):
         return _bad_quoted_name(token)
-    if text == "." and before.type == "NAME" and after.type in ("NAME", "SUBSCRIPTED"):
+    if text == "." and before.type == "NAME" and after.type in NAMES:
         written = quoted(f"{before.text}.{after.text}")
         message = f"{written} is not DiffSL: functions and constants need no prefix"
         return Mistake(Span(before.start, after.end), message, f"write {quoted(after.text)}")
@@ -130,7 +130,7 @@ def _bad_quoted_name(token: Token) -> Mistake:
 
 
 def misplaced_quote(before: Token, token: Token) -> Mistake:
-    if before.type in ("NAME", "SUBSCRIPTED") and before.end == token.start:
+    if before.type in NAMES and before.end == token.start:
         prime = Span(token.start, token.start + 1)
         message = "a prime marks neither a derivative nor a transpose"
         return Mistake(prime, message, f"{DERIVATIVE_HINT}; to transpose, write `A_ji`")

@@ -7,7 +7,7 @@ from diffsl_lab.importing.sbml.network import Constraint, Network, Species
 from diffsl_lab.importing.sbml.refusals import Refusal
 
 
-def sources(network: Network, name: str) -> list[str]:
+def direct_sources(network: Network, name: str) -> list[str]:
     """Return the names from which the value of `name` follows at each instant."""
     if name in network.assigned:
         return names(network.assigned[name])
@@ -45,7 +45,7 @@ def _unknowns(network: Network) -> list[str]:
     taken.update(name for event in network.events for name in event.assignments)
     free = [name for name, each in network.symbols.items() if not (each.constant or name in taken)]
     direct = {name for constraint in network.constraints for name in names(constraint.residual)}
-    indirect = reach(direct, lambda name: sources(network, name))
+    indirect = reach(direct, lambda name: direct_sources(network, name))
     candidates = [name for name in free if name in direct]
     if len(candidates) < count:
         candidates = [name for name in free if name in indirect]
@@ -65,7 +65,7 @@ def _solved(network: Network, residual: Formula, unknowns: list[str]) -> tuple[s
     """Solve `residual = 0`, if it has one unknown, once, under nothing but arithmetic."""
     found = [name for name in names(residual) if name in unknowns]
     others = (name for name in names(residual) if name not in unknowns)
-    if len(found) != 1 or reach(others, lambda name: sources(network, name)) & set(unknowns):
+    if len(found) != 1 or reach(others, lambda name: direct_sources(network, name)) & set(unknowns):
         return None
     name, side = found[0], residual
     value: Formula = 0.0

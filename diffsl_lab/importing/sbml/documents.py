@@ -118,13 +118,11 @@ def _raise_errors(document: Any) -> None:
     # The first error of a flattening says no more than that it failed.
     errors.sort(key=lambda error: error.getErrorId() == libsbml.CompModelFlatteningFailed)
     if errors:
+        summary = errors[0].getShortMessage().rstrip(".")
         # The last line is about this instance, unless it cites the specification.
-        summary, detail = (
-            errors[0].getShortMessage(),
-            errors[0].getMessage().strip().split("\n")[-1],
-        )
-        detail = "" if detail.startswith("Reference:") else detail[:400]
-        raise Refusal(errors[0].getLine(), f"the SBML is invalid: {summary.rstrip('.')}. {detail}")
+        last = errors[0].getMessage().strip().split("\n")[-1]
+        detail = "" if last.startswith("Reference:") else last[:400]
+        raise Refusal(errors[0].getLine(), f"the SBML is invalid: {summary}. {detail}")
 
 
 def _check_external(external: Any, readers: tuple[Path, ...], seen: dict[Path, Any]) -> None:

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from diffsl_lab.importing.sbml.algebraic import solve_constraints, sources
+from diffsl_lab.importing.sbml.algebraic import direct_sources, solve_constraints
 from diffsl_lab.importing.sbml.formulas import (
     TIME,
     Formula,
@@ -40,6 +40,7 @@ class Equations:
     holders: dict[str, str] = field(default_factory=dict)
     """The state that holds an id."""
     changing: set[str] = field(default_factory=set)
+    """The names whose values may change with time."""
     stops: list[tuple[Formula, str]] = field(default_factory=list)
     """Each with a remark."""
     resets: dict[str, Formula] = field(default_factory=dict)
@@ -59,6 +60,7 @@ class _Derivation:
     def __init__(self, network: Network) -> None:
         self._network = network
         self._constraints = solve_constraints(network)
+        # The ids that something sets as time goes on, and that therefore need a state.
         self._driven = {*network.rates, *network.changes, *self._constraints}
         self._driven.update(name for event in network.events for name in event.assignments)
         self._driven.update(filter(self._is_free_species, network.symbols))
@@ -66,6 +68,7 @@ class _Derivation:
         self._starts: dict[str, Formula] = {}
         """Values at time 0, in terms of other names at that time."""
         self._wanted: list[str] = []
+        """The names whose value at time 0 something reads."""
 
     def derive(self) -> Equations:
         network, equations = self._network, self._equations
@@ -100,7 +103,7 @@ class _Derivation:
     def _find_changing(self) -> set[str]:
         readers: dict[str, list[str]] = {}
         for name in self._network.symbols:
-            for source in sources(self._network, name):
+            for source in direct_sources(self._network, name):
                 readers.setdefault(source, []).append(name)
         time_and_rates = readers.keys() - self._network.symbols.keys()
         return reach(self._driven | time_and_rates, lambda name: readers.get(name, ()))
@@ -163,8 +166,7 @@ class _Derivation:
             return network.rates.get(name, 0.0)
         species = network.symbols[name]
         assert isinstance(species, Species)
-        terms = [each.term for each in network.changes[name]]
-        flow = product(species.conversion, joined("+", terms, 0.0))
+        flow = product(species.conversion, joined("+", network.changes[name], 0.0))
         is_amount = species.id_is_amount or holder != name
         return flow if is_amount else apply("/", flow, species.compartment)
 

@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 from diffsl_lab.importing.sbml.equations import Equations, State
 from diffsl_lab.importing.sbml.formulas import (
-    COMPARISONS,
     MODE,
     TIME,
     Apply,
@@ -29,6 +28,7 @@ from diffsl_lab.importing.sbml.formulas import (
 )
 from diffsl_lab.importing.sbml.network import Network, SbmlEvent, Species
 from diffsl_lab.importing.sbml.refusals import Refusal
+from diffsl_lab.syntax.ast import COMPARISONS
 
 _NEXT, _TURN, _START, _HIGHEST = "events.next", "events.turn", "events.start", "events.highest"
 
@@ -53,10 +53,10 @@ def add_events(equations: Equations, network: Network) -> None:
         return
     for event in network.events:
         _refuse_fleeting(event, equations)
-    prints = [_footprint(event, equations, network) for event in network.events]
-    rivals = [(a, b) for a, b in combinations(prints, 2) if _order_matters(a, b, prints)]
+    footprints = [_footprint(event, equations, network) for event in network.events]
+    rivals = [(a, b) for a, b in combinations(footprints, 2) if _order_matters(a, b, footprints)]
     if rivals:
-        _add_queue(equations, network, prints, _possible_ties(rivals, equations))
+        _add_queue(equations, network, footprints, _possible_ties(rivals, equations))
     else:
         _add_directly(equations, network)
     _keep_amounts(equations, network)
@@ -180,16 +180,18 @@ def _assign(
 def _factor(name: str, equations: Equations, network: Network) -> Formula:
     """Return what turns a value of `name` into that of the state that holds it."""
     species = network.symbols[name]
-    is_amount = isinstance(species, Species) and equations.holders[name] != name
-    return species.compartment if is_amount and isinstance(species, Species) else 1.0
+    if isinstance(species, Species) and equations.holders[name] != name:
+        return species.compartment
+    return 1.0
 
 
 def _add_queue(
     equations: Equations,
     network: Network,
-    prints: list[_Footprint],
+    footprints: list[_Footprint],
     ties: list[tuple[SbmlEvent, SbmlEvent]],
 ) -> None:
+    """Give each event two states: whether its trigger was true, and how often it waits to run."""
     events, states, resets = network.events, equations.states, equations.resets
     states[_START], states[_TURN] = State(TIME), State(0.0)
     reasons: list[Formula] = []
@@ -201,8 +203,8 @@ def _add_queue(
         equations.definitions[_due(event)] = apply("+", kept, _rise(event))
         resets[was] = event.trigger
         resets[waiting] = apply("+", _due(event), apply("neg", apply("==", _NEXT, float(number))))
-    everything_set = set().union(*(each.sets for each in prints))
-    values = [_values(each, equations, everything_set) for each in prints]
+    everything_set = set().union(*(each.sets for each in footprints))
+    values = [_values(each, equations, everything_set) for each in footprints]
     _choose_next(equations, events)
     _assign(equations, network, values, _NEXT)
 
@@ -307,6 +309,7 @@ def _rank(event: SbmlEvent) -> str:
 
 
 def _on(count: str) -> Formula:
+    """Test a state that counts. It may be a rounding error away from a whole number."""
     return apply(">", count, 0.5)
 
 

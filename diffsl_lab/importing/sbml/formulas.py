@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
+from diffsl_lab.syntax.ast import COMPARISONS
+
 
 class Apply(NamedTuple):
     """One of DiffSL's operators or functions. A binary operator takes any number of operands."""
@@ -21,7 +23,6 @@ Formula: TypeAlias = float | str | Apply
 TIME = "<time>"
 MODE = "<mode>"
 
-COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 _LEVELS = (("or",), ("and",), ("not",), COMPARISONS, ("+", "neg"), ("*", "/"), ("^",))
 _PRECEDENCE = {op: level for level, ops in enumerate(_LEVELS) for op in ops}
 _ATOM = len(_LEVELS)
@@ -32,9 +33,8 @@ def apply(op: str, *args: Formula) -> Apply:
     return Apply(op, args)
 
 
-def subscripted(name: str, subscript: str) -> Apply:
-    """`subscript` is indices, such as `_ij`, or a position, such as `[2]`."""
-    return apply(subscript, name)
+def subscripted(name: str, indices: str) -> Apply:
+    return apply(f"_{indices}", name)
 
 
 def derived(role: str, name: str) -> str:
@@ -117,7 +117,7 @@ def _text(formula: Formula, name: Callable[[str], str], least: int) -> str:
 
 def _operation(formula: Apply, name: Callable[[str], str]) -> str:
     op, args = formula
-    if op[0] in "_[":
+    if op.startswith("_"):
         return _text(args[0], name, 0) + op
     if op not in _PRECEDENCE:
         return f"{op}({', '.join(_text(arg, name, 0) for arg in args)})"
@@ -126,7 +126,7 @@ def _operation(formula: Apply, name: Callable[[str], str]) -> str:
         return ("-" if op == "neg" else "not ") + _text(args[0], name, _PRECEDENCE["*"])
     if op == "^":
         return "^".join(_text(arg, name, _ATOM) for arg in args)
-    pieces = [_text(args[0], name, own + (op in COMPARISONS))]
+    pieces = [_text(args[0], name, own + 1 if op in COMPARISONS else own)]  # Those form no chains.
     for arg in args[1:]:
         if op == "+" and isinstance(arg, Apply) and arg.op == "neg":
             pieces += "-", _text(arg.args[0], name, own + 1)

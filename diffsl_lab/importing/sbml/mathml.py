@@ -42,7 +42,7 @@ def _factorial(n: Formula) -> Formula:
     tests = [apply(">=", n, 0.0), apply("<=", n, float(_LARGEST_FACTORIAL))]
     if not (isinstance(n, Apply) and n.op in ("floor", "ceil")):
         tests.append(apply("==", n, apply("floor", n)))
-    lookup = apply("interp1d", *(subscripted(table, "_k") for table in TABLES), n)
+    lookup = apply("interp1d", *(subscripted(table, "k") for table in TABLES), n)
     return choice([(apply("and", *tests), lookup)], math.nan)
 
 
@@ -147,12 +147,18 @@ _RULES: dict[int, Callable[..., Formula]] = _by_type(
         "logical_implies": lambda a, b: apply("or", apply("not", condition(a)), condition(b)),
     }
 )
+
+
+def _rational(node: Any) -> Formula:
+    return apply("/", float(node.getNumerator()), float(node.getDenominator()))
+
+
 _NUMBERS: dict[int, Callable[[Any], Formula]] = _by_type(
     {
         "integer": lambda node: float(node.getInteger()),
         "real": lambda node: node.getReal(),
         "real_e": lambda node: _scientific(node.getMantissa(), node.getExponent()),
-        "rational": lambda node: apply("/", 1.0 * node.getNumerator(), 1.0 * node.getDenominator()),
+        "rational": _rational,
     }
 )
 

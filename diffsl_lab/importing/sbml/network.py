@@ -34,13 +34,6 @@ class Species(Quantity):
     conversion: Formula = 1.0
 
 
-class SpeciesChange(NamedTuple):
-    """What a reaction does to a species."""
-
-    reaction: str
-    term: Formula
-
-
 class Constraint(NamedTuple):
     """An algebraic rule."""
 
@@ -70,8 +63,8 @@ class Network:
     """Assignment rules and kinetic laws."""
     rates: dict[str, Formula] = field(default_factory=dict)
     constraints: list[Constraint] = field(default_factory=list)
-    changes: dict[str, list[SpeciesChange]] = field(default_factory=dict)
-    """By species, for those that are not on the boundary."""
+    changes: dict[str, list[Formula]] = field(default_factory=dict)
+    """What each reaction adds to the amount of a species, for those not on the boundary."""
     events: list[SbmlEvent] = field(default_factory=list)
 
     def title_of(self, name: str) -> str:
@@ -174,22 +167,22 @@ class _Reader:
         network.assigned[name] = rate
         for reference in reaction.getListOfReactants():
             amount = product(self._stoichiometry(reference), name)
-            self._change(reference, SpeciesChange(name, apply("neg", amount)))
+            self._change(reference, name, apply("neg", amount))
         for reference in reaction.getListOfProducts():
             amount = product(self._stoichiometry(reference), name)
-            self._change(reference, SpeciesChange(name, amount))
+            self._change(reference, name, amount)
 
-    def _change(self, reference: Any, change: SpeciesChange) -> None:
+    def _change(self, reference: Any, reaction: str, term: Formula) -> None:
         network, name = self._network, reference.getSpecies()
         species = network.symbols.get(name)
         if not isinstance(species, Species):
-            raise network.refusal(change.reaction, f"changes `{name}`, which is no species")
+            raise network.refusal(reaction, f"changes `{name}`, which is no species")
         if species.constant and not species.boundary:
             hint = "give it `boundaryCondition`, if the reaction is to leave it alone"
-            fault = f"is constant, but the reaction `{change.reaction}` changes it"
+            fault = f"is constant, but the reaction `{reaction}` changes it"
             raise network.refusal(name, fault, hint)
         if not species.boundary:
-            network.changes.setdefault(name, []).append(change)
+            network.changes.setdefault(name, []).append(term)
 
     def _stoichiometry(self, reference: Any) -> Formula:
         if self._model.getLevel() == 2:
@@ -222,7 +215,9 @@ class _Reader:
 
     def _initial_assignment(self, assignment: Any) -> None:
         if (formula := self._formula(assignment)) is not None:
-            name = self._target(assignment.getSymbol(), assignment, "an initial assignment", False)
+            name = self._target(
+                assignment.getSymbol(), assignment, "an initial assignment", changes_it=False
+            )
             if self._network.initial.setdefault(name, formula) is not formula:
                 raise Refusal(assignment.getLine(), f"`{name}` has two initial assignments")
 
