@@ -15,6 +15,7 @@ from diffsl_lab.solver.derivatives import tape
 from diffsl_lab.solver.events import stops, surfaces
 from diffsl_lab.solver.events.crowds import has_thinned
 from diffsl_lab.solver.events.pulses import finds_pulse, may_hide_pulse
+from diffsl_lab.solver.events.resting import follow_drift
 from diffsl_lab.solver.events.roots import search
 from diffsl_lab.solver.report.notes import UNRESOLVED
 from diffsl_lab.solver.report.output import emit, is_jumping
@@ -160,6 +161,8 @@ def _reach(s: Run, t: float, limit: float) -> int:
             if not (s.request.t_end - until) * s.clock.direction > 0.0:
                 until = s.request.t_end
     if WATCH.value and s.stops.count:
+        if SURFACES.value and s.sliding.count:
+            follow_drift(s)
         search(s, s.stops, until, until)
         if s.firings.is_lost:
             return Status.PILE_UP

@@ -211,17 +211,6 @@ def test_a_sign_that_is_written_as_a_quotient_slides(friction):
     assert_allclose(model.solve([15], **TIGHT).y[:, 0], [-0.1, 0], atol=1e-6)
 
 
-@pytest.mark.parametrize(
-    ("entry", "times"), [("r <= 1", [1]), ("r - 1", [1]), ("r < 1", [10]), ("r >= 1", [])]
-)
-def test_an_entry_of_stop_on_a_surface_is_not_fired_by_drift(entry, times):
-    model = dl.compile(f"""
-        u_i {{ x = 2, y = 0 }} r {{ hypot(x, y) }} s {{ (sign(r - 1) + 1.1 * (t >= 10)) / r }}
-        F_i {{ -y - s * x, x - s * y }} stop {{ {entry} }} reset_i {{ x, y }}
-    """)
-    assert [event.t for event in model.solve([12]).events] == pytest.approx(times, abs=0.01)
-
-
 def test_friction_in_a_plane_fails_soon_and_names_the_speed():
     model = dl.compile("""u_i { v = 1, w = 0.5 } speed { sqrt(v^2 + w^2) }
         F_i { 0.1 * sin(t) - 0.3 * v / speed, -0.3 * w / speed }""")

@@ -7,8 +7,8 @@ negative exactly where it is true, and fires whenever it becomes true, by a rese
 from diffsl_lab.native import isnan, native
 from diffsl_lab.solver.derivatives import tape
 from diffsl_lab.solver.derivatives.columns import push
-from diffsl_lab.solver.events.contact import ADRIFT
 from diffsl_lab.solver.events.crossing import arrive
+from diffsl_lab.solver.events.resting import allow_for_rounding, rest_on_surfaces
 from diffsl_lab.solver.events.roots import evaluate, restart, sample
 from diffsl_lab.solver.events.switches import follow_jump
 from diffsl_lab.solver.events.timetable import draw_up, entry_of, is_timed, move_on
@@ -53,8 +53,10 @@ def arm(s: Run) -> None:
         _judge_comparisons(s)
     if start != Start.BREAKPOINT:
         _take_signs(s)
-    if SURFACES.value and s.sliding.count:
-        _rest_on_surfaces(s)
+    if SURFACES.value:
+        allow_for_rounding(s)
+        if s.sliding.count:
+            rest_on_surfaces(s)
     # The first samples cannot be judged, so they lie close.
     restart(w, s.clock.t, 1e-4 * s.clock.h)
     if start == Start.FIRST and s.request.goes_on:
@@ -134,32 +136,9 @@ def _take_signs(s: Run) -> None:
 
 
 @native(rolled=True)
-def _rest_on_surfaces(s: Run) -> None:
-    """Keep the drift of sliding from firing an entry whose root is a surface that is slid along."""
-    w, x, normals, t = s.stops, s.work.x, s.sliding_point.normals, s.clock.t
-    for j in range(s.sizes.n):
-        way = 0.0
-        for k in range(s.sliding.count):
-            way = way or normals[k * s.sizes.stride + j]
-        drift = ADRIFT * (s.tolerances.atol[j] + s.tolerances.rtol * abs(x[j]))
-        s.work.point[j] = x[j] + (drift if way > 0.0 else -drift if way < 0.0 else 0.0)
-    evaluate(s, w, t, s.work.point, w.trial)
-    for i in range(w.count):
-        drift, side = abs(w.trial[i] - w.value[i]), w.side[i]
-        is_at_root = side == 0.0 or w.dead[i] != 0.0 or w.value[i] == 0.0
-        # Where it has just fired, rounding may have taken it off its root before sliding began.
-        is_at_root |= abs(w.last_root[i] - t) <= max(abs(slack(s.clock, t)), s.clock.h)
-        if is_at_root and abs(w.value[i]) < 0.5 * drift and not w.due[i]:
-            w.dead[i], s.firings.rebound[i] = drift, 0.0
-            if not w.flags[i] & Flag.STRICT:
-                side = 1.0 if w.flags[i] & Flag.DIRECTED else 0.0
-            put(w, i, side)
-
-
-@native(rolled=True)
 def leave_to_surface(s: Run) -> bool:
     """Put off an event of `<` and `>` alone: if the surface at its root holds fast, it is none."""
-    w, is_all = s.stops, not (MASS.value and s.mass.singular)
+    w, is_all = s.stops, True
     for i in range(w.count):
         is_all &= w.crossed[i] == 0 or w.flags[i] & (Flag.STRICT | Flag.TIMED) == Flag.STRICT
     if is_all:
@@ -306,7 +285,7 @@ def _note_residuals(s: Run) -> None:
     for i in range(w.count):
         g, has_jumped = w.trial[i], w.scale[i] == 0.0
         if w.crossed[i] and w.flags[i] & Flag.DIRECTED:
-            s.firings.residual[i] = max(0.0 if has_jumped else 2.0 * abs(g), 1e-300)
+            s.firings.residual[i] = max(0.0 if has_jumped else 2.0 * abs(g - w.dead[i]), 1e-300)
             w.dead[i], w.side[i] = 2.0 * max(-g, 0.0) + noise * w.scale[i], 1.0
         elif w.crossed[i] and not has_jumped:
             w.dead[i] = 2.0 * abs(g) + max(noise, 1e-14) * w.scale[i]

@@ -163,7 +163,7 @@ def _mark_coincident(s: Run, index: int) -> float:
     differentiate(s.history, t - clock.t, s.sizes.stride, s.work.v)
     call(s.model, SURFACE + LINEARIZE, t, x, w.trial)
     push(s, SURFACE, 0, 1.0, s.work.v, w.trial)
-    duration = _tolerance(s, index, x) / abs(w.trial[index])
+    duration = tolerance_of(s, index, x) / abs(w.trial[index])
     excursion = 0.25 * abs(t - s.sliding.throws.last[index]) / duration
     s.sliding.throws.rate = w.trial[index] if excursion < 1.0 else 0.0
     rounding = min(1e-3 * clock.h, duration * 32.0 * EPS / usual_rtol(s.tolerances))
@@ -175,7 +175,7 @@ def _mark_coincident(s: Run, index: int) -> float:
 
 
 @native(inline=False, rolled=True)
-def _tolerance(s: Run, i: int, x: Floats) -> float:
+def tolerance_of(s: Run, i: int, x: Floats) -> float:
     """Return how far a linearised condition is uncertain, and leave its gradient in `a`."""
     point, tolerances = s.sliding_point, s.tolerances
     point.seed[i] = 1.0
@@ -225,7 +225,7 @@ def follow_values(s: Run) -> bool:
     drift = _MOVED if s.course.start == Start.AFTER_RESET and not is_noisy else ADRIFT
     for k in reversed(range(sliding.count)):
         i = sliding.first[k]
-        if not abs(w.value[i] - _level(s, i)) <= drift * _tolerance(s, i, x):
+        if not abs(w.value[i] - level_of(s, i)) <= drift * tolerance_of(s, i, x):
             _disband(s, k, False, 0.0)
             changed = True
     for i in range(w.count):
@@ -236,7 +236,7 @@ def follow_values(s: Run) -> bool:
             continue
         distance = max(w.low[i] - g, g - w.high[i])
         has_jumped = not is_noisy and 0.0 < w.scale[i] < 100.0 * abs(g - w.ahead[i])
-        if throws.is_fresh[i] and not has_jumped and distance <= ADRIFT * _tolerance(s, i, x):
+        if throws.is_fresh[i] and not has_jumped and distance <= ADRIFT * tolerance_of(s, i, x):
             w.dead[i] += 2.0 * distance
             put(w, i, w.side[i])
         elif w.side[i] != side_of(w, i, g):
@@ -299,7 +299,7 @@ def _quivers(s: Run, index: int) -> bool:
 
 
 @native(inline=True)
-def _level(s: Run, i: int) -> float:
+def level_of(s: Run, i: int) -> float:
     """Return the value that a condition has on the surface that it slides along."""
     return 0.5 * (s.surfaces.side[i] + s.sliding.across[i])
 
@@ -315,7 +315,7 @@ def _slide_along(s: Run, index: int) -> int:
         restart_count(s)
     call(s.model, SURFACE + LINEARIZE, s.clock.t, x, w.value)
     edge, inward = nearest_edge(w, index, w.value[index])
-    reach = 0.01 * _tolerance(s, index, x) + 2.0 * (abs(w.value[index] - edge) + w.dead[index])
+    reach = 0.01 * tolerance_of(s, index, x) + 2.0 * (abs(w.value[index] - edge) + w.dead[index])
     normal, speed, squares = point.b, s.model.time_cotangent[0], dot(point.a, point.a, stride)
     copy(normal, point.a, stride)
     combine(point.c, s.work.zeros, inward * reach / squares, normal, stride)
@@ -340,7 +340,7 @@ def _slide_along(s: Run, index: int) -> int:
 @native
 def _is_parallel(s: Run, i: int, normal: Floats, speed: float) -> bool:
     own, stride = s.sliding_point.a, s.sizes.stride
-    _tolerance(s, i, s.work.x)
+    tolerance_of(s, i, s.work.x)
     ratio = dot(own, normal, stride) / dot(normal, normal, stride)
     is_along = ratio * dot(own, normal, stride) > (1.0 - 1e-12) * dot(own, own, stride)
     return is_along and abs(s.model.time_cotangent[0] - ratio * speed) <= 1e-6 * abs(ratio * speed)
@@ -364,8 +364,8 @@ def _disband(s: Run, k: int, goes_across: bool, margin: float) -> None:
     w, sliding = s.surfaces, s.sliding
     i = sliding.first[k]
     while i >= 0:
-        distance = abs(w.value[i] - _level(s, i))
-        w.dead[i] = margin * _tolerance(s, i, s.work.x) + 2.0 * distance if margin else 0.0
+        distance = abs(w.value[i] - level_of(s, i))
+        w.dead[i] = margin * tolerance_of(s, i, s.work.x) + 2.0 * distance if margin else 0.0
         put(w, i, sliding.across[i] if goes_across else w.side[i])
         sliding.group[i] = 0.0
         i = sliding.following[i]

@@ -1,0 +1,111 @@
+"""Entries of `stop` whose root is a surface, as that of `r - 1` is beside `sign(r - 1)`.
+
+The solution may stay on such a root, and then the entry's sign is noise: rounding errors until the
+solution slides, and its drift from the surface from then on. So the entry gets a `dead` zone, as
+wide as its change when the state is moved by that much.
+"""
+
+from diffsl_lab.native import Floats, floor, native
+from diffsl_lab.solver.events.contact import ADRIFT
+from diffsl_lab.solver.events.roots import evaluate
+from diffsl_lab.solver.events.surfaces import level_of, tolerance_of
+from diffsl_lab.solver.events.watch import has_crossed, put
+from diffsl_lab.solver.model import LINEARIZE, SURFACE, call
+from diffsl_lab.solver.run import Run
+from diffsl_lab.solver.settings import EPS, MASS
+from diffsl_lab.solver.stepping.clock import slack
+from diffsl_lab.solver.stepping.tolerances import usual_rtol
+from diffsl_lab.solver.stepping.vectors import fill
+from diffsl_lab.solver.system import Flag
+
+_ROUNDING = 256.0 * EPS
+"""Of an interpolated state, relative to its size, with room to spare."""
+_GOLDEN = 0.6180339887498949
+_MARGIN = 4.0
+"""Over the drift at the end of a step, for that within it."""
+
+
+@native(rolled=True)
+def allow_for_rounding(s: Run) -> None:
+    """At a restart, keep rounding from arming or firing an entry that is at its root."""
+    w, work = s.stops, s.work
+    for j in range(s.sizes.n):
+        weight = 1.0 + j * _GOLDEN - floor(j * _GOLDEN)  # No two alike, or `x - y` would not move.
+        size = abs(work.x[j]) + s.clock.h * abs(work.v[j])
+        size += s.tolerances.atol[j] / usual_rtol(s.tolerances)
+        work.point[j] = work.x[j] + weight * _ROUNDING * size
+    evaluate(s, w, s.clock.t, work.point, w.trial)
+    for i in range(w.count):
+        g, noise = w.value[i], abs(w.trial[i] - w.value[i])
+        if max(abs(g), w.dead[i]) < noise and not (has_crossed(w, i, g) or _awaits_zero(s, i)):
+            w.dead[i] = noise
+            put(w, i, w.side[i])
+
+
+@native(rolled=True)
+def rest_on_surfaces(s: Run) -> None:
+    """At a restart while sliding, do the same for drift, and fire those that have just arrived."""
+    w, t = s.stops, s.clock.t
+    share = _ROUNDING / (_evaluate_adrift(s, w.trial) * usual_rtol(s.tolerances))
+    if MASS.value and s.mass.singular:  # Algebraic states are as noisy as they may drift.
+        share = 1.0
+    for i in range(w.count):
+        g, drift, side = w.value[i], abs(w.trial[i] - w.value[i]), w.side[i]
+        if w.due[i] or not abs(g) < 0.5 * drift:
+            continue
+        is_at_root = side == 0.0 or w.dead[i] != 0.0 or g == 0.0
+        # Where it has just fired, its reset may have left it a little off its root.
+        is_at_root |= abs(w.last_root[i] - t) <= max(abs(slack(s.clock, t)), s.clock.h)
+        if is_at_root:
+            w.dead[i], s.firings.rebound[i] = drift, 0.0
+            if not w.flags[i] & Flag.STRICT:
+                side = 1.0 if w.flags[i] & Flag.DIRECTED else 0.0
+            put(w, i, side)
+        elif _awaits_zero(s, i) and abs(g) < share * drift:  # Noise put the surface before it.
+            w.due[i], w.scale[i], w.dead[i], w.last_root[i] = 1, 0.0, drift, t
+
+
+@native(inline=False, rolled=True)
+def follow_drift(s: Run) -> None:
+    """After a step of sliding, widen the dead zones as far as the solution has now drifted."""
+    w, is_resting = s.stops, False
+    for i in range(w.count):
+        is_resting |= w.dead[i] != 0.0
+    if not is_resting:
+        return
+    evaluate(s, w, s.clock.t, s.work.x, w.ahead)
+    _evaluate_adrift(s, w.trial)
+    for i in range(w.count):
+        drift = abs(w.trial[i] - w.ahead[i])
+        if 0.0 < w.dead[i] < drift:
+            w.dead[i] = drift
+            put(w, i, w.side[i])
+
+
+@native(inline=False, rolled=True)
+def _evaluate_adrift(s: Run, g: Floats) -> float:
+    """Evaluate `stop` as far across the surfaces as drift may go. Return how many tolerances."""
+    x, point, conditions = s.work.x, s.work.point, s.surfaces.trial
+    call(s.model, SURFACE + LINEARIZE, s.clock.t, x, conditions)
+    fill(point, 0.0, s.sizes.n)
+    tolerances = ADRIFT
+    for k in range(s.sliding.count):
+        i, normal = s.sliding.first[k], s.sliding_point.normals[k * s.sizes.stride :]
+        distance = abs(conditions[i] - level_of(s, i)) / tolerance_of(s, i, x)
+        tolerances = max(tolerances, _MARGIN * distance)
+        for j in range(s.sizes.n):  # The gradient has the algebraic states, which the normal lacks.
+            point[j] = point[j] or s.sliding_point.a[j] or normal[j]
+    for j in range(s.sizes.n):
+        drift = tolerances * (s.tolerances.atol[j] + s.tolerances.rtol * abs(x[j]))
+        point[j] = x[j] + (drift if point[j] > 0.0 else -drift if point[j] < 0.0 else 0.0)
+    evaluate(s, s.stops, s.clock.t, point, g)
+    return tolerances
+
+
+@native
+def _awaits_zero(s: Run, i: int) -> bool:
+    """Say whether an entry is armed, and fires on reaching zero, with no need to pass it."""
+    flags, side = s.stops.flags[i], s.stops.side[i]
+    if flags & Flag.DIRECTED:
+        return side < 0.0 and not flags & Flag.STRICT
+    return side != 0.0
