@@ -23,7 +23,6 @@ from diffsl_lab.linalg.factors import NEEDS_MEMORY, OK, SINGULAR, Factorizer
 from diffsl_lab.linalg.plans import Plan
 
 __all__ = ["NEEDS_MEMORY", "OK", "SINGULAR", "Factorizer", "Plan", "plan"]
-FactorSpace = Factorizer
 
 _LARGEST_SMALL = 24
 
