@@ -21,34 +21,40 @@ from diffsl_lab.solver.results import BatchResult
 
 _MOST_BYTES = 2**30
 """Of one launch. Ctrl-C waits while its results are copied."""
+_OTHER_BYTES_PER_RUN = 32
+"""For `finished`, `stiff_at` and `action_spans`."""
 _RUNS_CHECKED = 4
 _AGREEMENT = 1e-9
 """Of an output's largest value. We expect the same bits."""
 
+RunsIn = Callable[[int, int], RunTable]
+"""Gives a sweep's runs from one number up to another."""
+
 
 def solve_on_gpu(
-    solver: Solver, runs: RunTable, result: BatchResult, report: Callable[[float], None]
+    solver: Solver, runs_in: RunsIn, result: BatchResult, report: Callable[[float], None]
 ) -> None:
     """Fill `y`, `sens`, `ok` and `notes` for the runs that it finishes. The others get NaN."""
-    kernel, gpu = kernel_for(solver, runs.options, has_actions=runs.has_actions), find_gpu()
-    per_run = result.y, result.sens, runs.table, runs.u0
-    run_bytes = 32 + sum(array[:1].nbytes for array in per_run if array is not None)
-    start, total = 0, len(runs.table)
+    first = runs_in(0, 1)
+    kernel, gpu = kernel_for(solver, first.options, has_actions=first.has_actions), find_gpu()
+    one_run = result.y[:1], None if result.sens is None else result.sens[:1], first.table, first.u0
+    run_bytes = _OTHER_BYTES_PER_RUN + sum(each.nbytes for each in one_run if each is not None)
+    start, total = 0, len(result.y)
     with gpu.loaded(kernel.ptx, NAME) as function, gpu.flag() as stop:
         room = min(gpu.free_bytes() // 2, _MOST_BYTES)
         size = max(1, min(gpu.threads_at_once(function), room // run_bytes))
         fewest = min(size, gpu.processors * THREADS_IN_A_BLOCK)
         while start < total:
             rows = slice(start, min(start + size, total))
-            part, own = _some(runs, rows), _share_of(result, rows)
+            own = _share_of(result, rows)
             try:
-                job, void = make_job(part, own, kernel.states)
+                job, void = make_job(runs_in(start, rows.stop), own, kernel.states)
                 job.budget = kernel.attempts_between_polls
                 was_stopped = not _launch(gpu, function, job, stop)
                 job.results.finished.numpy[void] = 0
                 is_done = job.results.finished.numpy != 0
                 if is_done.any() and not kernel.is_checked:
-                    _check(solver, part, own, np.flatnonzero(is_done), gpu.name)
+                    _check(solver, runs_in, result, start + np.flatnonzero(is_done), gpu.name)
                     kernel.is_checked = True
                 if was_stopped and size > fewest and is_done.mean() < 0.5:
                     size = max(fewest, size // 4)  # Fewer threads have more arithmetic each.
@@ -56,16 +62,11 @@ def solve_on_gpu(
                     own.ok[:], start = is_done, rows.stop
                     notes = read_notes(job, kernel.method_name)
                     result.notes.update({rows.start + at: said for at, said in notes.items()})
-            finally:
+            finally:  # What a run has not written was copied back as it happened to be.
                 for values in (own.y, own.sens):
                     if values is not None:
                         values[~own.ok] = np.nan
             report(start / total)
-
-
-def _some(runs: RunTable, rows: slice) -> RunTable:
-    u0, schedules = None if runs.u0 is None else runs.u0[rows], runs.schedules
-    return runs._replace(table=runs.table[rows], u0=u0, schedules=schedules and schedules[rows])
 
 
 def _share_of(result: BatchResult, rows: slice) -> BatchResult:
@@ -97,11 +98,11 @@ def _launch(gpu: Gpu, function: Any, job: EnsembleJob, stop: tuple[ctypes.c_doub
 
 
 def _check(
-    solver: Solver, runs: RunTable, found: BatchResult, done: NDArray[np.intp], device: str
+    solver: Solver, runs_in: RunsIn, found: BatchResult, done: NDArray[np.intp], device: str
 ) -> None:
     """Solve a few of the runs that are `done` again on the CPU, and raise if any differs."""
     for run in np.unique(done[np.linspace(0, len(done) - 1, _RUNS_CHECKED).astype(int)]).tolist():
-        times, table, options, u0, schedules = _some(runs, slice(run, run + 1))
+        times, table, options, u0, schedules = runs_in(run, run + 1)
         own = solver.sweep(times, table, options, None, u0, schedules)
         if not own.finished:
             raise KeyboardInterrupt

@@ -36,11 +36,15 @@ def sweep_on_gpu(
 ) -> bool:
     """Fill `runs`, and say, as `on_cpu` does, whether that was interrupted."""
     core, options = problem.core, problem.options
-    table = RunTable.of(runs.t, every.table, options, every.u0, every.schedules)
+
+    def runs_in(start: int, stop: int) -> RunTable:
+        table, u0, schedules = every.part(start, stop)
+        return RunTable.of(runs.t, table, options, u0, schedules)
+
     result = BatchResult(runs.y, runs.ok, {}, 0, runs.sens, runs.notes, np.zeros(0, np.int64))
     try:
         with closing(Progress("sweeping", is_even=True)) as progress:
-            solve_on_gpu(core.solver, table, result, progress)
+            solve_on_gpu(core.solver, runs_in, result, progress)
     except KeyboardInterrupt:
         runs._leave_unsolved(np.flatnonzero(~runs.ok).tolist(), INTERRUPTED)
         return bool(runs.reasons)
