@@ -8,33 +8,6 @@ failures put into words, and `standalone` does without. docs/solver-notes.md has
 from diffsl_lab.solver.algebra.rank import find_rank
 from diffsl_lab.solver.host.solver import Solver
 from diffsl_lab.solver.methods.table import METHODS
-from diffsl_lab.solver.results import (
-    BatchResult,
-    Cotangents,
-    Doubt,
-    Event,
-    Failure,
-    Gradient,
-    Loss,
-    Options,
-    Stats,
-    Trace,
-    Trajectory,
-)
+from diffsl_lab.solver.results import BatchResult, Options
 
-__all__ = [
-    "METHODS",
-    "BatchResult",
-    "Cotangents",
-    "Doubt",
-    "Event",
-    "Failure",
-    "Gradient",
-    "Loss",
-    "Options",
-    "Solver",
-    "Stats",
-    "Trace",
-    "Trajectory",
-    "find_rank",
-]
+__all__ = ["METHODS", "BatchResult", "Options", "Solver", "find_rank"]

@@ -15,7 +15,8 @@ from diffsl_lab.native import (
 )
 from diffsl_lab.solver.settings import SURFACES
 
-# A function plus an operation is a position in `Model.entries`.
+# These follow `system.Operation` and `system.Function`. Each entry takes two words, so a function
+# plus an operation, such as RHS + JACOBIAN, is a position in `NativeModel.entries`.
 VALUE, JACOBIAN, LINEARIZE, JVP, VJP, BOUND, SERIES = range(0, 14, 2)
 SETUP, INIT, RHS, MASS_TIMES, OUT, STOP, RESET, SWITCH, SURFACE, PULSE, UNTIMED = range(0, 154, 14)
 ENTRY_WORDS = 154

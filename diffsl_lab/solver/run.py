@@ -31,6 +31,7 @@ class Course(Record):
     reached: float
     """How far the history is good: the end of the step, or a root within it."""
     at_limit: bool
+    """Whether a switch, a surface or an action is due there."""
     stopped: bool
     """Whether a terminal event ended the solve."""
     is_pending: bool

@@ -10,6 +10,7 @@ from diffsl_lab.solver.settings import SENS, STRIDE
 
 class Sizes(Record):
     n: int
+    """The number of states."""
     stride: int
     columns: int
     width: int
@@ -37,6 +38,7 @@ class Sizes(Record):
     """How many coefficients the method's interpolant has."""
     stages: int
     longest_pass: int
+    """The most entries that a vector pass covers."""
     # The tables' capacities at the start. A host may move a table to make it larger.
     output_rows: int
     event_rows: int

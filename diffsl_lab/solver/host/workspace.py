@@ -150,7 +150,7 @@ class Workspace:
 
         Between slices `pause` is told how much of the solve is done; a true result ends the work.
         """
-        if self._team.address:
+        if self._team.address:  # Even an empty `with` would show in the shortest solves.
             with self._team:
                 return self._drive(enter, pause)
         return self._drive(enter, pause)

@@ -44,7 +44,7 @@ from diffsl_lab.solver.sizes import offset_of, stride_of
 from diffsl_lab.solver.status import Setback, Status
 from diffsl_lab.solver.stepping.passes import run_pass
 
-MAX_ITERATIONS = 5
+_MOST_ITERATIONS = 5
 _ALLOWANCE = 0.08 * 0.08
 """The mean square of the error that the iteration may leave, in tolerances."""
 _SLOWEST_RATE = 0.9
@@ -236,7 +236,7 @@ def correct(s: Run, corrector: Corrector, column: int) -> tuple[int, float]:
     rate = min(fma(corrector.drift, age, mismatch + corrector.curvature), _SLOWEST_RATE)
     moved = corrected = residual = 0.0
     converged, may_be_huge = False, s.model.has_exponentials and not column
-    for iteration in range(MAX_ITERATIONS):
+    for iteration in range(_MOST_ITERATIONS):
         before = residual
         residual, unchanged = _evaluate(s, corrector, column, iteration == 0, converged)
         if iteration and corrector.age and is_frozen(residual, unchanged, moved + allowed):
@@ -288,7 +288,7 @@ def correct_fully(s: Run, corrector: Corrector) -> tuple[int, float]:
         iteration += 1
         if not moved < math.inf:
             return Setback.NONFINITE, corrected
-        if converged or iteration == MAX_ITERATIONS or is_wild(moved, allowed):
+        if converged or iteration == _MOST_ITERATIONS or is_wild(moved, allowed):
             return Setback.NONE if converged else Setback.DIVERGED, corrected
         s.algebra.has_jacobian = False
         status = renew_matrix(s, corrector)

@@ -24,7 +24,7 @@ from diffsl_lab.native import (
 )
 from diffsl_lab.solver.system import HIGHEST_ORDER
 
-MAX_DEPTH = HIGHEST_ORDER + 1
+_MAX_DEPTH = HIGHEST_ORDER + 1
 
 
 class History(Record):
@@ -39,8 +39,8 @@ class History(Record):
 
 @native(inline=True)
 def choose_unit(history: History, h: float) -> None:
-    """Take for the unit of time the greatest power of two that is no longer than the step."""
-    history.per_unit = bits_to_float((2046 - (float_to_bits(abs(h)) >> 52)) << 52)
+    """Take a power of two between a quarter and a half of the step, by negating its exponent."""
+    history.per_unit = bits_to_float((2047 - (float_to_bits(abs(h)) >> 52)) << 52)
 
 
 @native(inline=True)
@@ -85,7 +85,7 @@ def value_and_slope(rows: Floats, degree: int, offsets: Floats) -> tuple[Lanes, 
 @native
 def differentiate(history: History, elapsed: float, length: int, v: Floats) -> None:
     """The polynomial is D0 + (e + nodes[0]) Q(e), so its slope is Q + (e + nodes[0]) Q'."""
-    offsets = Floats.zeros(MAX_DEPTH)
+    offsets = Floats.zeros(_MAX_DEPTH)
     for j in range(history.degree):
         offsets[j] = (elapsed + history.nodes[j]) * history.per_unit
     for i in range(0, length, LANES):
