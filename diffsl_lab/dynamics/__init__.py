@@ -4,7 +4,7 @@ This is plain Python over the model's Jacobians, the solver and SciPy.
 
     field algebra laws       the model as functions of the state; its conserved totals
     jumps                    the same, held on a jump of F
-    newton spectrum          an equilibrium near a point; its eigenvalues
+    newton spectrum roots    an equilibrium near a point; its eigenvalues; all known of it
     rest unrest derivatives  where the motion ends, why it does not, and how the end moves
     search                   all equilibria in a box
     continuation crossings   an equilibrium followed along an input; its bifurcations

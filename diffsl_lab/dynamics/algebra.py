@@ -10,7 +10,7 @@ from scipy import linalg, sparse
 from scipy.linalg import lapack
 from scipy.sparse.linalg import splu
 
-from diffsl_lab.analysis.support import FloatArray, IntArray
+from diffsl_lab.analysis.support import FloatArray, IntArray, Mask
 
 Matrix = Any
 """A NumPy array, or a SciPy CSR array, whose parts are used directly where SciPy is slow."""
@@ -19,7 +19,10 @@ EPSILON = float(np.finfo(float).eps)
 LARGEST_DENSE = 200
 NEGLIGIBLE = 1e-13
 """What rounding may leave of a dependent row, once rows and columns are scaled to size 1."""
+CANCELLED = 1e-9
+"""A sum that is this small beside its terms is zero."""
 _PIECE = 16
+"""The entries in each piece of a full row: see `_stretched`."""
 _LARGEST_DENSE_RANK = 600
 _MOST_NULL_ENTRIES = 20_000_000
 
@@ -45,6 +48,11 @@ def largest(matrix: Matrix, axis: int) -> FloatArray:
     return found
 
 
+def vanishes(rows: FloatArray, matrix: Matrix) -> Mask:
+    """Tell, for each column of `matrix`, whether all `rows` times it are zero."""
+    return np.asarray((abs(rows @ matrix) <= CANCELLED * (abs(rows) @ abs(matrix))).all(axis=0))
+
+
 def _row_numbers(matrix: Matrix) -> IntArray:
     return np.arange(matrix.shape[0]).repeat(np.diff(matrix.indptr))
 
@@ -65,12 +73,12 @@ def reciprocal(sizes: FloatArray) -> FloatArray:
 
 
 def with_rows(matrix: Matrix, places: IntArray, rows: Matrix) -> Matrix:
-    """Return a copy in which `rows` stand at `places`."""
+    """Return a copy in which `rows` stand at `places`. Dense matrices may come in a stack."""
     if not len(places):
         return matrix
     if isinstance(matrix, np.ndarray):
         matrix = matrix.copy()
-        matrix[places] = rows
+        matrix[..., places, :] = rows
         return matrix
     order = np.arange(matrix.shape[0])
     order[places] = len(order) + np.arange(len(places))

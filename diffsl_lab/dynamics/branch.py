@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -14,12 +15,17 @@ from diffsl_lab.core import Core
 from diffsl_lab.dynamics import tracing
 from diffsl_lab.dynamics.continuation import Curve, Station
 from diffsl_lab.dynamics.crossings import Crossing
-from diffsl_lab.dynamics.cycles import Cycle, find_cycles
-from diffsl_lab.dynamics.equilibrium import Equilibrium, entries, found_by_search, pose_rest
+from diffsl_lab.dynamics.cycles import Cycle, cycles_along, envelope
+from diffsl_lab.dynamics.equilibrium import (
+    Equilibrium,
+    found_by_search,
+    pose_rest,
+    read_entry,
+    read_range,
+)
 from diffsl_lab.dynamics.field import VectorField
 from diffsl_lab.dynamics.jumps import field_from_plain, plain_field
 from diffsl_lab.dynamics.laws import Laws
-from diffsl_lab.dynamics.search import read_range
 from diffsl_lab.dynamics.tracing import Track
 from diffsl_lab.plots.geometry import BranchPiece, Diagram, Envelope, Landmark
 from diffsl_lab.progress import Progress
@@ -33,8 +39,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
-T = TypeVar("T")
 _MOST_SHOWN = 4
+_CURVE_FIELDS = "position span do_laws_move sizes t0 u0 gained".split()
 
 
 class Bifurcation(Stored):
@@ -87,7 +93,7 @@ class Branch(Report, Stored):
     u
         The states, as `u[state, point]`.
     stable
-        Whether each point is.
+        Whether each point is stable. A bifurcation is not.
     points
         The bifurcations, in the order met.
     notes
@@ -103,16 +109,17 @@ class Branch(Report, Stored):
         x = np.array([station.x for station in track.stations]).T
         self.values: FloatArray = x[-1].copy()
         self.u: FloatArray = x[:-1].copy()
-        self._special = [track.stations.index(crossing.station) for crossing in track.crossings]
+        self._places = track.places()
         self.stable = np.array([(each.eigenvalues.real < 0).all() for each in track.stations])
-        self.stable[self._special] = False
+        self.stable[self._places] = False
         self.points = [self._bifurcation(crossing) for crossing in track.crossings]
         self.notes = tuple(track.notes)
 
     @property
     def others(self) -> list[Branch]:
         """The other branch through each simple branch point. They are followed when first read."""
-        return _with_progress("following", self._forks)
+        with closing(Progress("following")) as progress:
+            return self._forks(progress)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -143,9 +150,8 @@ class Branch(Report, Stored):
         if names is None:
             names = list(self._problem.core.states.groups)[:_MOST_SHOWN]
         listed = names_to_plot(names)
-        diagrams = _with_progress(
-            "simulating", lambda report: [self._diagram(name, cycles, report) for name in listed]
-        )
+        with closing(Progress("simulating")) as progress:
+            diagrams = [self._diagram(name, cycles, progress) for name in listed]
         return plot_diagrams(diagrams, ax)
 
     def to_dataframe(self, names: str | Iterable[str] | None = None) -> DataFrame:
@@ -154,9 +160,9 @@ class Branch(Report, Stored):
 
         listed = names if isinstance(names, str | None) else list(names)
         rows = [
-            entries(self._field(p), u, listed) for p, u in zip(self.values, self.u.T, strict=True)
+            self._field(p).entries(listed, u) for p, u in zip(self.values, self.u.T, strict=True)
         ]
-        kinds = dict(zip(self._special, (point.kind for point in self.points), strict=True))
+        kinds = dict(zip(self._places, (point.kind for point in self.points), strict=True))
         table = pd.DataFrame([values for _, values in rows], columns=rows[0][0])
         table.insert(0, self.input, self.values, allow_duplicates=True)
         for name, column in (
@@ -170,62 +176,49 @@ class Branch(Report, Stored):
         return self._curve.field.with_input(self._curve.position, value)
 
     def _bifurcation(self, crossing: Crossing) -> Bifurcation:
-        root = crossing.station.root()
-        vars(root)["eigenvalues"] = crossing.station.eigenvalues
         period = 2 * np.pi / crossing.frequency if crossing.frequency else None
-        at = found_by_search(root, self._problem)
+        at = found_by_search(crossing.station.root(), self._problem)
         return Bifurcation(crossing.kind, crossing.station.value, period, at)
 
-    def _forks(self, report: tracing.Report) -> list[Branch]:
+    def _forks(self, progress: Callable[[float], None]) -> list[Branch]:
         if self._others is not None:
             return self._others
-        tracks = tracing.forks(self._track, report)
+        tracks = tracing.forks(self._track, progress)
         others = [Branch(self._problem, track) for track in tracks]
         if not any(track.is_interrupted for track in tracks):
             self._others = others
         return others
 
-    def _simulated(self, report: tracing.Report) -> list[list[Cycle]]:
-        """Return the cycles round each stretch that a Hopf point makes unstable."""
+    def _simulated(self, progress: Callable[[float], None]) -> list[list[Cycle]]:
         if self._cycles is not None:
             return self._cycles
-        stations, found = self._track.stations, list[list[Cycle]]()
-        crossings = dict(zip(self._special, self._track.crossings, strict=True))
-        ends = sorted({0, *self._special, len(stations) - 1})
-        try:
-            for first, last in itertools.pairwise(ends):
-                frequency = max(
-                    crossings[k].frequency if k in crossings else 0 for k in (first, last)
-                )
-                inside = stations[(first + last) // 2].eigenvalues
-                if not frequency or last - first < 2 or not inside[0].real > 0:
-                    continue
-                found.append(cycles := [])
-                for cycle in find_cycles(self._problem, stations[first : last + 1], frequency):
-                    cycles.append(cycle)
-                    report(last / len(stations) * len(cycles) / (len(cycles) + 8))
-        except KeyboardInterrupt:
-            return found
-        self._cycles = found
+        found, was_interrupted = cycles_along(self._problem, self._track, progress)
+        if not was_interrupted:
+            self._cycles = found
         return found
 
     def _diagram(
-        self, name: str, with_cycles: bool, report: tracing.Report, apart: Sequence[Branch] = ()
+        self,
+        name: str,
+        with_cycles: bool,
+        progress: Callable[[float], None],
+        apart: Sequence[Branch] = (),
     ) -> Diagram:
         """Describe it and its forks, and likewise any branches that lie `apart` from them."""
         mains = [self, *apart]
-        family = [each for main in mains for each in (main, *main._forks(report))]
+        family = [each for main in mains for each in (main, *main._forks(progress))]
         along = [each[name].reshape(-1, len(each)) for each in family]
         entry = int(np.nan_to_num(np.ptp(np.hstack(along), axis=1)).argmax())
-        label = entries(self._field(self.values[0]), self.u[:, 0].copy(), name)[0][entry]
+        label = self._field(self.values[0]).entries(name, self.u[:, 0].copy())[0][entry]
         pieces, marks, bands = list[BranchPiece](), list[Landmark](), list[Envelope]()
         for branch, values in zip(family, along, strict=True):
             pieces += branch._pieces(values[entry])
-            for at, point in zip(branch._special, branch.points, strict=True):
+            for at, point in zip(branch._places, branch.points, strict=True):
                 if branch in mains or point.kind != "branch":
                     marks.append(Landmark(point.kind, point.value, values[entry, at], point.period))
-            for cycles in branch._simulated(report) if with_cycles else ():
-                bands += branch._band(sorted(cycles, key=lambda c: c.value), name, entry, marks)
+            for cycles in branch._simulated(progress) if with_cycles else ():
+                if len(cycles) > 1:
+                    bands.append(envelope([branch._swing(c, name, entry) for c in cycles], marks))
         low, high = sorted(self._curve.span)
         notes = tuple(dict.fromkeys(note for each in family for note in each.notes))
         is_log = self._curve.is_logarithmic
@@ -234,7 +227,7 @@ class Branch(Report, Stored):
     def _pieces(self, heights: FloatArray) -> list[BranchPiece]:
         """Split it where stability changes. A bifurcation ends one piece and starts the next."""
         is_calm = np.array([not each.unstable for each in self._track.stations])
-        is_calm[self._special] = False
+        is_calm[self._places] = False
         holds = is_calm[1:] | is_calm[:-1]
         cuts = [0, *(np.flatnonzero(np.diff(holds)) + 1), len(holds)]
         return [
@@ -245,34 +238,20 @@ class Branch(Report, Stored):
             if last > first
         ]
 
-    def _band(
-        self, cycles: list[Cycle], name: str, entry: int, marks: list[Landmark]
-    ) -> list[Envelope]:
-        rows = []
-        for value, states in cycles:
-            heights = self._field(value).read_rows(name, states).reshape(-1, len(states))[entry]
-            rows.append((value, heights.min(), heights.max()))
-        if len(rows) < 2:
-            return []
-        # Close it at a Hopf point that it shrinks towards.
-        for mark in (mark for mark in marks if mark.kind == "hopf"):
-            for (value, low, high), inner in (rows[0], rows[1]), (rows[-1], rows[-2]):
-                is_next = 0 < (mark.x - value) / (value - inner[0]) < 1.5
-                if is_next and low <= mark.y <= high and high - low < 0.85 * (inner[2] - inner[1]):
-                    rows = sorted([*rows, (mark.x, mark.y, mark.y)])
-        return [Envelope(*np.array(rows).T)]
+    def _swing(self, cycle: Cycle, name: str, entry: int) -> tuple[float, float, float]:
+        value, states = cycle
+        heights = self._field(value).read_rows(name, states).reshape(-1, len(states))[entry]
+        return value, heights.min(), heights.max()
 
     def _table(self) -> tuple[str, Sequence[str], Sequence[Sequence[str]]]:
         names = self._problem.core.states.names[:_MOST_SHOWN]
-        places = [0, *self._special, len(self) - 1]
+        places = [0, *self._places, len(self) - 1]
         kinds = ["start", *(point.kind for point in self.points), "end"]
         rows = []
-        for number, (at, kind) in enumerate(zip(places, kinds, strict=True)):
+        for at, kind in zip(places, kinds, strict=True):
             then = "stable" if self.stable[min(at + 1, len(self) - 1)] else "unstable"
             states = [f"{x:.6g}" for x in self.u[: len(names), at]]
-            rows.append(
-                [kind, f"{self.values[at]:.9g}", *states, then * (number < len(places) - 1)]
-            )
+            rows.append([kind, f"{self.values[at]:.9g}", *states, "" if kind == "end" else then])
         title = f"A branch of equilibria along {self.input}, with {len(self):,} points"
         return title, ["", self.input, *names, "then"], rows
 
@@ -290,7 +269,7 @@ class Branch(Report, Stored):
             "stations": [(each.x, each.tangent, each.eigenvalues) for each in stations],
             "crossings": [
                 (c.kind, at, c.frequency, c.multiplicity)
-                for at, c in zip(self._special, self._track.crossings, strict=True)
+                for at, c in zip(self._places, self._track.crossings, strict=True)
             ],
             "notes": self.notes,
         }
@@ -301,33 +280,14 @@ class Branch(Report, Stored):
         options = options_from_plain(core, data["options"])
         curve = Curve(field_from_plain(core, data["field"]), **data["curve"])
         curve = replace(curve, laws=Laws(*curve.laws))
-        stations = []
-        for x, tangent, eigenvalues in data["stations"]:
-            stations.append(Station(curve, x, tangent))
-            vars(stations[-1])["eigenvalues"] = eigenvalues
+        stations = [Station(curve, *fields) for fields in data["stations"]]
         crossings = [Crossing(kind, stations[at], *rest) for kind, at, *rest in data["crossings"]]
         problem = Problem(core, options.t0, params, options)
         return cls(problem, Track(stations, crossings, list(data["notes"])))
 
 
-_CURVE_FIELDS = "position span do_laws_move sizes t0 u0 gained".split()
-
-
 def branch(core: Core, name: Any, span: Any, params: Any, options: Mapping[str, Any]) -> Branch:
     problem = pose_rest(core, params, options)
-    if (position := core.inputs.positions(name)).size != 1:
-        example = core.inputs.names[position.flat[0]]
-        raise ValueError(f"{name!r} has {position.size} entries: choose one, such as {example!r}")
-    ends = read_range(span, f"the range of {name!r}")
-    track = _with_progress(
-        "following", lambda report: tracing.trace(problem, position.item(), ends, report)
-    )
-    return Branch(problem, track)
-
-
-def _with_progress(title: str, work: Callable[[tracing.Report], T]) -> T:
-    progress = Progress(title)
-    try:
-        return work(progress)
-    finally:
-        progress.close()
+    position, ends = read_entry(core.inputs, name), read_range(span, f"the range of {name!r}")
+    with closing(Progress("following")) as progress:
+        return Branch(problem, tracing.trace(problem, position, ends, progress))

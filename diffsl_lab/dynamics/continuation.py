@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -19,7 +19,7 @@ from diffsl_lab.dynamics.algebra import Matrix, ScaledLU, SingularError
 from diffsl_lab.dynamics.field import VectorField
 from diffsl_lab.dynamics.laws import Laws, moved_laws
 from diffsl_lab.dynamics.newton import rounding_level
-from diffsl_lab.dynamics.rest import Root
+from diffsl_lab.dynamics.roots import Root
 
 _LONGEST, _LONGEST_IN_INPUT, _SHORTEST = 0.08, 0.02, 1e-8
 _FINEST_LOOK = 2e-4
@@ -44,7 +44,9 @@ class Curve:
     span: tuple[float, float]
     laws: Laws
     do_laws_move: bool
+    """Whether their weights depend on p, as they do on a volume."""
     sizes: FloatArray
+    """A typical magnitude for each state."""
     t0: float
     u0: FloatArray | None
     """The start, as it was given. It sets the totals, which may so depend on p."""
@@ -67,7 +69,7 @@ class Curve:
         return field, self.laws
 
     def start(self, field: VectorField) -> FloatArray:
-        return replace(field, t=self.t0).start(self.u0) + self.gained
+        return field.at_time(self.t0).start(self.u0) + self.gained
 
     def residual(self, x: FloatArray) -> FloatArray:
         field, laws = self.at(x[-1])
@@ -91,6 +93,8 @@ class Station:
     curve: Curve
     x: FloatArray
     tangent: FloatArray
+    known_eigenvalues: spectrum.Spectrum | None = None
+    """As for a `Root`."""
 
     @property
     def value(self) -> float:
@@ -98,17 +102,20 @@ class Station:
 
     @cached_property
     def eigenvalues(self) -> spectrum.Spectrum:
+        if self.known_eigenvalues is not None:
+            return self.known_eigenvalues
         field, laws = self.curve.at(self.value)
         return spectrum.eigenvalues(field, laws, field.jacobian(self.x[:-1]))
 
     @property
     def unstable(self) -> int:
-        """How many eigenvalues are."""
+        """The number of eigenvalues with a positive real part."""
         return int((self.eigenvalues.real > 0).sum())
 
     def root(self) -> Root:
         sizes = np.maximum(self.curve.sizes, abs(self.x[:-1]))
-        return Root(*self.curve.at(self.value), self.x[:-1].copy(), sizes)
+        field, laws = self.curve.at(self.value)
+        return Root(field, laws, self.x[:-1].copy(), sizes, known_eigenvalues=self.eigenvalues)
 
 
 class Follower:
@@ -136,11 +143,17 @@ class Follower:
         return a / self.length(a)
 
     def correct(
-        self, guess: FloatArray, heading: FloatArray, fix_input: bool = False, close: float = 1e-8
+        self,
+        guess: FloatArray,
+        heading: FloatArray,
+        *,
+        fix_input: bool = False,
+        close: float = 1e-8,
     ) -> Station:
         """Return to the curve from `guess`, across `heading` or at the same input.
 
-        The tangent is good to about `close`, and the point to its square.
+        The tangent is good to about `close`, and the point to its square. Raises `SingularError`
+        if Newton's method does not converge.
         """
         row = self.weights * heading
         if fix_input:
@@ -180,11 +193,10 @@ class Follower:
         guess = a.x + share * chord + share * (1 - share) * ((1 - share) * da - share * db)
         return self.correct(guess, chord)
 
-    def follow(
-        self, here: Station, step: float = _LONGEST / 8
-    ) -> Iterator[tuple[Station, Station]]:
+    def follow(self, here: Station) -> Iterator[tuple[Station, Station]]:
         """Yield the two ends of each step, until the input leaves its range."""
-        runaway, stride = 0.0, 1 if self.curve.field.is_small else 2.5
+        step, runaway = _LONGEST / 8, 0.0
+        stride = 1 if self.curve.field.is_small else 2.5  # A large model's steps are dear.
         for _ in range(_MOST_STEPS):
             self._rescale(here.x)
             heading = self.unit(here.tangent)
@@ -216,9 +228,8 @@ class Follower:
                 step *= (edge - here.value) / (guess[-1] - here.value)
                 guess = np.append((here.x + step * heading)[:-1], edge)
             try:
-                there = self.correct(
-                    guess, heading, is_last, 1e-8 if is_last else max(1e-4 * step, 1e-10)
-                )
+                close = 1e-8 if is_last else max(1e-4 * step, 1e-10)
+                there = self.correct(guess, heading, fix_input=is_last, close=close)
                 if not low <= there.value <= high:
                     there, is_last = self._edge(here, there), True
                 if self._is_plain(here, there, step):

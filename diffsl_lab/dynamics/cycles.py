@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +12,10 @@ import numpy as np
 from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.dynamics.algebra import ScaledLU, SingularError
 from diffsl_lab.dynamics.continuation import Station
+from diffsl_lab.dynamics.rest import motion
+from diffsl_lab.dynamics.tracing import Track
+from diffsl_lab.plots.geometry import Envelope, Landmark
 from diffsl_lab.request import Problem
-from diffsl_lab.solution import attempt
 
 _VALUES = 24
 _FEWEST_PERIODS, _MOST_PERIODS = 30, 400
@@ -26,7 +29,42 @@ class Cycle(NamedTuple):
     """Some rows of states on it, among them the extremes of each."""
 
 
-def find_cycles(problem: Problem, stretch: Sequence[Station], frequency: float) -> Iterator[Cycle]:
+def cycles_along(
+    problem: Problem, track: Track, progress: Callable[[float], None]
+) -> tuple[list[list[Cycle]], bool]:
+    """Return those round each stretch that a Hopf point makes unstable, and whether Ctrl-C came."""
+    stations, found = track.stations, list[list[Cycle]]()
+    frequencies = dict.fromkeys([0, len(stations) - 1], 0.0)
+    frequencies.update(zip(track.places(), (c.frequency for c in track.crossings), strict=True))
+    try:
+        for first, last in pairwise(sorted(frequencies)):
+            frequency = max(frequencies[first], frequencies[last])
+            inside = stations[(first + last) // 2].eigenvalues
+            if not frequency or last - first < 2 or not inside[0].real > 0:
+                continue
+            found.append(cycles := [])
+            for cycle in _cycles_round(problem, stations[first : last + 1], frequency):
+                cycles.append(cycle)
+                progress(last / len(stations) * len(cycles) / (len(cycles) + 8))
+    except KeyboardInterrupt:
+        return found, True
+    return found, False
+
+
+def envelope(rows: list[tuple[float, float, float]], marks: list[Landmark]) -> Envelope:
+    """Join rows of (input, lowest, highest), and close them at a Hopf point that they shrink to."""
+    rows = sorted(rows, key=lambda row: row[0])
+    for mark in (mark for mark in marks if mark.kind == "hopf"):
+        for (value, low, high), inner in (rows[0], rows[1]), (rows[-1], rows[-2]):
+            is_next = 0 < (mark.x - value) / (value - inner[0]) < 1.5
+            if is_next and low <= mark.y <= high and high - low < 0.85 * (inner[2] - inner[1]):
+                rows = sorted([*rows, (mark.x, mark.y, mark.y)])
+    return Envelope(*np.array(rows).T)
+
+
+def _cycles_round(
+    problem: Problem, stretch: Sequence[Station], frequency: float
+) -> Iterator[Cycle]:
     """Yield the cycles round a `stretch` of unstable equilibria, in no order.
 
     From the middle outwards, each simulation starts where the last ended. It goes on past the ends
@@ -43,11 +81,12 @@ def find_cycles(problem: Problem, stretch: Sequence[Station], frequency: float) 
         np.append(values[_VALUES // 2 :], np.unique(np.minimum(last + past, high))),
         np.append(values[: _VALUES // 2][::-1], np.unique(np.maximum(first - past, low))[::-1]),
     )
-    for sweep in outwards:
+    growths, order = np.array([abs(s.eigenvalues[0].real) for s in stretch]), np.argsort(known)
+    for side in outwards:
         u: FloatArray | None = None
-        for value in sweep:
+        for value in side:
             station = stretch[abs(known - value).argmin()]
-            growth = np.interp(value, np.sort(known), _growths(stretch)[np.argsort(known)])
+            growth = np.interp(value, known[order], growths[order])
             duration = np.clip(
                 12 / (growth or 1e-300), _FEWEST_PERIODS * period, _MOST_PERIODS * period
             )
@@ -57,10 +96,6 @@ def find_cycles(problem: Problem, stretch: Sequence[Station], frequency: float) 
             elif not first < value < last:
                 break
             u = None if states is None else states[-1]
-
-
-def _growths(stretch: Sequence[Station]) -> FloatArray:
-    return np.array([abs(each.eigenvalues[0].real) for each in stretch])
 
 
 def _simulate(
@@ -89,14 +124,16 @@ def _simulate(
         atol=1e-9 * curve.sizes,
         max_steps=_MOST_STEPS,
     )
-    result = attempt(posed._replace(times=field.t + duration, params=field.params))._result
-    if result.interrupted:
-        raise KeyboardInterrupt
-    assert result.states is not None
+    result, states = motion(posed._replace(times=field.t + duration, params=field.params))
     if result.stopped or (result.failure and result.stats.steps < _MOST_STEPS / 2):
         return None
-    thirds = np.searchsorted(result.t, np.linspace(result.t[0], result.t[-1], 4)[1:3])
-    _, before, late = np.split(result.states.T, thirds)
+    return _lasting_swing(result.t, states, sizes)
+
+
+def _lasting_swing(t: FloatArray, states: FloatArray, sizes: FloatArray) -> FloatArray | None:
+    """Return rows of states from the last third, if that swings about as widely as the second."""
+    thirds = np.searchsorted(t, np.linspace(t[0], t[-1], 4)[1:3])
+    _, before, late = np.split(states.T, thirds)
     if not len(before):
         return None
     swings = np.ptp(late, axis=0)

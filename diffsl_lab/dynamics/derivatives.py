@@ -15,14 +15,12 @@ import numpy as np
 
 from diffsl_lab.analysis.support import FloatArray, Mask
 from diffsl_lab.dynamics import algebra
-from diffsl_lab.dynamics.algebra import ScaledLU, SingularError
+from diffsl_lab.dynamics.algebra import CANCELLED, ScaledLU, SingularError, vanishes
 from diffsl_lab.dynamics.laws import law_slopes
-from diffsl_lab.dynamics.rest import Rest, Root, find_rest, later_fields
+from diffsl_lab.dynamics.rest import Rest, find_rest
+from diffsl_lab.dynamics.roots import Root
 from diffsl_lab.errors import SolveError
 from diffsl_lab.solution import attempt, whole
-
-_CANCELLED = 1e-9
-"""A sum that is this small beside its terms is zero."""
 
 
 def derivatives(rest: Rest, inputs: Sequence[int], start: FloatArray | None = None) -> FloatArray:
@@ -47,7 +45,7 @@ def derivatives(rest: Rest, inputs: Sequence[int], start: FloatArray | None = No
             result[:, exists] = _limit(rest, kept, carried)
         elif kept:
             totals = _totals(rest, kept, carried) if len(root.neutral.rows) else 0.0
-            result[:, exists] = at_fixed_totals(root, kept, totals)
+            result[:, exists] = _at_fixed_totals(root, kept, totals)
     return result
 
 
@@ -60,11 +58,13 @@ def with_dormant_forcing(rest: Rest, inputs: Sequence[int]) -> Rest:
     if not root.field.reads_time or not rest.is_reached:
         return rest
     params = problem.params.copy()
-    params[positions] += 1e-3 * _sizes(root, positions) * np.sqrt(np.arange(len(positions)) + 2)
+    params[positions] += (
+        1e-3 * _input_sizes(root, positions) * np.sqrt(np.arange(len(positions)) + 2)
+    )
     end = problem.end
     with suppress(SolveError):
         end = max(end, find_rest(problem._replace(params=params)).problem.end)
-    root = replace(root, field=replace(root.field, t=end))
+    root = replace(root, field=root.field.at_time(end))
     return replace(
         rest, root=root, problem=problem._replace(times=np.array([end])), is_smooth=False
     )
@@ -82,12 +82,14 @@ def _limit(rest: Rest, positions: list[int], carried: FloatArray) -> FloatArray:
     problem = rest.problem._replace(times=np.array([rest.problem.end + settling]))
     ends = _integrated(replace(rest, problem=problem), positions, carried)
     push = root.field.by_inputs("rhs", root.u, positions)
-    terms = abs(root.jacobian) @ (abs(ends) + 1e-3 * root.sizes[:, None] / _sizes(root, positions))
+    terms = abs(root.jacobian) @ (
+        abs(ends) + 1e-3 * root.sizes[:, None] / _input_sizes(root, positions)
+    )
     is_still = (abs(root.jacobian @ ends + push) <= 1e-6 * (terms + abs(push))).all(axis=0)
     return np.where(is_still, ends, np.nan)
 
 
-def _sizes(root: Root, positions: list[int]) -> FloatArray:
+def _input_sizes(root: Root, positions: list[int]) -> FloatArray:
     values = root.field.params[positions]
     return np.where(values == 0, 1.0, abs(values))
 
@@ -97,20 +99,20 @@ def _starts_forcing(rest: Rest, positions: list[int]) -> Mask:
     field, elapsed = rest.root.field, rest.problem.end - rest.problem.options.t0
     if not field.reads_time:
         return np.zeros(len(positions), bool)
-    times = [field, *later_fields(field, elapsed)[:2]]
+    times = [field, *field.later(elapsed)[:2]]
     pushes = np.array([then.by_inputs("rhs", rest.u, positions) for then in times])
     level = abs(pushes).max(axis=0) + (abs(rest.root.jacobian) @ rest.root.sizes)[:, None]
-    return np.asarray((np.ptp(pushes, axis=0) > _CANCELLED * level).any(axis=0))
+    return np.asarray((np.ptp(pushes, axis=0) > CANCELLED * level).any(axis=0))
 
 
-def at_fixed_totals(root: Root, positions: list[int], totals: FloatArray | float) -> FloatArray:
+def _at_fixed_totals(root: Root, positions: list[int], totals: FloatArray | float) -> FloatArray:
     """Return du/dp, given that of what is conserved near the equilibrium."""
     field, neutral = root.field, root.neutral
     right = -field.by_inputs("rhs", root.u, positions)
     # A push along a neutral direction, unless it is only rounding, never ends.
-    push = abs(neutral.rows @ right) - _CANCELLED * (abs(neutral.rows) @ abs(right))
+    push = abs(neutral.rows @ right) - CANCELLED * (abs(neutral.rows) @ abs(right))
     level = abs(neutral.rows) @ (abs(root.jacobian) @ root.sizes)
-    is_open = (push * _sizes(root, positions) > 1e-3 * _CANCELLED * level[:, None]).any(axis=0)
+    is_open = (push * _input_sizes(root, positions) > 1e-3 * CANCELLED * level[:, None]).any(axis=0)
     right[neutral.places] = totals
     try:
         result = ScaledLU(neutral.matrix(field, root.jacobian)).solve(right)
@@ -121,6 +123,7 @@ def at_fixed_totals(root: Root, positions: list[int], totals: FloatArray | float
 
 
 def _totals(rest: Rest, positions: list[int], carried: FloatArray) -> FloatArray:
+    """Return the derivatives of what is conserved near the equilibrium, as `[total, input]`."""
     field, neutral = rest.root.field, rest.root.neutral
     first, u0 = rest.path[0]
     own = first.by_inputs("init", np.zeros(0), positions)
@@ -150,14 +153,15 @@ def _holds_all_the_way(rest: Rest, positions: list[int], tangent: FloatArray) ->
     is_absent = ~np.any([u for _, u in rest.path], axis=0)
     wakes = tangent[is_absent].any(axis=0)
     is_fragile = False
-    for then, u in rest.path[:3] + rest.path[:2:-1][:: 1 + len(rest.path) // 4]:
+    early, later = rest.path[:3], rest.path[3:]
+    for then, u in early + later[:: -1 - len(rest.path) // 4]:  # A few, back from the end.
         jacobian, by_inputs = then.jacobian(u), then.by_inputs("rhs", u, positions)
-        leaks = ~_vanishes(rows, jacobian)
+        leaks = ~vanishes(rows, jacobian)
         if leaks[~is_absent].any():
             return np.zeros(len(positions), bool)
         is_fragile |= bool(leaks.any())
         wakes |= by_inputs[is_absent].any(axis=0)
-        holds &= _vanishes(rows, by_inputs)
+        holds &= vanishes(rows, by_inputs)
     return np.asarray(holds & ~(wakes & is_fragile))
 
 
@@ -165,12 +169,7 @@ def _forcing_is_internal(rest: Rest) -> bool:
     """Tell whether the totals are those of the start, so that no pulse between samples fed them."""
     totals = rest.root.neutral.totals(rest.root.field)
     change = totals @ (rest.u - rest.path[0][1])
-    return bool((abs(change) <= _CANCELLED * (abs(totals) @ rest.root.sizes)).all())
-
-
-def _vanishes(rows: FloatArray, matrix: algebra.Matrix) -> Mask:
-    """Tell, for each column, whether all `rows` times it are zero."""
-    return np.asarray((abs(rows @ matrix) <= _CANCELLED * (abs(rows) @ abs(matrix))).all(axis=0))
+    return bool((abs(change) <= CANCELLED * (abs(totals) @ rest.root.sizes)).all())
 
 
 def _start_moves_totals(rest: Rest) -> bool:

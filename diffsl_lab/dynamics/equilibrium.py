@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -15,17 +16,9 @@ from diffsl_lab.dynamics.derivatives import derivatives, with_dormant_forcing
 from diffsl_lab.dynamics.field import VectorField
 from diffsl_lab.dynamics.jumps import field_from_plain, plain_field
 from diffsl_lab.dynamics.laws import Laws
-from diffsl_lab.dynamics.rest import (
-    AGREEMENT,
-    ATOL,
-    RTOL,
-    Rest,
-    Root,
-    find_rest,
-    later_fields,
-    refined,
-)
-from diffsl_lab.entries import entry_headers
+from diffsl_lab.dynamics.rest import AGREEMENT, ATOL, RTOL, Rest, find_rest, refined
+from diffsl_lab.dynamics.roots import Root
+from diffsl_lab.entries import Entries
 from diffsl_lab.phrases import abridged
 from diffsl_lab.progress import Progress
 from diffsl_lab.request import Problem, check_options
@@ -36,7 +29,7 @@ from diffsl_lab.study.report import Report
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-OPTIONS = ("t0", "u0", "rtol", "atol", "method", "max_step", "max_steps")
+_OPTIONS = ("t0", "u0", "rtol", "atol", "method", "max_step", "max_steps")
 _MOST_SHOWN = 6
 _HELD = "it is held on a jump of `F`, whose two sides balance; `F` as written may not be 0 there"
 _UNSTABLE = (
@@ -72,7 +65,10 @@ class Equilibrium(Report, Stored):
         Whether they all have negative real parts. If the rightmost is on the imaginary axis, which
         decides nothing, it says whether the model was seen to go there.
     kind
-        "node", "focus", "saddle", "centre", or "degenerate" if an eigenvalue is zero.
+        "node", "focus", "saddle", "centre", or "degenerate" if an eigenvalue is zero. It is
+        "unknown" if the eigenvalues could not be found, and they are then NaN.
+    notes
+        What is easy to miss, such as that it lies on a jump of `F`.
     """
 
     def __init__(self, rest: Rest, notes: tuple[str, ...] = ()) -> None:
@@ -123,7 +119,7 @@ class Equilibrium(Report, Stored):
         """Return a pandas table with the `value` of each state, or of each entry of `names`."""
         import pandas as pd
 
-        headers, values = entries(self._field, self._rest.u, names)
+        headers, values = self._field.entries(names, self._rest.u)
         return pd.DataFrame({"value": values}, pd.Index(headers, name="name"))
 
     def _as_start(self, names: Sequence[str]) -> FloatArray | dict[str, float]:
@@ -158,8 +154,8 @@ class Equilibrium(Report, Stored):
     def _from_plain(cls, data: dict[str, Any]) -> Self:
         field = field_from_plain(data["model"], data["field"])
         core, params = field.core, field.params
-        root = Root(field, Laws(*data["laws"]), data["u"], data["sizes"], data["is_multiple"])
-        vars(root)["eigenvalues"] = data["eigenvalues"]
+        laws = Laws(*data["laws"])
+        root = Root(field, laws, data["u"], data["sizes"], data["is_multiple"], data["eigenvalues"])
         options = options_from_plain(core, data["options"])
         path = tuple((VectorField(core, params, t, mode), u) for t, mode, u in data["path"])
         problem = Problem(core, np.array([data["end"]]), params, options)
@@ -169,18 +165,31 @@ class Equilibrium(Report, Stored):
 def pose_rest(core: Core, params: Any, options: Mapping[str, Any]) -> Problem:
     """Check the arguments of a search for equilibria."""
     core.check_whole("solved")
-    if unknown := [name for name in options if name not in OPTIONS]:
-        raise TypeError(arguments.unknown_name(unknown[0], "option for an equilibrium", OPTIONS))
+    if unknown := [name for name in options if name not in _OPTIONS]:
+        raise TypeError(arguments.unknown_name(unknown[0], "option for an equilibrium", _OPTIONS))
     checked = check_options(core, {"rtol": RTOL, "atol": ATOL, **options})
     return Problem(core, checked.t0, core.params(params), checked)
 
 
+def read_range(given: Any, name: str) -> tuple[float, float]:
+    ends = arguments.reals(given, name)
+    if ends.shape != (2,) or not np.isfinite(ends[1] - ends[0]) or ends[0] == ends[1]:
+        raise ValueError(f"{name} must be two different finite numbers, not {given!r}")
+    return float(ends[0]), float(ends[1])
+
+
+def read_entry(entries: Entries, name: Any) -> int:
+    """Return the position of a single input or state."""
+    if (at := entries.positions(name)).size != 1:
+        example = entries.names[at.flat[0]]
+        raise ValueError(f"{name!r} has {at.size} entries: choose one, such as {example!r}")
+    return int(at.item())
+
+
 def steady_state(core: Core, params: Any, options: Mapping[str, Any]) -> Equilibrium:
-    problem, progress = pose_rest(core, params, options), Progress("settling")
-    try:
+    problem = pose_rest(core, params, options)
+    with closing(Progress("settling")) as progress:
         rest, doubt = refined(find_rest(problem, progress), progress)
-    finally:
-        progress.close()
     is_unstable = bool(rest.root.eigenvalues.real.max(initial=0) > 0)
     notes = {
         _ROUGH: rest.is_rough,
@@ -198,7 +207,7 @@ def _outputs_move(rest: Rest) -> bool:
         return False
     now, *later = (
         core.points.value("out", then.point(rest.u))
-        for then in [field, *later_fields(field, rest.problem.end - rest.problem.options.t0)]
+        for then in [field, *field.later(rest.problem.end - rest.problem.options.t0)]
     )
     return not np.allclose(later, now, rtol=1e-9, atol=np.min(rest.problem.options.atol))
 
@@ -216,20 +225,6 @@ def found_by_search(root: Root, problem: Problem, notes: tuple[str, ...] = ()) -
     posed = problem._replace(params=root.field.params)
     rest = Rest(root, posed, path, is_smooth=True, is_reached=False)
     return Equilibrium(rest, notes + _notes_on_jumps(root))
-
-
-def entries(
-    field: VectorField, u: FloatArray, names: str | Iterable[str] | None
-) -> tuple[list[str], FloatArray]:
-    """Return a header and a value for each entry of `names`, or for each state."""
-    if names is None:
-        return list(field.core.states.names), u.copy()
-    headers, values = list[str](), [np.zeros(0)]
-    for name in [names] if isinstance(names, str) else names:
-        value = field.read(name, u)
-        headers += entry_headers(name, value.shape)
-        values.append(value.ravel())
-    return headers, np.concatenate(values)
 
 
 def describe(equilibrium: Equilibrium) -> str:

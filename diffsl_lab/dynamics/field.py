@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,8 +11,11 @@ from scipy import sparse
 
 from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.core import Core
-from diffsl_lab.dynamics.algebra import LARGEST_DENSE, Matrix
+from diffsl_lab.dynamics.algebra import LARGEST_DENSE, Matrix, dense
+from diffsl_lab.entries import entry_headers
 from diffsl_lab.runtime.points import Point
+
+_LATER = (0.37, 1.9, 11.3, 1.7e3, 2.3e6, 3.1e10)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +53,17 @@ class VectorField:
         params[position] = value
         return replace(self, params=params)
 
+    def at_time(self, t: float) -> VectorField:
+        return replace(self, t=float(t))
+
+    def later(self, elapsed: float) -> list[VectorField]:
+        """Return it at some times to come, which are multiples of `elapsed` but share no period."""
+        return [self.at_time(self.t + elapsed * multiple) for multiple in _LATER]
+
+    def rates_over(self, times: Iterable[float], u: FloatArray) -> FloatArray:
+        """Return F at one state, as `[time, entry]`."""
+        return np.array([self.at_time(t).rate(u) for t in times])
+
     def point(self, u: FloatArray) -> Point:
         return Point(self.t, u, self.params, self.mode)
 
@@ -72,26 +87,38 @@ class VectorField:
         """Return a function's derivative by some inputs, as `[entry, input]`."""
         if not self.core.compiled.depends_on(function, "params"):
             return np.zeros((self.size, len(positions)))
-        columns = self._derivative(function, "param_jacobian", x)[:, positions]
-        return np.asarray(columns if isinstance(columns, np.ndarray) else columns.toarray())
+        return dense(self._derivative(function, "param_jacobian", x)[:, positions])
 
     def read(
         self, name: str, u: FloatArray, tangent: tuple[FloatArray, FloatArray] | None = None
     ) -> FloatArray:
         """Return any state, output, tensor or label; or its change with states and inputs."""
         core, point = self.core, self.point(u)
+        states = tangent[0] if tangent else u
         if (rows := core.states.find(name)) is not None:
-            return np.asarray((tangent[0] if tangent else u)[rows])
+            return np.asarray(states[rows])
         if (rows := core.output_rows(name)) is None:
             size = core.symbol(name).size
             value = core.points.tensor(name, point, tangent)
             return value.reshape(()) if size == 1 else value
         if core.outputs is core.states:
-            return np.asarray((tangent[0] if tangent else u)[rows])
-        out = (
-            core.points.jvp("out", point, *tangent) if tangent else core.points.value("out", point)
-        )
-        return np.asarray(out[rows])
+            return np.asarray(states[rows])
+        if tangent:
+            return np.asarray(core.points.jvp("out", point, *tangent)[rows])
+        return np.asarray(core.points.value("out", point)[rows])
+
+    def entries(
+        self, names: str | Iterable[str] | None, u: FloatArray
+    ) -> tuple[list[str], FloatArray]:
+        """Return a header and a value for each entry of `names`, or for each state."""
+        if names is None:
+            return list(self.core.states.names), u.copy()
+        headers, values = list[str](), [np.zeros(0)]
+        for name in [names] if isinstance(names, str) else names:
+            value = self.read(name, u)
+            headers += entry_headers(name, value.shape)
+            values.append(value.ravel())
+        return headers, np.concatenate(values)
 
     def read_rows(self, name: str, states: FloatArray) -> FloatArray:
         """Return `read` for each row of `states`, along the last axis."""

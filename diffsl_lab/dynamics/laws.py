@@ -15,6 +15,7 @@ from diffsl_lab.dynamics.field import VectorField
 
 _SAMPLES = 3
 _DENOMINATOR = 60
+"""The common one of halves, thirds, quarters, fifths and sixths."""
 
 
 class Laws(NamedTuple):
@@ -36,10 +37,13 @@ class Laws(NamedTuple):
         return np.asarray(self.rows @ field.mass) if field.has_mass else self.rows
 
     def residual(self, field: VectorField, u: FloatArray, start: FloatArray) -> FloatArray:
-        """Return what is zero at an equilibrium that has the totals of `start`."""
+        """Return what is zero at an equilibrium that has the totals of `start`.
+
+        `u` may also be rows of states.
+        """
         residual = field.rate(u)
         if len(self.places):
-            residual[self.places] = self.totals(field) @ (u - start)
+            residual[..., self.places] = (u - start) @ self.totals(field).T
         return residual
 
     def matrix(self, field: VectorField, jacobian: Matrix) -> Matrix:
@@ -85,7 +89,7 @@ def law_slopes(
 ) -> FloatArray:
     """Return the derivative of the laws' weights by an input: zero, or else by differences."""
     push = field.by_inputs("rhs", sizes * _shares(len(u))[0], [position])
-    if (abs(laws.rows @ push) <= 1e-9 * (abs(laws.rows) @ abs(push))).all():
+    if algebra.vanishes(laws.rows, push).all():
         return np.zeros(laws.rows.shape)
     value = field.params[position]
     step = 1e-5 * (abs(value) or 1.0)

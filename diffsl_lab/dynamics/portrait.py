@@ -14,19 +14,30 @@ from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.core import Core
 from diffsl_lab.dynamics import algebra, spectrum
 from diffsl_lab.dynamics.algebra import ScaledLU, SingularError
-from diffsl_lab.dynamics.equilibrium import Equilibrium, describe, pose_rest, show_spectrum
+from diffsl_lab.dynamics.equilibrium import (
+    Equilibrium,
+    describe,
+    pose_rest,
+    read_entry,
+    read_range,
+    show_spectrum,
+)
 from diffsl_lab.dynamics.field import VectorField
-from diffsl_lab.dynamics.search import Box, find_equilibria, read_range
+from diffsl_lab.dynamics.rest import motion
+from diffsl_lab.dynamics.search import Box, find_equilibria
 from diffsl_lab.entries import is_by_name
 from diffsl_lab.plots.choices import magnitude
 from diffsl_lab.plots.geometry import Portrait, Spot, rate_name
 from diffsl_lab.request import Problem, check_options
-from diffsl_lab.solution import attempt
 
 _ARROWS = 19
+"""Along each axis."""
 _STEPS = 2500
 _MOST_AT_ONCE = 2_000_000
+"""Entries of states, or of Jacobians, in one call."""
 _MOST_NAMED = 4
+_MOST_WITH_CONSTRAINTS = 40
+"""In a model of more states, the algebraic ones are held like the rest."""
 
 
 def portrait(
@@ -53,10 +64,11 @@ class Plane:
     def __init__(self, problem: Problem, names: tuple[Any, Any]) -> None:
         core, _, params, options = self.problem = problem
         self.field = field = VectorField(core, params, options.t0)
-        self.axes = [_one_state(core, name) for name in names]
+        self.axes = [read_entry(core.states, name) for name in names]
         if self.axes[0] == self.axes[1]:
             raise ValueError(f"a phase portrait needs two different states, not {names[0]!r} twice")
         self.start = field.start(options.u0)
+        # The equations that are no constraints, and the states that have a rate.
         self.rows, self.moving = (algebra.largest(field.mass, axis) > 0 for axis in (1, 0))
         if fixed := [at for at in self.axes if not self.moving[at]]:
             name = core.states.names[fixed[0]]
@@ -69,7 +81,7 @@ class Plane:
             raise ValueError(
                 "a phase portrait needs each constraint to have a row of `M` and a state of its own"
             ) from None
-        self.follows = ~self.moving & (field.size <= 40)
+        self.follows = ~self.moving & (field.size <= _MOST_WITH_CONSTRAINTS)
         self.held = ~self.follows
         self.held[self.axes] = False
 
@@ -190,11 +202,8 @@ class Plane:
         return np.insert(path, np.flatnonzero(np.diff(t) == 0) + 1, np.nan, axis=1)
 
     def _solve(self, posed: Problem, duration: float) -> tuple[FloatArray, FloatArray]:
-        result = attempt(posed._replace(times=self.field.t + float(duration)))._result
-        if result.interrupted:
-            raise KeyboardInterrupt
-        assert result.states is not None
-        return result.t, result.states[self.axes]
+        result, states = motion(posed._replace(times=self.field.t + float(duration)))
+        return result.t, states[self.axes]
 
     def _constrained(self, u: FloatArray) -> FloatArray:
         """Solve for the algebraic states in each row; NaN where Newton's method cannot."""
@@ -213,8 +222,8 @@ class Plane:
 
     @cached_property
     def _consistent_start(self) -> FloatArray:
-        states = attempt(self.problem._replace(times=np.array([self.field.t])))._result.states
-        return states[:, 0] if states is not None and states.size else self.start
+        states = motion(self.problem._replace(times=np.array([self.field.t])))[1]
+        return states[:, 0] if states.size else self.start
 
     def _bounded(self, u0: FloatArray) -> FloatArray:
         """Return a trajectory, or only its beginning if it runs away."""
@@ -223,7 +232,8 @@ class Plane:
         path = self.trajectory(u0, 1e3 / slowest if slowest < np.inf else 1.0, None)
         sizes = np.nan_to_num(abs(path)).max(axis=0, initial=0)
         if len(sizes) > 10 and sizes[-1] > 1.05 * sizes[: -len(sizes) // 10].max():
-            return path[:, : max((sizes > 4 * max(sizes[0], 1e-300) + (sizes[0] == 0)).argmax(), 1)]
+            is_far = sizes > (4 * sizes[0] or 1.0)
+            return path[:, : max(is_far.argmax(), 1)]
         return path
 
     def _stays_positive(self, size: FloatArray) -> FloatArray:
@@ -247,9 +257,8 @@ class Plane:
             # than at the corner on the same side.
             corners = [to(np.nan_to_num(cells).round(9)).astype(int) for to in (np.floor, np.ceil)]
             ends = np.array([heights[corner[:, 1], corner[:, 0]] for corner in corners])
-            middle = self.rates(low + width * (shares[corners[0]] + shares[corners[1]]) / 2)[
-                :, axis
-            ]
+            halfway = low + width * (shares[corners[0]] + shares[corners[1]]) / 2
+            middle = self.rates(halfway)[:, axis]
             points = low + width * np.interp(cells, np.arange(count), shares)
             points[(middle / ends > 1.5).any(axis=0) & (ends[0] * ends[1] < 0)] = np.nan
             found.append(points.T.copy())
@@ -324,13 +333,6 @@ def phase_line(problem: Problem, ends: tuple[float, float] | None) -> Portrait:
 
 def _spot(at: Equilibrium, x: float, y: float) -> Spot:
     return Spot(float(x), float(y), at.kind, at.stable, describe(at), show_spectrum(at.eigenvalues))
-
-
-def _one_state(core: Core, name: Any) -> int:
-    if (at := core.states.positions(name)).size != 1:
-        example = core.states.names[at.flat[0]]
-        raise ValueError(f"{name!r} has {at.size} entries: choose one, such as {example!r}")
-    return int(at.item())
 
 
 def _grid(xs: FloatArray, ys: FloatArray) -> FloatArray:

@@ -5,101 +5,35 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from diffsl_lab.analysis.support import FloatArray
-from diffsl_lab.dynamics import algebra, spectrum, unrest
-from diffsl_lab.dynamics.algebra import Matrix
+from diffsl_lab.dynamics import algebra, unrest
 from diffsl_lab.dynamics.field import VectorField
 from diffsl_lab.dynamics.jumps import held_on_jumps
-from diffsl_lab.dynamics.laws import Laws, find_laws
+from diffsl_lab.dynamics.laws import find_laws
 from diffsl_lab.dynamics.newton import polish, rounding_level, with_exact_zeros
+from diffsl_lab.dynamics.roots import Root, typical_sizes
 from diffsl_lab.errors import SolveError
 from diffsl_lab.request import Problem
 from diffsl_lab.solution import Solution, attempt, whole
+from diffsl_lab.solver.results import Trajectory
 
 RTOL, ATOL = 1e-9, 1e-12
 AGREEMENT, _TIGHTEST = 1e-6, 1e-13
 _GROWTH = 100.0
+"""Each span is this many times as long as all before it."""
 _LONGEST = 1e40
 """In units of the first span."""
 _WATCHED = 1e10
 """How long a model that reads `t` is watched, at least: three centuries, in seconds."""
-_LATER = (0.37, 1.9, 11.3, 1.7e3, 2.3e6, 3.1e10)
 _FIRST_STEPS, _MOST_STEPS = 3000, 200_000
+"""That one stretch may take, before it is cut short to look for an oscillation."""
 _LEEWAY = 1e-6
 """How near an equilibrium the motion must have come, as a share of each state's peak."""
-_PATH_SAMPLES = 3
 _E_FOLDINGS = 100.0
-_BESIDE = 1e-12
-
-
-@dataclass(frozen=True, eq=False)
-class Root:
-    """An equilibrium, and the linear algebra of its neighbourhood."""
-
-    field: VectorField
-    laws: Laws
-    u: FloatArray
-    sizes: FloatArray
-    """A typical magnitude for each state."""
-    is_multiple: bool = False
-    """Whether it is known to be a multiple root, which rounding may hide."""
-
-    @cached_property
-    def jacobian(self) -> Matrix:
-        """The slope of sqrt(x) at 0 is taken as 0, which would hide that it rules all else."""
-        jacobian = self.field.jacobian(self.u)
-        if not self.u.all() and not self.field.pulls:
-            beside = self.field.jacobian(np.where(self.u == 0, 1e-100 * self.sizes, self.u))
-            if 1e10 * max(abs(jacobian).max(), 1) < abs(beside).max() < np.inf:
-                return beside
-        return jacobian
-
-    @cached_property
-    def zeros(self) -> int:
-        """How many directions the laws leave open: on a curve of equilibria, or at a fold."""
-        return max(self.open_directions(self.laws), self.is_multiple)
-
-    @cached_property
-    def neutral(self) -> Laws:
-        """All that is conserved near here, to first order: the laws, and maybe more."""
-        return Laws.spanning(self._null(self.jacobian), self.sizes) if self.zeros else self.laws
-
-    @cached_property
-    def eigenvalues(self) -> spectrum.Spectrum:
-        return spectrum.eigenvalues(self.field, self.laws, self.jacobian, self.zeros)
-
-    @cached_property
-    def is_two_faced(self) -> bool:
-        """Whether F jumps here, or has a kink with a stable side and an unstable one."""
-        field, compiled = self.field, self.field.core.compiled
-        if field.pulls or not (compiled.has_kinks or compiled.size("surface")):
-            return False
-        step = _BESIDE * np.where(self.u == 0, self.sizes, abs(self.u))
-        step *= 1.5 + np.cos(np.arange(len(step)))
-        with np.errstate(all="ignore"):
-            sides = [field.jacobian(self.u + step), field.jacobian(self.u - step)]
-            if not all(map(algebra.is_finite, sides)):
-                return False
-            change = abs(field.rate(self.u + step) - field.rate(self.u - step))
-            if (change > 1e3 * (abs(sides[0]) + abs(sides[1])) @ step).any():
-                return True
-            if not (abs(sides[0] - sides[1]) @ step > 1e-6 * (abs(sides[0]) @ step)).any():
-                return False
-            spectra = [spectrum.eigenvalues(field, self.laws, side) for side in sides]
-        return len({bool((each.real > 0).any()) for each in spectra}) > 1
-
-    def open_directions(self, laws: Laws) -> int:
-        if not algebra.is_finite(self.jacobian):
-            return 0
-        return len(self._null(laws.matrix(self.field, self.jacobian)))
-
-    def _null(self, matrix: Matrix) -> FloatArray:
-        sized = algebra.scaled(matrix, None, self.sizes)
-        return algebra.left_null_space([sized], scale_columns=False)
+"""How long the motion is given to leave an unstable equilibrium, in units of its growth time."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,18 +94,18 @@ def refined(rest: Rest, progress: Callable[[float], None] | None = None) -> tupl
     return rest, change
 
 
-def later_fields(field: VectorField, elapsed: float) -> list[VectorField]:
-    """Return it at some times to come, which share no period."""
-    return [replace(field, t=field.t + elapsed * multiple) for multiple in _LATER]
-
-
-def typical_sizes(peaks: FloatArray) -> FloatArray:
-    """Give the states that have only been zero the size of the others."""
-    known = peaks[peaks > 0]
-    return np.where(peaks > 0, peaks, np.exp(np.log(known).mean()) if len(known) else 1.0)
+def motion(problem: Problem) -> tuple[Trajectory, FloatArray]:
+    """Solve as far as that goes, and return the result with its `states[state, time]`."""
+    result = attempt(problem)._result
+    if result.interrupted:
+        raise KeyboardInterrupt
+    assert result.states is not None
+    return result, result.states
 
 
 class _Approach:
+    """Integrates one stretch after another. `field` and `u` are where the last of them ended."""
+
     def __init__(self, problem: Problem, progress: Callable[[float], None] | None) -> None:
         core, _, params, options = problem
         core.check_whole("solved")
@@ -187,6 +121,7 @@ class _Approach:
         is_seed = self.u != with_exact_zeros(self.field, self.u, np.asarray(1e3 * options.atol))
         self.seeds = np.where(is_seed, np.maximum(1e-3 * self.peaks, 1e-200), np.inf)
         self.quiet_from = options.t0
+        """The time of a pulse or an event that is known to come. No rest counts before it."""
         self.pending: tuple[int, ...] = ()
         self.first_span = self._first_span()
         self.path: list[tuple[VectorField, FloatArray]] = []
@@ -203,16 +138,20 @@ class _Approach:
         return np.minimum(self.options.atol * size, self.seeds)
 
     def run(self) -> Rest:
+        try:
+            return self._rest(self._follow())
+        except SolveError:
+            if root := self._last_resort():
+                return replace(self._rest(root), is_rough=True)
+            raise
+
+    def _follow(self) -> Root:
+        """Return the first equilibrium that is stable, or that the motion will not leave."""
         span = self.first_span
         allowance, max_step = _FIRST_STEPS, self.options.max_step
         repelled: Root | None = None
         while True:
-            try:
-                stretch, is_cut = self._advance(span, allowance, max_step)
-            except SolveError:
-                if root := self._last_resort():
-                    return replace(self._rest(root), is_rough=True)
-                raise
+            stretch, is_cut = self._advance(span, allowance, max_step)
             max_step = self.options.max_step
             if is_cut:
                 allowance = min(3 * allowance, _MOST_STEPS)
@@ -224,7 +163,7 @@ class _Approach:
                     repelled.u, root.u, rtol=1e-6, atol=float(self.atol.min())
                 )
                 if not rate.real > 0 or has_stayed or (self.path[0][1] == self.u).all():
-                    return self._rest(root)
+                    return root
                 # Long implicit steps would damp what is still too small for the error control.
                 repelled, span = root, _E_FOLDINGS / rate.real
                 max_step = min(max_step, 0.2 / abs(rate))
@@ -233,8 +172,6 @@ class _Approach:
             if is_cut or is_spent:
                 tolerance = self.atol + self.options.rtol * abs(self.u)
                 reason = unrest.explain(self.field, stretch, tolerance, is_spent)
-                if reason and (root := self._last_resort()):
-                    return replace(self._rest(root), is_rough=True)
                 if reason:
                     raise SolveError(reason, self.options.t0 + self.elapsed, stretch)
 
@@ -259,7 +196,7 @@ class _Approach:
         )
         if self.path:
             problem = problem.with_options(u0=self.u, mode=self.field.mode, pending=self.pending)
-        stretch = attempt(problem._replace(times=end), self.progress and self._report)
+        stretch = attempt(problem._replace(times=end), self._report if self.progress else None)
         result = stretch._result
         work = result.stats.steps + result.stats.rejected
         is_cut = result.failure is not None and 2 * work >= allowance and len(result.t) > 0
@@ -291,7 +228,7 @@ class _Approach:
         assert states is not None
         times = result.t + offset
         last = len(times) - 1
-        for at in sorted({k * last // _PATH_SAMPLES**2 for k in (0, 1, _PATH_SAMPLES)} | {last}):
+        for at in sorted({0, last // 9, last // 3, last}):
             self.field = replace(self.field, t=float(times[at]), mode=int(result.modes[at]))
             self.u = states[:, at].copy()
             self.path.append((self.field, self.u))
@@ -350,7 +287,7 @@ class _Approach:
     def _lasts(self, root: Root, tolerance: FloatArray) -> bool:
         """Tell whether no event lies on the rest of the way, and time brings no more change."""
         field, u = self.field, root.u
-        later = later_fields(field, self.elapsed) if self.reads_time else []
+        later = field.later(self.elapsed) if self.reads_time else []
         if any(
             (np.sign(then.stop(u)) * np.sign(field.stop(self.u)) < 0).any()
             for then in [field, *later]
@@ -372,19 +309,16 @@ class _Approach:
         problem = self.problem.with_options(
             t0=now, u0=root.u, atol=self.atol, max_step=math.inf, max_steps=_FIRST_STEPS
         ).with_options(mode=root.field.mode, pending=())
-        result = attempt(problem._replace(times=now + max(_WATCHED, self.elapsed)))._result
-        if result.interrupted:
-            raise KeyboardInterrupt
+        result, states = motion(problem._replace(times=now + max(_WATCHED, self.elapsed)))
         if result.events:
             self.quiet_from = np.nextafter(result.events[0].t, math.inf)
             return False
-        assert result.states is not None
         allowed = 100 * (self.atol + self.options.rtol * root.sizes)
-        has_left = (abs(result.states - root.u[:, None]) > allowed[:, None]).any(axis=0)
+        has_left = (abs(states - root.u[:, None]) > allowed[:, None]).any(axis=0)
         # Rounding alone may lead away too, in very long steps: time is to blame if F has changed.
         first = int(has_left.argmax())
         times = [now, *result.t[max(first - 3, 0) : first + 1]] if has_left.any() else [now]
-        if np.ptp([replace(root.field, t=t).rate(root.u) for t in times], axis=0).any():
+        if np.ptp(root.field.rates_over(times, root.u), axis=0).any():
             self.quiet_from = times[-1]
             return False
         return True

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,12 +13,12 @@ from diffsl_lab.analysis.support import FloatArray, IntArray
 from diffsl_lab.core import Core
 from diffsl_lab.dynamics import algebra
 from diffsl_lab.dynamics.algebra import ScaledLU, SingularError
-from diffsl_lab.dynamics.equilibrium import Equilibrium, found_by_search, pose_rest
+from diffsl_lab.dynamics.equilibrium import Equilibrium, found_by_search, pose_rest, read_range
 from diffsl_lab.dynamics.field import VectorField
 from diffsl_lab.dynamics.jumps import held_on_jumps
 from diffsl_lab.dynamics.laws import Laws, find_laws
 from diffsl_lab.dynamics.newton import polish, with_exact_zeros
-from diffsl_lab.dynamics.rest import Root, typical_sizes
+from diffsl_lab.dynamics.roots import Root, typical_sizes
 from diffsl_lab.progress import Progress
 from diffsl_lab.request import Problem
 
@@ -52,23 +52,13 @@ class Box(NamedTuple):
         return box
 
 
-def read_range(given: Any, name: str) -> tuple[float, float]:
-    ends = arguments.reals(given, name)
-    if ends.shape != (2,) or not np.isfinite(ends[1] - ends[0]) or ends[0] == ends[1]:
-        raise ValueError(f"{name} must be two different finite numbers, not {given!r}")
-    return float(ends[0]), float(ends[1])
-
-
 def equilibria(
     core: Core, box: Any, params: Any, mode: Any, options: Mapping[str, Any]
 ) -> list[Equilibrium]:
-    problem, progress = pose_rest(core, params, options), Progress("searching")
-    try:
-        return find_equilibria(
-            problem, Box.read(core, box), arguments.whole(mode, "N", 0), progress
-        )
-    finally:
-        progress.close()
+    problem = pose_rest(core, params, options)
+    checked, mode = Box.read(core, box), arguments.whole(mode, "N", 0)
+    with closing(Progress("searching")) as progress:
+        return find_equilibria(problem, checked, mode, progress)
 
 
 def find_equilibria(
@@ -77,7 +67,7 @@ def find_equilibria(
     """Return them in order of their states. Starts are doubled until a round finds no more."""
     core, _, params, options = problem
     field = VectorField(core, params, options.t0, mode)
-    notes = [f"`F` reads `t`, which was held at {field.t:g}"] * field.reads_time
+    notes = [f"`F` reads `t`, which was held at {field.t:g}"] if field.reads_time else []
     search = _Search(field, box, field.start(options.u0))
     count = max(8, min(_FIRST_STARTS, 2_000_000 // field.size**2))
     most, random = count * _MOST_STARTS // _FIRST_STARTS, np.random.default_rng(0)
@@ -114,6 +104,8 @@ def nearby_root(
 
 
 class _Search:
+    """Collects the `roots` in a box, with the totals of `start`."""
+
     def __init__(self, field: VectorField, box: Box, start: FloatArray) -> None:
         self.field, self.box, self.start = field, box, start
         self.named = box.groups >= 0
@@ -144,22 +136,25 @@ class _Search:
         field, sizes, before = self.field, self.sizes, len(self.roots)
         ends, steps = _iterate(field, self.laws, starts, self.start, sizes, self.widths)
         blur = 1e-11 * sizes + 10 * steps[:, None] * sizes
-        is_open = (steps < 1e-4) & (
-            (ends >= self.box.low - blur) & (ends <= self.box.high + blur)
-        ).all(axis=1)
+        is_inside = ((ends >= self.box.low - blur) & (ends <= self.box.high + blur)).all(axis=1)
+        is_open = is_inside & (steps < 1e-4)
 
         def close(u: FloatArray) -> None:
+            """Strike off the ends that are this equilibrium again."""
             is_open[(abs(ends - u) <= 1e-7 * abs(u) + blur).all(axis=1)] = False
 
-        tries = itertools.count()
+        tries_on_curve = 0
         for root in self.roots:
             close(root.u)
         for at in np.argsort(steps):
-            if is_open[at] and not (self.has_curve and next(tries) > _MOST_DEGENERATE):
-                close(ends[at])
-                found = _polished(field, self.laws, ends[at], self.start, sizes)
-                if found and self._is_new(found):
-                    self.roots.append(found)
+            if not is_open[at]:
+                continue
+            if self.has_curve and (tries_on_curve := tries_on_curve + 1) > _MOST_DEGENERATE + 1:
+                break
+            close(ends[at])
+            found = _polished(field, self.laws, ends[at], self.start, sizes)
+            if found and self._is_new(found):
+                self.roots.append(found)
         return len(self.roots) > before
 
     def _is_new(self, root: Root) -> bool:
@@ -216,25 +211,18 @@ def _iterate(
 def _newton_steps(
     field: VectorField, laws: Laws, u: FloatArray, start: FloatArray, sizes: FloatArray
 ) -> FloatArray:
-    residuals = field.rate(u)
-    residuals[:, laws.places] = (u - start) @ laws.totals(field).T
-    steps = np.full(u.shape, np.nan)
+    """Return the step from each row of `u`; NaN where there is none."""
+    residuals, steps = laws.residual(field, u, start), np.full(u.shape, np.nan)
     if not field.is_small:
         for at, state in enumerate(u):
-            try:
+            with suppress(SingularError):
                 steps[at] = ScaledLU(laws.matrix(field, field.jacobian(state))).solve(residuals[at])
-            except SingularError:
-                continue
         return steps
-    matrices = field.jacobian(u)
-    matrices[:, laws.places] = laws.totals(field)
-    matrices *= sizes
+    matrices = laws.matrix(field, field.jacobian(u)) * sizes
     rows = algebra.reciprocal(abs(matrices).max(axis=2))
     is_finite = np.isfinite(matrices).all(axis=(1, 2)) & np.isfinite(residuals).all(axis=1)
-    matrices, right = (
-        (matrices * rows[..., None])[is_finite],
-        (residuals * rows)[is_finite, :, None],
-    )
+    matrices = (matrices * rows[..., None])[is_finite]
+    right = (residuals * rows)[is_finite, :, None]
     try:
         scaled = np.linalg.solve(matrices, right)
     except np.linalg.LinAlgError:
@@ -248,6 +236,7 @@ def _newton_steps(
 def _polished(
     field: VectorField, laws: Laws, u: FloatArray, start: FloatArray, sizes: FloatArray
 ) -> Root | None:
+    """Finish the iteration that ended at `u`, and tell whether that is a multiple root."""
     tolerance, reach = 1e-9 * abs(u) + 1e-13 * sizes, 1e-3 * sizes
     found = polish(field, laws, u, start, tolerance, reach)
     if found is not None:

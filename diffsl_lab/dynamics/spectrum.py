@@ -15,7 +15,8 @@ from diffsl_lab.dynamics.laws import Laws
 
 Spectrum = NDArray[np.complex128]
 
-FEW = 6
+_FEW = 6
+"""How many eigenvalues a large model has, unless more are unstable."""
 _NEAREST = 8
 _ON_THE_AXIS = 1e-11
 """A real part that is this small beside the imaginary part is rounding."""
@@ -39,13 +40,13 @@ def eigenvalues(field: VectorField, laws: Laws, jacobian: Matrix, zeros: int = 0
         found = _all(reduced_matrix(field, laws, algebra.dense(jacobian))[0])
     for pull in field.pulls:
         found = np.delete(found, abs(found - pull).argmin())
-    found[np.argsort(abs(found))[: max(zeros, 0)]] = 0
+    found[np.argsort(abs(found))[:zeros]] = 0
     found.real[abs(found.real) < _ON_THE_AXIS * abs(found.imag)] = 0
     found.imag[abs(found.imag) < _SPLIT * abs(found.real)] = 0
     found = found[np.lexsort((-found.imag, -abs(found.imag), -found.real))]
     if field.is_small:
         return found
-    count = max(FEW, int((found.real >= 0).sum()) + 2)
+    count = max(_FEW, int((found.real >= 0).sum()) + 2)
     return found[: count + int(count < len(found) and found[count].imag < 0)]
 
 
@@ -124,7 +125,7 @@ def _unstable_bound(jacobian: Matrix) -> float:
 
 
 def _arnoldi(
-    field: VectorField, laws: Laws, jacobian: Matrix, pole: float, is_cayley: bool
+    field: VectorField, laws: Laws, jacobian: Matrix, pole: float, *, is_cayley: bool
 ) -> Spectrum:
     """Return the eigenvalues that ARPACK finds nearest the pole, or by its Cayley transform."""
     mass, size = field.mass, field.size
@@ -143,7 +144,7 @@ def _arnoldi(
 
     operator = LinearOperator((size, size), apply, dtype=float)
     first = invert(invert(np.random.default_rng(0).standard_normal(size)))
-    count, restarts = (FEW, _RESTARTS_PER_POLE) if is_cayley else (_NEAREST, 50)
+    count, restarts = (_FEW, _RESTARTS_PER_POLE) if is_cayley else (_NEAREST, 50)
     images: Spectrum
     try:
         images = eigs(

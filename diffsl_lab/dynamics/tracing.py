@@ -14,12 +14,11 @@ from diffsl_lab.dynamics.crossings import Crossing, find_crossings, ways_aside
 from diffsl_lab.dynamics.field import VectorField
 from diffsl_lab.dynamics.laws import find_laws, moved_laws
 from diffsl_lab.dynamics.newton import rounding_level
-from diffsl_lab.dynamics.rest import Root, find_rest, later_fields, typical_sizes
+from diffsl_lab.dynamics.rest import find_rest
+from diffsl_lab.dynamics.roots import Root, typical_sizes
 from diffsl_lab.dynamics.search import nearby_root
 from diffsl_lab.errors import SolveError
 from diffsl_lab.request import Problem
-
-Report = Callable[[float], None]
 
 _PATIENCE = 100_000
 """The steps after which a model that has not come to rest is searched by Newton's method."""
@@ -36,8 +35,14 @@ class Track:
     notes: list[str] = field(default_factory=list)
     is_interrupted: bool = False
 
+    def places(self) -> list[int]:
+        """Return where each crossing stands among the stations."""
+        return [self.stations.index(crossing.station) for crossing in self.crossings]
 
-def trace(problem: Problem, position: int, span: tuple[float, float], progress: Report) -> Track:
+
+def trace(
+    problem: Problem, position: int, span: tuple[float, float], progress: Callable[[float], None]
+) -> Track:
     """Follow the equilibrium that the start of `problem` leads to at the first value of `span`."""
     name = problem.core.inputs.names[position]
     with np.errstate(all="ignore"):
@@ -62,7 +67,7 @@ def _left_out(track: Track, name: str) -> Iterator[str]:
     if len(curve.laws.rows) and (curve.gained.any() or reads_time):
         yield f"what events or pulses add to totals is held as at {name} = {first.value:g}"
     if reads_time:
-        later = later_fields(field, field.t - curve.t0 or 1.0)
+        later = field.later(field.t - curve.t0 or 1.0)
         u, now = last.x[:-1], field.rate(last.x[:-1])
         level = rounding_level(field.jacobian(u), curve.sizes + abs(u))
         if any((abs(then.rate(u) - now) > level).any() for then in later):
@@ -76,19 +81,19 @@ def _left_out(track: Track, name: str) -> Iterator[str]:
             )
 
 
-def forks(track: Track, progress: Report) -> list[Track]:
+def forks(track: Track, progress: Callable[[float], None]) -> list[Track]:
     """Return the other branch through each simple branch point, with both its halves."""
-    points = [c for c in track.crossings if c.kind == "branch"]
+    stations, points = track.stations, [c for c in track.crossings if c.kind == "branch"]
     found: list[Track] = []
     for point in (c for c in points if c.multiplicity == 1):
         if any(_is_at(c, [point]) for other in found for c in other.crossings):
             continue
-        at = track.stations.index(point.station)
+        at = stations.index(point.station)
         follower = Follower(point.station.curve, point.station.x)
-        before, after = track.stations[max(at - 1, 0)], track.stations[: at + 2][-1]
-        along = point.station.tangent
-        chord = follower.unit(after.x - before.x)
-        along = follower.unit(along) if follower.dot(follower.unit(along), chord) > 0.99 else chord
+        before, after = stations[max(at - 1, 0)], stations[min(at + 1, len(stations) - 1)]
+        # At the branch point itself, the tangent may be that of either curve.
+        tangent, chord = follower.unit(point.station.tangent), follower.unit(after.x - before.x)
+        along = tangent if follower.dot(tangent, chord) > 0.99 else chord
         low, high = sorted(follower.curve.span)
         with np.errstate(all="ignore"):
             ways = [
@@ -120,7 +125,7 @@ def _is_at(crossing: Crossing, others: Sequence[Crossing]) -> bool:
     return any(follower.length(other.station.x - x) < 1e-4 for other in others)
 
 
-def _extend(track: Track, ends: Sequence[Crossing], progress: Report) -> Track:
+def _extend(track: Track, ends: Sequence[Crossing], progress: Callable[[float], None]) -> Track:
     """Go on from its last station, to the edge of the range or to one of the `ends`."""
     here = track.stations[-1]
     curve, follower = here.curve, Follower(here.curve, here.x)
@@ -145,7 +150,11 @@ def _extend(track: Track, ends: Sequence[Crossing], progress: Report) -> Track:
 
 
 def _first_station(
-    problem: Problem, position: int, span: tuple[float, float], value: float, progress: Report
+    problem: Problem,
+    position: int,
+    span: tuple[float, float],
+    value: float,
+    progress: Callable[[float], None],
 ) -> Station | None:
     """Return None if the equilibrium at this `value` is not regular."""
     core, _, params, options = problem
@@ -176,7 +185,9 @@ def _first_station(
     return replace(station, curve=replace(curve, sizes=sized))
 
 
-def _first_root(problem: Problem, first: VectorField, start: FloatArray, progress: Report) -> Root:
+def _first_root(
+    problem: Problem, first: VectorField, start: FloatArray, progress: Callable[[float], None]
+) -> Root:
     """Take a given start that is near an equilibrium, stable or not; otherwise let it settle."""
     sizes = typical_sizes(abs(start))
     laws = find_laws([first], start, sizes)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from diffsl_lab.analysis.support import FloatArray, Mask
@@ -30,7 +28,7 @@ def stopped(stretch: Solution, offset: float) -> str:
 def failed(field: VectorField, u: FloatArray, message: str, offset: float) -> str:
     """Explain a stretch that the solver could not finish, and whose clock began at `offset`."""
     if field.reads_time:
-        rates = np.array([replace(field, t=t).rate(u) for t in _far_times(field)])
+        rates = field.rates_over(_far_times(field), u)
         if (np.ptp(rates, axis=0) > 1e-3 * abs(rates).max(axis=0)).any():
             return f"{_FORCED}. {_UNFORCE}"
     clock = f" (Its clock was set back to 0 at t = {offset:.6g}.)" if offset else ""
@@ -46,7 +44,7 @@ def explain(
     t, states = t[len(t) // 3 :], states[:, len(t) // 3 :]
     ranges, u = np.ptp(states, axis=1), states[:, -1].copy()
     moves = ranges > 10 * tolerance
-    period = find_period(t, states, tolerance) if moves.any() else None
+    period = _period(t, states, tolerance) if moves.any() else None
     reads_time = field.reads_time
     is_forced = reads_time and _varies(field, u, _far_times(field))
     may_end = not is_forced and (reads_time or field.core.compiled.depends_on("stop", "time"))
@@ -65,15 +63,15 @@ def explain(
         )
     if not moves.any():
         return _stuck(field, u)
-    if drifts.any() and (period is None):
-        at = _most(drifts, ranges, u, tolerance)
+    if drifts.any() and period is None:
+        at = _liveliest(drifts, ranges, u, tolerance)
         speed = (u[at] - states[at, 0]) / (t[-1] - t[0])
         return (
             f"{_HEAD}: it drifts. `{field.core.states.names[at]}` is {u[at]:.6g} at t = "
             f"{field.t:.3g}, and still {'rises' if speed > 0 else 'falls'} by {abs(speed):.3g} per "
             "unit of time. Is it a clock or a running total, or is an outflow missing?"
         )
-    at = _most(moves, ranges, u, tolerance)
+    at = _liveliest(moves, ranges, u, tolerance)
     swing = (
         f"`{field.core.states.names[at]}` swings between {states[at].min():.4g} and "
         f"{states[at].max():.4g}"
@@ -86,7 +84,7 @@ def explain(
     )
 
 
-def find_period(t: FloatArray, states: FloatArray, tolerance: FloatArray) -> float | None:
+def _period(t: FloatArray, states: FloatArray, tolerance: FloatArray) -> float | None:
     """Return the period, if the motion returns to one state again and again."""
     ranges = np.ptp(states, axis=1)
     leader = states[(ranges / (tolerance + 1e-9 * ranges)).argmax()]
@@ -111,11 +109,11 @@ def _far_times(field: VectorField) -> FloatArray:
 
 
 def _varies(field: VectorField, u: FloatArray, times: FloatArray) -> bool:
-    rates = np.array([replace(field, t=float(t)).rate(u) for t in times])
-    return bool((np.ptp(rates, axis=0) > 0).any())
+    return bool((np.ptp(field.rates_over(times, u), axis=0) > 0).any())
 
 
-def _most(among: Mask, ranges: FloatArray, u: FloatArray, tolerance: FloatArray) -> int:
+def _liveliest(among: Mask, ranges: FloatArray, u: FloatArray, tolerance: FloatArray) -> int:
+    """Return the state, `among` some, whose range is largest for its size."""
     return int((among * ranges / (abs(u) + ranges + tolerance)).argmax())
 
 
