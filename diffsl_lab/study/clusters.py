@@ -35,6 +35,10 @@ class _DaskExecutor:
                 except Exception as error:
                     relayed.set_exception(error)
 
-        relayed.add_done_callback(lambda done: done.cancelled() and task.cancel())
+        def pass_on_cancel(_: Any) -> None:
+            if relayed.cancelled():
+                task.cancel()
+
+        relayed.add_done_callback(pass_on_cancel)
         task.add_done_callback(relay)
         return relayed

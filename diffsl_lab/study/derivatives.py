@@ -26,13 +26,13 @@ _RELATIVE_STEPS = (1e-2, 1e-3, 1e-4, 1e-5, 1e-6)
 _LEAST_TOLERANCE = 1e-4
 # Irrational shares of the span, so that no time falls on an event at a round number.
 _SHARES = np.sort(np.arange(1, 13) * (5**0.5 - 1) / 2 % 1)
-_REMARKS = {
-    "above": "The outputs bend or jump at this value of {}: the derivative is that from above.",
-    "below": "The outputs bend or jump at this value of {}: the derivative is that from below.",
-    "unsettled": "The differences by {} do not settle as their step shrinks, so they prove "
-    "nothing. An output may jump at these inputs, or the solves nearby may fail.",
-    "differs": "If a smaller `rtol` and `atol` do not shrink the error for {}, do not trust it.",
-}
+_ABOVE = "The outputs bend or jump at this value of {}: the derivative is that from above."
+_BELOW = "The outputs bend or jump at this value of {}: the derivative is that from below."
+_UNSETTLED = (
+    "The differences by {} do not settle as their step shrinks, so they prove nothing. An output "
+    "may jump at these inputs, or the solves nearby may fail."
+)
+_DIFFERS = "If a smaller `rtol` and `atol` do not shrink the error for {}, do not trust it."
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -92,12 +92,13 @@ class DerivativeCheck(Report, Stored):
 
 
 def check_derivatives(
-    core: Core, t: Any, given: Any, inputs: Any, settings: dict[str, Any]
+    core: Core, t: Any, params: Any, inputs: Any, given: dict[str, Any]
 ) -> DerivativeCheck:
-    problem = pose(core, t, given, _TOLERANCES | settings)
+    problem = pose(core, t, params, _TOLERANCES | given)
     chosen, notes = _choose_inputs(core, inputs, problem.options)
     problem = problem.with_options(sensitivities=())
-    _, _, params, options = problem = problem.at(_choose_times(problem))
+    problem = problem.at(_choose_times(problem))
+    options = problem.options
     solved = solution.solve(problem.with_options(sensitivities=chosen))
     assert solved.sens is not None
     weights = _weights(solved.y, float(np.max(options.atol)) / options.rtol)
@@ -112,27 +113,20 @@ def check_derivatives(
     floor = 1e-2 * np.abs(weights * solved.y).sum() / np.abs(input_sizes(solved))
     scale = np.maximum(np.abs(solved.sens * weights).sum(axis=(1, 2)), np.maximum(floor, 1e-300))
 
-    def nearby(at: int, shift: float) -> float:
-        moved = params.copy()
-        moved[at] += shift * (abs(params[at]) or 1.0)
-        try:
-            again = solution.solve(problem._replace(params=moved))
-        except SolveError:
-            return np.nan
-        return np.nan if again._result.stopped else total(again.y)[0] / (abs(params[at]) or 1.0)
-
     found = [
-        _compare(cache(partial(nearby, at)), forward[row], tolerance * scale[row])
+        _compare(
+            cache(partial(_shifted_sum, problem, weights, at)), forward[row], tolerance * scale[row]
+        )
         for row, at in enumerate(chosen)
     ]
     differences, names = np.array([slope for slope, _ in found]), solved.sens_names
     adjoint_errors = np.abs(adjoint - forward) / scale
     errors = np.maximum(adjoint_errors, np.abs(differences - forward) / scale)
-    for remark, text in _REMARKS.items():
+    for remark in (_ABOVE, _BELOW, _UNSETTLED, _DIFFERS):
         if concerned := [name for name, (_, r) in zip(names, found, strict=True) if r == remark]:
-            notes.append(text.format(listed(concerned)))
+            notes.append(remark.format(listed(concerned)))
     if not (adjoint_errors <= tolerance).all():
-        notes.append(_REMARKS["differs"].format("the adjoint"))
+        notes.append(_DIFFERS.format("the adjoint"))
     return DerivativeCheck(
         names, forward, adjoint, differences, errors, tolerance, (*notes, *solved.notes)
     )
@@ -140,7 +134,8 @@ def check_derivatives(
 
 def _choose_inputs(core: Core, inputs: Any, options: Options) -> tuple[tuple[int, ...], list[str]]:
     count = core.inputs.count
-    if chosen := options.sensitivities if inputs is None else tuple(core.inputs.select(inputs)):
+    chosen = options.sensitivities if inputs is None else tuple(core.inputs.select(inputs))
+    if chosen:
         return chosen, []
     if not count or inputs is not None:
         raise ValueError("there are no derivatives to check without inputs")
@@ -172,8 +167,20 @@ def _weights(y: FloatArray, negligible: float) -> FloatArray:
     return np.asarray(signed / np.maximum(limits(np.abs(y))[1], negligible)[:, None])
 
 
+def _shifted_sum(problem: Problem, weights: FloatArray, at: int, shift: float) -> float:
+    """Return the weighted sum with one input moved, or NaN. Both count in units of that input."""
+    params = problem.params.copy()
+    unit = abs(params[at]) or 1.0
+    params[at] += shift * unit
+    try:
+        solved = solution.solve(problem._replace(params=params))
+    except SolveError:
+        return np.nan
+    return np.nan if solved._result.stopped else float((weights * solved.y).sum() / unit)
+
+
 def _compare(total: Callable[[float], float], claim: float, allowed: float) -> tuple[float, str]:
-    """Return the slope of `total` at 0 by differences, and the key of any remark on it."""
+    """Return the slope of `total` at 0 by differences, and any remark on it."""
     central, change = _settled(lambda h: (total(h) - total(-h)) / (2 * h))
     if abs(central - claim) <= allowed:
         return central, ""
@@ -181,11 +188,11 @@ def _compare(total: Callable[[float], float], claim: float, allowed: float) -> t
     def one_sided(sign: int, h: float) -> float:
         return sign * (4 * total(sign * h) - total(2 * sign * h) - 3 * total(0)) / (2 * h)
 
-    for side, sign in (("above", 1), ("below", -1)):
+    for remark, sign in ((_ABOVE, 1), (_BELOW, -1)):
         slope, side_change = _settled(partial(one_sided, sign))
         if abs(slope - claim) <= allowed and side_change <= allowed:
-            return slope, side
-    return central, "differs" if change < allowed else "unsettled"
+            return slope, remark
+    return central, _DIFFERS if change < allowed else _UNSETTLED
 
 
 def _settled(difference: Callable[[float], float]) -> tuple[float, float]:

@@ -17,9 +17,11 @@ _MOST_ROWS = 60
 
 
 class Report(ABC):
+    """A subclass gives the `_table`, and `notes` to stand under it."""
+
     notes: tuple[str, ...]
     _warned_in: Any = None
-    """The notebook's cell under which the notes stand already, as warnings."""
+    """A weak reference to the notebook's cell that showed some notes as warnings, and those."""
 
     def _warn(self, stacklevel: int = 3) -> None:
         """Give each note as a `ModelWarning`."""
@@ -33,6 +35,7 @@ class Report(ABC):
             self._warned_in = weakref.ref(cell), {str(each.message) for each in shown}
 
     def _unseen_notes(self) -> list[str]:
+        """Leave out the notes that stand under the running cell already, as warnings."""
         cell, seen = self._warned_in or (None, ())
         is_same_cell = cell is not None and cell() is not None and cell() is _running_cell()
         return [note for note in self.notes if not (is_same_cell and note in seen)]

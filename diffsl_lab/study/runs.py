@@ -41,7 +41,7 @@ class Runs(Stored):
         The notes of each run that has any, by its number, as in `Solution.notes`.
     table
         Each run's inputs, as `table[run, parameter]`.
-    sens
+    sens, sens_names
         `sens[run, parameter, output, time]`, in the order of `sens_names`; None unless asked for.
     """
 
@@ -70,7 +70,7 @@ class Runs(Stored):
             self.sens = np.empty((len(table), len(sensitivities), *shape))
 
     def _leave_unsolved(self, runs: Iterable[int], reason: str) -> None:
-        """Each run's results are to be written, or else cleared by this."""
+        """Mark runs that were never finished. Their results are uninitialised until then."""
         rows = list(runs)
         self.y[rows], self.ok[rows] = np.nan, False
         if self.sens is not None:
@@ -109,11 +109,8 @@ class Runs(Stored):
         head = f"<Runs: y is {shape}, ok: {self.ok.sum():,} of {len(self):,}>"
         lines = [head, *(f"run {run}: {why}" for run, why in islice(self.reasons.items(), 1))]
         for run, notes in islice(self.notes.items(), 1):
-            more = (
-                f" (and {len(self.notes) - 1:,} more runs have notes)"
-                if len(self.notes) > 1
-                else ""
-            )
+            others = len(self.notes) - 1
+            more = f" (and {others:,} more runs have notes)" if others else ""
             lines += [f"note on run {run}{more}: {note}" for note in notes]
         return "\n".join(lines)
 

@@ -25,7 +25,7 @@ from diffsl_lab.study.variations import looks_like_one_each, read_runs, split_ta
 
 _DEFAULT_TIMES = 101
 _MOST_DOSE_TIMES = 20_000_000
-"""That a sweep adds for its doses, times its runs."""
+"""The output times that a sweep may add for its doses, multiplied by the number of runs."""
 _UNSEEN = (
     "{} fall between the 101 even times of this sweep, so it may miss their peaks. "
     "Give it a list of times, with some just after each."
@@ -35,9 +35,11 @@ _ONE_TABLE = (
     "To give each run one row, put each in a list of its own: [[row] for row in doses]."
 )
 _SHORTEST_CHUNK, _FIRST_CHUNKS, _LONGEST_CHUNK = 1e-3, 1e-2, 0.1
-"""In seconds. Handing one out takes a tenth of the shortest, and the first go by an old pace."""
+"""In seconds. Handing out a chunk costs 0.1 ms. The first are short, as they are sized by the pace
+of an earlier sweep, which may have been far easier."""
 _CHUNKS_PER_REMOTE_WORKER = 16
 _MOST_CHUNK_ENTRIES = 4_000_000
+"""Of the results, which an executor sends back in one piece."""
 _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 0.2
 
@@ -183,9 +185,10 @@ class _Gatherer:
             chunk = future.result()
             count, place = chunk.finished, slice(start, start + chunk.finished)
             runs.ok[place] = True
-            for ours, theirs in ((runs.y, chunk.y), (runs.sens, chunk.sens)):
-                if ours is not None and theirs is not None and not self._workers.is_local:
-                    ours[place] = theirs[:count]
+            if not self._workers.is_local:
+                runs.y[place] = chunk.y[:count]
+                if runs.sens is not None and chunk.sens is not None:
+                    runs.sens[place] = chunk.sens[:count]
             runs.notes.update({start + run: notes for run, notes in chunk.notes.items()})
             self.saw_events |= bool(chunk.events.any())
             for run, reason in chunk.reasons.items():
