@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -38,6 +37,15 @@ def confidence_level(given: Any) -> float:
     return level
 
 
+def _profile_coverage(level: float, count: int, dof: int) -> float:
+    """Return how often a profile's interval holds the truth, as its threshold ignores `dof`.
+
+    This is exact for a linear model with additive noise of unknown size.
+    """
+    reach = np.sqrt(dof * np.expm1(ndtri((1 + level) / 2) ** 2 / count))
+    return float(2 * stdtr(dof, reach) - 1)
+
+
 class Estimates(Report, Stored):
     """The part that the results of `Model.fit` and of a PEtab problem's `fit` share.
 
@@ -51,12 +59,20 @@ class Estimates(Report, Stored):
         input that the data do not determine.
     nllh, aic
         The negative log-likelihood, and Akaike's criterion. Both count the noise's size.
+    dof
+        The number of observations, less that of the inputs which they determine.
     starts
         What each of several starts reached, as a negative log-likelihood with any priors.
     success, notes
         Whether the fit converged, and all reasons for doubt. Each is also a `ModelWarning`.
     """
 
+    # These names are the keys of a pickle, so they must outlast any renaming of an attribute.
+    _STORED = (
+        "names level nllh aic dof starts success covariance correlation stderr intervals "
+        "_likelihood _values _hits _failures _variance _quantile _coverage _prediction_covariance"
+    ).split()
+    # The advice in notes, which a PEtab problem words otherwise.
     _TO_CONVERGE = "another start, `starts=`, bounds, `log=True`"
     _TO_FIX = "Leave that out of `free`"
 
@@ -77,7 +93,7 @@ class Estimates(Report, Stored):
         self.names, self.level = unknowns.names[: len(unknowns.names) - (sizes or 0)], level
         self.nllh, self.starts = trial.nllh, np.array(optimum.starts)
         self.aic = 2 * (self.nllh + len(unknowns.names) + likelihood.is_least_squares)
-        self._optimum = SimpleNamespace(failures=optimum.failures, hits=optimum.hits)
+        self._hits, self._failures = optimum.hits, optimum.failures
         slopes, noise = unknowns.slopes(trial.values), likelihood.experiments.derivative_noise
         expected = likelihood.assess(trial.values, trial.predictions, expected=True)
         shape = geometry(expected.jacobian * slopes, trial.size, noise)
@@ -86,15 +102,14 @@ class Estimates(Report, Stored):
         if sizes:
             rank = geometry((expected.jacobian * slopes)[:count, named], trial.size, noise).rank
         self.dof = max(count - rank, 0)
-        self._variance, self._quantile = 1.0, float(ndtri((1 + level) / 2))
-        self._coverage = level
-        """How often a profile's interval holds the truth, as its threshold ignores `dof`."""
-        if sizes is not None:  # All this is exact for a linear model with additive noise.
+        if sizes is None:
+            self._variance, self._quantile = 1.0, float(ndtri((1 + level) / 2))
+            self._coverage = level
+        else:
             squares = 2 * trial.cost if likelihood.is_least_squares else count
             self._variance = squares / self.dof if self.dof else np.nan
             self._quantile = float(stdtrit(self.dof, (1 + level) / 2))
-            reach = np.sqrt(self.dof * np.expm1(ndtri((1 + level) / 2) ** 2 / count))
-            self._coverage = float(2 * stdtr(self.dof, reach) - 1)
+            self._coverage = _profile_coverage(level, count, self.dof)
         self._quantify(shape)
         z = unknowns.variables(trial.values)
         room = unknowns.variables(unknowns.low) - z, unknowns.variables(unknowns.high) - z
@@ -103,7 +118,7 @@ class Estimates(Report, Stored):
         self.notes = tuple(self._doubts(optimum, shape, at_bound[named]))
 
     def _plain(self) -> dict[str, Any]:
-        state = {name: value for name, value in vars(self).items() if name != "_warned_in"}
+        state = {name: getattr(self, name) for name in self._STORED}
         return state | {"_unknowns": self._unknowns._asdict(), "notes": tuple(map(str, self.notes))}
 
     @classmethod
@@ -145,7 +160,8 @@ class Estimates(Report, Stored):
     def _select(self, names: str | Iterable[str]) -> list[int]:
         chosen: list[int] = []
         for name in [names] if isinstance(names, str) else names:
-            found = [k for k, own in enumerate(self.names) if f"{own}[".startswith(f"{name}[")]
+            entry = f"{name}["  # A vector's, or an experiment's.
+            found = [k for k, own in enumerate(self.names) if own == name or own.startswith(entry)]
             if not found:
                 raise ValueError(arguments.unknown_name(name, "free input", self.names))
             chosen += found
@@ -154,6 +170,7 @@ class Estimates(Report, Stored):
         return chosen
 
     def _quantify(self, shape: Geometry) -> None:
+        """Set the covariance, and the errors, intervals and correlations that follow from it."""
         unknowns, values, known = self._unknowns, self._values, shape.is_determined
         slopes, spreads = unknowns.slopes(values), np.sqrt(shape.inverse.diagonal())
         # Predictions can be certain where inputs are not, so their band uses this unmasked.
@@ -244,7 +261,7 @@ class Estimates(Report, Stored):
         title += f" in {len(experiments):,} experiments" if len(experiments) > 1 else ""
         title += f": {self._summary()}"
         if len(self.starts):
-            title += f"; reached from {self._optimum.hits} of {len(self.starts)} starts"
+            title += f"; reached from {self._hits} of {len(self.starts)} starts"
         rows = []
         for at, (name, value) in enumerate(self._estimates().items()):
             links = np.nan_to_num(self.correlation[at])

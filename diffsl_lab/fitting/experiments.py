@@ -63,6 +63,7 @@ class Experiment(NamedTuple):
     start: RestedStart | None = None
 
     def posed(self, values: FloatArray, settled: Sequence[_Settled]) -> Problem:
+        """Return the solve at these values of the unknowns, given where the rests ended."""
         core, times, params, options = self.problem
         params = params.copy()
         params[list(options.sensitivities)] = values[self.sources]
@@ -175,12 +176,17 @@ class Experiments(Sequence[Experiment]):
     ) -> tuple[FloatArray, list[str]]:
         """Differentiate a sum over experiments by the unknowns, and give the solver's notes.
 
-        `cotangent` gives its derivative by the predictions. Only in the last call are all of those
-        there, and before that some are NaN.
+        `cotangent` gives its derivative by the predictions. The adjoint calls it after every few
+        experiments, so the predictions of the later ones are NaN in all calls but the last.
         """
         if not self.suits_adjoint(_FEW_INPUTS):
             predicted, jacobian, solutions = self.linearise(values)
             return cotangent(predicted) @ jacobian, self.notes(each.notes for each in solutions)
+        return self._adjoint_gradient(values, cotangent)
+
+    def _adjoint_gradient(
+        self, values: FloatArray, cotangent: Callable[[FloatArray], FloatArray]
+    ) -> tuple[FloatArray, list[str]]:
         settled, predicted = self._settle(values), np.full(self.size, np.nan)
         gradient, notes = np.zeros(len(values)), []
 
@@ -205,7 +211,8 @@ class Experiments(Sequence[Experiment]):
                 own += (by.u0 * each.start.carried) @ settled[each.start.rest].slopes
             return own, tape.trajectory.notes + by.notes
 
-        for first in range(0, len(self), length := _TAPES_AT_ONCE * self.crew.size):
+        length = _TAPES_AT_ONCE * self.crew.size
+        for first in range(0, len(self), length):
             tapes = self.crew.map(forward, self[first : first + length])
             by_prediction = cotangent(predicted)
             for own, its_notes in self.crew.map(backward, tapes):
@@ -244,7 +251,7 @@ class Experiments(Sequence[Experiment]):
             found.append(f"The solver had {len(labels) - _MOST_NOTES} more notes.")
         return found
 
-    def _settle(self, values: FloatArray, has_slopes: bool = True) -> list[_Settled]:
+    def _settle(self, values: FloatArray, *, has_slopes: bool = True) -> list[_Settled]:
         settled: list[_Settled] = []
         for each in self.rests:
             problem = each.posed(values, settled)

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from diffsl_lab import arguments
-from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.core import Core
 from diffsl_lab.errors import SolveError
 from diffsl_lab.fitting import optimiser
@@ -80,8 +79,10 @@ def fit(
 
 
 def _constant_states(core: Core, columns: list[Column], arms: list[Arm]) -> Iterator[str]:
-    """In a sweep, a column that names a state sets its start. Here it holds measurements."""
-    for column in columns if len(columns) > 1 else ():
+    """Note each constant column of a state: it may be meant as the start, as it is in a sweep."""
+    if len(columns) == 1:
+        return
+    for column in columns:
         if core.states.find(column.header) is not None:
             parts = [column.values[np.isin(column.rows, arm.rows)] for arm in arms]
             if all(len(part) > 2 and not np.ptp(part) for part in parts) and column.values.any():
@@ -95,8 +96,7 @@ def _refine(
     study: Study, inputs: Unknowns, rough: Optimum, level: float, executor: Any, earlier: list[str]
 ) -> Fit:
     """Go from least squares to the error models. From afar, noise would explain everything."""
-    predicted: FloatArray = rough.trial.predictions.values
-    study, predicted, notes = study.without_certain_zeros(predicted)
+    study, predicted, notes = study.without_certain_zeros(rough.trial.predictions.values)
     likelihood, sizes = study.with_error_models(predicted)
     unknowns = inputs.starting_at(rough.trial.values).joined(sizes)
     if rough.was_interrupted:
@@ -110,13 +110,16 @@ def _refine(
         except SolveError as error:
             advice = 'Predictions must be positive for "log" errors, and not 0 for "proportional".'
             raise SolveError(f"{error} {advice}", error.t, error.solution) from None
-        if _hangs_on_atol(study, likelihood, optimum.trial):
+        if _depends_on_atol(study, likelihood, optimum.trial):
             notes.append(_TOO_SMALL)
     return Fit(study, likelihood, unknowns, optimum, level, earlier + notes)
 
 
-def _hangs_on_atol(study: Study, likelihood: Likelihood, trial: Trial) -> bool:
-    """Noise that follows the prediction makes the tiniest ones count, which may have no digits."""
+def _depends_on_atol(study: Study, likelihood: Likelihood, trial: Trial) -> bool:
+    """Tell whether the likelihood moves when the solves are repeated with a far smaller `atol`.
+
+    Noise that follows the prediction makes the tiniest ones count, which may have no right digit.
+    """
     predicted = trial.predictions.values
     if not any(
         column.error in ("log", "proportional") and abs(own).min() < 1e-4 * abs(own).max()

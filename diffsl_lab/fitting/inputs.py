@@ -30,6 +30,29 @@ def choose_unknowns(
 ) -> tuple[Unknowns, list[dict[int, int]]]:
     """Return the unknowns, and for each arm the unknown that sets each of its free inputs."""
     inputs, arms = core.inputs, design.arms
+    free, each = _free_inputs(core, design, choices)
+    names, positions, start = [], [], []
+    sources: list[dict[int, int]] = [{} for _ in arms]
+    for at in free:
+        for number, arm in enumerate(arms):
+            if at in each or not number:
+                key = ", ".join(map(str, arm.key if isinstance(arm.key, tuple) else [arm.key]))
+                names.append(inputs.names[at] + (f"[{key}]" if at in each else ""))
+                positions.append(at)
+                start.append(arm.params[at])
+            sources[number][at] = len(names) - 1
+    is_log = np.full(len(names), choices.log is True)
+    if not isinstance(choices.log, bool | None):
+        is_log = np.isin(positions, _select(core, choices.log, "log"))
+    low, high = _read_bounds(core, {} if choices.bounds is None else choices.bounds)
+    unknowns = Unknowns.make(names, np.array(start), low[positions], high[positions], is_log)
+    _check_start(unknowns)
+    return unknowns, sources
+
+
+def _free_inputs(core: Core, design: Design, choices: Choices) -> tuple[list[int], list[int]]:
+    """Return the positions of all that are estimated, and of those estimated for each arm."""
+    inputs, arms = core.inputs, design.arms
     each = [] if choices.each is None else _select(core, choices.each, "each")
     if each and arms[0].key is None:
         raise ValueError("each needs experiments: name the column that tells them apart in `by=`")
@@ -48,23 +71,7 @@ def choose_unknowns(
             )
         if at in own and at not in each:
             raise ValueError(f"{inputs.names[at]!r} has a start for each experiment: use `each=`")
-    names, positions, start = [], [], []
-    sources: list[dict[int, int]] = [{} for _ in arms]
-    for at in free:
-        for number, arm in enumerate(arms):
-            if at in each or not number:
-                key = ", ".join(map(str, arm.key if isinstance(arm.key, tuple) else [arm.key]))
-                names.append(inputs.names[at] + (f"[{key}]" if at in each else ""))
-                positions.append(at)
-                start.append(arm.params[at])
-            sources[number][at] = len(names) - 1
-    is_log = np.full(len(names), choices.log is True)
-    if not isinstance(choices.log, bool | None):
-        is_log = np.isin(positions, _select(core, choices.log, "log"))
-    low, high = _read_bounds(core, {} if choices.bounds is None else choices.bounds)
-    unknowns = Unknowns.make(names, np.array(start), low[positions], high[positions], is_log)
-    _check_start(unknowns)
-    return unknowns, sources
+    return free, each
 
 
 def _select(core: Core, names: Any, argument: str) -> list[int]:
@@ -100,8 +107,9 @@ def _read_bounds(core: Core, bounds: Any) -> tuple[FloatArray, FloatArray]:
 
 
 def _check_start(unknowns: Unknowns) -> None:
-    for name, given, low, high, is_log in zip(*unknowns[:5], strict=True):
-        start = arguments.number(given, f"the start of {name!r}")
+    for at, name in enumerate(unknowns.names):
+        start = arguments.number(unknowns.start[at], f"the start of {name!r}")
+        low, high = unknowns.low[at], unknowns.high[at]
         if not low < high:
             raise ValueError(f"the bounds of {name!r}, {low:g} and {high:g}, leave no room")
         if not low <= start <= high:
@@ -109,5 +117,5 @@ def _check_start(unknowns: Unknowns) -> None:
                 f"{name!r} starts at {start:g}, outside its bounds {low:g} to {high:g}: "
                 "give another start in `params`"
             )
-        if is_log and start <= 0:
+        if unknowns.is_log[at] and start <= 0:
             raise ValueError(f"{name!r} starts at {start:g}, so it cannot have a log scale")

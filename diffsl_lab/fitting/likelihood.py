@@ -37,8 +37,9 @@ class Trial(NamedTuple):
 
 
 class Likelihood(Stored):
-    """If `is_least_squares`, the noise is normal and its scales are fixed but for one factor.
+    """How well the unknowns explain the measurements.
 
+    If `is_least_squares`, the noise is normal, and its scales are fixed but for one factor.
     Every method raises `SolveError` where the likelihood has no value.
     """
 
@@ -94,7 +95,7 @@ class Likelihood(Stored):
 
         def cotangent(predicted: FloatArray) -> FloatArray:
             nonlocal cost
-            observed, terms = self._observe(predicted, values, False)
+            observed, terms = self._observe(predicted, values, expected=False)
             by_row = np.append(terms.by_mean, terms.by_scale)
             cost, by_operand[:] = self._cost(terms), 0
             np.add.at(by_operand, observed.operands, by_row[observed.rows] * observed.slopes)
@@ -105,7 +106,7 @@ class Likelihood(Stored):
             gradient, notes = self.experiments.gradient(values, cotangent)
             gradient += by_operand[count:]
             if self.priors:
-                belief, residuals, slopes = self.priors.terms(values, False)
+                belief, residuals, slopes = self.priors.terms(values)
                 cost += belief
                 gradient[self.priors.unknowns] += residuals * slopes
             _check_finite(cost + gradient.sum())
@@ -120,7 +121,7 @@ class Likelihood(Stored):
         """With `expected`, JᵀJ is Fisher's information, which suits intervals but not steps."""
         count = len(self.measurements.values)
         with np.errstate(all="ignore"):
-            observed, terms = self._observe(predictions.values, values, expected)
+            observed, terms = self._observe(predictions.values, values, expected=expected)
             by_mean, by_scale = _chained(observed, predictions.jacobian)
             residuals, jacobian = [terms.first], [terms.first_by_mean[:, None] * by_mean]
             if by_scale is not None:
@@ -132,7 +133,7 @@ class Likelihood(Stored):
                 spread = np.sqrt(4 * np.pi * np.e * cost / count)
                 nllh = float(np.log(spread * observed.scale).sum())
             if self.priors:
-                belief, gaps, slopes = self.priors.terms(values, expected)
+                belief, gaps, slopes = self.priors.terms(values, expected=expected)
                 cost += belief
                 residuals.append(gaps)
                 jacobian.append(np.eye(len(values))[self.priors.unknowns] * slopes[:, None])
@@ -142,7 +143,7 @@ class Likelihood(Stored):
         return Trial(values, cost, nllh, *whole, size, observed, predictions)
 
     def _observe(
-        self, predicted: FloatArray, values: FloatArray, expected: bool
+        self, predicted: FloatArray, values: FloatArray, *, expected: bool
     ) -> tuple[Observed, Terms]:
         observed = self.observer.observe(np.append(predicted, values))
         return observed, self.measurements.terms(observed.mean, observed.scale, expected=expected)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from diffsl_lab import migrations
-from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.fitting.designs import Arm
 from diffsl_lab.fitting.error_models import PARTS
 from diffsl_lab.fitting.estimates import Estimates
@@ -47,6 +47,10 @@ class Fit(Estimates):
         The weighted sum of squared residuals, the degrees of freedom, and `sqrt(rss / dof)`.
     """
 
+    _STORED = Estimates._STORED + (
+        "params experiments solutions residuals noise rss sigma _scores _times".split()
+    )
+
     def __init__(
         self,
         study: Study,
@@ -75,17 +79,11 @@ class Fit(Estimates):
         self.sigma = unit * allowance
         is_exact = likelihood.measurements.sides == 0
         self._scores = np.where(is_exact, -trial.residuals[:count], np.nan)
+        """The residuals in standard deviations, to plot."""
         self._scores /= allowance if allowance > 0 else 1
         gaps = np.where(is_exact, likelihood.measurements.values - trial.observed.mean, np.nan)
         self._columns, self._times = study.columns, study.times
-        self.residuals: dict[str, FloatArray] = {}
-        for column, own in zip(study.columns, study.split(gaps), strict=True):
-            table = np.full((column.series.size, column.shape[-1]), np.nan)
-            table[column.entries, column.rows] = own
-            header = column.header
-            while header in self.residuals:
-                header += "'"
-            self.residuals[header] = table.reshape(column.shape)
+        self.residuals = study.tabulated(gaps)
 
     def _plain(self) -> dict[str, Any]:
         return super()._plain() | {"_columns": [column.plain() for column in self._columns]}
@@ -101,12 +99,11 @@ class Fit(Estimates):
             Column(**each.state, error=None, sides=np.zeros(len(each.state["values"])))
             for each in data["columns"]
         ]
-        options = migrations.fit_options(solved._problem.options, solved._problem.core.states.names)
-        arm = Arm(None, "", np.arange(len(data["times"])), solved._problem.params, options)
+        core, _, params, checked = solved._problem
+        options = migrations.fit_options(checked, core.states.names)
+        arm = Arm(None, "", np.arange(len(data["times"])), params, options)
         sources = {position: at for at, position in enumerate(old["positions"])}
-        study = Study(
-            solved._problem.core, solved._problem.params, data["times"], columns, [arm], [sources]
-        )
+        study = Study(core, params, data["times"], columns, [arm], [sources])
         likelihood = study.least_squares()
         unknowns = Unknowns.make(*(old[n] for n in ("names", "start", "low", "high", "is_log")))
         values = state["_values"]
@@ -126,9 +123,10 @@ class Fit(Estimates):
         """Plot the data, the fitted curves with their confidence bands, and the residuals."""
         from diffsl_lab.plots.fits import plot_fit
 
+        firsts = accumulate((len(column.values) for column in self._columns), initial=0)
         scalars = [
             (column, entry, start)
-            for column, start in zip(self._columns, self._column_starts(), strict=False)
+            for column, start in zip(self._columns, firsts, strict=False)
             for entry in np.unique(column.entries).tolist()
         ]
         smooth = [whole_curves(solved) for solved in self.solutions.values()]
@@ -141,12 +139,10 @@ class Fit(Estimates):
             is_scaled=self.sigma > 0,
         )
 
-    def _column_starts(self) -> list[int]:
-        return [0, *np.cumsum([len(column.values) for column in self._columns]).tolist()]
-
     def _fitted(
         self, column: Column, entry: int, start: int, smooth: list[Solution]
     ) -> tuple[str, list[Fitted]]:
+        """Describe one entry of a column, whose measurements come from `start` on among all."""
         from diffsl_lab.plots.fits import Fitted
 
         experiments, found = self._likelihood.experiments, []

@@ -17,16 +17,19 @@ from diffsl_lab.analysis.support import FloatArray
 
 _LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
 _LEAST_DEVIATION = 1e-6
-"""Within this many scales of its mean, the corner of Laplace's law is rounded off."""
+"""Within this many scales of its mean, the corner of Laplace's density is rounded off."""
 
 
 class Terms(NamedTuple):
+    """For each measurement: its share of the cost, and two working residuals with their slopes."""
+
     nllh: FloatArray
     first: FloatArray
     """The working residual for the mean. Under normal noise, (mean − measured) / scale."""
     first_by_mean: FloatArray
     first_by_scale: FloatArray
     second: FloatArray
+    """The working residual for the scale."""
     second_by_scale: FloatArray
 
     @property

@@ -35,7 +35,8 @@ class Column(NamedTuple):
     """As in `Measurements`."""
 
     def only(self, kept: Mask) -> Column:
-        return self._replace(**{name: getattr(self, name)[kept] for name in self._fields[4:]})
+        by_observation = "entries", "rows", "values", "weights", "sides"
+        return self._replace(**{name: getattr(self, name)[kept] for name in by_observation})
 
     def plain(self) -> dict[str, Any]:
         return self._asdict() | {"series": vars(self.series)}

@@ -49,7 +49,7 @@ class Optimum(NamedTuple):
         return sum(cost <= min(self.starts) + _SAME_OPTIMUM for cost in self.starts)
 
 
-class Search:
+class Descent:
     """Goes downhill from the start of `unknowns`, and remembers the best point.
 
     The unknowns that are `held` stay at their start. Raises `SolveError` if that has no value.
@@ -69,18 +69,24 @@ class Search:
         self._high = unknowns.variables(unknowns.high)[self._free]
         self.solves, self.failures = 1, 0
         self.best = self._last = likelihood.trial(unknowns.start)
-        self._size, self._floor = 1.0, _LEAST_NLLH * len(self.best.residuals)
+        self._floor = _LEAST_NLLH * len(self.best.residuals)
+        """Below any cost, so that the excess over it has a square root."""
+        self._size = 1.0
+        """The unit of the residuals, which makes SciPy's tolerances relative to the data."""
         if likelihood.is_least_squares:
             self._size = self.best.size or (2 * self.best.cost) ** 0.5 or 1.0
 
     def run(self) -> Optimum:
-        """Gauss-Newton crawls where the curvature that it leaves out matters, as along a valley
-        with large residuals. So if a round of it does not end, quasi-Newton steps follow."""
+        """Go on to the optimum, or until Ctrl-C.
+
+        Gauss-Newton crawls where the curvature that it leaves out matters, as along a valley with
+        large residuals. So if a round of it does not end, quasi-Newton steps follow.
+        """
         try:
             if self.best.jacobian[:, self._free].any():
                 has_many = self._likelihood.experiments.suits_adjoint(_MANY_INPUTS)
-                for round in range(_MOST_ROUNDS):
-                    if round or (has_many and not self._is_near):
+                for number in range(_MOST_ROUNDS):
+                    if number > 0 or (has_many and not self._is_near):
                         self._quasi_newton()
                     if self._gauss_newton(self._best_z(), is_anchored=self._is_near).success:
                         break
@@ -197,7 +203,11 @@ class Search:
 
 
 def _last_square(squares: FloatArray) -> FloatArray:
-    """A loss for `least_squares`, which then steps by all residuals but judges by the last."""
+    """A loss for `least_squares`, which then steps by all residuals but judges by the last.
+
+    The rows are its value, slope and curvature. A slope of 1 leaves the step that of Gauss-Newton,
+    while the only value is that of the last square, which is the true cost.
+    """
     loss = np.zeros((3, len(squares)))
     loss[0, -1], loss[1] = squares[-1], 1
     return loss
@@ -219,16 +229,17 @@ def minimise(
     """Descend from the start of `unknowns`, or else from each row of `starts` that has a value."""
     if starts is None:
         try:
-            search = Search(likelihood, unknowns, is_near)
+            descent = Descent(likelihood, unknowns, is_near)
         except SolveError as error:
             message = f"The fit cannot start from these inputs. {error}"
             raise SolveError(message, error.t, error.solution) from None
-        return search.run()
+        return descent.run()
     work = partial(_descend, likelihood, unknowns, is_near)
     crew = likelihood.experiments.crew
-    with suppress(SolveError):  # One round compiles, and the next shows whether threads repay.
-        for _ in range(2 if executor is None else 0):
-            likelihood.trial(starts[0])
+    if executor is None:
+        with suppress(SolveError):
+            likelihood.trial(starts[0])  # This compiles,
+            likelihood.trial(starts[0])  # and this shows the crew whether threads would repay.
     ends, was_interrupted = run_tasks(work, list(starts), crew, executor, "fitting")
     costs = tuple(end.cost if end else np.inf for end in ends)
     if not (reached := [end for end in ends if end]):
@@ -253,7 +264,9 @@ def _descend(
 ) -> _End | None:
     """Return no more than is worth sending back from another machine."""
     try:
-        trial, solves, failures, *_ = Search(likelihood, unknowns.starting_at(start), is_near).run()
+        trial, solves, failures, *_ = Descent(
+            likelihood, unknowns.starting_at(start), is_near
+        ).run()
     except SolveError:
         return None
     return _End(trial.values, comparable(likelihood, trial), solves, failures)

@@ -12,25 +12,27 @@ from diffsl_lab.fitting.noise import Measurements
 
 
 class Priors(NamedTuple):
-    """Normal or Laplace laws, each of an unknown or of its logarithm."""
+    """Normal or Laplace distributions, each of an unknown or of its logarithm."""
 
     unknowns: IntArray
     location: FloatArray
     scale: FloatArray
     is_laplace: NDArray[np.bool_]
     log_base: FloatArray
-    """ln b for a law of the logarithm to base b; otherwise 0."""
+    """ln b for a distribution of the logarithm to base b; otherwise 0."""
     is_per_value: NDArray[np.bool_]
-    """Whether the law of a logarithm counts as a density of the value, as a log-normal does."""
+    """Whether that of a logarithm counts as a density of the value, as a log-normal does."""
 
     @np.errstate(all="ignore")
-    def terms(self, values: FloatArray, expected: bool) -> tuple[float, FloatArray, FloatArray]:
+    def terms(
+        self, values: FloatArray, *, expected: bool = False
+    ) -> tuple[float, FloatArray, FloatArray]:
         """Return the negative log-density, the working residuals and their slopes."""
         own = values[self.unknowns]
         logs = np.log(own)
-        laws = Measurements.normal(self.location)._replace(is_laplace=self.is_laplace)
+        beliefs = Measurements.normal(self.location)._replace(is_laplace=self.is_laplace)
         on_scale = np.where(self.log_base, logs / self.log_base, own)
-        terms = laws.terms(on_scale, self.scale, expected=expected)
+        terms = beliefs.terms(on_scale, self.scale, expected=expected)
         cost = terms.nllh.sum() + logs[self.is_per_value].sum()
         residuals = terms.first + self.is_per_value / terms.first_by_mean
         slopes = terms.first_by_mean / np.where(self.log_base, own * self.log_base, 1)

@@ -17,7 +17,7 @@ from scipy.special import chdtri
 from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.errors import SolveError
 from diffsl_lab.fitting.likelihood import Likelihood
-from diffsl_lab.fitting.optimiser import Search, comparable
+from diffsl_lab.fitting.optimiser import Descent, comparable
 from diffsl_lab.fitting.parallel import run_tasks
 from diffsl_lab.fitting.unknowns import Unknowns
 from diffsl_lab.stored import Stored
@@ -30,13 +30,15 @@ if TYPE_CHECKING:
 _STRIDE = 0.4
 """By how much each step should raise the square root of the rise, which is nearly linear."""
 _PRECISION = 1e-3
+"""Of an end, in that square root."""
 _MOST_STEPS = 60
 _MOST_REFINEMENTS = 12
 _FARTHEST = 1e4
 """A side is open if nothing ends it within this factor of the estimate."""
-_FLAT = 0.02
-_BETTER = 0.02
+_NO_CHANGE = 0.02
+"""A rise or a fall of less than this is none."""
 _SHORTFALL = 0.02
+"""The table gives the true coverage if that is further below the level."""
 
 
 @dataclass(eq=False, repr=False)
@@ -53,6 +55,8 @@ class Profile(Report, Stored):
     curves
         By name, the values that were tried, and at each the rise in twice the negative
         log-likelihood. Intervals end where that reaches `threshold`.
+    notes
+        Why an end is missing, or that a better fit was met. Each is also a `ModelWarning`.
     """
 
     intervals: dict[str, tuple[float, float]]
@@ -102,7 +106,9 @@ class Profile(Report, Stored):
         return title, headers, rows
 
 
-class _Point(NamedTuple):
+class _Refit(NamedTuple):
+    """The best fit with one unknown held, and by how much twice its cost exceeds the least."""
+
     z: FloatArray
     rise: float
 
@@ -131,7 +137,7 @@ def profile(
     """`unknowns` start at the optimum. `errors` has a standard error in z for each to profile."""
     threshold = float(chdtri(1, 1 - level))
     least = comparable(likelihood, likelihood.trial(unknowns.start))
-    work = partial(_walk, likelihood, unknowns, least, threshold)
+    work = partial(_find_side, likelihood, unknowns, least, threshold)
     tasks = [(at, sign * max(error, 1e-9)) for at, error in errors.items() for sign in (-1, 1)]
     found, was_interrupted = run_tasks(
         work, tasks, likelihood.experiments.crew, executor, "profiling"
@@ -155,7 +161,7 @@ def _verdict(below: _Side, above: _Side) -> str:
     if np.isnan([below.end, above.end]).any():
         return "not found"
     if below.is_open and above.is_open:
-        return "flat" if max([0, *below.rises, *above.rises]) < _FLAT else "no limits"
+        return "flat" if max([0, *below.rises, *above.rises]) < _NO_CHANGE else "no limits"
     return "no lower limit" if below.is_open else "no upper limit" if above.is_open else ""
 
 
@@ -165,7 +171,7 @@ def _doubts(result: Profile, was_interrupted: bool) -> Iterator[str]:
     elif lost := [name for name, ends in result.intervals.items() if np.isnan(ends).any()]:
         yield f"Solves failed before the profile of {listed(lost)} could end, so that end is NaN."
     name, (values, rises) = min(result.curves.items(), key=lambda item: item[1][1].min())
-    if rises.min() < -_BETTER:
+    if rises.min() < -_NO_CHANGE:
         yield (
             f"The fit is better by {-rises.min() / 2:.3g} in the log-likelihood with `{name}` at "
             f"{values[rises.argmin()]:.6g}, so it had not found the best inputs. Fit again from "
@@ -173,73 +179,103 @@ def _doubts(result: Profile, was_interrupted: bool) -> Iterator[str]:
         )
 
 
-def _walk(
+def _find_side(
     likelihood: Likelihood,
     unknowns: Unknowns,
     least: float,
     threshold: float,
     task: tuple[int, float],
 ) -> _Side:
-    """Step away from the optimum until the threshold is passed, and then close in on it."""
+    """The `task` is an unknown, and its standard error with the sign of the side to go to."""
     (at, error), target = task, threshold**0.5
-    held, sign = np.arange(len(unknowns.names)) == at, np.sign(error)
-    bound = unknowns.high if sign > 0 else unknowns.low
-    limit = abs(unknowns.variables(bound)[at] - 1)
-    if limit == np.inf:
-        limit = np.log(_FARTHEST) if unknowns.is_log[at] else _FARTHEST
+    walk = _Walk(likelihood, unknowns, least, at, float(np.sign(error)))
+    is_open = walk.go_out(abs(error), target)
+    end = np.inf * error if is_open else np.nan
+    if walk.path[-1].root >= target:
+        end = walk.close_in(target)
+    path = sorted(walk.path[1:], key=walk.distance)
+    values = [walk.shown(point.z[at]) for point in path]
+    return _Side(values, [point.rise for point in path], walk.shown(end), is_open)
 
-    def away(point: _Point) -> float:
-        return float(abs(point.z[at] - 1))
 
-    def refit(distance: float, first: _Point, second: _Point) -> _Point | None:
+class _Walk:
+    """Moves the unknown `at` to one side of the optimum, where every variable z is 1."""
+
+    def __init__(
+        self, likelihood: Likelihood, unknowns: Unknowns, least: float, at: int, sign: float
+    ) -> None:
+        self._likelihood, self._unknowns, self._least = likelihood, unknowns, least
+        self._at, self._sign = at, sign
+        self._held = np.arange(len(unknowns.names)) == at
+        self.path = [_Refit(np.ones(len(self._held)), 0.0)]
+
+    def distance(self, point: _Refit) -> float:
+        return float(abs(point.z[self._at] - 1))
+
+    def shown(self, z: float) -> float:
+        values = self._unknowns.values(np.where(self._held, z, 1.0))
+        return float(self._unknowns.shown(values)[self._at])
+
+    def go_out(self, error: float, target: float) -> bool:
+        """Step on until the root of the rise passes `target`. Tell whether a limit came first."""
+        limit, step = self._limit(), min(_STRIDE * error, 0.5)
+        if limit < 1e-6:
+            return True
+        for _ in range(_MOST_STEPS):
+            last = self.path[-1]
+            distance = min(self.distance(last) + step, limit)
+            point = self._refit(distance, self.path[max(len(self.path) - 2, 0)], last)
+            climb = np.inf if point is None else abs(point.root - last.root)
+            # A leap may have lost the valley, so it only counts once shorter steps have been tried.
+            is_leap = climb > 3 * _STRIDE and step > 1e-3 * max(self.distance(last), error)
+            if point is None or is_leap:
+                step /= 4
+                continue
+            self.path.append(point)
+            if point.root >= target or distance == limit:
+                return point.root < target
+            step *= np.clip(_STRIDE / max(climb, 1e-9), 0.5, 2)
+        return False
+
+    def close_in(self, target: float) -> float:
+        """Return the z at `target`, which the last step has passed, by false position."""
+        inside, outside = self.path[-2:]
+        for _ in range(_MOST_REFINEMENTS):
+            share = (target - inside.root) / (outside.root - inside.root)
+            end = float((inside.z + share * (outside.z - inside.z))[self._at])
+            if min(target - inside.root, outside.root - target) < _PRECISION:
+                break
+            if (point := self._refit(abs(end - 1), outside, inside)) is None:
+                break
+            self.path.append(point)
+            inside, outside = (point, outside) if point.root < target else (inside, point)
+        return end
+
+    def _limit(self) -> float:
+        """Return the distance to the bound, or else the farthest that is worth going."""
+        unknowns, at = self._unknowns, self._at
+        bounds = unknowns.high if self._sign > 0 else unknowns.low
+        if (limit := float(abs(unknowns.variables(bounds)[at] - 1))) < np.inf:
+            return limit
+        return float(np.log(_FARTHEST)) if unknowns.is_log[at] else _FARTHEST
+
+    def _refit(self, distance: float, first: _Refit, second: _Refit) -> _Refit | None:
         """Start on the line through two points, or failing that beside the second."""
-        share = (distance - away(second)) / (away(second) - away(first) or np.inf)
-        ends = []
-        for guess in (second.z + share * (second.z - first.z), second.z)[: 1 + bool(share)]:
-            start = unknowns.values(np.where(held, 1 + sign * distance, guess))
+        unknowns, gap = self._unknowns, self.distance(second) - self.distance(first)
+        guesses, ends = [second.z], []
+        if gap and (share := (distance - self.distance(second)) / gap):
+            guesses.insert(0, second.z + share * (second.z - first.z))
+        for guess in guesses:
+            start = unknowns.values(np.where(self._held, 1 + self._sign * distance, guess))
+            posed = unknowns.starting_at(start)
             try:
-                optimum = Search(
-                    likelihood, unknowns.starting_at(start), is_near=True, held=held
-                ).run()
+                optimum = Descent(self._likelihood, posed, is_near=True, held=self._held).run()
             except SolveError:
                 continue
             if optimum.was_interrupted:
                 raise KeyboardInterrupt
-            rise = 2 * (comparable(likelihood, optimum.trial) - least)
-            ends.append(_Point(unknowns.variables(optimum.trial.values), rise))
+            rise = 2 * (comparable(self._likelihood, optimum.trial) - self._least)
+            ends.append(_Refit(unknowns.variables(optimum.trial.values), rise))
             if ends[-1].root < second.root + 2 * _STRIDE:
                 break
         return min(ends, key=lambda point: point.rise, default=None)
-
-    path, step = [_Point(np.ones(len(held)), 0.0)], min(_STRIDE * abs(error), 0.5)
-    is_open = limit < 1e-6
-    for _ in range(_MOST_STEPS):
-        if is_open or (last := path[-1]).root >= target:
-            break
-        distance = min(away(last) + step, limit)
-        point = refit(distance, path[-2:][0], last)
-        climb = np.inf if point is None else abs(point.root - last.root)
-        # A leap may have lost the valley, so it only counts once shorter steps have been tried.
-        if point is None or (climb > 3 * _STRIDE and step > 1e-3 * max(away(last), abs(error))):
-            step /= 4
-            continue
-        path.append(point)
-        step *= np.clip(_STRIDE / max(climb, 1e-9), 0.5, 2)
-        is_open = distance == limit and point.root < target
-    end = np.where(held, 1 + sign * np.inf if is_open else np.nan, 1)
-    if path[-1].root >= target:
-        inside, outside = path[-2:]
-        for _ in range(_MOST_REFINEMENTS):
-            share = (target - inside.root) / (outside.root - inside.root)
-            end = inside.z + share * (outside.z - inside.z)
-            if min(target - inside.root, outside.root - target) < _PRECISION:
-                break
-            if (point := refit(abs(end[at] - 1), outside, inside)) is None:
-                break
-            path.append(point)
-            inside, outside = (point, outside) if point.root < target else (inside, point)
-    path = sorted(path[1:], key=away)
-    *values, last_value = (
-        float(unknowns.shown(unknowns.values(z))[at]) for z in [*(p.z for p in path), end]
-    )
-    return _Side(values, [point.rise for point in path], last_value, is_open)

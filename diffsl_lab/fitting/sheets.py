@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,7 +30,7 @@ class Sheet(NamedTuple):
 def read_sheet(t: Any, observed: Any, weights: Any, is_known: Callable[[str], bool]) -> Sheet:
     """`is_known` tells whether a header means anything, which finds the headers in a file."""
     if isinstance(observed, str | os.PathLike):
-        is_header = t.strip().__eq__ if isinstance(t, str) else is_known
+        is_header = partial(operator.eq, t.strip()) if isinstance(t, str) else is_known
         columns: Columns | None = list(read_table(observed, is_header))
     else:
         columns = named_columns(observed)

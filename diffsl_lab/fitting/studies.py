@@ -20,6 +20,7 @@ from diffsl_lab.request import Problem, check_options
 _LEAST_NOISE = 1e-12
 """Relative to the data. Exact data would otherwise have a likelihood without a maximum."""
 _NEGLIGIBLE_PART = 1e-6
+"""A size of the noise may fall to this share of its first guess, and no further."""
 
 
 class Study(NamedTuple):
@@ -35,17 +36,17 @@ class Study(NamedTuple):
     """For each arm, the unknown that sets each free input."""
 
     def least_squares(self) -> Likelihood:
-        return self._squares(self.joined("values"), self.joined("weights") ** -0.5)
+        return self._squares(self._joined("values"), self._joined("weights") ** -0.5)
 
     def rough_squares(self) -> Likelihood:
         """Return a stand-in for the error models, whose weights come from the data."""
         values, scales = [], []
         for column in self.columns:
             own = np.where((column.sides < 0) & (column.values > 0), 0.5, 1) * column.values
-            size, factors = _typical(own) or 1.0, column.weights**-0.5
+            size, factors = _rms(own) or 1.0, column.weights**-0.5
             growth = 1.0 if column.error == "additive" else np.sqrt(np.abs(own) / size + 0.01)
             values.append(own)
-            scales.append(size * growth * factors / _typical(factors))
+            scales.append(size * growth * factors / _rms(factors))
         return self._squares(np.concatenate(values), np.concatenate(scales))
 
     def without_certain_zeros(self, predicted: FloatArray) -> tuple[Study, FloatArray, list[str]]:
@@ -78,7 +79,7 @@ class Study(NamedTuple):
         return self._replace(columns=columns), np.concatenate(left), notes
 
     def with_error_models(self, predicted: FloatArray) -> tuple[Likelihood, Unknowns]:
-        """Return also the sizes of the noise, which follow the other unknowns, at a first guess."""
+        """Return the likelihood, and the sizes of the noise as unknowns to follow the inputs."""
         names, guesses = list[str](), []
         count = sum(len(PARTS[str(column.error)]) for column in self.columns)
         places = np.zeros((2, len(self.columns)), np.int64)
@@ -90,20 +91,32 @@ class Study(NamedTuple):
         (start, least), lengths = np.transpose(guesses), [len(c.values) for c in self.columns]
         low, high = np.maximum(least, _NEGLIGIBLE_PART * start), np.full(count, np.inf)
         sizes = Unknowns.make(names, np.maximum(start, 2 * low), low, high, np.ones(count, bool))
-        observer = ErrorModels.fixed(self.joined("weights") ** -0.5)._replace(
+        observer = ErrorModels.fixed(self._joined("weights") ** -0.5)._replace(
             additive=places[0].repeat(lengths), proportional=places[1].repeat(lengths)
         )
-        measurements = Measurements.normal(self.joined("values"))._replace(
+        measurements = Measurements.normal(self._joined("values"))._replace(
             log_base=np.repeat([float(c.error == "log") for c in self.columns], lengths),
-            sides=self.joined("sides"),
+            sides=self._joined("sides"),
         )
         return Likelihood(self._experiments(), observer, measurements), sizes
 
-    def joined(self, field: str) -> FloatArray:
+    def _joined(self, field: str) -> FloatArray:
         return np.concatenate([getattr(column, field) for column in self.columns])
 
     def split(self, flat: FloatArray) -> list[FloatArray]:
         return np.split(flat, np.cumsum([len(column.values) for column in self.columns]))[:-1]
+
+    def tabulated(self, flat: FloatArray) -> dict[str, FloatArray]:
+        """Return a value for each measurement in the shape of its column, with NaN in the gaps."""
+        tables: dict[str, FloatArray] = {}
+        for column, own in zip(self.columns, self.split(flat), strict=True):
+            table = np.full((column.series.size, column.shape[-1]), np.nan)
+            table[column.entries, column.rows] = own
+            header = column.header
+            while header in tables:  # Replicates may share one.
+                header += "'"
+            tables[header] = table.reshape(column.shape)
+        return tables
 
     def _squares(self, values: FloatArray, scales: FloatArray) -> Likelihood:
         observer, measurements = ErrorModels.fixed(scales), Measurements.normal(values)
@@ -149,18 +162,19 @@ class Study(NamedTuple):
         return Problem(self.core, 0.0, arm.params, options).at(direction * times), columns
 
 
-def _typical(values: FloatArray) -> float:
+def _rms(values: FloatArray) -> float:
+    """Return the root mean square of those that are finite."""
     finite = values[np.isfinite(values)]
     return float(np.sqrt(np.mean(finite**2))) if len(finite) else 0.0
 
 
 def _guess(column: Column, mean: FloatArray, part: str) -> tuple[float, float]:
     """Return a first guess at one size of a column's noise, and the least that it may be."""
-    roots, size = np.sqrt(column.weights), _typical(column.values) or 1.0
-    gaps, unit = (column.values - mean) * roots, _typical(roots)
+    roots, size = np.sqrt(column.weights), _rms(column.values) or 1.0
+    gaps, unit = (column.values - mean) * roots, _rms(roots)
     if part == "additive":
-        guess = float(np.median(np.abs(gaps))) if column.error == "combined" else _typical(gaps)
+        guess = float(np.median(np.abs(gaps))) if column.error == "combined" else _rms(gaps)
         return guess, _LEAST_NOISE * size * unit
     if column.error == "combined":
-        return _typical(gaps) / size, _LEAST_NOISE * unit
-    return 2 * _typical(gaps / (np.abs(mean) + np.abs(column.values) + 1e-300)), _LEAST_NOISE * unit
+        return _rms(gaps) / size, _LEAST_NOISE * unit
+    return 2 * _rms(gaps / (np.abs(mean) + np.abs(column.values) + 1e-300)), _LEAST_NOISE * unit

@@ -165,7 +165,7 @@ def test_a_bound_holds_and_is_reported(line):
 def test_a_trial_that_fails_does_not_end_the_fit():
     model, times = dl.compile("in { k = 0.5 } u { x = 1 } F { k * x * x }"), np.linspace(0, 1, 9)
     fit = model.fit(times, {"x": 1 / (1 - 0.95 * times)}, log=True)
-    assert fit._optimum.failures > 0
+    assert fit._failures > 0
     assert fit.success and fit.params["k"] == pytest.approx(0.95, rel=1e-4)
     with pytest.raises(dl.SolveError, match="cannot start"):
         model.fit(times, {"x": times}, {"k": 2})

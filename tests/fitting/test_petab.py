@@ -136,7 +136,7 @@ LAWS = {
 @pytest.mark.parametrize("law", LAWS)
 def test_a_prior_adds_its_density(edited, law):
     priors = edited("parameters.tsv", "1.3\t1\t\t", f"1.3\t1\t{law}")._parameters.priors
-    cost, residuals, by_value = priors.terms(np.full(7, 1.4), False)
+    cost, residuals, by_value = priors.terms(np.full(7, 1.4))
     assert cost == pytest.approx(-LAWS[law](1.4))
     assert_allclose(-residuals * by_value, slopes(LAWS[law], np.array([1.4]))[0], rtol=1e-6)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from diffsl_lab.fitting.petab.observables import add_parameter
+from diffsl_lab.fitting.petab.observables import add_parameter, find_quantity
 from diffsl_lab.importing.sbml.library import libsbml
 
 
@@ -17,7 +17,8 @@ class Handle(NamedTuple):
 
 
 def make_settable(model: Any, name: str, is_always_set: bool) -> Handle:
-    element = model.getSpecies(name) or model.getParameter(name) or model.getCompartment(name)
+    """Unless every condition sets it, the model keeps its own value to fall back on."""
+    element = find_quantity(model, name)
     if model.getAssignmentRuleByVariable(name) is not None:
         raise ValueError(f"a table sets {name!r}, but the model has an assignment rule for it")
     assignment = model.getInitialAssignmentBySymbol(name)
@@ -43,7 +44,7 @@ def make_settable(model: Any, name: str, is_always_set: bool) -> Handle:
 
 
 def has_value(model: Any, name: str) -> bool:
-    element = model.getSpecies(name) or model.getParameter(name) or model.getCompartment(name)
+    element = find_quantity(model, name)
     return model.getInitialAssignmentBySymbol(name) is not None or _plain_value(element) is not None
 
 

@@ -42,7 +42,7 @@ class Splitter:
     """Adds to `model` the outputs that formulas need. `direct` are ids that need none."""
 
     def __init__(self, model: Any, direct: Container[str]) -> None:
-        self._model, self._direct = model, direct
+        self.model, self._direct = model, direct
         self._ids = {element.getId() for element in model.getListOfAllElements()}
         self._settings = libsbml.L3ParserSettings()
         self._settings.setModel(model)
@@ -86,12 +86,17 @@ class Splitter:
 
     def _output(self, node: Any) -> str:
         if (text := formula_text(node, "`{}`".format)) not in self._made:
-            self._made[text] = name = add_parameter(self._model, "observed", None)
+            self._made[text] = name = add_parameter(self.model, "observed", None)
             self.outputs[name] = len(self.outputs)
-            rule = self._model.createAssignmentRule()
+            rule = self.model.createAssignmentRule()
             rule.setVariable(name)
             rule.setMath(node)
         return self._made[text]
+
+
+def find_quantity(model: Any, name: str) -> Any:
+    """Return the species, parameter or compartment of this id, or None."""
+    return model.getSpecies(name) or model.getParameter(name) or model.getCompartment(name)
 
 
 def add_parameter(model: Any, stem: str, value: float | None) -> str:

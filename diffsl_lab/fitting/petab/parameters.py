@@ -13,7 +13,7 @@ from diffsl_lab.fitting.priors import Priors
 from diffsl_lab.fitting.unknowns import Unknowns
 
 LOG_BASES = {"lin": 0.0, "log": 1.0, "log10": math.log(10)}
-# The law, and what it is the law of.
+# The distribution, as NumPy's generator names it, and what has that distribution.
 _PRIORS = {
     "parameterScaleUniform": ("uniform", "scaled"),
     "parameterScaleNormal": ("normal", "scaled"),
@@ -26,8 +26,8 @@ _PRIORS = {
 }
 
 
-class Law(NamedTuple):
-    """`first` and `second` are the ends of a uniform law, and otherwise a location and a scale."""
+class Distribution(NamedTuple):
+    """`first` and `second` are the ends of a uniform one, and otherwise a location and a scale."""
 
     unknown: int
     kind: str
@@ -45,13 +45,14 @@ class Parameters(NamedTuple):
     """They start at their nominal values, which may be NaN."""
     fixed: dict[str, float]
     priors: Priors | None
-    first_guesses: list[Law]
+    first_guesses: list[Distribution]
 
     def draw(self, count: int, random: np.random.Generator) -> FloatArray:
         """Return `values[start, unknown]`, from the priors for that, or else within the bounds."""
         drawn = self.unknowns.scattered(count, random)
-        for law in self.first_guesses:
-            drawn[:, law.unknown] = law.unscaled(getattr(random, law.kind)(*law[2:4], count))
+        for guess in self.first_guesses:
+            sample = getattr(random, guess.kind)(guess.first, guess.second, count)
+            drawn[:, guess.unknown] = guess.unscaled(sample)
         return np.asarray(drawn.clip(self.unknowns.low, self.unknowns.high))
 
 
@@ -71,10 +72,10 @@ def read_parameters(table: Any) -> Parameters:
             continue
         base = word(row, "parameterScale", LOG_BASES, about)
         belief, guess = (
-            _law(row, k, len(names), base, about) for k in ("objective", "initialization")
+            _distribution(row, k, len(names), base, about) for k in ("objective", "initialization")
         )
         if belief and belief.kind == "uniform":
-            low, high = np.clip(belief.unscaled(belief[2:4]), low, high)
+            low, high = np.clip(belief.unscaled((belief.first, belief.second)), low, high)
         elif belief:
             beliefs.append(belief)
         guesses += [guess] if guess else []
@@ -95,7 +96,9 @@ def _number(row: dict[str, Any], column: str, about: str) -> float:
     return value
 
 
-def _law(row: dict[str, Any], purpose: str, unknown: int, base: float, about: str) -> Law | None:
+def _distribution(
+    row: dict[str, Any], purpose: str, unknown: int, base: float, about: str
+) -> Distribution | None:
     kind, of = word(row, f"{purpose}PriorType", _PRIORS, about)
     column = f"{purpose}PriorParameters"
     if kind == "uniform" and is_empty(row.get(column)):
@@ -103,13 +106,15 @@ def _law(row: dict[str, Any], purpose: str, unknown: int, base: float, about: st
     match listed_values(row.get(column)):
         case [float(first), float(second)] if second > (first if kind == "uniform" else 0):
             own_base = {"scaled": base, "value": 0.0, "logarithm": 1.0}[of]
-            return Law(unknown, kind, first, second, own_base, of == "logarithm")
+            return Distribution(unknown, kind, first, second, own_base, of == "logarithm")
     wanted = "low;high" if kind == "uniform" else "location;scale"
     raise ValueError(f"{about} has the {column} {row.get(column)!r}, but needs `{wanted}`")
 
 
-def _as_priors(laws: list[Law]) -> Priors | None:
-    if not laws:
+def _as_priors(beliefs: list[Distribution]) -> Priors | None:
+    if not beliefs:
         return None
-    unknowns, kinds, location, scale, bases, is_per_value = map(np.array, zip(*laws, strict=True))
+    unknowns, kinds, location, scale, bases, is_per_value = map(
+        np.array, zip(*beliefs, strict=True)
+    )
     return Priors(unknowns, location, scale, kinds == "laplace", bases, is_per_value)

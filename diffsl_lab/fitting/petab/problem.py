@@ -16,7 +16,7 @@ from diffsl_lab.fitting import optimiser
 from diffsl_lab.fitting.estimates import Estimates, confidence_level
 from diffsl_lab.fitting.likelihood import Likelihood
 from diffsl_lab.fitting.petab.files import read_tables
-from diffsl_lab.fitting.petab.parameters import Law, Parameters, read_parameters
+from diffsl_lab.fitting.petab.parameters import Distribution, Parameters, read_parameters
 from diffsl_lab.fitting.petab.translation import Translation
 from diffsl_lab.fitting.priors import Priors
 from diffsl_lab.fitting.unknowns import Unknowns, generator
@@ -57,6 +57,7 @@ class PetabProblem(Stored):
     ) -> None:
         self._likelihood, self._parameters, self._table = likelihood, parameters, table
         self._recent: tuple[str, Likelihood] = repr({}), likelihood
+        """The last options, as text, and what they gave: an optimiser repeats them every call."""
         unknowns = parameters.unknowns
         self.names, self.nominal = list(unknowns.names), unknowns.shown(unknowns.start)
         self.bounds = np.column_stack([unknowns.shown(unknowns.low), unknowns.shown(unknowns.high)])
@@ -69,8 +70,8 @@ class PetabProblem(Stored):
     @classmethod
     def _from_plain(cls, data: dict[str, Any]) -> Self:
         unknowns, fixed, priors, guesses = data["parameters"]
-        laws = [Law(*each) for each in guesses]
-        parameters = Parameters(Unknowns(**unknowns), fixed, priors and Priors(**priors), laws)
+        guesses = [Distribution(*each) for each in guesses]
+        parameters = Parameters(Unknowns(**unknowns), fixed, priors and Priors(**priors), guesses)
         return cls(data["likelihood"], parameters, data["table"])
 
     def __repr__(self) -> str:
@@ -220,6 +221,7 @@ class PetabFit(Estimates):
         The estimates on their own scales, as a vector and by name.
     """
 
+    _STORED = Estimates._STORED + "params x _problem".split()
     _TO_CONVERGE = "`starts=`"
     _TO_FIX = "Set its `estimate` to 0"
 
@@ -232,11 +234,8 @@ class PetabFit(Estimates):
         level: float,
     ) -> None:
         super().__init__(likelihood, unknowns, optimum, level, None)
-        self._problem, self.params, self.x = (
-            problem,
-            self._estimates(),
-            unknowns.shown(self._values),
-        )
+        self._problem = problem
+        self.params, self.x = self._estimates(), unknowns.shown(self._values)
 
     def plot(self, *, logx: bool | None = None, logy: bool = False) -> Axes:
         """Plot each observable's measurements, simulations and residuals; return the first axes."""
