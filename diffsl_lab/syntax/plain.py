@@ -1,7 +1,7 @@
 """Our additions to the language, rewritten in the DiffSL that has none of them.
 
 What plain DiffSL cannot say stays as it is: a condition as an entry of `stop`, `atan2`, the
-`min` of a vector, a name that needs its backticks, and a comparison of infinities.
+`min` of a vector, a name that needs its backticks, `x % inf`, and a comparison of infinities.
 """
 
 from __future__ import annotations
@@ -144,7 +144,7 @@ class _Rewriter:
             case ast.Binary("^", x, y):
                 return _Text(f"pow({self._text(x).text}, {self._text(y).text})")
             case ast.Binary("%", a, b) | ast.Call("mod", (a, b)):
-                return self._remainder(self._text(a), self._text(b))
+                return self._remainder(a, b)
             case ast.Call("hypot", (a, b)):
                 return _Text(f"sqrt(pow({self._text(a).text}, 2) + pow({self._text(b).text}, 2))")
             case ast.Not(operand):
@@ -158,9 +158,9 @@ class _Rewriter:
                 return self._comparison(node)
         return None
 
-    @staticmethod
-    def _remainder(a: _Text, b: _Text) -> _Text | None:
-        if len(a.text) + len(b.text) > _LONGEST_REPEATED:
+    def _remainder(self, dividend: ast.Expr, divisor: ast.Expr) -> _Text | None:
+        a, b = self._text(dividend), self._text(divisor)
+        if self._may_be_infinite(divisor) or len(a.text) + len(b.text) > _LONGEST_REPEATED:
             return None
         whole = f"floor({a.at(_PRODUCT)} / {b.at(_ATOM)})"
         return _Text(f"{a.at(_SUM)} - {b.at(_PRODUCT)} * {whole}", _SUM)

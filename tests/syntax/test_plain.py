@@ -35,6 +35,7 @@ def saved(text, **data):
         ("piecewise(t >= 1, x, k, y, 0)", "piecewise(t - 1, x, k, y, 0)"),
         ("piecewise(t < 1, x, y)", "piecewise(1 - heaviside(t - 1) - 0.5, x, y)"),
         ("`x`+`u`_i // `x`^2\n", "x+`u`_i // `x`^2\n"),
+        ("mod(x, inf) + y % -inf", "mod(x, 1e999) + y % -1e999"),
         ("k == inf", "k == 1e999"),
         ("atan2(y, x^2)", "atan2(y, pow(x, 2))"),
     ],
