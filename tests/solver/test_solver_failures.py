@@ -59,6 +59,18 @@ def test_a_result_that_may_mislead_is_noted(source, note):
     assert note in dl.compile(source).solve([2]).notes[0]
 
 
+@pytest.mark.parametrize("method", ["bdf", "auto"])
+def test_a_jump_narrower_than_the_tolerance_is_named_and_the_advice_works(method):
+    source, options = "u_i { x = 1, v = 0 } F_i { v, -x - 0.15 * %s }", {"method": method}
+    smoothed = dl.compile(source % "tanh(v / 1e-13)")
+    with pytest.raises(dl.SolveError, match=r"`v` cannot settle.*Lower `atol`"):
+        smoothed.solve([15], max_steps=5000, **options)
+    resolved = smoothed.solve([15], rtol=1e-10, atol=1e-13, **options)
+    for solution in (resolved, dl.compile(source % "sign(v)").solve([15])):
+        # Each of its three swings ends 0.3 nearer to zero.
+        assert solution["x"] == pytest.approx(-0.1, abs=1e-4)
+
+
 def test_mild_stiffness_is_only_noted():
     solution = dl.compile(STIFF).solve([0.001], method="tsit5")
     assert "stiff" in solution.notes[0]

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from diffsl_lab.native import LANES
+from diffsl_lab.solver.model import RHS, call_kernel
 from diffsl_lab.solver.report.scene import Scene
 from diffsl_lab.solver.report.sentences import say
 from diffsl_lab.solver.results import Failure, FloatArray
@@ -16,7 +17,7 @@ from diffsl_lab.solver.system import Function
 
 _MOST_NAMED = 3
 _BLUR = 1000
-"""Within how many tolerances of a cusp the worst state counts as stuck there."""
+"""Within how many tolerances of a cusp or a jump the worst state counts as stuck there."""
 
 
 def explain_failure(scene: Scene, status: int) -> Failure:
@@ -168,6 +169,8 @@ def _too_many_steps(scene: Scene) -> str:
     s, events = scene.run, scene.run.tables.events.count
     if cusp := _cusp(scene):
         return say("cusp", cusp=cusp, names=_worst_states(scene))
+    if quivering := [i for i in _worst(scene) if _is_at_unresolved_jump(scene, i)]:
+        return say("unresolved_jump", names=_names(scene, quivering))
     return say(
         "too_many_steps",
         max_steps=s.request.max_steps,
@@ -177,6 +180,21 @@ def _too_many_steps(scene: Scene) -> str:
         use_bdf="" if s.stepper.is_implicit else say("use_bdf"),
         last_flip=_last_thrown(scene),
     )
+
+
+def _is_at_unresolved_jump(scene: Scene, i: int) -> bool:
+    """Say whether the state's rate changes sign close by, and hardly changes further out."""
+    s, x = scene.run, _last_accepted(scene)[0]
+    tolerance = s.tolerances.atol[i] + s.tolerances.rtol * abs(x[i])
+
+    def rate(tolerances_away: float) -> float:
+        s.work.point.numpy[: scene.n] = x
+        s.work.point[i] += tolerances_away * tolerance
+        call_kernel(s.model, RHS, s.clock.t, s.work.point, s.work.change)
+        return s.work.change[i]
+
+    below, above = rate(-_BLUR / 10), rate(_BLUR / 10)
+    return below * above < 0 and abs(rate(_BLUR) - rate(-_BLUR)) < 2 * abs(above - below)
 
 
 def _cusp(scene: Scene) -> str | None:

@@ -63,6 +63,11 @@ _FAILURES = {
         "{events} Raise `max_steps`, loosen the tolerances,{use_bdf} or look for a switch in `F` "
         "that flips back and forth.{last_flip}"
     ),
+    "unresolved_jump": (
+        "too many steps. {names} cannot settle: the rate changes sign within less than the "
+        "tolerance, as `tanh(v / 1e-13)` does. Lower `atol` and `rtol` until they resolve that "
+        "width, widen it, or write a true jump with `sign`, along which the solution can slide."
+    ),
     "cusp": (
         "the solution sticks where {cusp} is zero, and {names} cannot settle: `F` points at that "
         "spot from all sides, as dry friction in a plane does. Round it off, as in "
