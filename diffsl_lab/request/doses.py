@@ -129,6 +129,9 @@ def _read(core: Core, rows: Rows, is_dose: NDArray[np.bool_]) -> Doses:
         values[at], named[at] = _quantity(core, rows, header, is_dose, names)
     rows.require((values[DURATION] >= 0) | ~is_dose, "the duration must not be negative")
     every, count = _repeats(rows, is_dose)
+    with np.errstate(over="ignore", invalid="ignore"):
+        last = t + np.maximum(count - 1, 0) * every
+    rows.require(np.isfinite(last) | ~is_dose, "its last repeat needs a finite time")
     row = np.repeat(np.arange(rows.count), count)
     repeat = np.arange(len(row)) - (np.cumsum(count) - count)[row]
     times = t[row] + repeat * every[row]

@@ -170,6 +170,7 @@ class Schedule:
     def _timing(self, params: FloatArray, varied: Sequence[int]) -> _Timing:
         return self._timing_of(*self._quantities(params, varied))
 
+    @np.errstate(all="ignore")  # An amount that overflows fails the solve, if that gets so far.
     def _timing_of(self, inputs: IntArray, quantities: FloatArray) -> _Timing:
         t0, (amount, duration, lag, fraction) = self._t0, quantities
         amount = _product(amount, fraction)
@@ -182,7 +183,7 @@ class Schedule:
         amount[~is_bolus] = _quotient(amount[~is_bolus], duration[~is_bolus])
         is_late = np.asarray(start[:, 0] < t0 - ROUNDING * abs(t0))
         start[is_late, 1:] = 0
-        is_given = np.where(is_bolus, ~is_late, end[:, 0] > t0)
+        is_given = np.where(is_bolus, ~is_late, end[:, 0] > t0) & np.isfinite(start[:, 0])
         return _Timing(inputs, start, end, amount, is_bolus, is_late, is_given)
 
     def _work_out(self, params: FloatArray, varied: Sequence[int]) -> Actions:

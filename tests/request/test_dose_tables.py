@@ -104,6 +104,7 @@ GOOD = {"t": 0, "to": "gut", "amount": 1}
         ({"every": 12}, "row 1 of doses: `every` needs a `count`"),
         ({"count": 2}, "row 1 of doses: a repeated dose needs a positive time"),
         ({"count": 2.5, "every": 1}, "row 1 of doses: `count` must be a whole number"),
+        ({"count": 3, "every": 1e308}, "row 1 of doses: its last repeat needs a finite time"),
         ({"count": 1e18, "every": 1}, "row 1 of doses: that makes more than 10,000,000 doses"),
         ({"durration": 1}, "no column 'durration': did you mean 'duration'"),
     ],
@@ -186,6 +187,13 @@ def test_only_the_very_doses_that_ended_a_solve_count_as_given():
     sol = model.solve(9, doses={"t": 1, "amount": "a"})
     for amounts, total in [(["a"], 1), (["b"], 11), (["a", "a"], 2)]:
         assert_allclose(model.solve([9], start=sol, doses={"t": 1, "amount": amounts}).y, total)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_dose_that_overflows_fails_only_the_solve_that_reaches_it(model):
+    assert not model.solve(T, doses=GOOD | {"t": 1e308, "lag": 1e308}).y.any()
+    with pytest.raises(dl.SolveError, match="`gut`.* is not finite"):
+        model.solve(T, doses=GOOD | {"amount": 1e308, "fraction": 2})
 
 
 def test_an_infinite_number_among_names_is_refused(model):

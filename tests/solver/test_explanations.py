@@ -127,6 +127,16 @@ def test_a_nan_is_traced_to_its_expression(case):
     assert text[carets.index("^") : len(carets)] == expression
 
 
+@pytest.mark.parametrize("method", ["tsit5", "rodas5p"])
+def test_a_row_that_overflows_within_a_sound_step_is_a_failure(method):
+    model, t = dl.compile("in { k = 0.3 } u { x = 0 } F { -k * x }"), np.linspace(0.13, 30.13, 11)
+    doses = {"t": 6, "amount": 1e308, "duration": 7.5, "every": 12, "count": 3}
+    options = {"doses": doses, "method": method, "rtol": 1e-9, "atol": 1e-9}
+    with pytest.raises(dl.SolveError, match="`x` blows up") as caught:
+        model.solve(t, **options)
+    assert np.isfinite(caught.value.solution.y).all()
+
+
 def test_the_state_that_holds_the_step_back_is_named_among_many():
     source = "u_i { (0:40): calm = 1, rough = 1 } F_i { -calm_i, 1e4 * cos(1e4 * t) }"
     message = str(failure_of(source, max_steps=5000))

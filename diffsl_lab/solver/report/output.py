@@ -11,7 +11,7 @@ from diffsl_lab.solver.settings import MASS, SENS, TAPE, WATCH
 from diffsl_lab.solver.sizes import columns_of
 from diffsl_lab.solver.status import Status
 from diffsl_lab.solver.stepping.clock import slack
-from diffsl_lab.solver.stepping.vectors import copy
+from diffsl_lab.solver.stepping.vectors import all_finite, copy
 from diffsl_lab.solver.system import Flag
 
 
@@ -46,6 +46,8 @@ def _write_interpolated(s: Run, t: float) -> int:
             return Status.TAPE_FULL
         tape.record_pick(s, read_at)
     read_history(s, read_at, s.sizes.columns, s.work.point)
+    if not all_finite(s.work.point, s.sizes.stride):
+        return Status.COLLAPSED  # A blow-up: the interpolant overflows before the step's end does.
     write_output(s, t, s.work.point)
     s.request.budget -= 1
     return Status.GOING
