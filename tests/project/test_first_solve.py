@@ -32,7 +32,7 @@ UNUSED = re.compile(
     r"tables|study|fitting|dynamics|plots|stages|exporting|inspection|importing\.sbml"
     r"|syntax\.(mistakes|merging|placeholders|plain|unparsing)|kernels\.(bounds|series)"
     r"|request\.(doses|changes|schedule)|runtime\.(nonfinite|straight)|linalg\.choice"
-    r"|native\.(lockstep|libraries)|jit\.apart|solver\.(ensemble|standalone|kit|report\.explain"
+    r"|native\.(lockstep|libraries)|jit\.child|solver\.(ensemble|standalone|kit|report\.explain"
     r"|methods\.(erk|rosenbrock|switching|taylor)|host\.(pullback|batches|lanes|sweeps)"
     r"|derivatives\.adjoint|events\.schedule)))(\..*)?"
 )
