@@ -1,6 +1,7 @@
 """A solution and its sensitivities as plain data, thinned for a chart that is redrawn often.
 
-Whatever is thinned, capped or left out is told in the sentences under `omitted`.
+Whatever is thinned, capped or left out is told in the sentences under `omitted`. A saved page has
+no Python, so `kernel_magics/page/panels.js` gives the same data: change the two together.
 """
 
 from __future__ import annotations
@@ -37,22 +38,21 @@ def offered_series(model: Model) -> tuple[list[Series], list[str]]:
 
     That is the outputs, then the states, then all else that varies.
     """
-    core = model._core
-    outputs = output_series(core)
-    taken, state = {"out", *(series.caption for series in outputs)}, core.checked.special("u")
-    if core.checked.special("out") is None or any(
-        symbol.is_label and symbol.tensor is state for symbol in core.checked.symbols.values()
-    ):
+    checked, outputs = model._core.checked, output_series(model._core)
+    symbols, state = checked.symbols, checked.special("u")
+    taken = {"out", *(series.caption for series in outputs)}
+    has_labels = any(symbol.is_label and symbol.tensor is state for symbol in symbols.values())
+    if has_labels or checked.special("out") is None:  # `u` is on offer already, in its parts.
         taken.add("u")
     others = [
-        (symbol.tensor is not state, Series(name, symbol.size))
-        for name, symbol in core.checked.symbols.items()
+        Series(name, symbol.size)
+        for name, symbol in symbols.items()
         if name not in taken
         and symbol.tensor.depends & (Depends.STATE | Depends.TIME)
         and not symbol.tensor.depends & Depends.DUDT
     ]
-    others.sort(key=lambda pair: pair[0])
-    small = [series for _, series in others if series.size <= _LARGEST_TENSOR]
+    others.sort(key=lambda series: symbols[series.caption].tensor is not state)
+    small = [series for series in others if series.size <= _LARGEST_TENSOR]
     offered = outputs[:_MOST_OFFERED] + small[:_MOST_OFFERED]
     if rest := len(outputs) + len(others) - len(offered):
         return offered, [f"{rest:,} more are too many or too large to list: see `solution.plot`."]
@@ -72,6 +72,7 @@ class Arrangement:
         self._groups: list[list[int]] | None = None
 
     def chart(self, solution: Solution, log_start: float | None) -> Data:
+        """Return the panels against time: those of curves, and then the heat maps."""
         if not len(solution.t):
             return {"panels": [], "omitted": []}
         omitted: list[str] = []
@@ -81,7 +82,7 @@ class Arrangement:
             maps, shown = [choices.overview(*zip(*shown, strict=True))], []
         curves = _curves([pair for pair in shown if not maps or pair[0].size == 1], omitted)
         panels = self._panels(solution.t, curves, omitted) if curves else []
-        panels += [_map(solution.t, panel, log_start, omitted) for panel in maps]
+        panels += [_heat_map(solution.t, panel, log_start, omitted) for panel in maps]
         return {"panels": panels, "omitted": omitted}
 
     def phase(self, solution: Solution, wanted: Sequence[str]) -> Data:
@@ -111,9 +112,9 @@ class Arrangement:
     def _panels(self, t: FloatArray, named: dict[str, Any], omitted: list[str]) -> list[Data]:
         labels, curves = list(named), np.array(list(named.values()))
         groups = self._groups or choices.share_axes(curves, self._log_values)
-        if len(t) > 2:
+        if len(t) > 2:  # A solve that failed at once says nothing about the curves' sizes.
             self._groups = groups
-        kept = _thin(curves, _MOST_POINTS, "points", omitted)
+        kept = _thinned(curves, _MOST_POINTS, "points", omitted)
         return [
             {"labels": [labels[k] for k in group], "t": t[kept], "curves": curves[group][:, kept]}
             for group in groups
@@ -125,7 +126,7 @@ def event_marks(solution: Solution, log_start: float | None) -> Data:
     omitted: list[str] = []
     t = np.array([event.t for event in solution.events], float)
     index = np.array([event.index for event in solution.events], float)
-    kept = _spread(t, log_start, "events", omitted)
+    kept = _told_apart(t, log_start, "events", omitted)
     return {
         "events": {"t": t[kept], "index": index[kept], "count": len(t)},
         "actions": _actions(solution, log_start, omitted),
@@ -138,14 +139,11 @@ def _actions(solution: Solution, log_start: float | None, omitted: list[str]) ->
     """Return by kind when each was given, its amount, rate or value, and to which of `names`."""
     if (schedule := solution._problem.options.schedule) is None or not len(solution.t):
         return {}
-    actions, core, found = (
-        schedule.actions(solution._problem.params, ()),
-        solution._problem.core,
-        {},
-    )
+    actions, core = schedule.actions(solution._problem.params, ()), solution._problem.core
+    found = {}
     for kind, noun in _ACTIONS.items():
         if len(given := np.flatnonzero((actions.kind == kind) & (actions.t < solution.t[-1]))):
-            kept = given[_spread(actions.t[given], log_start, f"{noun}s", omitted)]
+            kept = given[_told_apart(actions.t[given], log_start, f"{noun}s", omitted)]
             targets, to = np.unique(actions.target[kept], return_inverse=True)
             names = (core.inputs if kind == Action.CHANGE else core.states).names
             found[noun] = {
@@ -159,12 +157,13 @@ def _actions(solution: Solution, log_start: float | None, omitted: list[str]) ->
 
 def _infusions(solution: Solution, log_start: float | None, omitted: list[str]) -> FloatArray:
     """Return the starts and the ends of the stretches in which any infusion runs."""
-    spans = np.array([dose for dose in solution._doses_given() if dose[1]]).reshape(-1, 2)
-    if not len(spans):
-        return spans.T
-    starts, ends = spans[:, 0], np.maximum.accumulate(spans.sum(axis=1))
+    spans = [(start, start + length) for start, length in solution._doses_given() if length]
+    if not spans:
+        return np.zeros((2, 0))
+    starts, ends = np.array(spans).T
+    ends = np.maximum.accumulate(ends)
     firsts = np.flatnonzero(np.append(True, starts[1:] > ends[:-1]))
-    firsts = firsts[_spread(starts[firsts], log_start, "stretches of infusion", omitted)]
+    firsts = firsts[_told_apart(starts[firsts], log_start, "stretches of infusion", omitted)]
     lasts = np.append(firsts[1:], len(starts)) - 1
     return np.array([starts[firsts], np.minimum(ends[lasts], solution.t[-1])])
 
@@ -177,8 +176,7 @@ def sensitivity_chart(
     No share of an input at 0 moves anything, so those come last, and are measured per unit.
     """
     influence = choices.influence(solution, series, log_start is not None)
-    names, sizes = solution.sens_names, choices.input_sizes(solution)
-    is_zero = solution._problem.params[list(solution._problem.options.sensitivities)] == 0
+    names, is_zero = solution.sens_names, solution._sens_values == 0
     ranked = np.lexsort((-influence, is_zero))[:_MOST_RANKED].tolist()
     drawn, shown = sorted(ranked[:_MOST_SENSITIVE_CURVES]), series[:_MOST_SENSITIVE_PANELS]
     omitted = []
@@ -193,21 +191,12 @@ def sensitivity_chart(
     if solution.sens is not None and not np.isfinite(solution.sens).all():
         omitted.append("Derivatives that are not finite are left out, of the ranking too.")
     labels = [f"{names[by]} (per unit)" if scaled and is_zero[by] else names[by] for by in drawn]
-    panels, most = [], min(_MOST_POINTS, 2 * _MOST_POINTS // len(shown))
-    for one in shown:
-        slopes = np.array([one.derivatives(solution, by) * sizes[by] for by in drawn])
-        entry = int(choices.limits(np.abs(slopes).sum(axis=0))[1].argmax())
-        curves = slopes[:, entry] / (1 if scaled else sizes[drawn, None])
-        kept = _thin(curves, most, "points", omitted)
-        panels.append(
-            {
-                "caption": one.label(entry)
-                + (", the most sensitive entry" if one.size > 1 else ""),
-                "labels": labels,
-                "t": solution.t[kept],
-                "curves": curves[:, kept],
-            }
-        )
+    most = min(_MOST_POINTS, 2 * _MOST_POINTS // len(shown))
+    panels = [
+        _sensitivity_panel(solution, one, np.array(drawn), scaled, most, omitted)
+        | {"labels": labels}
+        for one in shown
+    ]
     curve_of = dict(zip(drawn, labels, strict=True))
     ranking = [
         {
@@ -221,28 +210,41 @@ def sensitivity_chart(
     return {"panels": panels, "ranking": ranking, "omitted": omitted}
 
 
+def _sensitivity_panel(
+    solution: Solution, one: Series, inputs: IntArray, scaled: bool, most: int, omitted: list[str]
+) -> Data:
+    """Return a curve for each of `inputs`: of a vector, those of the entry that they move most."""
+    raw = one.derivatives(solution, inputs)
+    moves = raw * choices.input_sizes(solution)[inputs, None, None]
+    entry = int(choices.limits(np.abs(moves).sum(axis=0))[1].argmax())
+    curves = (moves if scaled else raw)[:, entry]
+    kept = _thinned(curves, most, "points", omitted)
+    caption = one.label(entry) + (", the most sensitive entry" if one.size > 1 else "")
+    return {"caption": caption, "t": solution.t[kept], "curves": curves[:, kept]}
+
+
 def step_chart(solution: Solution) -> Data:
     """Return each step's end, size, order and method, and each rejected one's start and size."""
     trace, omitted = solution._result.trace, list[str]()
     assert trace
-    sizes, way = (
-        np.abs(trace.step),
-        np.copysign(1, solution._problem.end - solution._problem.options.t0),
-    )
+    sizes = np.abs(trace.step)
+    way = np.copysign(1, solution._problem.end - solution._problem.options.t0)
     # A step that passes an event ends there, where the next begins.
     following = np.append(trace.t[1:], solution.t[-1] if solution._result.stopped else way * np.inf)
     ends = way * np.minimum(way * trace.t + sizes, way * following[: len(sizes)])
     taken = np.array([ends, sizes, trace.order, trace.method])[:, trace.accepted]
     rejected = np.array([trace.t, sizes])[:, ~trace.accepted]
     return {
-        "taken": taken[:, _thin(taken[1:], _MOST_POINTS, "steps", omitted)],
+        "taken": taken[:, _thinned(taken[1:], _MOST_POINTS, "steps", omitted)],
         "methods": [(name, solution.stats.methods.get(name, 0)) for name in trace.methods],
-        "rejected": rejected[:, _thin(rejected[1:], _MOST_POINTS, "rejected steps", omitted)],
+        "rejected": rejected[:, _thinned(rejected[1:], _MOST_POINTS, "rejected steps", omitted)],
         "omitted": omitted,
     }
 
 
-def _curves(shown: Sequence[tuple[Series, FloatArray]], omitted: list[str]) -> dict[str, Any]:
+def _curves(
+    shown: Sequence[tuple[Series, FloatArray]], omitted: list[str]
+) -> dict[str, FloatArray]:
     """Return curves by label: all the entries of a short series, and some of a long one."""
     curves: dict[str, FloatArray] = {}
     for series, rows in shown:
@@ -260,11 +262,11 @@ def _curves(shown: Sequence[tuple[Series, FloatArray]], omitted: list[str]) -> d
     return curves
 
 
-def _thin(curves: FloatArray, most: int, what: str, omitted: list[str]) -> Any:
-    """Keep the highs and lows, and enough in between for a smooth line."""
+def _thinned(curves: FloatArray, most: int, what: str, omitted: list[str]) -> IntArray:
+    """Return the positions of the highs and lows, and of enough between for a smooth line."""
     count = curves.shape[1]
     if count <= most:
-        return slice(None)
+        return np.arange(count)
     omitted.append(f"The {count:,} {what} are thinned, keeping the highs and lows of each stretch.")
     even = np.linspace(0, count - 1, most // 2).astype(np.int64)
     return np.union1d(choices.thin(curves, most), even)
@@ -277,7 +279,7 @@ def _scattered(count: int, most: int) -> IntArray:
     return np.union1d(np.random.default_rng(0).choice(count, most - 2, False), [0, count - 1])
 
 
-def _spread(t: FloatArray, log_start: float | None, what: str, omitted: list[str]) -> IntArray:
+def _told_apart(t: FloatArray, log_start: float | None, what: str, omitted: list[str]) -> IntArray:
     """Return all the positions in `t`, or of many times, one for each sliver of the axis."""
     if len(t) <= _MOST_MARKS:
         return np.arange(len(t))
@@ -287,7 +289,7 @@ def _spread(t: FloatArray, log_start: float | None, what: str, omitted: list[str
     return np.sort(np.unique(slivers, return_index=True)[1])
 
 
-def _map(t: FloatArray, panel: Panel, log_start: float | None, omitted: list[str]) -> Data:
+def _heat_map(t: FloatArray, panel: Panel, log_start: float | None, omitted: list[str]) -> Data:
     columns = choices.map_columns(t, log_start, _MOST_CELLS_ACROSS)
     if np.count_nonzero(np.unique(t) >= (log_start or -np.inf)) > len(columns):
         omitted.append(f"The heat map blends between {len(columns)} of the {len(t):,} times.")

@@ -7,19 +7,20 @@ and a script can go on to `plt.show()` or `savefig`. No global setting is change
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.plots import choices
 from diffsl_lab.plots.choices import Panel
 
-GREY = "0.55"
+GREY, MUTED = "0.55", "0.4"
 _MOST_MARKED_POINTS = 30
 _MOST_POINTS = 20_000
 _MAP_SIZE = 600
@@ -29,6 +30,7 @@ _LONGEST_UPRIGHT = 18
 
 
 def figure(width: float, height: float, given: Figure | None = None) -> Figure:
+    """Return a new figure of this size in inches, or the one `given`, resized."""
     if given is not None:
         given.set_size_inches(width, height)
         given.set_layout_engine("constrained")
@@ -53,8 +55,7 @@ def panel_axes(count: int, given: Axes | Figure | None = None, across: str = "t"
     axes: list[Axes] = []
     for place in range(count):
         ax = canvas.add_subplot(rows, columns, place + 1, sharex=axes[0] if axes else None)
-        axes.append(dress(ax, has_time_label=place >= count - columns))
-        ax.set_xlabel(across if ax.get_xlabel() else "")
+        axes.append(dress(ax, across if place >= count - columns else None))
     return axes
 
 
@@ -87,18 +88,30 @@ def draw_arrows(
         ax.annotate("", (x[at + 1], y[at + 1]), (x[at], y[at]), size=14, arrowprops=style)
 
 
-def dress(ax: Axes, *, has_time_label: bool = True) -> Axes:
+def dress(ax: Axes, across: str | None) -> Axes:
+    """Give axes our look. Without a name `across` them, the axes below have the ticks' labels."""
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(axis="y", color=GREY, alpha=0.2, linewidth=0.6)
     ax.set_axisbelow(True)
     ax.margins(x=0.01)
     ax.ticklabel_format(scilimits=(-3, 5), useMathText=True)
-    ax.tick_params(labelbottom=has_time_label)
-    ax.set_xlabel("t" if has_time_label else "")
+    ax.tick_params(labelbottom=across is not None)
+    ax.set_xlabel(across or "")
     return ax
 
 
+def remark(ax: Axes, text: str, side: Literal["left", "right"], colour: str = MUTED) -> None:
+    """Write small print above the axes, which leaves the middle free for a title."""
+    ax.set_title(text, loc=side, fontsize="small", color=colour)
+
+
+def draw_path(ax: Axes, x: FloatArray, y: FloatArray, **style: Any) -> Line2D:
+    """Draw one quantity against another, with a dot at the start."""
+    return ax.plot(x, y, marker="o", markevery=[0] if len(x) else [], **style)[0]
+
+
 def choose_time_axis(t: FloatArray, values: FloatArray, logx: bool | None) -> float | None:
+    """As `choices.time_axis`, but refuse a `logx` that cannot be had."""
     if logx and len(t) and t.max() <= 0:
         raise ValueError("logx needs positive times")
     return choices.time_axis(t, values, logx)
@@ -133,6 +146,7 @@ def name_axes(ax: Axes, name: str) -> None:
 
 
 def shortened(name: str, most: int) -> str:
+    """Return a name as `literal` does, without its middle if it is longer than `most`."""
     return literal(name if len(name) <= most else f"{name[: most - 10]}…{name[-9:]}")
 
 
@@ -183,7 +197,8 @@ def draw_map(ax: Axes, t: FloatArray, panel: Panel, log_start: float | None, log
     mesh = ax.pcolormesh(edges, heights, cells, norm=norm, cmap=colours, rasterized=True)
     beside = ax.inset_axes((1.02, 0, 0.025, 1)) if ax.figure.get_layout_engine() else None
     is_short = len(panel.caption) <= _LONGEST_UPRIGHT
-    bar = ax.figure.colorbar(mesh, ax=ax, cax=beside, label=literal(panel.caption) * is_short)
+    label = literal(panel.caption) if is_short else ""
+    bar = ax.figure.colorbar(mesh, ax=ax, cax=beside, label=label)
     if not isinstance(norm, LogNorm):
         bar.ax.ticklabel_format(useMathText=True)
     if not is_short:
@@ -205,6 +220,7 @@ def _colour_scale(cells: FloatArray, logarithmic: bool) -> tuple[Normalize, str]
     if logarithmic and high > 0:
         least = float(cells[cells > 0].min())
         return LogNorm(max(least, high / 10**_MAP_DECADES), high), "viridis"
-    if min(-low, high) > 0.05 * (reach := max(-low, high)):
+    reach = max(-low, high)
+    if min(-low, high) > 0.05 * reach:  # Both signs matter, so white is 0.
         return Normalize(-reach, reach), "RdBu_r"
     return Normalize(low, high), "viridis"

@@ -1,6 +1,7 @@
 """What makes a plot readable: which curves share an axis, the scale of time, what matters most.
 
-Throughout, `values` is `[entry, time]`, and may hold NaN or infinity.
+Throughout, `values` is `[entry, time]`, and may hold NaN or infinity. A saved page has no Python,
+so `kernel_magics/page/choices.js` makes the same choices: change the two together.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from diffsl_lab.analysis.support import FloatArray, IntArray
-from diffsl_lab.plots.series import Series, TimeCourse
+from diffsl_lab.plots.series import Series, TimeCourse, entry_labels
 
 MOST_CURVES = 8
 """In one panel. A longer vector is drawn as a heat map."""
@@ -19,7 +20,9 @@ MOST_PANELS = 12
 _LEAST_VISIBLE = 0.05
 """The least share of a panel's height over which a curve in it must move."""
 _FLAT = 1e-9
+"""A curve that moves by less than this share of its size counts as constant."""
 _EARLY = 0.01
+"""The share of the span, or of a curve's path, that counts as its very beginning."""
 _MOST_ROWS_JUDGED = 500
 _MOST_AT_ONCE = 2_000_000
 
@@ -44,7 +47,7 @@ def arrange(
         if one.size > MOST_CURVES:
             maps.append(Panel(one.caption, (), rows, is_map=True))
         else:
-            labels += [one.label(entry) for entry in range(one.size)]
+            labels += entry_labels([one])
             curves += list(rows)
     if len(maps) <= MOST_PANELS and len(curves) <= MOST_PANELS * MOST_CURVES // 2:
         stacked = np.array(curves)
@@ -58,9 +61,8 @@ def arrange(
 
 def overview(series: Sequence[Series], values: Sequence[FloatArray]) -> Panel:
     """Return one heat map of everything, each series divided by its largest magnitude."""
-    labels = [one.label(entry) for one in series for entry in range(one.size)]
     scaled = np.concatenate([rows / magnitude(rows) for rows in values])
-    return Panel("value / its largest magnitude", labels, scaled, is_map=True)
+    return Panel("value / its largest magnitude", entry_labels(series), scaled, is_map=True)
 
 
 def share_axes(curves: FloatArray, log_values: bool) -> list[list[int]]:
@@ -126,11 +128,11 @@ def log_time_start(t: FloatArray, values: FloatArray) -> float:
 
 def _share_travelled(values: FloatArray) -> FloatArray:
     """Return how much of its whole path each curve that moves has covered by each time."""
-    sample = values[:: 1 + len(values) // _MOST_ROWS_JUDGED]
+    judged = values[:: 1 + len(values) // _MOST_ROWS_JUDGED]
     with np.errstate(all="ignore"):
-        steps = np.abs(np.diff(sample, prepend=sample[:, :1]))
+        steps = np.abs(np.diff(judged, prepend=judged[:, :1]))
         path = np.where(np.isfinite(steps), steps, 0).cumsum(axis=1)
-        path = path[path[:, -1] > _FLAT * np.abs(limits(sample)).max(axis=0)]
+        path = path[path[:, -1] > _FLAT * np.abs(limits(judged)).max(axis=0)]
         return np.asarray(path / path[:, -1:])
 
 
@@ -144,6 +146,12 @@ def thin(values: FloatArray, most: int) -> IntArray:
     buckets, starts = padded.reshape(len(values), -1, width), np.arange(0, count, width)
     peaks = np.append(buckets.argmin(axis=2) + starts, buckets.argmax(axis=2) + starts)
     return np.union1d(peaks, [0, count - 1])
+
+
+def sample(count: int, most: int) -> IntArray:
+    """Return up to `most` of `count` positions: the middles of equal stretches."""
+    taken = min(count, most)
+    return ((np.arange(taken) + 0.5) * count / taken).astype(np.int64)
 
 
 def map_columns(t: FloatArray, log_start: float | None, most: int) -> IntArray:
@@ -186,6 +194,6 @@ def influence(solution: TimeCourse, series: Sequence[Series], log_time: bool) ->
         scale = magnitude(one.values(solution))
         batches = 1 + len(sizes) * one.size * len(t) // _MOST_AT_ONCE
         for batch in np.array_split(np.arange(len(sizes)), min(batches, len(sizes))):
-            relative = one.all_derivatives(solution, batch) * (sizes[batch, None, None] / scale)
+            relative = one.derivatives(solution, batch) * (sizes[batch, None, None] / scale)
             squares[batch] += (np.where(np.isfinite(relative), relative, 0) ** 2 @ weights).mean(1)
     return np.asarray(np.sqrt(squares / (len(series) * (weights.sum() or 1.0))))

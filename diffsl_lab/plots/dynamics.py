@@ -48,14 +48,13 @@ def plot_portrait(portrait: Portrait, given: Axes | Figure | None) -> Axes:
             ax.plot(*path, dashes, color=_SEPARATRIX, linewidth=1.2, label=_once(ax, label))
             canvas.draw_arrows(ax, path[0], path[1], [0.5], _SEPARATRIX)
     for path in portrait.trajectories:
-        dot: dict[str, Any] = {"marker": "o", "markersize": 4, "markevery": [0][: path.shape[1]]}
-        ax.plot(*path, color="C0", linewidth=1.3, label=_once(ax, "trajectory"), **dot)
+        style = {"color": "C0", "linewidth": 1.3, "markersize": 4}
+        canvas.draw_path(ax, path[0], path[1], label=_once(ax, "trajectory"), **style)
         canvas.draw_arrows(ax, path[0], path[1], [0.04, 0.4], "C0")
     for spot in portrait.equilibria:
         ax.plot(spot.x, spot.y, label=_once(ax, spot.description), **_spot_style(spot))
     if portrait.caption:
-        caption = canvas.literal(textwrap.fill(portrait.caption, 72))
-        ax.set_title(caption, loc="left", fontsize="small", color="0.4")
+        canvas.remark(ax, canvas.literal(textwrap.fill(portrait.caption, 72)), "left")
     _legend(ax)
     return ax
 
@@ -81,12 +80,14 @@ def plot_diagrams(diagrams: Sequence[Diagram], given: Axes | Figure | None) -> A
         diagrams = diagrams[:1]
     axes = canvas.panel_axes(len(diagrams), given, canvas.shortened(diagrams[0].input, 48))
     for ax, diagram in zip(axes, diagrams, strict=True):
-        _draw_diagram(ax, diagram, is_numbered=ax is axes[0])
+        _draw_diagram(ax, diagram)
+    if len(diagrams[0].landmarks) <= _MOST_NUMBERED:
+        _number_landmarks(axes[0], diagrams[0])
     _legend(axes[0])
     return axes[0]
 
 
-def _draw_diagram(ax: Axes, diagram: Diagram, is_numbered: bool) -> None:
+def _draw_diagram(ax: Axes, diagram: Diagram) -> None:
     for x, y, stable in diagram.pieces:
         # Opaque gaps keep two mirrored branches from filling in each other's dashes.
         dashed = {"linestyle": "--", "linewidth": 1.4, "gapcolor": ax.get_facecolor()}
@@ -96,34 +97,38 @@ def _draw_diagram(ax: Axes, diagram: Diagram, is_numbered: bool) -> None:
         label = _once(ax, "oscillation")
         ax.fill_between(x, lows, highs, color=_CYCLE, alpha=0.15, linewidth=0, label=label)
         ax.plot(x, lows, x, highs, color=_CYCLE, linewidth=1.2)
-    low, high = diagram.heights()
-    width, numbered = diagram.span[1] - diagram.span[0], list[tuple[float, float]]()
     for kind, at, height, _ in diagram.landmarks:
         name, marker, colour = _LANDMARKS[kind]
         ax.plot(at, height, marker, color=colour, markersize=6.5, zorder=4, label=_once(ax, name))
-        is_repeat = any(
-            abs(at - x) < 1e-6 * width
-            or (abs(at - x) < 0.1 * width and abs(height - y) < 0.05 * (high - low))
-            for x, y in numbered
-        )
-        if is_numbered and not is_repeat and len(diagram.landmarks) <= _MOST_NUMBERED:
-            numbered.append((at, height))
-            text = f"{at:.5g}".replace("-", "−")
-            right, up = _free_corner(diagram, at, height, high - low)
-            aligned: dict[str, Any] = {
-                "ha": "left" if right > 0 else "right",
-                "va": "bottom" if up > 0 else "top",
-            }
-            offset = (5 * right, 4 * up)
-            ax.annotate(
-                text, (at, height), offset, textcoords="offset points", size="small", **aligned
-            )
     canvas.name_axes(ax, diagram.name)
     if diagram.is_logarithmic:
         ax.set_xscale("log")
     ax.set_xlim(diagram.span)
+    low, high = diagram.heights()
     margin = 0.08 * (high - low if high - low > 1e-9 * abs(high) else abs(high) or 1.0)
     ax.set_ylim(low - margin, high + margin)
+
+
+def _number_landmarks(ax: Axes, diagram: Diagram) -> None:
+    """Write the input's value at each bifurcation, unless that would repeat or cover another."""
+    low, high = diagram.heights()
+    width, height = diagram.span[1] - diagram.span[0], high - low
+    numbered: list[tuple[float, float]] = []
+    for _, x, y, _ in diagram.landmarks:
+        gaps = ((abs(x - other_x), abs(y - other_y)) for other_x, other_y in numbered)
+        if any(dx < 1e-6 * width or (dx < 0.1 * width and dy < 0.05 * height) for dx, dy in gaps):
+            continue
+        numbered.append((x, y))
+        right, up = _free_corner(diagram, x, y, height)
+        ax.annotate(
+            f"{x:.5g}".replace("-", "−"),
+            (x, y),
+            (5 * right, 4 * up),
+            textcoords="offset points",
+            size="small",
+            ha="left" if right > 0 else "right",
+            va="bottom" if up > 0 else "top",
+        )
 
 
 def _free_corner(diagram: Diagram, x: float, y: float, height: float) -> tuple[int, int]:
@@ -139,6 +144,7 @@ def _free_corner(diagram: Diagram, x: float, y: float, height: float) -> tuple[i
 
 
 def _once(ax: Axes, label: str) -> str | None:
+    """Return `label` unless the legend has it already."""
     return None if label in ax.get_legend_handles_labels()[1] else label
 
 

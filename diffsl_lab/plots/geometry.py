@@ -71,6 +71,8 @@ class Envelope(NamedTuple):
 
 
 class Diagram(NamedTuple):
+    """The equilibria of what is called `name`, as an `input` runs over its `span`."""
+
     input: str
     name: str
     span: tuple[float, float]

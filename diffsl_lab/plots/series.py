@@ -66,18 +66,17 @@ class Series:
             return solution.y[self.rows]
         return solution[self.caption].reshape(self.size, len(solution.t))
 
-    def derivatives(self, solution: TimeCourse, parameter: int) -> FloatArray:
-        """Return the derivative of `values` by `solution.sens_names[parameter]`."""
+    def derivatives(self, solution: TimeCourse, inputs: IntArray) -> FloatArray:
+        """Return `derivatives[input, entry, time]`. `inputs` are positions in `sens_names`."""
         if self.rows is not None and solution.sens is not None:
-            return np.asarray(solution.sens[parameter, self.rows])
-        by = solution.sens_names[parameter]
-        return solution.sensitivity(self.caption, by).reshape(self.size, len(solution.t))
+            return np.asarray(solution.sens[inputs[:, None], self.rows])
+        names = solution.sens_names
+        found = [solution.sensitivity(self.caption, names[by]) for by in inputs]
+        return np.reshape(found, (len(inputs), self.size, len(solution.t)))
 
-    def all_derivatives(self, solution: TimeCourse, parameters: IntArray) -> FloatArray:
-        """Return `derivatives` by several parameters, as `[parameter, entry, time]`."""
-        if self.rows is not None and solution.sens is not None:
-            return np.asarray(solution.sens[parameters[:, None], self.rows])
-        return np.array([self.derivatives(solution, by) for by in parameters])
+
+def entry_labels(series: Iterable[Series]) -> list[str]:
+    return [one.label(entry) for one in series for entry in range(one.size)]
 
 
 def output_series(core: Core) -> list[Series]:
@@ -92,11 +91,13 @@ def output_series(core: Core) -> list[Series]:
     found, covered = [], np.zeros(core.outputs.count, bool)
     for block in blocks:
         label = block.syntax.label
-        if caption := label.name if label else by_text and _short_text(core, block):
-            rows = block_entries(tensor, block)
-            if len(rows := rows[rows >= 0]):
-                found.append(Series(caption, len(rows), rows))
-                covered[rows] = True
+        caption = label.name if label else _short_text(core, block) if by_text else ""
+        if not caption:
+            continue
+        rows = block_entries(tensor, block)
+        if len(rows := rows[rows >= 0]):
+            found.append(Series(caption, len(rows), rows))
+            covered[rows] = True
     if len(rest := np.flatnonzero(~covered)):
         labels = tuple(core.outputs.names[row] for row in rest)
         found.append(Series(labels[0] if len(rest) == 1 else tensor.name, len(rest), rest, labels))
@@ -105,9 +106,9 @@ def output_series(core: Core) -> list[Series]:
 
 def select_series(core: Core, names: str | Iterable[str] | None) -> list[Series]:
     """Return the series of any tensors, labels or entries; by default those of the outputs."""
-    if names is None:
-        return output_series(core)
     outputs = output_series(core)
+    if names is None:
+        return outputs
     return [series for name in names_to_plot(names) for series in _named(core, name, outputs)]
 
 
@@ -128,6 +129,7 @@ def output_captions(core: Core) -> list[str]:
 
 
 def _named(core: Core, name: str, outputs: list[Series]) -> list[Series]:
+    """Return the series that `name` stands for: several, if it is made of labelled parts."""
     if (rows := core.output_rows(name)) is None:
         tensor = core.checked.special(name)
         parts = (
@@ -147,6 +149,7 @@ def _named(core: Core, name: str, outputs: list[Series]) -> list[Series]:
 
 
 def _short_text(core: Core, block: CheckedBlock) -> str:
+    """Return a block's expression without its indices, if that will do as a caption."""
     start, end = block.syntax.span
     if block.syntax.position:
         start = core.checked.module.source.text.index(":", block.syntax.position[-1].span.end) + 1

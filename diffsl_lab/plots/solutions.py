@@ -13,7 +13,7 @@ from diffsl_lab.analysis.support import FloatArray, IntArray
 from diffsl_lab.phrases import counted
 from diffsl_lab.plots import canvas, choices
 from diffsl_lab.plots.choices import Panel
-from diffsl_lab.plots.series import Series, TimeCourse
+from diffsl_lab.plots.series import Series, TimeCourse, entry_labels
 
 _MOST_EVENT_LINES = 40
 _MOST_CURVES_ON_GIVEN_AXES = 20
@@ -62,7 +62,7 @@ def plot_solution(
             if marks.failed_at is not None and not logy:
                 _look_before_failure(place, t, panel.values)
         canvas.set_scales(place, t, log_start, logy and not panel.is_map)
-        _mark(place, t, marks)
+        _draw_marks(place, t, marks)
     _say_how_it_ended(axes[0], t, marks)
     return axes[0]
 
@@ -79,7 +79,7 @@ def plot_against(
     """Draw some series against another, with a dot at the start and arrows along the way."""
     if (size := sum(one.size for one in across)) != 1:
         raise ValueError(f"x must name one number, not {size}: pick an entry, such as 'c[0]'")
-    labels = [one.label(entry) for one in series for entry in range(one.size)]
+    labels = entry_labels(series)
     if len(labels) > _MOST_CURVES_ON_GIVEN_AXES:
         raise ValueError(f"{len(labels):,} curves are too many to draw against `x`: name fewer")
     x, curves = across[0].values(solution)[0], np.vstack([one.values(solution) for one in series])
@@ -91,7 +91,7 @@ def plot_against(
     if logx:
         place.set_xscale("log", nonpositive="mask")
     lines = [
-        place.plot(x, curve, label=canvas.literal(label), marker="o", markevery=[0][: len(x)])[0]
+        canvas.draw_path(place, x, curve, label=canvas.literal(label))
         for label, curve in zip(labels, curves, strict=True)
     ]
     for line, curve in zip(lines, curves, strict=True):
@@ -102,12 +102,12 @@ def plot_against(
 
 
 def _one_panel(series: Sequence[Series], values: Sequence[FloatArray]) -> Panel:
+    """Put everything in one panel, for the user's own axes."""
     if len(series) == 1:
         return choices.arrange(series, values, log_values=True)[0]
     if sum(one.size for one in series) > _MOST_CURVES_ON_GIVEN_AXES:
         return choices.overview(series, values)
-    labels = [one.label(entry) for one in series for entry in range(one.size)]
-    return Panel("", labels, np.concatenate(values))
+    return Panel("", entry_labels(series), np.concatenate(values))
 
 
 def _look_before_failure(ax: Axes, t: FloatArray, values: FloatArray) -> None:
@@ -117,11 +117,12 @@ def _look_before_failure(ax: Axes, t: FloatArray, values: FloatArray) -> None:
     before = np.abs(t - t[0]) <= _BEFORE_FAILURE * abs(t[-1] - t[0])
     low, high = map(float, choices.limits(values[:, before].ravel()))
     least, most = map(float, choices.limits(values.ravel()))
-    if most - least > 10 * (reach := high - low) > 0:
+    reach = high - low
+    if reach > 0 and most - least > 10 * reach:
         ax.set_ylim(max(least, low - reach) - reach / 20, min(most, high + reach) + reach / 20)
 
 
-def _mark(ax: Axes, t: FloatArray, marks: Marks) -> None:
+def _draw_marks(ax: Axes, t: FloatArray, marks: Marks) -> None:
     along = ax.get_xaxis_transform()
     if times := marks.events:
         height, dashes = (1.0, ":") if len(times) <= _MOST_EVENT_LINES else (0.03, "-")
@@ -133,9 +134,9 @@ def _mark(ax: Axes, t: FloatArray, marks: Marks) -> None:
     first, last = sorted((t[0], t[-1]))
     doses = [(at, length) for at, length in marks.doses if at <= last and at + length >= first]
     style = {"transform": along, "color": _DOSE, "clip_on": False, "gid": "doses"}
-    if pushes := [at for at, length in doses if not length]:
-        is_few = len(pushes) <= 2 * _MOST_EVENT_LINES
-        ax.scatter(pushes, np.ones(len(pushes)), 22, marker="v" if is_few else "|", **style)
+    if boluses := [at for at, length in doses if not length]:
+        is_few = len(boluses) <= 2 * _MOST_EVENT_LINES
+        ax.scatter(boluses, np.ones(len(boluses)), 22, marker="v" if is_few else "|", **style)
     if infusions := [(max(at, first), min(at + length, last)) for at, length in doses if length]:
         ax.hlines(np.ones(len(infusions)), *zip(*infusions, strict=True), linewidth=4, **style)
     if marks.failed_at is not None:
@@ -153,8 +154,7 @@ def _say_how_it_ended(ax: Axes, t: FloatArray, marks: Marks) -> None:
     else:
         text = ", ".join(counted(n, noun) for noun, n in counts.items() if n)
     if text:
-        colour = "0.4" if marks.failed_at is None else _ALARM
-        ax.set_title(text, loc="right", fontsize="small", color=colour)
+        canvas.remark(ax, text, "right", canvas.MUTED if marks.failed_at is None else _ALARM)
 
 
 def plot_sensitivities(
@@ -183,7 +183,7 @@ def plot_sensitivities(
     axes: list[Axes] = []
     for row in range(len(panels)):
         ax = figure.add_subplot(grid[row, 0], sharex=axes[0] if axes else None)
-        axes.append(canvas.dress(ax, has_time_label=row == len(panels) - 1))
+        axes.append(canvas.dress(ax, "t" if row == len(panels) - 1 else None))
     for ax, (title, panel) in zip(axes, panels, strict=True):
         if panel.is_map:
             canvas.draw_map(ax, t, panel, log_start, logy=False)
@@ -193,14 +193,24 @@ def plot_sensitivities(
             ax.set_ylabel(panel.caption)
         ax.set_title(canvas.literal(title), fontsize="medium")
         canvas.set_scales(ax, t, log_start)
-        _mark(ax, t, marks)
+        _draw_marks(ax, t, marks)
     if not is_all:
-        axes[0].set_title("the most sensitive outputs", loc="right", fontsize="small", color="0.4")
+        canvas.remark(axes[0], "the most sensitive outputs", "right")
     if lines := next((ax.get_lines() for ax in axes if ax.get_lines()), None):
         columns = max(1, 100 // (8 + max(len(str(line.get_label())) for line in lines)))
         figure.legend(handles=lines, loc="outside lower left", ncols=columns, frameon=False)
     _draw_ranking(figure.add_subplot(grid[:, 1]), solution, ranked, influence, len(drawn))
     return axes[0]
+
+
+class _Candidate(NamedTuple):
+    """A panel of sensitivities, which competes with the others for room."""
+
+    turn: int
+    """Every output has its first panel before any has a second."""
+    peak: float
+    title: str
+    panel: Panel
 
 
 def _sensitivity_panels(
@@ -214,26 +224,22 @@ def _sensitivity_panels(
     caption, labels = "p · ∂y/∂p" if scaled else "∂y/∂p", [names[by] for by in inputs]
     candidates = []
     for one in series:
-        raw, values = (
-            one.all_derivatives(solution, inputs),
-            one.values(solution),
-        )
-        moves = raw * sizes
-        shown, peaks = moves if scaled else raw, choices.limits(np.abs(moves))[1]
+        raw, values = one.derivatives(solution, inputs), one.values(solution)
+        shown = raw * sizes if scaled else raw
+        peaks = choices.limits(np.abs(raw * sizes))[1]
         if one.size > choices.MOST_CURVES:
             for turn, label in enumerate(labels):
-                order = (turn, -peaks[turn].max() / choices.magnitude(values))
+                peak = peaks[turn].max() / choices.magnitude(values)
                 panel = Panel(caption, (), shown[turn], is_map=True)
-                candidates.append((order, f"{one.caption} by {label}", panel))
+                candidates.append(_Candidate(turn, peak, f"{one.caption} by {label}", panel))
         else:
             for entry in range(one.size):
-                order = (0, -peaks[:, entry].max() / choices.magnitude(values[entry]))
-                candidates.append(
-                    (order, one.label(entry), Panel(caption, labels, shown[:, entry]))
-                )
-    best = sorted(range(len(candidates)), key=lambda at: candidates[at][0])
-    is_all = len(best) <= most or candidates[best[most]][0][0] > 0
-    return [candidates[at][1:] for at in sorted(best[:most])], is_all
+                peak = peaks[:, entry].max() / choices.magnitude(values[entry])
+                panel = Panel(caption, labels, shown[:, entry])
+                candidates.append(_Candidate(0, peak, one.label(entry), panel))
+    best = sorted(range(len(candidates)), key=lambda k: (candidates[k].turn, -candidates[k].peak))
+    is_all = all(candidates[k].turn > 0 for k in best[most:])
+    return [(candidates[k].title, candidates[k].panel) for k in sorted(best[:most])], is_all
 
 
 def _draw_ranking(

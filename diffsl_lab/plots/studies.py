@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -17,6 +17,7 @@ from diffsl_lab.phrases import counted
 from diffsl_lab.plots import canvas, choices
 
 _MOST_RUNS_AS_CURVES = 50
+_MOST_RUNS_JUDGED = 20
 _MOST_OUTPUTS = 8
 _BANDS = ((0.05, 0.95, 0.18), (0.25, 0.75, 0.35))
 """The quantiles at the edges of each, and its opacity."""
@@ -44,10 +45,12 @@ def plot_runs(
     logy: bool,
 ) -> Axes:
     """Draw the outputs `wanted`. More of them get a panel if that `is_chosen` by the user."""
-    rows = wanted[spread(len(wanted), choices.MOST_PANELS if is_chosen else _MOST_OUTPUTS)]
+    most = choices.MOST_PANELS if is_chosen else _MOST_OUTPUTS
+    rows = wanted[choices.sample(len(wanted), most)]
     y, captions = runs.y[:, rows], runs.captions
     as_curves = kind == "curves" or (kind is None and len(y) <= _MOST_RUNS_AS_CURVES)
-    log_start = canvas.choose_time_axis(runs.t, np.concatenate(y[spread(len(y), 20)]), logx)
+    judged = np.concatenate(y[choices.sample(len(y), _MOST_RUNS_JUDGED)])
+    log_start = canvas.choose_time_axis(runs.t, judged, logx)
     is_shared = isinstance(ax, Axes) and len(rows) > 1
     axes = canvas.panel_axes(1 if is_shared else len(rows), ax)
     key = _colour_key(runs) if as_curves and not is_shared else None
@@ -57,13 +60,13 @@ def plot_runs(
         if as_curves:
             lines = _draw_runs(panel, runs.t, y[:, place], colour, key)
         else:
-            _draw_bands(panel, runs.t, y[:, place], colour, named=not is_shared and not place)
+            _draw_bands(panel, runs.t, y[:, place], colour, is_named=not is_shared and place == 0)
         if is_shared:
-            panel.plot([], [], color=colour, label=captions[row])
+            panel.plot([], [], color=colour, label=canvas.literal(captions[row]))
         else:
             canvas.name_axes(panel, captions[row])
     if key:
-        axes[0].figure.colorbar(lines, ax=axes, label=key.name, aspect=30, pad=0.02)
+        axes[0].figure.colorbar(lines, ax=axes, label=canvas.literal(key.name), aspect=30, pad=0.02)
     elif is_shared or not as_curves:
         canvas.legend(axes[0])
     remarks = [counted(len(y), "run")]
@@ -71,13 +74,8 @@ def plot_runs(
         remarks.append(f"{runs.failed:,} that failed left out")
     if len(rows) < len(wanted):
         remarks.append(f"{len(rows)} of {len(wanted):,} outputs")
-    axes[0].set_title(", ".join(remarks), loc="right", fontsize="small", color="0.4")
+    canvas.remark(axes[0], ", ".join(remarks), "right")
     return axes[0]
-
-
-def spread(count: int, most: int) -> Any:
-    """Return up to `most` positions: the middles of equal stretches."""
-    return ((np.arange(min(count, most)) + 0.5) * count / min(count, most)).astype(int)
 
 
 class _ColourKey(NamedTuple):
@@ -115,11 +113,11 @@ def _draw_runs(
     return lines
 
 
-def _draw_bands(ax: Axes, t: FloatArray, y: FloatArray, colour: str, named: bool) -> None:
+def _draw_bands(ax: Axes, t: FloatArray, y: FloatArray, colour: str, is_named: bool) -> None:
     levels = [0.5, *(level for band in _BANDS for level in band[:2])]
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Where all stopped.
         median, *edges = np.nanquantile(y, levels, axis=0)
-    canvas.draw_curve(ax, t, median, color=colour, label="median" * named)
+    canvas.draw_curve(ax, t, median, color=colour, label="median" if is_named else "")
     for (low, high, alpha), below, above in zip(_BANDS, edges[::2], edges[1::2], strict=True):
-        label = f"{100 * low:.0f}–{100 * high:.0f}%" * named
+        label = f"{100 * low:.0f}–{100 * high:.0f}%" if is_named else ""
         ax.fill_between(t, below, above, color=colour, alpha=alpha, linewidth=0, label=label)

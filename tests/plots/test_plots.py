@@ -12,6 +12,7 @@ from numpy.testing import assert_array_equal
 import diffsl_lab as dl
 from benchmarks import problems
 from diffsl_lab.plots import choices
+from diffsl_lab.plots.fits import Fitted, plot_fit
 from diffsl_lab.plots.series import output_captions
 
 
@@ -173,5 +174,18 @@ def test_names_are_drawn_as_they_are_written():
     model = dl.compile("in { `$k_^$` = 1 } u_i { `_a` = 1, `$^$` = 2 } F_i { -`$k_^$` * u_i }")
     sol = model.solve(1.0, sensitivities=True)
     assert len(sol.plot().get_legend().get_texts()) == 2
-    for ax in (sol.plot(), sol.plot("$^$"), sol.plot(x="$^$"), sol.plot_sensitivities()):
-        ax.figure.canvas.draw()  # Raises on bad mathematics.
+    runs = model.sweep([0, 1], {"$k_^$": [1, 2]})
+    together = runs.plot(ax=Figure().subplots())
+    assert len(together.get_legend().get_texts()) == 2
+    of_one = sol.plot(), sol.plot("$^$"), sol.plot(x="$^$"), sol.plot_sensitivities()
+    for ax in (*of_one, runs.plot(), together):
+        ax.figure.draw_without_rendering()  # Raises on bad mathematics.
+
+
+def test_the_key_of_a_fit_is_as_pale_as_the_bands_of_its_experiments():
+    t = np.arange(3.0)
+    fitted = [Fitted(label, t, t, 0 * t, 0 * t, t, t, reach=t, axis="$^$") for label in "ab"]
+    ax = plot_fit(1, lambda _: ("x", fitted), 0.95, None, False)
+    ax.figure.draw_without_rendering()
+    (swatch,) = ax.figure.legends[0].get_patches()
+    assert swatch.get_facecolor()[3] == ax.collections[0].get_facecolor()[0, 3] < 1
