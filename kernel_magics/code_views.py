@@ -4,27 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import Any, NamedTuple
 
 from diffsl_lab import inspection
+from diffsl_lab.inspection import Span
 from kernel_magics.colouring import colour
-from kernel_magics.session import Progress, Session
+from kernel_magics.session import ReportProgress, Session
 
 Data = dict[str, Any]
-Span = tuple[int, int]
 
 _LINES_A_PAGE = 800
 _MOST_KERNELS_LISTED = 1000
 _MOST_LINES_PROFILED = 2000
 _CONTEXT = 3
+"""The unchanged lines that a diff keeps on each side of a change."""
 _PROFILE_PATIENCE = 8
+"""Seconds for which a solve is followed, in each of the two runs of a profile."""
 
 
 class _Line(NamedTuple):
     text: str
     span: Span | None = None
     change: str = ""
+    """In a diff "+" or "-", or "…" where it stands for the lines whose spans are `folded`."""
     is_remark: bool = False
     folded: frozenset[Span | None] = frozenset()
 
@@ -32,12 +35,12 @@ class _Line(NamedTuple):
 class CodeViews:
     """A `choice` holds the arguments of `inspection.code_listing`, or has the stage "passes"."""
 
-    def __init__(self, session: Session, report_progress: Progress) -> None:
+    def __init__(self, session: Session, report_progress: ReportProgress) -> None:
         self._session, self._report_progress = session, report_progress
         self._model, self._previous = session.model, session.previous
         self._latest: tuple[object, list[_Line], Data] | None = None
         self._passes: tuple[object, list[inspection.Pass]] | None = None
-        self._profiled: tuple[object, Data] | None = None
+        self._profiled: tuple[int, Data] | None = None
         self.views: dict[str, Callable[..., Any]] = {
             "kernels": self.kernels,
             "code": self.code,
@@ -50,10 +53,7 @@ class CodeViews:
         with_code = {*build.compiled, *build.reused}
         names = [name for name in layouts if name in with_code] or list(layouts)
         names.sort(key=lambda name: name != "F")
-        listed, can_solve = (
-            names[:_MOST_KERNELS_LISTED],
-            not inspection.missing_tensors(self._model),
-        )
+        listed, can_solve = names[:_MOST_KERNELS_LISTED], not self._session.missing
         return {
             "kernels": [{"name": name, "span": self._spans[name]} for name in listed],
             "unlisted": len(names) - len(listed),
@@ -82,34 +82,34 @@ class CodeViews:
         The reply has its `page` and the `span` that it bears; or else the `tensor` that it is in.
         """
         lines, _ = self._shown(choice, diff, step)
-        first = {each.span: at for at, each in reversed(list(enumerate(lines))) if each.span}
-        own = {span: span for span in first} | self._stand_ins
-        found = [span for span in own if span[0] < line[1] and line[0] < span[1]]
-        found = [span for span in found if own[span] in first]
+        first: dict[Span, int] = {}
+        for at, each in enumerate(lines):
+            if each.span:
+                first.setdefault(each.span, at)
+        # The span that each one's code bears: its own, unless its loop was merged into another.
+        borne = {span: span for span in first} | self._stand_ins
+        found = [span for span in borne if _overlap(span, line) and borne[span] in first]
         if not found:
-            folded = (span for each in lines for span in each.folded if span)
-            if any(a < line[1] and line[0] < b for a, b in folded):
+            if any(span and _overlap(span, line) for each in lines for span in each.folded):
                 return {"isFolded": True}
-            names = (name for name, (a, b) in self._spans.items() if a < line[1] and line[0] < b)
+            names = (name for name, span in self._spans.items() if _overlap(span, line))
             return {"tensor": next(names, None)}
 
-        def remoteness(span: Span) -> tuple[bool, bool, int]:
-            is_around = offset is not None and span[0] <= offset < span[1]
-            is_within = line[0] <= span[0] < line[1]
-            return (
-                not is_around,
-                not is_within,
-                span[1] - span[0] if is_around else first[own[span]],
-            )
-
-        best = min(found, key=remoteness)
-        page = first[own[best]] // _LINES_A_PAGE
-        return {"page": page, "span": own[best], "isShared": own[best] != best}
+        if around := [
+            span for span in found if offset is not None and span.start <= offset < span.end
+        ]:
+            within = [span for span in around if span.start >= line[0]]
+            best = min(within or around, key=lambda span: span.end - span.start)
+        else:
+            within = [span for span in found if span.start >= line[0]]
+            best = min(within or found, key=lambda span: first[borne[span]])
+        page = first[borne[best]] // _LINES_A_PAGE
+        return {"page": page, "span": borne[best], "isShared": borne[best] != best}
 
     def profile(self, again: bool = False) -> Data:
-        settings = self._session.options  # Any change of the settings makes new ones.
-        if again or self._profiled is None or self._profiled[0] is not settings:
-            self._profiled = settings, self._measure()
+        revision = self._session.revision
+        if again or self._profiled is None or self._profiled[0] != revision:
+            self._profiled = revision, self._measure()
         return self._profiled[1]
 
     def _measure(self) -> Data:
@@ -122,9 +122,8 @@ class CodeViews:
             _PROFILE_PATIENCE,
             **session.options,
         )
-        starts = [0]
-        for text in found.source.split("\n"):
-            starts.append(starts[-1] + len(text) + 1)
+        texts = self._model.ast.source.text.split("\n")
+        starts = [0, *accumulate(len(text) + 1 for text in texts)]
         ranked = sorted(found.lines.items(), key=lambda pair: -pair[1])
         notes = list(found.notes)
         if len(ranked) > _MOST_LINES_PROFILED:
@@ -148,9 +147,10 @@ class CodeViews:
 
     @cached_property
     def _stand_ins(self) -> dict[Span, Span]:
-        return dict(inspection.stand_ins(self._model).items())
+        return inspection.stand_ins(self._model)
 
     def _shown(self, choice: Data, diff: bool, step: int) -> tuple[list[_Line], Data]:
+        """Return all the lines and what is said of them. They are kept, for turning pages."""
         if self._latest is None or self._latest[0] != (choice, diff, step):
             is_pass = choice["stage"] == "passes"
             made = self._pass(choice, step) if is_pass else self._listing(choice, diff)
@@ -181,6 +181,7 @@ class CodeViews:
 def _compared(
     before: inspection.Listing | None, after: inspection.Listing, with_data: bool = True
 ) -> tuple[list[_Line], Data]:
+    """Return the lines of `after`, as a diff if there is a `before`, and what is said of them."""
     facts = {
         "language": after.language,
         "loops": [loop._asdict() for loop in after.loops],
@@ -204,7 +205,11 @@ def _compared(
     counts = {sign: sum(line.change == sign for line in marked) for sign in "+-"}
     in_code = any(line.change and not line.is_remark for line in marked)
     facts |= {"changes": counts | {"inCode": in_code}}
-    return list(_folded(marked)) if any(counts.values()) else marked, facts
+    return (list(_folded(marked)) if any(counts.values()) else marked), facts
+
+
+def _overlap(one: Span, other: Span) -> bool:
+    return one[0] < other[1] and other[0] < one[1]
 
 
 def _lines(listing: inspection.Listing, with_data: bool) -> list[_Line]:
@@ -216,6 +221,7 @@ def _lines(listing: inspection.Listing, with_data: bool) -> list[_Line]:
 
 
 def _folded(lines: list[_Line]) -> Iterator[_Line]:
+    """Put removed lines before added ones, and one line in place of many that are the same."""
     for is_changed, group in groupby(lines, lambda line: bool(line.change)):
         run = list(group)
         if is_changed:

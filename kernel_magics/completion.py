@@ -10,13 +10,12 @@ from typing import Any
 from IPython.core.completer import CompletionContext, SimpleCompletion, context_matcher
 
 from diffsl_lab import Model, inspection
-from kernel_magics.options import FLAGS
+from kernel_magics.options import FLAGS, SWITCHES
 
 _IDENTIFIER = "diffsl"
 _CELL_MAGIC = re.compile(r"\s*%%diffsl(?!\S)(.*)\n?((?s:.*))")
 _LINE_MAGIC = re.compile(r"""\s*%diffsl_load\s+("[^"]*"|'[^']*'|\S+)(\s.*)""")
 _WORD = re.compile(r"(?:[^`]*`[^`]*`)*[^`]*?(`[^`]*|\w*)")
-_SWITCHES = ("--extend", "--static", "--quiet")
 
 Kinds = dict[str, str]
 
@@ -63,6 +62,7 @@ def _candidates(cell: str, before: str, namespace: Mapping[str, Any]) -> tuple[s
 def _on_the_line(
     before: str, line: str, text: str, namespace: Mapping[str, Any]
 ) -> tuple[str, Kinds]:
+    """Complete the options: `before` is the part of `line` up to the cursor."""
     *earlier, word = re.split(r"\s+", re.sub(r"\s*=\s*", "=", before))
     flag = next((each for each in reversed(earlier) if each.startswith("--")), "")
     flags = dict.fromkeys(FLAGS, "keyword")
@@ -73,7 +73,7 @@ def _on_the_line(
     elif flag == "--set":
         inputs = inspection.known_inputs(_base(line, namespace), text)
         return word, {f"{name}=": "param" for name in inputs}
-    elif flag in _SWITCHES or earlier[-1:] != [flag] or not flag:
+    elif flag in SWITCHES or earlier[-1:] != [flag] or not flag:
         models = _variables({name: x for name, x in namespace.items() if isinstance(x, Model)})
         lacks_a_name = "--extend" in line and not _name(before.removesuffix(word))
         return word, models if lacks_a_name else flags
@@ -86,12 +86,13 @@ def _name(line: str) -> str:
     """Return the first word that is no flag, nor a flag's value."""
     words = re.sub(r"\s*=\s*", "=", line).split()
     for previous, word in zip(["", *words], words, strict=False):
-        if word.isidentifier() and (previous in _SWITCHES or previous not in FLAGS):
+        if word.isidentifier() and (previous in SWITCHES or previous not in FLAGS):
             return word
     return ""
 
 
 def _base(line: str, namespace: Mapping[str, Any]) -> Model | None:
+    """Return the model that the cell extends, if it does."""
     bound = namespace.get(_name(line) or "model")
     return bound if "--extend" in line and isinstance(bound, Model) else None
 

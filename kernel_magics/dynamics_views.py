@@ -4,21 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from diffsl_lab import inspection
-from kernel_magics.session import Progress, Session
+from kernel_magics.session import ReportProgress, Session
+
+if TYPE_CHECKING:
+    from diffsl_lab.inspection.dynamics import Dynamics
 
 Data = dict[str, Any]
 
 _PATIENCE = 10.0
 """Seconds. No cell runs meanwhile, so a diagram that takes longer is shown as far as it got."""
+_BETWEEN_REPORTS = 0.2
 
 
 class DynamicsViews:
     """A view that cannot be drawn answers with a `reason`, since the other may still be."""
 
-    def __init__(self, session: Session, report_progress: Progress) -> None:
+    def __init__(self, session: Session, report_progress: ReportProgress) -> None:
         self._session, self._report_progress = session, report_progress
         self._starting_values = session.values.copy()
         self.views: dict[str, Callable[..., Any]] = {
@@ -54,7 +57,7 @@ class DynamicsViews:
             nonlocal reported
             if (now := perf_counter()) > deadline:
                 raise KeyboardInterrupt
-            if now > reported + 0.2:
+            if now > reported + _BETWEEN_REPORTS:
                 reported = now
                 self._report_progress(min(max(done, 0), 1))
 
@@ -63,11 +66,15 @@ class DynamicsViews:
         except ValueError as error:
             return {"reason": str(error)}
         except KeyboardInterrupt:
+            if perf_counter() <= deadline:  # The user's own.
+                raise
             return {"reason": "No equilibrium was found in time. `branch` has no such limit."}
         if perf_counter() > deadline:
             shown["notes"] = [f"this is all that {_PATIENCE:.0f} s allowed: `branch` has no limit"]
         return shown
 
-    def _dynamics(self) -> inspection.Dynamics:
+    def _dynamics(self) -> Dynamics:
+        from diffsl_lab.inspection.dynamics import Dynamics
+
         session = self._session
-        return inspection.Dynamics(session.model, session.values, session.options)
+        return Dynamics(session.model, session.values, session.options)

@@ -34,9 +34,9 @@ class DiffSL(Magics):
     )
     rtol = traitlets.Float(None, allow_none=True, help="The relative tolerance.").tag(config=True)
     atol = traitlets.Float(None, allow_none=True, help="The absolute tolerance.").tag(config=True)
-    method = traitlets.CaselessStrEnum(inspection.METHODS, "bdf", help="The method.").tag(
-        config=True
-    )
+    method = traitlets.CaselessStrEnum(
+        inspection.METHODS, inspection.DEFAULTS.method, help="The method."
+    ).tag(config=True)
     threads = traitlets.Int(None, allow_none=True, help="The most threads.").tag(config=True)
     show = traitlets.Enum(
         ("widget", "static", "standalone", "quiet"), "widget", help="What a cell shows."
@@ -108,7 +108,8 @@ class DiffSL(Magics):
             message = str(found).removeprefix("warning: ")
             warnings.warn_explicit(message, dl.ModelWarning, "<cell>", found.line)
         namespace[given.name] = cell.model
-        self._show(session, given, (given.name, *cell.defines[:1] * given.extend))
+        first_added = cell.defines[:1] if given.extend else ()
+        self._show(session, given, (given.name, *first_added))
 
     def _show(self, session: Session, given: Namespace, likeness: tuple[str, ...]) -> None:
         """Show the model. `likeness` tells cells apart where the front end gives them no ids."""
@@ -125,10 +126,9 @@ class DiffSL(Magics):
 
             shown = self.shell.user_ns[variable] = Workbench(session, variable)
             notebook.keep(self.shell, shown, likeness)
-        is_raw = given.show == "standalone" and not session.missing
-        if is_raw:
+        elif given.show == "standalone" and not session.missing:
             shown = shown._repr_mimebundle_() | _standalone(session)
-        display(shown, raw=is_raw)  # type: ignore[no-untyped-call]
+        display(shown, raw=isinstance(shown, dict))  # type: ignore[no-untyped-call]
         if session.is_cut_short:
             raise KeyboardInterrupt
 
@@ -143,6 +143,10 @@ def _standalone(session: Session) -> dict[str, str]:
         return {}
 
 
-for _magic, _takes_file in ((DiffSL.diffsl, False), (DiffSL.diffsl_load, True)):
-    _summary, _, _details = (_magic.__doc__ or "").partition("\n")
-    _magic.__doc__ = f"{_summary}\n{dedent(_details)}\n{parser(_takes_file).format_help()}"
+def _list_options_in_help(magic: Any, takes_file: bool) -> None:
+    summary, _, details = (magic.__doc__ or "").partition("\n")
+    magic.__doc__ = f"{summary}\n{dedent(details)}\n{parser(takes_file).format_help()}"
+
+
+_list_options_in_help(DiffSL.diffsl, takes_file=False)
+_list_options_in_help(DiffSL.diffsl_load, takes_file=True)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
-MOST_LIVE_WIDGETS = 40
+_MOST_LIVE_WIDGETS = 40
 """Nothing tells us that a cell was deleted, so the oldest widgets are closed beyond this many."""
 
 
@@ -45,7 +45,7 @@ def close_earlier(shell: Any, likeness: Hashable = None) -> None:
 
 def keep(shell: Any, widget: Any, likeness: Hashable = None) -> None:
     _live.append(_Shown(widget, *_place(shell, likeness)))
-    for shown in _live[:-MOST_LIVE_WIDGETS]:
+    for shown in _live[:-_MOST_LIVE_WIDGETS]:
         _close(shown)
 
 
@@ -59,6 +59,7 @@ def _request(shell: Any) -> dict[str, Any]:
 
 
 def _place(shell: Any, likeness: Hashable) -> tuple[Hashable, object]:
+    """Return what stands for the running cell, and for this run of it if the front end says."""
     request = _request(shell)
     metadata = request.get("metadata", {})
     if cell := metadata.get("cellId") or metadata.get("colab", {}).get("cell_id"):

@@ -15,12 +15,20 @@ from IPython.core.error import UsageError
 
 from diffsl_lab.inspection import flags
 
-_VARIABLE = re.compile(r"\$?([^\W\d]\w*)|\{([^\W\d]\w*)\}|\{\{([^\W\d]\w*)\}\}")
+_VARIABLE = re.compile(r"\$?[^\W\d]\w*|\{[^\W\d]\w*\}|\{\{[^\W\d]\w*\}\}")
+"""A variable may be written `end`, `$end`, `{end}` or `{{end}}`."""
 _NUMBERS = {
     "--time": "the end time; by default one is chosen from a rough solve",
     "--threads": "the most threads",
 }
-FLAGS = (*_NUMBERS, *flags.FLAGS, "--set", "--extend", "--static", "--standalone", "--quiet")
+_SHOWN = {
+    "static": "show a picture, and no widget",
+    "standalone": "show a page that needs no kernel",
+    "quiet": "only compile and bind",
+}
+SWITCHES = ("--extend", *(f"--{show}" for show in _SHOWN))
+"""The flags that take no value."""
+FLAGS = (*_NUMBERS, *flags.FLAGS, "--set", *SWITCHES)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -39,11 +47,9 @@ def parser(takes_file: bool) -> argparse.ArgumentParser:
     flags.add_flags(made, str)
     add("--set", metavar="INPUT=X", action="append", default=[], help="solve with this input")
     add("--extend", action="store_true", help="add to NAME, replacing definitions of the same name")
-    shown = made.add_mutually_exclusive_group().add_argument
-    show = {"dest": "show", "action": "store_const"}
-    shown("--static", const="static", help="show a picture, and no widget", **show)  # type: ignore[arg-type]
-    shown("--standalone", const="standalone", help="show a page that needs no kernel", **show)  # type: ignore[arg-type]
-    shown("--quiet", const="quiet", help="only compile and bind", **show)  # type: ignore[arg-type]
+    group = made.add_mutually_exclusive_group()
+    for show, meaning in _SHOWN.items():
+        group.add_argument(f"--{show}", action="store_const", dest="show", const=show, help=meaning)
     return made
 
 
@@ -57,10 +63,8 @@ def parse_line(line: str, namespace: Mapping[str, Any], takes_file: bool) -> arg
         field = flag[2:].replace("-", "_")
         if field == "method" or (text := getattr(given, field)) is None:
             continue
-        if flag in flags.TABLE_FLAGS:
-            setattr(given, field, _table(text, flag, namespace))
-        else:
-            setattr(given, field, _value(text, flag, namespace))
+        read = _table if flag in flags.TABLE_FLAGS else _value
+        setattr(given, field, read(text, flag, namespace))
     given.set = dict(_assignment(text, namespace) for text in given.set)
     if takes_file and given.file[:1] in ("$", "{") and _VARIABLE.fullmatch(given.file):
         given.file = _value(given.file, "FILE", namespace)
@@ -77,7 +81,7 @@ def _words(line: str) -> list[str]:
     words: list[str] = []
     for word in _join_assignments(found):
         if "=" in word and word[0] != "-" and words[-2:-1] == ["--set"]:
-            words.append("--set")
+            words.append("--set")  # `--set k=2 c=3` sets both.
         words.append(word)
     return flags.attach_negatives(words)
 
@@ -104,8 +108,8 @@ def _assignment(text: str, namespace: Mapping[str, Any]) -> tuple[str, Any]:
 def _value(text: str, option: str, namespace: Mapping[str, Any]) -> Any:
     if _is_number(text):
         return float(text)
-    if (variable := _VARIABLE.fullmatch(text)) and variable[variable.lastindex or 0] in namespace:
-        return namespace[variable[variable.lastindex or 0]]
+    if _VARIABLE.fullmatch(text) and (name := text.strip("${}")) in namespace:
+        return namespace[name]
     raise UsageError(f"{option} takes a number or the name of a variable, not {text!r}")
 
 

@@ -34,12 +34,13 @@ def picture(solution: Solution, title: str, failure: str, remarks: Sequence[str]
     above = _lines(title, _INK, columns) + _lines(failure, _ALARM, columns)
     below = _lines("\n".join(remarks), _MUTED, columns)
     height = plot.height + _LINE_HEIGHT * len(above + below) + 2 * _MARGIN
-    page = Image.new("RGB", (plot.width, height), "white")
-    page.paste(plot, (0, _MARGIN + _LINE_HEIGHT * len(above)), plot)
+    whole = Image.new("RGB", (plot.width, height), "white")
+    whole.paste(plot, (0, _MARGIN + _LINE_HEIGHT * len(above)), plot)
     for row, (text, colour) in enumerate(above + below):
         top = _MARGIN + _LINE_HEIGHT * row + (plot.height if row >= len(above) else 0)
-        ImageDraw.Draw(page).text((_MARGIN, top), text, colour, _font())
-    page.save(png := io.BytesIO(), "png")
+        ImageDraw.Draw(whole).text((_MARGIN, top), text, colour, _font())
+    png = io.BytesIO()
+    whole.save(png, "png")
     return base64.b64encode(png.getvalue()).decode()
 
 

@@ -12,16 +12,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diffsl_lab import Model, Solution, inspection
+from diffsl_lab.inspection import counted
 
 _MOST_VALUES_A_STEP = 4000
 """With more than this to store, a solve keeps a grid of times in place of each of its steps."""
 _GRID = np.union1d(np.linspace(0, 1, 101), np.geomspace(1e-5, 0.05, 24))
 
-Progress = Callable[[float], None]
+ReportProgress = Callable[[float], None]
+"""Takes the share of the work that is done, and may raise `KeyboardInterrupt` to end it."""
 
 
 class Session:
-    """Raises `TypeError` or `ValueError`, before any solve, if `Model.solve` would."""
+    """What all the views of one workbench share. `previous` is the model of the cell's last run.
+
+    Making one raises `TypeError` or `ValueError`, before any solve, if `Model.solve` would.
+    """
 
     def __init__(
         self,
@@ -38,12 +43,23 @@ class Session:
         self.missing = inspection.missing_tensors(model)
         self.sizes = inspection.sizes(model)
         self.time_note = ""
+        """Says which end time was chosen and why, if none was given."""
         self.seconds = 0.0
+        self.revision = 0
+        """Counts the changes of the settings."""
         self.run: inspection.ShownRun | None = None
 
     @property
     def end(self) -> float:
         return float(np.ravel(self.t)[-1])
+
+    @property
+    def summary(self) -> str:
+        """The model's size in words. The extension's `saved.js` knows a workbench by them."""
+        if self.missing:
+            tensors = counted(len(self.model.ast.definitions), "tensor")
+            return f"{tensors}, and no {' or '.join(self.missing)} yet"
+        return ", ".join(counted(n, kind.removesuffix("s")) for kind, n in self.sizes.items())
 
     @property
     def is_cut_short(self) -> bool:
@@ -84,10 +100,12 @@ class Session:
         if t is not self.t:
             self.time_note = ""
         self.t, self.options, self.run = t, options, None
+        self.revision += 1
 
     def solve(
-        self, progress: Progress | None = None, patience: float = math.inf
+        self, progress: ReportProgress | None = None, patience: float = math.inf
     ) -> inspection.ShownRun:
+        """Return the run for the present settings, which is kept until they change."""
         if self.run is None:
             started = perf_counter()
             self.run = self.solve_with(progress, patience)
@@ -95,7 +113,7 @@ class Session:
         return self.run
 
     def solve_with(
-        self, progress: Progress | None, patience: float, params: Any = None, **options: Any
+        self, progress: ReportProgress | None, patience: float, params: Any = None, **options: Any
     ) -> inspection.ShownRun:
         """Solve with other inputs or options, for at most `patience` seconds, and keep nothing.
 

@@ -1,6 +1,7 @@
 """The data behind the tabs that follow the sliders: Solution, Sensitivities and Solver.
 
-Whatever a reply thins, caps or leaves out, it tells in the sentences under `omitted`.
+Whatever a reply thins, caps or leaves out, it tells in the sentences under `omitted`. On a saved
+page, `page/views.js` gives these replies: change the two together.
 """
 
 from __future__ import annotations
@@ -13,16 +14,14 @@ from typing import Any
 import numpy as np
 
 from diffsl_lab import inspection
-from diffsl_lab.inspection import pages
-from kernel_magics.session import Progress, Session
+from kernel_magics.session import ReportProgress, Session
 
 Data = dict[str, Any]
 
 _INPUTS_A_PAGE = 8
 _EVENTS_A_PAGE = 5
 _FIRST_SHOWN = 12
-_LONGEST_AS_CURVES = 8
-_MOST_RANKED = 64
+_MOST_VARIED = 64
 _MOST_SENSITIVITIES = 50_000
 """States times inputs. Beyond either limit, only the inputs on the page are varied."""
 _LEAST_PATIENCE = 15.0
@@ -30,7 +29,7 @@ _LEAST_PATIENCE = 15.0
 
 
 class SolveViews:
-    def __init__(self, session: Session, report_progress: Progress) -> None:
+    def __init__(self, session: Session, report_progress: ReportProgress) -> None:
         self._session, self._report_progress = session, report_progress
         self._starting_values = session.values.copy()
         self._patience = max(_LEAST_PATIENCE, 10 * session.seconds)
@@ -83,17 +82,27 @@ class SolveViews:
             "searchable": len(self._names) > _INPUTS_A_PAGE,
             "t0": session.t0,
             "end": session.end,
-            "rtol": float(session.options.get("rtol", inspection.DEFAULT_RTOL)),
-            "method": session.options.get("method", "bdf"),
+            "rtol": float(session.options.get("rtol", inspection.DEFAULTS.rtol)),
+            "method": session.options.get("method", inspection.DEFAULTS.method),
             "methods": inspection.METHODS,
         }
 
-    def offered(self) -> Data:
+    def opening(self) -> Data:
+        """Return what the front end needs to draw the workbench before it has asked anything."""
+        session = self._session
         series = [
             {"caption": series.caption, "size": series.size, "output": series.rows is not None}
             for series in self._series
         ]
-        return {"series": series, "unoffered": self._unoffered}
+        return {
+            "name": session.name,
+            "summary": session.summary,
+            "solvable": not session.missing,
+            "series": series,
+            "unoffered": self._unoffered,
+            "controls": None if session.missing else self.controls(),
+            "solution": None if session.missing else self.solution(),
+        }
 
     def solution(
         self,
@@ -117,7 +126,7 @@ class SolveViews:
         chosen = self._outputs[:_FIRST_SHOWN] if chosen is None else chosen
         series = [self._series[at] for at in chosen]
         if maps is None:
-            maps = any(each.size > _LONGEST_AS_CURVES for each in series)
+            maps = any(each.size > inspection.MOST_CURVES for each in series)
         key = (chosen, maps, log_values)
         if self._arranged is None or self._arranged[0] != key:
             self._arranged = key, inspection.Arrangement(series, maps, log_values)
@@ -129,15 +138,14 @@ class SolveViews:
         return _joined(frame, chart, {"chosen": chosen, "maps": maps, "omitted": session.gaps()})
 
     def csv(self) -> Data:
-        return {
-            "text": pages.csv_header(self._session.model) + pages.csv_rows(self._solved().solution)
-        }
+        header = inspection.csv_header(self._session.model)
+        return {"text": header + inspection.csv_rows(self._solved().solution)}
 
     def most_varied(self) -> int:
         """Return by how many inputs the Sensitivities tab differentiates."""
         count, states = len(self._names), self._session.sizes["states"]
         affordable = max(_MOST_SENSITIVITIES // states, 4)
-        return count if count <= min(_MOST_RANKED, affordable) else min(affordable, _INPUTS_A_PAGE)
+        return count if count <= min(_MOST_VARIED, affordable) else min(affordable, _INPUTS_A_PAGE)
 
     def sensitivities(
         self, output: int | None, on_page: list[int], scaled: bool, log_time: bool | None
@@ -178,14 +186,11 @@ class SolveViews:
         rows = [{"t": event.t, "index": event.index} for event in shown]
         return {"rows": rows, "count": len(events), "page": page, "pages": pages}
 
-    def build(self) -> Data:
-        build = self._session.model.build
-        return {"compiled": build.compiled, "reused": build.reused, "seconds": build.seconds}
-
     def _solved(self) -> inspection.ShownRun:
         return self._session.solve(self._report_progress, self._patience)
 
     def _frame(self, run: inspection.ShownRun, log_time: bool | None) -> Data:
+        """Return what every chart against time needs besides its curves."""
         session, solution = self._session, run.solution
         log_start = inspection.time_axis(solution, log_time)
         return inspection.event_marks(solution, log_start) | {

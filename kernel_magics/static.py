@@ -14,6 +14,7 @@ from kernel_magics.session import Session
 _MOST_ROWS = 12
 _MOST_TENSORS = 40
 _MOST_VALUES_LISTED = 4
+_LONGEST_SHOWN_WHOLE = 4
 _BARS = "▁▂▃▄▅▆▇█"
 _IN_ASCII = str.maketrans(_BARS + "×", "_.,-=+*#x")
 _SPARK_LENGTH = 32
@@ -56,15 +57,7 @@ def _printable(text: str) -> str:
 
 
 def _title(session: Session) -> str:
-    """The extension's `saved.js` knows a saved workbench by this line."""
-    return f"{session.name}: {summary(session)}"
-
-
-def summary(session: Session) -> str:
-    if session.missing:
-        lacking = " or ".join(session.missing)
-        return f"{counted(len(session.model.ast.definitions), 'tensor')}, and no {lacking} yet"
-    return ", ".join(counted(count, kind[:-1]) for kind, count in session.sizes.items())
+    return f"{session.name}: {session.summary}"
 
 
 def _failure(session: Session) -> str:
@@ -92,24 +85,29 @@ def _output_table(session: Session) -> tuple[list[str], list[list[str]]]:
     outputs = [s for s in inspection.offered_series(session.model)[0] if s.rows is not None]
     for series in outputs[:_MOST_ROWS] if len(solution.t) else ():
         values = series.values(solution)
-        entries = range(series.size) if series.size <= 4 else (0, series.size // 2, series.size - 1)
+        size = series.size
+        entries = range(size) if size <= _LONGEST_SHOWN_WHOLE else (0, size // 2, size - 1)
         for entry in entries:
             curve = values[entry]
             ends = (f"{value:.6g}" for value in (curve[0], curve[-1]))
             rows.append([series.label(entry), *ends, _sparkline(axis, curve)])
-        if len(entries) < series.size:
-            rows.append([f"and {series.size - len(entries):,} more entries", "", "", ""])
+        if len(entries) < size:
+            rows.append([f"and {size - len(entries):,} more entries", "", "", ""])
     if rows and len(outputs) > _MOST_ROWS:
         rows.append([f"and {len(outputs) - _MOST_ROWS} more", "", "", ""])
     return ["", "first", "last", "over t" if log_start is None else "over log t"], rows
 
 
 def _sparkline(t: Any, curve: Any) -> str:
+    """Draw a curve in one line of text, with a gap wherever it is not finite."""
     sign = 1 if t[-1] >= t[0] else -1
     even = np.interp(sign * np.linspace(t[0], t[-1], _SPARK_LENGTH), sign * t, curve)
+    is_drawn = np.isfinite(even)
+    low, high = even.min(where=is_drawn, initial=np.inf), even.max(where=is_drawn, initial=-np.inf)
     with np.errstate(all="ignore"):
-        heights = np.nan_to_num((even - even.min()) / np.ptp(even)).clip(0, 1)
-    return "".join(_BARS[round(height * (len(_BARS) - 1))] for height in heights)
+        heights = np.nan_to_num((even - low) / (high - low)).clip(0, 1)
+    bars = (_BARS[round(height * (len(_BARS) - 1))] for height in heights)
+    return "".join(bar if drawn else " " for bar, drawn in zip(bars, is_drawn, strict=True))
 
 
 def _tensor_table(session: Session) -> tuple[list[str], list[list[str]]]:

@@ -22,7 +22,7 @@ from kernel_magics.packing import pack
 from kernel_magics.page import page
 from kernel_magics.session import Session
 from kernel_magics.solve_views import SolveViews
-from kernel_magics.static import StaticView, summary
+from kernel_magics.static import StaticView
 
 _FRONT_END = Path(__file__).with_name("frontend")
 
@@ -34,7 +34,17 @@ def _files(suffix: str) -> dict[str, str]:
 
 
 class Workbench(anywidget.AnyWidget):
-    """What `%%diffsl` shows and `Model.explore` returns."""
+    """What `%%diffsl` shows and `Model.explore` returns.
+
+    Attributes
+    ----------
+    model
+        The model on show.
+    params
+        The inputs, as the sliders have them.
+    solution
+        The solution for those.
+    """
 
     _esm = _files(".js")["loader.js"]
     _css = "\n".join(_files(".css").values())
@@ -48,7 +58,8 @@ class Workbench(anywidget.AnyWidget):
 
     def __init__(self, session: Session, variable: str = "") -> None:
         self._session = session
-        self._wire = self._asker = ipywidgets.Widget()
+        self._wire = ipywidgets.Widget()
+        self._asker = self._wire  # Whichever of the two the latest request came through.
         solving = SolveViews(session, self._report_progress)
         self._change = solving.change
         self._views: dict[str, Callable[..., Any]] = (
@@ -58,17 +69,13 @@ class Workbench(anywidget.AnyWidget):
             | CodeViews(session, self._report_progress).views
             | {"page": lambda: {"text": page(session)}}
         )
-        opening = {
-            "name": session.name,
+        build = session.model.build
+        opening = solving.opening() | {
             "variable": variable,
-            "summary": summary(session),
-            "solvable": not session.missing,
-            "build": solving.build(),
-            "controls": None if session.missing else solving.controls(),
-            **solving.offered(),
-            "solution": None if session.missing else solving.solution(),
+            "build": {"compiled": build.compiled, "reused": build.reused, "seconds": build.seconds},
         }
-        content = pack(opening, buffers := list[bytes]())
+        buffers: list[bytes] = []
+        content = pack(opening, buffers)
         super().__init__(
             _modules=_files(".js"),
             _wire_id=self._wire.model_id,
@@ -101,7 +108,17 @@ class Workbench(anywidget.AnyWidget):
     def save(self, path: str | os.PathLike[str], methods: Sequence[str] | None = None) -> None:
         """Write one HTML file that works like this workbench, with no Python and no network.
 
-        It starts from the present settings. Its menu has their method, and `methods` or else BDF.
+        Parameters
+        ----------
+        path
+            The file. The page starts from the present settings.
+        methods
+            Those that its menu offers besides the present one; by default "bdf".
+
+        Raises
+        ------
+        ValueError
+            If the model cannot be solved without Python.
         """
         Path(path).write_text(page(self._session, methods), encoding="utf-8")
 
@@ -113,7 +130,7 @@ class Workbench(anywidget.AnyWidget):
         super().close()
 
     def __repr__(self) -> str:
-        return f"<Workbench: {summary(self._session)}>"
+        return f"<Workbench: {self._session.summary}>"
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
         if not self._session.missing:

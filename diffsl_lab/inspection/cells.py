@@ -94,7 +94,8 @@ def _declared(text: str) -> Iterator[tuple[str, bool]]:
         elif token.type in ("NAME", "SUBSCRIPTED"):
             key = names.key_of(token.text)
             if following.type == "LBRACE":
-                yield (tensor := key), False
+                tensor = key
+                yield key, False
             elif following.type == "EQUAL" or not is_inside:
                 yield key, tensor == "in"
 
@@ -105,12 +106,9 @@ def _warnings(core: Core) -> list[Diagnostic]:
     if len(core.missing) == 1:
         (lacking,) = core.missing
         other, written = checked.special("F" if lacking == "u" else "u"), lacking.swapcase()
+        assert other
         for definition in checked.module.definitions:
-            if (
-                other
-                and definition.key == written
-                and checked.symbols[written].shape == other.shape
-            ):
+            if definition.key == written and checked.symbols[written].shape == other.shape:
                 message = f"the model has `{written}` but no `{lacking}`, so it is not solved"
                 hint = f"capitals matter: write `{lacking}`, unless a later cell is to add it"
                 span = definition.header
@@ -119,6 +117,7 @@ def _warnings(core: Core) -> list[Diagnostic]:
 
 
 def _with_dropped_input(found: Diagnostic, base: Core) -> Diagnostic:
+    """Explain an undefined name that was an input of the `base` until this cell."""
     if (undefined := _UNDEFINED.match(found.message)) and undefined[1] in base.inputs.groups:
         hint = (
             f"`{undefined[1]}` was an input, but this cell's `in` replaces the earlier one:"

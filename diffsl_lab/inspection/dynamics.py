@@ -8,9 +8,14 @@ from typing import Any
 import numpy as np
 
 from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.dynamics.branch import Branch
+from diffsl_lab.dynamics.equilibrium import pose_rest
+from diffsl_lab.dynamics.field import VectorField
+from diffsl_lab.dynamics.portrait import Plane, phase_line
+from diffsl_lab.dynamics.tracing import trace
 from diffsl_lab.errors import SolveError
 from diffsl_lab.model import Model
-from diffsl_lab.request import Problem, check_options
+from diffsl_lab.request import check_options
 
 Data = dict[str, Any]
 
@@ -24,8 +29,6 @@ class Dynamics:
     """The model at some inputs, from the start that the `options` of a solve give."""
 
     def __init__(self, model: Model, values: FloatArray, options: Mapping[str, Any]) -> None:
-        from diffsl_lab.dynamics.equilibrium import pose_rest
-
         core = model._core
         if core.states.count > _MOST_STATES:
             raise ValueError(
@@ -33,15 +36,12 @@ class Dynamics:
                 "and `plot_phase` take larger ones, from Python."
             )
         checked = check_options(core, options)
-        self._problem: Problem = pose_rest(core, values, {"t0": checked.t0})
-        self._problem = self._problem.with_options(u0=checked.u0)
+        self._problem = pose_rest(core, values, {"t0": checked.t0}).with_options(u0=checked.u0)
         self._names = core.states.names
         self._remark = "Doses and changes are left out." if checked.schedule else ""
 
     def choices(self) -> Data:
         """Return the states that have a rate, and the inputs, for the tab's menus."""
-        from diffsl_lab.dynamics.field import VectorField
-
         core, _, values, options = self._problem
         has_rate = VectorField(core, values, options.t0).mass.any(axis=0)
         return {
@@ -50,8 +50,7 @@ class Dynamics:
         }
 
     def portrait(self, names: Sequence[str], limits: Any, may_grow: bool) -> Data:
-        from diffsl_lab.dynamics.portrait import Plane, phase_line
-
+        """Keep to the `limits`, if any. With `may_grow`, they widen to hold the trajectory."""
         with np.errstate(all="ignore"):
             if len(self._names) == 1:
                 shown = phase_line(self._problem, None if may_grow or not limits else limits[0])
@@ -65,7 +64,7 @@ class Dynamics:
                     frame = plane.widened(frame, starts[0])
                 shown = plane.portrait(frame, starts)
         paths = {
-            name: [_thinned(path, shown.limits) for path in getattr(shown, name)]
+            name: [_one_point_a_pixel(path, shown.limits) for path in getattr(shown, name)]
             for name in ("nullclines", "incoming", "outgoing", "trajectories")
         }
         return (
@@ -82,19 +81,14 @@ class Dynamics:
     def trajectory(
         self, names: Sequence[str], start: Sequence[float], limits: Any, duration: float
     ) -> Data:
-        from diffsl_lab.dynamics.portrait import Plane
-
         plane, frame = Plane(self._problem, (names[0], names[1])), np.array(limits, float)
         path = plane.trajectory(plane.read_starts([start])[0], duration, frame)
-        return {"path": _thinned(path, frame)}
+        return {"path": _one_point_a_pixel(path, frame)}
 
     def diagram(
         self, position: int, name: str, span: Sequence[float], report: Callable[[float], None]
     ) -> Data:
         """Follow the branch from each end of `span`, since the two need not be joined."""
-        from diffsl_lab.dynamics.branch import Branch
-        from diffsl_lab.dynamics.tracing import trace
-
         found, failures = list[Branch](), list[Exception]()
         for ends in (span[0], span[1]), (span[1], span[0]):
             drawn = [each for main in found for each in (main, *main._forks(report))]
@@ -104,6 +98,7 @@ class Dynamics:
             except (SolveError, ValueError) as failure:
                 failures.append(failure)
                 continue
+            # It is new unless it starts where a branch that is drawn already ends.
             blur = 1e-9 * abs(other.u).max()
             if not any(np.allclose(each.u[:, at], other.u[:, 0], 1e-6, blur) for each, at in tips):
                 found.append(other)
@@ -117,7 +112,7 @@ class Dynamics:
         return shown._asdict() | parts | {"heights": shown.heights()}
 
 
-def _thinned(path: FloatArray, frame: FloatArray) -> FloatArray:
+def _one_point_a_pixel(path: FloatArray, frame: FloatArray) -> FloatArray:
     """Drop the points that lie in the same pixel as the one before."""
     pixels = np.floor((path - frame[:, :1]) * _PIXELS / np.diff(frame))
     return np.asarray(path[:, (np.diff(pixels, prepend=np.nan) != 0).any(axis=0)])

@@ -41,16 +41,14 @@ def choose_end_time(model: Model, params: Any = None, **options: Any) -> tuple[f
 
 def _last_action(probe: Solution) -> float:
     """Return the time of the last dose or change, unless the model stops by itself."""
-    if (
-        (schedule := probe._problem.options.schedule) is None
-        or probe._result.stopped
-        or not len(probe.t)
-    ):
+    schedule = probe._problem.options.schedule
+    if schedule is None or probe._result.stopped or not len(probe.t):
         return -math.inf
     return float(schedule.actions(probe._problem.params, ()).t.max(initial=-math.inf))
 
 
 def _telling_span(probe: Solution, t0: float) -> tuple[float, str]:
+    """Return a span that tells what the probe did, and why; or 0 if it suggests none."""
     t, y = probe.t - t0, probe.y
     if len(t) < 3 or not np.isfinite(y).all():
         return 0.0, ""
@@ -65,6 +63,7 @@ def _telling_span(probe: Solution, t0: float) -> tuple[float, str]:
         return 0.0, ""
     if t[moving[-1]] < t[-1] / 3:
         return t[moving[-1] + 1], "the outputs have settled by then"
+    # It is still moving, without growing: most likely an oscillation.
     early, late = (np.abs(half).max(axis=1) for half in np.array_split(y, 2, axis=1))
     if probe.stats.steps >= _PROBE["max_steps"] and (late <= 2 * early).all():
         return t[-1] / 2, "it takes a few hundred steps"

@@ -15,9 +15,12 @@ from diffsl_lab.syntax.names import OPERATOR_WORDS, key_of
 
 _MOST_CHARACTERS, _MOST_LINES = 10_000, 200
 _LEAD = 1000
+"""The most characters of a long line that a window shows before the place asked for."""
 
 
 class Excerpts:
+    """Each token has a kind, such as "state" or "comment", by which the front end colours it."""
+
     def __init__(self, model: Model) -> None:
         self._source, self._symbols = model.ast.source, model._core.checked.defined
         self._tokens = tokenize(self._source.text)
@@ -29,12 +32,11 @@ class Excerpts:
         """
         start, end = self._window(offset)
         lines: list[tuple[int, list[tuple[str, int, str]]]] = []
-        number = self._source.line(Span(start, start))
+        first_line = self._source.line(Span(start, start))
         for kind, at, text in self._pieces(start, end):
             for count, part in enumerate(text.split("\n")):
-                number += count > 0
                 if count or not lines:
-                    lines.append((number, []))
+                    lines.append((first_line + len(lines), []))
                 if part:
                     lines[-1][1].append((kind, at, part))
                 at += len(part) + 1

@@ -9,14 +9,14 @@ from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.model import Model
 from diffsl_lab.request import check_options, pose
 from diffsl_lab.solution import Solution, attempt
-from diffsl_lab.solver.results import Trace
 
 
 class ShownRun(NamedTuple):
+    """A solution as far as it got, and why it got no further."""
+
     solution: Solution
     failure: str | None
     interrupted: bool
-    trace: Trace | None
 
 
 def run(
@@ -31,7 +31,7 @@ def run(
     solution = attempt(pose(model._core, t, params, options).with_options(trace=True), progress)
     result = solution._result
     failure = result.failure.message if result.failure else None
-    return ShownRun(solution, failure, result.interrupted, result.trace)
+    return ShownRun(solution, failure, result.interrupted)
 
 
 def check_arguments(model: Model, t: Any, params: Any, **options: Any) -> tuple[FloatArray, float]:

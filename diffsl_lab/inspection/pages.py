@@ -1,4 +1,4 @@
-"""What a page needs in order to solve a model with no Python."""
+"""What a saved page needs in order to solve a model with no Python, and the CSV of a solution."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.model import Model
-from diffsl_lab.plots.series import Series, output_captions
+from diffsl_lab.plots.series import Series, entry_labels, output_captions
 from diffsl_lab.request import check_options
 from diffsl_lab.solution import Solution
 from diffsl_lab.tables.writing import write_header, write_rows
@@ -55,7 +55,7 @@ def stored_series(model: Model, series: Series) -> Data | None:
         "size": series.size,
         "output": series.rows is not None,
         "rows": rows.tolist(),
-        "labels": [series.label(entry) for entry in range(series.size)] if is_named else None,
+        "labels": entry_labels([series]) if is_named else None,
         "stem": series.label(0).removesuffix("[0]"),
     }
 

@@ -20,56 +20,56 @@ _MOST_UNFOLDED = 120
 _LONGEST_LABEL = 40
 
 
-class NodeFacts(NamedTuple):
+class _NodeFacts(NamedTuple):
     """What is known of a subexpression: the length of each index, and what it depends on."""
 
     lengths: dict[str, int]
     depends: Depends
 
 
-class Shapes:
-    """Works out the `NodeFacts` of every subexpression, a block at a time."""
+class _Shapes:
+    """Works out the `_NodeFacts` of every subexpression, a block at a time.
+
+    The analysis has such facts, but for nodes that it has merged and rewritten: `x % y` becomes
+    several, and a second `sin(x)` none. Keeping them by syntax too would slow every compile.
+    """
 
     def __init__(self, model: Model) -> None:
         self._checked = checked = model._core.checked
         self._scope = Scope(checked.module, checked.modes, checked.files)
-        self._values: dict[ast.Expr, NodeFacts] = {}
+        self._facts: dict[ast.Expr, _NodeFacts] = {}
 
-    def __getitem__(self, node: ast.Expr) -> NodeFacts:
-        return self._values[node]
+    def __getitem__(self, node: ast.Expr) -> _NodeFacts:
+        return self._facts[node]
 
-    def analyse(self, root: ast.Expr, header: str) -> NodeFacts:
-        if root not in self._values:
+    def add_block(self, root: ast.Expr, header: str) -> None:
+        if root not in self._facts:
             for node in ast.postorder(root):
-                self._values[node] = self._value(node, header)
-        return self._values[root]
+                self._facts[node] = self._work_out(node, header)
 
-    def summed(self, root: ast.Expr, header: str) -> list[str]:
-        return [index for index in self.analyse(root, header).lengths if index not in header]
-
-    def _value(self, node: ast.Expr, header: str) -> NodeFacts:
+    def _work_out(self, node: ast.Expr, header: str) -> _NodeFacts:
         if isinstance(node, ast.Reference):
             return self._reference(node)
         if isinstance(node, ast.Array):
-            return NodeFacts(_long(header or "k", node.shape), Depends.NOTHING)
+            return _NodeFacts(_lengths(header or "k", node.shape), Depends.NOTHING)
         lengths, depends = dict[str, int](), Depends.NOTHING
         for operand in ast.elementwise_operands(node):
-            lengths |= self._values[operand].lengths
+            lengths |= self._facts[operand].lengths
         for operand in ast.operands(node):
-            depends |= self._values[operand].depends
-        return NodeFacts(lengths, depends)
+            depends |= self._facts[operand].depends
+        return _NodeFacts(lengths, depends)
 
-    def _reference(self, node: ast.Reference) -> NodeFacts:
+    def _reference(self, node: ast.Reference) -> _NodeFacts:
         symbol = self._checked.defined.get(node.key)
         if symbol is None:
             predefined = {"t": Depends.TIME, "N": Depends.MODE}
-            return NodeFacts({}, predefined.get(node.key, Depends.NOTHING))
+            return _NodeFacts({}, predefined.get(node.key, Depends.NOTHING))
         shape, depends = symbol.shape, symbol.tensor.depends
         if node.start is not None:
             selection = select(node, symbol.size, self._scope)
             shape = tuple(min(length, selection.width) for length in shape)
             depends |= Depends.MODE if selection.uses_mode else Depends.NOTHING
-        return NodeFacts(_long(node.indices, shape), depends)
+        return _NodeFacts(_lengths(node.indices, shape), depends)
 
 
 class Tree:
@@ -77,7 +77,7 @@ class Tree:
 
     def __init__(self, model: Model) -> None:
         self._symbols, self._text = model._core.checked.defined, model.ast.source.text
-        self._shapes = Shapes(model)
+        self._shapes = _Shapes(model)
         self._nodes: list[tuple[Syntax, ast.Definition | None]] = [(model.ast, None)]
         self._numbers: dict[Syntax, int] = {}
 
@@ -140,11 +140,11 @@ class Tree:
         if node.position:
             words.append(f"({', '.join(map(_extent_text, node.position))})")
         elif block.start:
-            words.append(f"({position_text(block.start, block.shape)})")
-        if not isinstance(node.value, ast.Read) and (
-            summed := self._shapes.summed(node.value, owner.indices)
-        ):
-            words.append(f"sum over {', '.join(summed)}")
+            words.append(f"({_position_text(block.start, block.shape)})")
+        if not isinstance(node.value, ast.Read):
+            self._shapes.add_block(node.value, owner.indices)  # Its row comes before any inside it.
+            if summed := [at for at in self._shapes[node.value].lengths if at not in owner.indices]:
+                words.append(f"sum over {', '.join(summed)}")
         shape = shape_text(block.shape if block.size > 1 else ())
         return _row("block", " ".join(words), shape, block.nodes[-1].depends)
 
@@ -158,7 +158,7 @@ def shape_text(shape: Sequence[int]) -> str:
     return " × ".join(map(str, shape)) or "scalar"
 
 
-def position_text(start: Sequence[int], shape: Sequence[int]) -> str:
+def _position_text(start: Sequence[int], shape: Sequence[int]) -> str:
     extents = zip(start, shape, strict=True)
     return ", ".join(f"{at}:{at + length}" if length > 1 else str(at) for at, length in extents)
 
@@ -171,7 +171,8 @@ def _row(kind: str, label: str, shape: str, depends: Depends) -> Data:
     return {"kind": kind, "label": label, "shape": shape, "class": dependency_class(depends)}
 
 
-def _long(indices: str, shape: Sequence[int]) -> dict[str, int]:
+def _lengths(indices: str, shape: Sequence[int]) -> dict[str, int]:
+    """Return the length of each index, but for those of length 1, which broadcast."""
     return {index: length for index, length in zip(indices, shape, strict=False) if length > 1}
 
 

@@ -22,6 +22,7 @@ from diffsl_lab.syntax import ast
 
 _BRANCH = re.compile(r"  br (i1 \S+ )?label %([\w.]+)")
 _CACHE_LINE = 8
+"""In doubles. The word has a line of its own, so that sampling it does not slow the model."""
 
 
 class MarkedCode:
@@ -79,13 +80,15 @@ class MarkedCode:
         wanted = [marks[span] if span else None for span in function.spans]
         lines = list(_with_marks(function.lines, wanted))
         lines.insert(1, f"  %mark = getelementptr i64, ptr %image, i64 {slot}")
-        key = f"marked_{jit.digest(function.key, chr(10).join(lines))}"
+        key = "marked_" + jit.digest(function.key, "\n".join(lines))
         # LLVM's passes would move the work away from its marks.
         return replace(function, key=key, lines=lines, spans=[], level=min(function.level, 1))
 
 
 def _with_marks(lines: list[str], marks: list[int | None]) -> Iterator[str]:
     """Store each mark where it changes. A loop that has only one stores it beforehand."""
+    # A branch stores the mark that its target starts with: the next one in the text, when the
+    # target is first branched to.
     upcoming, following = [0] * len(lines), 0
     for at in reversed(range(len(lines))):
         following = upcoming[at] = marks[at] or following
@@ -96,7 +99,8 @@ def _with_marks(lines: list[str], marks: list[int | None]) -> Iterator[str]:
         elif line == "  ret void":
             mark = 0
         if mark is not None and mark != current:
-            yield f"  store volatile i64 {(current := mark)}, ptr %mark"
+            current = mark
+            yield f"  store volatile i64 {mark}, ptr %mark"
         yield line
 
 

@@ -37,28 +37,39 @@ _MOST_LINES_LISTED = 15
 
 @dataclass(frozen=True, repr=False)
 class TimeProfile(Report, Stored):
-    """Where the time of a solve goes. It shows as a table."""
+    """Where the time of a solve goes. It shows as a table.
+
+    Attributes
+    ----------
+    lines
+        The share of each line of the source that has code, by number. They add up to that of
+        "model".
+    parts
+        The shares, which add up to 1, of "model", "jacobian", "derivatives", "bounds",
+        "linear algebra", "stepper" and "python".
+    seconds
+        How long the quickest solve took.
+    notes
+        What is easy to miss, such as that the solve failed.
+    """
 
     lines: dict[int, float]
-    """The share of each line of the source that has code, by number. They add up to "model"."""
     parts: dict[str, float]
-    """The shares, which add up to 1, of "model", "jacobian", "derivatives", "bounds",
-    "linear algebra", "stepper" and "python"."""
     seconds: float
-    """Of the quickest of the `solves`."""
-    solves: int
-    samples: int
-    source: str
     notes: tuple[str, ...]
+    _solves: int
+    _samples: int
+    _source: str
 
     @property
     def method(self) -> str:
         """How this was measured."""
+        error = 100 / math.sqrt(self._samples)
         return (
             f"Measured by sampling. While the optimised code solved"
-            f" {counted(self.solves, 'time')}, a second thread looked {self.samples:,} times at"
+            f" {counted(self._solves, 'time')}, a second thread looked {self._samples:,} times at"
             f" which part was at work, so each share is good to about"
-            f" {100 / math.sqrt(self.samples):.1g} in 100 on a quiet machine. The model's share was"
+            f" {error:.1g} in 100 on a quiet machine. The model's share was"
             " divided among its lines in a second run, of a copy of its code that notes each line"
             " as it comes to it. Work that several lines need counts for the first."
         )
@@ -71,7 +82,7 @@ class TimeProfile(Report, Stored):
         return cls(**data)
 
     def _table(self) -> tuple[str, Sequence[str], Sequence[Sequence[str]]]:
-        text = self.source.split("\n")
+        text = self._source.split("\n")
         ranked = sorted(self.lines, key=self.lines.__getitem__, reverse=True)
         listed, rest = sorted(ranked[:_MOST_LINES_LISTED]), ranked[_MOST_LINES_LISTED:]
         rows = [("model", self.parts["model"])]
@@ -82,7 +93,7 @@ class TimeProfile(Report, Stored):
         if rest:
             rows.append((f"  {len(rest):,} other lines", sum(self.lines[line] for line in rest)))
         rows += [(part, share) for part, share in self.parts.items() if share and part != "model"]
-        title = f"A solve takes {1e3 * self.seconds:,.3g} ms. From {self.samples:,} samples:"
+        title = f"A solve takes {1e3 * self.seconds:,.3g} ms. From {self._samples:,} samples:"
         return title, ["", "share"], [(name, f"{share:.1%}") for name, share in rows]
 
 
@@ -119,10 +130,10 @@ def profile(
         dict(sorted(lines.items())),
         parts,
         min(whole.seconds),
+        _notes(whole.last, marked, any(inside[1:]) or not parts["model"]),
         len(whole.seconds),
         total,
         core.checked.module.source.text,
-        _notes(whole.last, marked, any(inside[1:]) or not parts["model"]),
     )
 
 

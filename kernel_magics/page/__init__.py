@@ -20,14 +20,13 @@ from typing import Any
 import numpy as np
 
 from diffsl_lab import inspection
-from diffsl_lab.inspection import pages
 from kernel_magics.dynamics_views import DynamicsViews
 from kernel_magics.packing import pack
 from kernel_magics.page.recording import record
 from kernel_magics.page.scripts import bundle
 from kernel_magics.session import Session
 from kernel_magics.solve_views import SolveViews
-from kernel_magics.static import StaticView, summary
+from kernel_magics.static import StaticView
 
 Data = dict[str, Any]
 
@@ -39,7 +38,7 @@ _ONLY_STORED = "A saved page offers only the outputs and the states."
 
 def page(session: Session, methods: Sequence[str] | None = None) -> str:
     """Return the page for a session as it stands, or raise ValueError if it needs Python."""
-    session = copy.copy(session)
+    session = copy.copy(session)  # Saving leaves the workbench as it is.
     try:
         if session.missing:
             raise ValueError(f"it has no {' or '.join(session.missing)} yet")
@@ -48,16 +47,12 @@ def page(session: Session, methods: Sequence[str] | None = None) -> str:
         live = _live(session, solving, methods)
     except ValueError as error:
         raise ValueError(f"this model cannot be saved as a page: {error}") from None
-    offered = solving.offered()
-    opening = {
-        "name": session.name,
-        "summary": summary(session),
-        "solvable": True,
+    opening = solving.opening()
+    opening["controls"]["methods"] = live["methods"]
+    opening |= {
         "without": _LEFT_OUT if live["dynamics"] else [*_LEFT_OUT, "Dynamics"],
-        "controls": solving.controls() | {"methods": live["methods"]},
         "series": live["series"],
-        "unoffered": [_ONLY_STORED] if len(live["series"]) < len(offered["series"]) else [],
-        "solution": solving.solution(),
+        "unoffered": [_ONLY_STORED] if len(live["series"]) < len(opening["series"]) else [],
     }
     saved = {
         "opening": opening,
@@ -89,14 +84,16 @@ def _live(session: Session, solving: SolveViews, methods: Sequence[str] | None) 
     model, controls = session.model, solving.controls()
     wanted = ["bdf"] if methods is None else [methods] if isinstance(methods, str) else methods
     methods = list(dict.fromkeys([controls["method"], *wanted]))
-    code = pages.browser_code(
+    code = inspection.browser_code(
         model, session.values, session.options, methods, solving.most_varied()
     )
+    # Once the end time has been moved, any output times that were given no longer count.
     free = copy.copy(session)
     free.t = session.end
     for solver in code["solvers"]:
         solver |= {"grid": free.grid(solver["varied"]), "gaps": free.gaps(solver["varied"])}
-    offered = (pages.stored_series(model, each) for each in inspection.offered_series(model)[0])
+    offered, _ = inspection.offered_series(model)
+    stored = (inspection.stored_series(model, series) for series in offered)
     given = {"grid": np.array(session.t, float), "gaps": session.gaps()}
     return {
         "code": code,
@@ -107,8 +104,8 @@ def _live(session: Session, solving: SolveViews, methods: Sequence[str] | None) 
         "given": given if np.ndim(session.t) else None,
         "timeNote": session.time_note,
         "outputs": session.sizes["outputs"],
-        "series": list(filter(None, offered)),
-        "csvHeader": pages.csv_header(model),
+        "series": list(filter(None, stored)),
+        "csvHeader": inspection.csv_header(model),
         "dynamics": _dynamics(session),
     }
 
@@ -125,7 +122,8 @@ def _dynamics(session: Session) -> Data | None:
 
 def _encoded(saved: Data) -> str:
     """Base 64 has no character that could end a script, whatever the model's text holds."""
-    content = pack(saved, buffers := list[bytes]())
+    buffers: list[bytes] = []
+    content = pack(saved, buffers)
     text = json.dumps({"content": content, "lengths": list(map(len, buffers))}).encode()
     whole = b"".join([struct.pack("<I", len(text)), text, *buffers])
     return base64.b64encode(gzip.compress(whole, mtime=0)).decode()

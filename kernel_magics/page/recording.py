@@ -44,7 +44,8 @@ def _excerpts(view: Callable[..., Data]) -> Replies:
     reply = view(offset=0)
     yield {}, reply
     while reply["end"] < reply["length"]:
-        yield {}, (reply := view(offset=reply["end"]))
+        reply = view(offset=reply["end"])
+        yield {}, reply
 
 
 def _equations(view: Callable[..., Data]) -> Replies:
@@ -62,10 +63,12 @@ def _unfoldings(view: Callable[..., Data]) -> Replies:
     waiting = deque([(0, 0)])
     while waiting:
         node, start = waiting.popleft()
-        yield {"node": node, "start": start}, (reply := view(node=node, start=start))
+        reply = view(node=node, start=start)
+        yield {"node": node, "start": start}, reply
         rows = deque([{"id": node, "count": reply["count"] - start, "children": reply["rows"]}])
         while rows:
             row = rows.popleft()
-            rows += (shown := row.get("children", []))
+            shown = row.get("children", [])
+            rows += shown
             if len(shown) < row["count"]:
                 waiting.append((row["id"], len(shown) + (start if row["id"] == node else 0)))

@@ -21,7 +21,8 @@ def bundle(first: Path) -> str:
 
         if path not in numbers:
             text = _IMPORT.sub(imported, path.read_text(encoding="utf-8"))
-            numbers[path], exports = len(scopes), ", ".join(_EXPORT.findall(text))
+            exports = ", ".join(_EXPORT.findall(text))
+            numbers[path] = len(scopes)
             body = f"{_EXPORT.sub('', text)}return {{ {exports} }};"
             scopes.append(f"const module{len(scopes)} = (() => {{\n{body}\n}})();")
         return f"module{numbers[path]}"

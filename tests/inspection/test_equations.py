@@ -264,9 +264,3 @@ def test_a_network_of_reactions_is_written_out_species_by_species():
         "{dB}/{dt}=r_on−off",
         "v[0]=r_on=A^{2}  binding",
     ]
-
-
-def test_the_tree_shows_a_position_as_it_is_written():
-    model = inspection.compile_cell("A_ij { (0..3, 0..3): `a b` = 1, (0:2, 3): 2 }", "", {}).model
-    (tensor,) = inspection.Tree(model).unfold()
-    assert [block["label"] for block in tensor["children"]] == ["`a b` (0..3, 0..3)", "(0:2, 3)"]

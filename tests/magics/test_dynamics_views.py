@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from notebook_shell import ask
+from notebook_shell import ask, press_control_c
 
 import diffsl_lab as dl
+from diffsl_lab.inspection.dynamics import Dynamics
 
 BRUSSELATOR = "in { b = 1.5 } u_i { x = 1.2, y = 1.4 } F_i { 1 - (b+1) * x + x^2*y, b*x - x^2*y }"
 
@@ -41,3 +42,9 @@ def test_what_cannot_be_drawn_says_why():
     assert "up to 200 states" in ask(large, "dynamics")["reason"]
     drifting = dl.compile("in { k = 1 } u_i { x = 0, y = 0 } F_i { k, -y }").explore(1)
     assert "drifts" in ask(drifting, "diagram", position=0, name="x", span=[1, 2])["reason"]
+
+
+def test_control_c_in_a_diagram_is_not_blamed_on_the_time_limit(monkeypatch):
+    monkeypatch.setattr(Dynamics, "diagram", press_control_c)
+    reply = ask(dl.compile(BRUSSELATOR).explore(1), "diagram", position=0, name="x", span=[1, 2])
+    assert reply["error"] == "Interrupted."

@@ -3,6 +3,7 @@
 import base64
 import io
 import math
+import os
 import re
 import subprocess
 import sys
@@ -261,6 +262,7 @@ def test_config_sets_the_defaults_and_help_lists_the_options(shell):
         ("%%diffsl\n`k on` { 1 }\nF { 2 * `k o", {"`k on`"}),
         ("%%diffsl\nF { 1 an", {"and"}),
         ("%%diffsl\npi { 3 } `N` { 2 }\nF { `", {"`N`"}),
+        ("%%diffsl --standalone pk --extend\nF { clea", {"clearance"}),
         ("%%diffsl pk --stat", {"--static"}),
         ("%%diffsl --extend ", {"pk"}),
         ("%%diffsl --extend p", {"pk"}),
@@ -305,14 +307,20 @@ def test_a_run_closes_only_the_widgets_of_its_own_cell(shell):
     assert [each.comm is not None for each in pairs] == [False, False, True, True]
 
 
-def test_terminal_ipython_prints_text_and_loads_no_matplotlib(tmp_path):
+def test_terminal_ipython_prints_text_to_a_pipe_of_windows_and_loads_no_matplotlib(tmp_path):
     cells = ["%load_ext diffsl_lab", f"%%diffsl pk --time 1\n{DECAY}"]
     script = f"[get_ipython().run_cell(c) for c in {cells!r}]; import sys; print(list(sys.modules))"
-    command = [sys.executable, "-X", "utf8", "-m", "IPython", f"--ipython-dir={tmp_path}", "-c"]
-    done = subprocess.run([*command, script], capture_output=True, encoding="utf-8", timeout=120)
+    command = [sys.executable, "-m", "IPython", f"--ipython-dir={tmp_path}", "-c"]
+    options = {"env": os.environ | {"PYTHONIOENCODING": "cp1252"}, "encoding": "cp1252"}
+    done = subprocess.run([*command, script], capture_output=True, timeout=120, **options)
     assert "pk: 1 state, 1 input, 1 output" in done.stdout
     assert "0.1353" in done.stdout
     assert "'matplotlib'" not in done.stdout
+
+
+def test_the_text_draws_a_curve_as_far_as_it_is_finite(shell):
+    shown = run(shell, "%%diffsl --time 2\nu { x = 1 } F { -1 } out { y = sqrt(x) }")
+    assert re.search(r"y +1 +nan +█+▇+▆+[▅▄▃▂]+▁\n", shown.bundle["text/plain"])
 
 
 def test_text_is_printed_in_what_the_output_can_encode(shell, monkeypatch):

@@ -85,20 +85,6 @@ def test_the_equations_follow_the_sliders():
     assert (k["remark"], idle["remark"]) == ("changed from its default, 2", "")
 
 
-def test_the_tree_has_each_nodes_shape_and_source():
-    text = "A_ij { (0:2, 0:3): 1 } v_i { (0:5): t } y_i { A_ij * v_j[1:4] * v[0] }"
-    pending = inspection.Tree(inspection.compile_cell(text, "<cell>", {}).model).unfold()
-    found = {}
-    while pending:
-        node = pending.pop()
-        found[text[slice(*node["span"])], node["kind"]] = node["shape"], node["class"]
-        pending += node.get("children", [])
-    assert found["A_ij", "reference"] == ("i: 2 × j: 3", "constant")
-    assert found["v_j[1:4]", "reference"] == ("j: 3", "time-dependent")
-    assert found["v[0]", "reference"] == ("scalar", "time-dependent")
-    assert found["A_ij * v_j[1:4] * v[0]", "block"] == ("2", "time-dependent")
-
-
 def test_spy_plots_show_the_patterns():
     model = dl.compile(problems.load("robertson_dae").source)
     reply = ask(model.explore(1), "matrices")

@@ -49,7 +49,7 @@ def test_the_shares_add_up(sines):
 
 def test_a_profile_shows_as_a_table_and_can_be_stored(sines):
     assert "line 2: one_i { sin(a_i) }" in repr(sines)
-    assert f"{sines.samples:,} times" in sines.method
+    assert f"{sines._samples:,} times" in sines.method
     assert pickle.loads(pickle.dumps(sines)) == sines
 
 

@@ -36,7 +36,10 @@ def first_entry(block: CheckedBlock) -> int:
 
 
 def runs(tensor: Tensor) -> list[EntryRange]:
-    """Split a vector, or a scalar, into runs."""
+    """Split a vector, or a scalar, into runs of entries that one block decides.
+
+    The blocks are painted on in order: first their boxes, and then the entries that they write.
+    """
     boxes = [EntryRange(first_entry(b), first_entry(b) + b.size, b) for b in tensor.blocks]
     strokes = boxes
     if any(one.stop > other.start for one, other in pairwise(sorted(boxes, key=lambda r: r.start))):

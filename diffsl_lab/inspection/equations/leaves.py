@@ -33,6 +33,8 @@ class Gloss(NamedTuple):
 
 
 class Leaves:
+    """Owns the `notation` and the `typesetter` of a model, and gives the latter its leaves."""
+
     def __init__(self, checked: CheckedModel) -> None:
         self._checked, defined = checked, checked.defined
         self._scope = Scope(checked.module, checked.modes, checked.files)
@@ -44,6 +46,8 @@ class Leaves:
             for node in ast.postorder(block.value)
             if isinstance(node, ast.Reference)
         }
+        # Where two names would look alike, the earlier keeps its look. So ours come first, then
+        # the plain ones, and those that no row will show do not compete.
         shown = ["t", "u", "out", "in", *(["N"] if checked.indexes_by_mode else [])]
         unseen = {*filter(checked.special, ("F", "M", "dudt", "stop", "reset"))} - self.referenced
         if "u" not in defined or "F" not in defined:
@@ -52,19 +56,19 @@ class Leaves:
         own = sorted(keys, key=lambda key: not (key.isascii() and key.isalnum()))
         indexed = (key for key, symbol in defined.items() if symbol.size > 1)
         self.notation = Notation([*shown, *own], indexed)
-        self.setter = Typesetter(self.notation, self._leaf)
+        self.typesetter = Typesetter(self.notation, self._leaf)
         states = checked.special("u")
         blocks = states.initial.blocks if states and states.initial else []
         self._states = sorted(blocks, key=first_entry)
-        self._asides: list[Gloss] = []
+        self._glosses: list[Gloss] = []
         self._explained: set[str] = set()
         self._terms_of = cache(self._find_terms)
 
-    def take_asides(self) -> list[Gloss]:
+    def take_glosses(self) -> list[Gloss]:
         """Return, and forget, what explains the symbols that have been made up meanwhile."""
-        named = [Gloss(left, "=", right) for left, right in self.setter.abbreviations]
-        found, self._asides = [*named, *self._asides], []
-        self.setter.abbreviations.clear()
+        named = [Gloss(left, "=", right) for left, right in self.typesetter.abbreviations]
+        found, self._glosses = [*named, *self._glosses], []
+        self.typesetter.abbreviations.clear()
         return found
 
     def entry(self, key: str, coordinates: Sequence[Coordinate]) -> Markup:
@@ -84,6 +88,7 @@ class Leaves:
         return self.entry("u", [at.plus(start)])
 
     def _explain_states(self) -> None:
+        """Say once that `u` is the list of the labelled states, as in u = (x, z)."""
         if "u" in self._explained or not any(block.syntax.label for block in self._states):
             return
         self._explained.add("u")
@@ -100,7 +105,7 @@ class Leaves:
         if len(entries) > 1:
             chunks[0] = '<mo stretchy="false">(</mo>' + chunks[0]
             chunks[-1] += '<mo stretchy="false">)</mo>'
-        self._asides.append(Gloss(self.notation.entry("u").markup, "=", chunks))
+        self._glosses.append(Gloss(self.notation.entry("u").markup, "=", chunks))
 
     def _leaf(self, node: ast.Reference | ast.Array, indices: Indices) -> Markup:
         if isinstance(node, ast.Array):
@@ -129,8 +134,8 @@ class Leaves:
             selection = select(node, symbol.size, self._scope)
             shape = tuple(min(length, selection.width) for length in shape)
             if selection.uses_mode:
-                piece = self.setter.expression(node.start, indices, truncates=True)
-                shift = self.setter.operand(piece).markup
+                piece = self.typesetter.expression(node.start, indices, truncates=True)
+                shift = self.typesetter.operand(piece).markup
             else:
                 start, count = selection.starts[0], selection.width
         letters = node.indices.ljust(len(shape))
@@ -155,7 +160,7 @@ class Leaves:
                 values[where] = array.values.reshape(values[where].shape)
                 relation, right = "=", mathml.matrix(values)
             left = self.notation.entry(key).markup
-            self._asides.append(Gloss(left, relation, [right], "from Python"))
+            self._glosses.append(Gloss(left, relation, [right], "from Python"))
         letters = indices.header.ljust(len(array.shape))
         return self.notation.entry(key, [*map(indices, letters, array.shape)])
 
@@ -171,14 +176,14 @@ class Leaves:
             case ast.Binary(
                 "*", ast.Reference(start=None) as left, ast.Reference(start=None) as right
             ):
-                found = [self._checked.defined.get(side.key) for side in (left, right)]
+                first, second = (self._checked.defined.get(side.key) for side in (left, right))
             case _:
                 return {}
         if left.indices != header + right.indices or len({*left.indices}) != 2:
             return {}
-        if not found[0] or not found[1] or found[0].is_label or found[1].is_label:
+        if not first or not second or first.is_label or second.is_label:
             return {}
-        table, vector = found[0].tensor, found[1].tensor
+        table, vector = first.tensor, second.tensor
         names = [_name_of(block, at) for at, block in enumerate(vector.blocks)]
         keys, values = table.literal_keys, table.literal_values
         if keys is None or values is None or any(b.literal is None for b in table.blocks):
@@ -193,15 +198,18 @@ class Leaves:
         return terms
 
     def _unfolded(self, terms: list[tuple[float, ast.Expr]], indices: Indices) -> Markup | None:
+        """Write a row of `S_ij * v_j` as its terms, unless there are none or too many."""
+        if len(terms) > _MOST_TERMS_UNFOLDED:
+            return None
         total = None
-        for count, name in terms if len(terms) <= _MOST_TERMS_UNFOLDED else ():
-            term = self.setter.expression(name, indices)
+        for count, name in terms:
+            term = self.typesetter.expression(name, indices)
             if abs(count) != 1:
-                term = self.setter.product(mathml.number(abs(count)), term)
+                term = self.typesetter.product(mathml.number(abs(count)), term)
             if total is None:
                 total = mathml.negated(term) if count < 0 else term
             else:
-                total = self.setter.sum("-" if count < 0 else "+", total, term)
+                total = self.typesetter.sum("-" if count < 0 else "+", total, term)
         return total
 
 
@@ -212,8 +220,9 @@ def _name_of(block: CheckedBlock, at: int) -> ast.Reference | None:
         return None
     if label:
         return ast.Reference(label.name, "", None, None, label.span, label.is_quoted)
-    is_name = isinstance(value, ast.Reference) and not value.indices and value.start is None
-    return value if is_name and isinstance(value, ast.Reference) else None
+    if isinstance(value, ast.Reference) and not value.indices and value.start is None:
+        return value
+    return None
 
 
 def derivative(state: Markup) -> Markup:

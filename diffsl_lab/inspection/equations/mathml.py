@@ -26,6 +26,8 @@ _LONGEST_VECTOR, _LARGEST_MATRIX = 12, 6
 
 @dataclass(slots=True)
 class Markup:
+    """A piece of an equation, with what its neighbours need to know about it."""
+
     chunks: list[str]
     binding: int
     width: int

@@ -37,6 +37,7 @@ _MOST_EXCEPTIONS = 6
 _LONGEST_COMMENT = 80
 _COMMENT = re.compile(r"[ \t,}]*(?://|#)[ \t]*([^\n]*)")
 _OWN_FORM = {"F": ["u"], "M": ["u", "F"], "reset": ["u"], "stop": []}
+"""Tensors that are written as what they mean, such as dx/dt = …, if the model has these others."""
 _ELSEWHERE = "all other entries"
 
 
@@ -71,9 +72,12 @@ class _Part(NamedTuple):
     """Where they lie on each axis of the block."""
     note: str
     is_whole: bool
+    """Whether they are all the points of the block."""
 
 
 class _Writer:
+    """Throughout, `key` is that of the tensor whose rows are being written."""
+
     def __init__(self, model: Model, t0: float, params: FloatArray | None) -> None:
         self._model, self._checked = model, model._core.checked
         self._start = mathml.fenced(mathml.number(t0).markup, tall=False)
@@ -85,7 +89,7 @@ class _Writer:
         )
         self._definitions = {definition.key: definition for definition in model.ast.definitions}
         self._leaves = Leaves(self._checked)
-        self._setter = self._leaves.setter
+        self._typesetter = self._leaves.typesetter
 
     def equations(self) -> Iterator[Equation]:
         inputs = [tensor.name for tensor in self._checked.inputs]
@@ -105,12 +109,13 @@ class _Writer:
         for section, rows in sections.items():
             for row in rows:
                 yield row._replace(section=section)
-                for left, relation, right, remark in self._leaves.take_asides():
+                for left, relation, right, remark in self._leaves.take_glosses():
                     yield Equation(
                         section, left, _chunks(relation, right), "where", remark, row.span
                     )
 
     def _written(self, key: str) -> Tensor | None:
+        """Return the tensor as the text gives it: for `u`, its initial values."""
         tensor = self._checked.special(key)
         return tensor and (tensor.initial or tensor)
 
@@ -132,7 +137,7 @@ class _Writer:
         for rate, mass in common_runs(rates, masses or rates):
             at = self._index("F", rate)
             if masses:
-                left = self._setter.operand(self._value("M", _of_run(mass, at)))
+                left = self._typesetter.operand(self._value("M", _of_run(mass, at)))
             else:
                 left = derivative(self._leaves.state(rate.start, rate.size, at))
             yield self._row("F", left.markup, _of_run(rate, at))
@@ -154,7 +159,7 @@ class _Writer:
             part = _of_run(run, at := self._index("stop", run))
             value = run.block and run.block.syntax.value
             if isinstance(value, ast.Not | ast.Binary) and ast.is_condition(value):
-                chunks = self._setter.expression(value, self._indices("stop", part)).chunks
+                chunks = self._typesetter.expression(value, self._indices("stop", part)).chunks
                 row = self._row("stop", words("when\N{NBSP}"), part, "", chunks)
             else:
                 row = self._row("stop", mathml.whole(0), part)
@@ -165,10 +170,10 @@ class _Writer:
         """Define a tensor and its labels: of one that has a form of its own, only what is read."""
         if not (tensor := self._written(key)):
             return
-        is_read = key in self._leaves.referenced
+        read = self._leaves.referenced
+        is_read = key in read
         labelled = [block for block in tensor.blocks if block.syntax.label]
         if self._has_own_form(key) and not is_read:
-            read = self._leaves.referenced
             wanted = (b for b in labelled if b.syntax.label and b.syntax.label.key in read)
             yield from (row for block in wanted for row in self._label(key, block))
             return
@@ -176,6 +181,7 @@ class _Writer:
             yield table
             return
         parts = list(self._parts(key, tensor))
+        # The rows say `r[0] = f = 1` if `r` itself matters, and otherwise just `f = 1`.
         is_named = is_read or (key not in ("in", "out") and not all(map(_is_labelled, parts)))
         done = set()
         for part in parts:
@@ -298,11 +304,12 @@ class _Writer:
     def _value(self, key: str, part: _Part) -> Markup:
         if part.block is None:
             return mathml.number(0)
-        return self._setter.block(part.block.syntax.value, self._indices(key, part))
+        return self._typesetter.block(part.block.syntax.value, self._indices(key, part))
 
     def _row(
         self, key: str, left: str, part: _Part, relation: str = "=", right: list[str] | None = None
     ) -> Equation:
+        """Return the row of a `part`. Unless `right` is given, it is the value of its block."""
         block, definition = part.block, self._definitions[key]
         remark = self._comment(definition, block.syntax) if block else ""
         if block is None and part.note != _ELSEWHERE:
