@@ -20,12 +20,15 @@ const ACTIONS = {
   },
 };
 
+/** The colours of `base.css`, again and again. */
+export const nthColour = (place) => `var(--dsl-c${place % COLOURS})`;
+
 /** Return a function that gives each label a colour, and the same one ever after. */
 export function palette(first = []) {
   const places = new Map(first.map((label, place) => [label, place]));
   return (label) => {
     if (!places.has(label)) places.set(label, places.size);
-    return `var(--dsl-c${places.get(label) % COLOURS})`;
+    return nthColour(places.get(label));
   };
 }
 
@@ -75,7 +78,7 @@ function markActions(axes, { actions, infusions }, say) {
       ? Array.from(t, (at) => `M${place(at)} ${top}${shape}`)
       : Array.from(infusions[0], bar);
     axes.above.append(svg(`path.action.${kind}`, { d: d.join("") }));
-    say?.(meaning);
+    say(meaning);
   }
 }
 
@@ -149,14 +152,8 @@ export function timeChart(panel, frame, { size, colour, say, log = false, ghosts
     log,
     say,
   );
-  const y = {
-    domain: domain(
-      judged,
-      before.map((ghost) => ghost?.values ?? []),
-      log,
-    ),
-    log,
-  };
+  const earlier = before.map((ghost) => ghost?.values ?? []);
+  const y = { domain: domain(judged, earlier, log), log };
   const description = `${labels.join(", ")} against time`;
   const axes = new Axes({ ...size, x: timeAxis(frame, say), y, description });
   markEvents(axes, frame, say);
@@ -194,7 +191,8 @@ function drawPath(axes, { t, curves: [xs, ys], joined }, colour, kind) {
 
 /** `log` holds a flag for each axis, and `ghost` is the panel with the starting inputs. */
 export function phaseChart(panel, { size, say, log, ghost }) {
-  const [colour, { t, labels, curves }] = ["var(--dsl-c0)", panel];
+  const { t, labels, curves } = panel;
+  const [colour, first, last] = [0, 2, 1].map(nthColour);
   const [across, up] = labels.map((label, k) => ({ label, values: curves[k] }));
   const [x, y] = curves.map((values, k) => {
     sayUndrawn([labels[k]], [[values]], log[k], say);
@@ -210,9 +208,8 @@ export function phaseChart(panel, { size, say, log, ghost }) {
   });
   if (ghost) drawPath(axes, ghost, colour, "ghost");
   drawPath(axes, panel, colour, "curve");
-  axes.points(...panel.events, "var(--dsl-faint)", "events");
+  axes.points(...panel.events, "var(--dsl-faint)", "at-events");
   const dot = (at, fill) => axes.dot(across.values[at], up.values[at], fill);
-  const [first, last] = ["var(--dsl-c2)", "var(--dsl-c1)"];
   axes.inside.append(svg("g", null, dot(0, first), dot(t.length - 1, last)));
   axes.follow((px, py) => {
     const gap = (k) => Math.hypot(axes.x(across.values[k]) - px, axes.y(up.values[k]) - py);

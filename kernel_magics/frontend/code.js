@@ -1,7 +1,7 @@
 // The IR tab: the source beside the code that it became.
 
 import {
-  button,
+  arrows,
   h,
   keepingFocus,
   mark,
@@ -40,12 +40,10 @@ const BANDS = 6;
 const DWELL = 200; // Milliseconds of pointing at a line before we go looking for its code.
 
 function facts({ loops, length, changes, steps }) {
-  const share = (name) => loops.filter((loop) => loop[name]).length;
+  const share = (how) => `${loops.filter((loop) => loop[how]).length} ${how}`;
   const parts = [counted(length, "line")];
   if (loops.length) {
-    parts.push(
-      `${counted(loops.length, "loop")}: ${share("vectorised")} vectorised, ${share("threaded")} threaded`,
-    );
+    parts.push(`${counted(loops.length, "loop")}: ${share("vectorised")}, ${share("threaded")}`);
   }
   const counts = changes && `+${whole(changes["+"])} −${whole(changes["-"])}`;
   const isSame = changes && !changes["+"] && !changes["-"];
@@ -80,9 +78,7 @@ function stepper({ steps, step }, go) {
   ]);
   const list = select("Pass", options, (value) => go(Number(value)));
   list.value = step;
-  const move = (text, label, to) =>
-    button(text, () => steps[to] && go(to), { "aria-label": label, "aria-disabled": !steps[to] });
-  return [move("‹", "Previous pass", step - 1), move("›", "Next pass", step + 1), list];
+  return [...arrows("pass", step, steps.length, go), list];
 }
 
 export function codeTab({ channel, habits }) {
@@ -93,6 +89,7 @@ export function codeTab({ channel, habits }) {
   const explanation = h("div.explanation", { hidden: "" }, passes, note);
 
   const load = channel.latest(async (step = 0) => {
+    // The solver and a sweep are no tensors: they have no loops, passes or derivatives of ours.
     const isSolver = !kernels.some(({ name }) => name === kernel.value);
     if (isSolver && ["loops", "passes"].includes(stage.value)) stage.set("llvm");
     const isPasses = stage.value === "passes";
@@ -154,14 +151,15 @@ export function codeTab({ channel, habits }) {
     for (const row of rows) row.removeAttribute("data-band");
     for (const line of source.rows()) {
       const own = rows.filter((row) => row.span && contains(line.span, row.span[0]));
-      if (!own.length) line.removeAttribute("data-band");
-      else for (const row of [line, ...own]) row.dataset.band = count % BANDS;
-      count += own.length > 0;
+      line.removeAttribute("data-band");
+      if (!own.length) continue;
+      for (const row of [line, ...own]) row.dataset.band = count % BANDS;
+      count++;
     }
   }
 
   function light(chosen, exact = []) {
-    for (const row of lit) (mark(row, "lit", false), mark(row, "exact", false));
+    for (const row of lit) row.classList.remove("dsl-lit", "dsl-exact");
     lit = chosen;
     for (const row of chosen) mark(row, "lit", true);
     for (const row of exact) mark(row, "exact", true);
@@ -221,7 +219,9 @@ export function codeTab({ channel, habits }) {
 
   function pick({ line }) {
     const picked = kernels.find(({ span }) => overlap(span, line));
-    if (picked && picked.name !== kernel.value) ((kernel.value = picked.name), load());
+    if (!picked || picked.name === kernel.value) return;
+    kernel.value = picked.name;
+    load();
   }
 
   function recall(choice) {

@@ -5,10 +5,11 @@ import { plain, typed } from "./format.js";
 
 const HALF = 100; // Steps of a slider on each side of its centre.
 const [LONG_NAME, SHORT_VALUE] = [16, 8];
-const METHODS = { bdf: "BDF", tsit5: "Tsit5", vern9: "Vern9", taylor: "Taylor", rodas5p: "Rodas5P" };
+const SPELLINGS = { bdf: "BDF", rodas5p: "Rodas5P", auto: "auto" };
 const TOLERANCES = [2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12].map((digits) => Number(`1e-${digits}`));
 
-export const methodName = (method) => METHODS[method] ?? method;
+export const methodName = (method) =>
+  SPELLINGS[method] ?? method[0].toUpperCase() + method.slice(1);
 
 /** Everyday numbers run from 0 to double; others a decade each way, which suits rates and times. */
 export function rangeAround(centre, logarithmic) {

@@ -68,14 +68,18 @@ export function select(label, options, onchange) {
   return element;
 }
 
+/** Buttons to go back and on from number `at` of `count`. At an end they keep the focus. */
+export function arrows(noun, at, count, go) {
+  const arrow = (text, label, to) => {
+    const exists = to >= 0 && to < count;
+    return button(text, () => exists && go(to), { "aria-label": label, "aria-disabled": !exists });
+  };
+  return [arrow("‹", `Previous ${noun}`, at - 1), arrow("›", `Next ${noun}`, at + 1)];
+}
+
 export function pager(page, pages, go) {
   if (pages < 2) return null;
-  const step = (text, label, to) =>
-    button(text, () => to >= 0 && to < pages && go(to), {
-      "aria-label": label,
-      "aria-disabled": to < 0 || to >= pages,
-    });
-  const [back, on] = [step("‹", "Previous page", page - 1), step("›", "Next page", page + 1)];
+  const [back, on] = arrows("page", page, pages, go);
   return h("span.pager", null, back, `${page + 1} / ${pages}`, on);
 }
 

@@ -1,17 +1,16 @@
 // A phase portrait and a bifurcation diagram, from the data of `diffsl_lab/plots/geometry.py`.
 
 import { Axes } from "./axes.js";
-import { figure, key } from "./charts.js";
+import { figure, key, nthColour } from "./charts.js";
 import { empty, h, svg } from "./dom.js";
 import { number, shortened } from "./format.js";
 
-const colour = (place) => `var(--dsl-c${place})`;
-const [PATH, SEPARATRIX, CYCLE] = [colour(0), colour(4), colour(2)];
-const NULLCLINES = [colour(1), colour(2)];
+const [PATH, SEPARATRIX, CYCLE] = [0, 4, 2].map(nthColour);
+const NULLCLINES = [1, 2].map(nthColour);
 const LANDMARKS = {
-  fold: ["fold", colour(1)],
-  hopf: ["Hopf point", colour(3)],
-  branch: ["branch point", colour(4)],
+  fold: ["fold", nthColour(1)],
+  hopf: ["Hopf point", nthColour(3)],
+  branch: ["branch point", nthColour(4)],
 };
 const NEAR = 12; // Pixels.
 
@@ -47,7 +46,7 @@ function drawFlow(axes, [xs, ys], stroke, kind, after) {
   }
 }
 
-/** Filled if stable, half filled if a saddle, grey if the eigenvalues cannot say, and otherwise open. */
+/** Filled if stable, half filled if a saddle, grey if the eigenvalues cannot say; else open. */
 function spot(axes, { x, y, kind, stable, description }) {
   const [cx, cy] = [axes.x(x), axes.y(y)];
   const isNeutral = kind === "centre" || kind === "degenerate";
@@ -81,7 +80,7 @@ export function portraitChart(portrait, paths, size, start) {
     grid: isLine,
   });
   drawField(axes, portrait.arrows);
-  portrait.nullclines.forEach((path, k) => axes.line(...path, NULLCLINES[k], "curve.nullcline"));
+  portrait.nullclines.forEach((path, k) => axes.line(...path, NULLCLINES[k], "curve"));
   for (const path of portrait.incoming) drawFlow(axes, path, SEPARATRIX, "separatrix", 60);
   for (const path of portrait.outgoing) drawFlow(axes, path, SEPARATRIX, "separatrix.unstable", 40);
   for (const path of [...portrait.trajectories, ...paths]) {
@@ -105,7 +104,10 @@ export function portraitChart(portrait, paths, size, start) {
   });
   axes.element.ariaLabel = "Phase portrait";
   if (!isLine) {
-    axes.element.onclick = (event) => (axes.element.onpointermove(event), start(pointed));
+    axes.element.onclick = (event) => {
+      axes.element.onpointermove(event); // A finger taps without having moved there.
+      start(pointed);
+    };
     axes.element.addEventListener(
       "keydown",
       ({ key }) => key === "Enter" && pointed && start(pointed),
@@ -148,7 +150,7 @@ export function diagramChart(diagram, value, size) {
   for (const { x, low, high } of bands) {
     const outline = axes.trace([...x, ...[...x].reverse()], [...low, ...[...high].reverse()]);
     axes.inside.append(svg("path.band", { d: `${outline}z`, style: `fill:${CYCLE}` }));
-    for (const side of [low, high]) axes.line(x, side, CYCLE, "curve.edge");
+    for (const side of [low, high]) axes.line(x, side, CYCLE, "curve.envelope");
   }
   for (const { x, y, stable } of pieces) axes.line(x, y, PATH, stable ? "curve" : "curve.unstable");
   for (const { kind, x, y } of landmarks) {
@@ -189,7 +191,8 @@ export function diagramChart(diagram, value, size) {
   axes.element.ariaLabel = "Bifurcation diagram";
   const kinds = [...new Set(landmarks.map(({ kind }) => kind))];
   const legend = [key(name), kinds.map((kind) => key(...LANDMARKS[kind]))];
-  const meaning = `Solid is stable, dashed unstable${bands.length ? ", shaded an oscillation" : ""}. `;
+  const shading = bands.length ? ", shaded an oscillation" : "";
+  const meaning = `Solid is stable, dashed unstable${shading}. `;
   return figure(
     legend,
     axes.element,

@@ -41,7 +41,7 @@ export function dynamicsTab({ channel }) {
   const addStart = channel.latest(async (start) => {
     starts = [...starts, start].slice(-MOST_STARTS);
     const path = await follow(start, portrait);
-    paths = [...paths, path].slice(-starts.length || paths.length + 1);
+    if (starts.includes(start)) paths = [...paths, path].slice(-starts.length); // Unless cleared.
     draw();
   });
 
@@ -108,10 +108,15 @@ export function dynamicsTab({ channel }) {
 
   const across = select("State across", [], () => choosePlane(across, up));
   const up = select("State up", [], () => choosePlane(up, across));
-  const input = select("Input of the diagram", [], () => ((span = null), refresh()));
-  const clear = button("Clear", () => ((starts = []), (paths = []), draw()), {
-    title: "Remove the trajectories that were clicked",
+  const input = select("Input of the diagram", [], () => {
+    span = null;
+    refresh();
   });
+  const forget = () => {
+    [starts, paths] = [[], []];
+    draw();
+  };
+  const clear = button("Clear", forget, { title: "Remove the trajectories that were clicked" });
   const plane = h("span.group", null, up, "against", across);
   const along = h("span.aside", null, "diagram along", input);
   const toolbar = h(

@@ -38,10 +38,17 @@ export function equationsTab({ channel }) {
       found.push(...page.rows);
       next = page.next;
     } while (next !== null && next < wanted);
-    if (start === 0) (put(sections), (title = null));
+    if (start === 0) {
+      put(sections);
+      title = null;
+    }
     found.forEach(show);
     shown = start + found.length;
-    const onward = () => (put(more), element.focus({ preventScroll: true }), load(next, 0));
+    const onward = () => {
+      put(more);
+      element.focus({ preventScroll: true });
+      load(next, 0);
+    };
     put(
       more,
       next !== null && button("Show more", onward),

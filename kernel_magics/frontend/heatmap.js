@@ -1,7 +1,8 @@
 // A vector's entries against time, as colours, beside its profile at the time pointed at.
 
 import { Axes } from "./axes.js";
-import { beforeBlowUp, figure, key, markEvents, peak, sayUndrawn, timeAxis } from "./charts.js";
+import { beforeBlowUp, figure, key, markEvents, nthColour, peak } from "./charts.js";
+import { sayUndrawn, timeAxis } from "./charts.js";
 import { h, put } from "./dom.js";
 import { number, shortened } from "./format.js";
 import { extent, nearest } from "./scales.js";
@@ -9,7 +10,7 @@ import { extent, nearest } from "./scales.js";
 // Samples of viridis (van der Walt and Smith, CC0), and a ramp from blue through white to red.
 const ONE_SIGN = "440154 472d7b 3b528b 2c728e 21918c 28ae80 5ec962 addc30 fde725".split(" ");
 const BOTH_SIGNS = "1c4f9c 5b93d1 b5d1ec f6f6f6 f5c0ab dc7257 a81f26".split(" ");
-const PROFILES = 5;
+const [PROFILES, PROFILE_COLOUR] = [5, nthColour(0)];
 const LEAST_WIDTH_FOR_PROFILE = 620;
 const RUNAWAY = 1000; // Growth beyond which even colours would show only the end.
 
@@ -88,8 +89,8 @@ function profileChart({ t, cells, merged, entries, caption }, across, size, y) {
       const at = nearest(t, across.invert(first + (k * (last - first)) / (PROFILES - 1)));
       axes.line(places, column(at), "var(--dsl-faint)", "ghost.solid");
     }
-    axes.line(places, column(chosen), "var(--dsl-c0)");
-    put(legend, key(`t = ${number(t[chosen])}`, "var(--dsl-c0)"));
+    axes.line(places, column(chosen), PROFILE_COLOUR);
+    put(legend, key(`t = ${number(t[chosen])}`, PROFILE_COLOUR));
   };
   show(t.length - 1);
   return { element: figure([key("along the entries"), legend], axes.element), show };

@@ -17,19 +17,15 @@ function spy(title, pattern) {
   const unit = Math.min(30, SPY_SIZE / Math.max(down, across));
   const [width, height] = [Math.max(12, unit * across), Math.max(12, unit * down)];
   const gap = unit >= 6 ? 1 / unit : 0;
-  let d = "";
-  cells.forEach((row, y) =>
-    row.forEach(
-      (on, x) =>
-        on && (d += `M${x + gap} ${y + gap}h${1 - 2 * gap}v${1 - 2 * gap}h${2 * gap - 1}z`),
-    ),
-  );
+  const side = 1 - 2 * gap;
+  const square = (x, y) => `M${x + gap} ${y + gap}h${side}v${side}h${-side}z`;
+  const squares = cells.flatMap((row, y) => Array.from(row, (on, x) => (on ? square(x, y) : "")));
   const viewBox = `0 0 ${across} ${down}`;
   const attributes = { width, height, viewBox, preserveAspectRatio: "none", role: "img" };
   const picture = svg(
     "svg.spy",
     { ...attributes, "aria-label": `pattern of ${title}` },
-    svg("path", { d }),
+    svg("path", { d: squares.join("") }),
   );
   const least = atLeast ? "at least " : "";
   const share = `${number((100 * entries) / (shape[0] * shape[1]), 3)}%`;
@@ -55,7 +51,7 @@ function details({ values, name, memory, stored }, turn) {
     title,
     values.grid && valueGrid(values.grid),
     values.entries && valueList(values),
-    h("p.caption", null, [values.entries && extent(values), ...values.remarks].join(" ")),
+    h("p.caption", null, [values.entries && aboutEntries(values), ...values.remarks].join(" ")),
   ];
 }
 
@@ -77,10 +73,10 @@ function valueList({ entries, places }) {
   return h("div.values.listed", null, places.map(entry));
 }
 
-function extent({ entries, first, count, zeros, range, nonfinite }) {
+function aboutEntries({ entries, first, count, zeros, range, nonfinite }) {
+  const [from, to] = [first + 1, first + entries.length].map(whole);
   const sentences = [
-    entries.length < count &&
-      `These are ${whole(first + 1)} to ${whole(first + entries.length)} of ${whole(count)} stored.`,
+    entries.length < count && `These are ${from} to ${to} of ${whole(count)} stored.`,
     range && `The least is ${number(range[0], 5)} and the greatest ${number(range[1], 5)}.`,
     nonfinite > 0 && `Not finite: ${whole(nonfinite)}.`,
     zeros > 0 && "All other entries are 0.",
@@ -93,15 +89,8 @@ export function layoutsTab({ channel }) {
   const [body, own, matrices] = [h("tbody"), h("div"), h("div.patterns")];
   const [numbers, feeds, count] = [h("div"), h("div"), h("span.caption")];
   const search = h("input.search", { type: "search", placeholder: "Find a tensor or a label" });
-  const head = h(
-    "thead",
-    null,
-    h(
-      "tr",
-      null,
-      COLUMNS.map((name) => h("th", null, name)),
-    ),
-  );
+  const titles = COLUMNS.map((name) => h("th", null, name));
+  const head = h("thead", null, h("tr", null, titles));
   const table = h("div.scroll.tensors", null, h("table", null, head, body));
 
   const describe = channel.latest(async (name, page) => {
@@ -140,11 +129,8 @@ export function layoutsTab({ channel }) {
         row.memory.split(", filled")[0],
       ];
       const attributes = { "data-name": row.name, onclick: () => choose(row.name) };
-      return h(
-        "tr",
-        attributes,
-        cells.map((cell) => h("td", { title: cell.length ? cell : null }, cell)),
-      );
+      const field = (shown) => h("td", { title: typeof shown === "string" ? shown : null }, shown);
+      return h("tr", attributes, cells.map(field));
     };
     put(body, rows.map(line));
     const cap = `The first ${rows.length} of ${whole(found)}: search for the others.`;
@@ -161,10 +147,12 @@ export function layoutsTab({ channel }) {
 
   search.oninput = () => list();
   body.onkeydown = (event) => {
-    const next = { ArrowDown: event.target.nextSibling, ArrowUp: event.target.previousSibling }[
-      event.key
-    ];
-    if (next) (event.preventDefault(), choose(next.dataset.name), next.focus());
+    const { nextSibling, previousSibling } = event.target;
+    const next = { ArrowDown: nextSibling, ArrowUp: previousSibling }[event.key];
+    if (!next) return;
+    event.preventDefault();
+    choose(next.dataset.name);
+    next.focus();
   };
   list();
   channel.latest(async () => {

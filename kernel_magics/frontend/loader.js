@@ -31,7 +31,10 @@ async function connect(model) {
       end.on("msg:custom", receive);
       end.on("comm_live_update", check);
       check();
-      return () => (end.off("msg:custom", receive), end.off("comm_live_update", check));
+      return () => {
+        end.off("msg:custom", receive);
+        end.off("comm_live_update", check);
+      };
     },
   };
 }

@@ -30,8 +30,9 @@ export function outcome(variable) {
     );
     put(omitted, [...new Set([...undrawn, ...frame.omitted])].join(" "));
     const stopped = !failure && events.count > 0 && reached !== span[1];
+    const caveat = frame.seconds > QUICK ? ", with any compiling" : "";
     const parts = [
-      `${counted(frame.steps, "step")} in ${duration(frame.seconds)}${frame.seconds > QUICK ? ", with any compiling" : ""}`,
+      `${counted(frame.steps, "step")} in ${duration(frame.seconds)}${caveat}`,
       stopped && `stopped by an event at t = ${number(reached, 6)}`,
       frame.timeNote,
     ];

@@ -80,7 +80,7 @@ export function profileTab({ channel }) {
     source.load(lines[0]?.[2] ?? 0, paintHeat);
   });
 
-  const source = sourcePane(channel, { onpoint() {}, onpick() {}, ondraw: paintHeat });
+  const source = sourcePane(channel, { ondraw: paintHeat });
   const again = button("Measure again", () => refresh(true));
   const toolbar = h("div.toolbar", null, summary, h("span.aside", null, again));
   const body = h("div.split.framed.profile", null, source.element, shares);

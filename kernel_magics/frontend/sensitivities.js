@@ -32,7 +32,10 @@ export function sensitivitiesTab({ channel, opening, shared, controls }) {
   const choices = outputs.length > 1 ? [["", "all outputs"], ...outputs] : outputs;
   const output = select("Output", choices, () => refresh());
   const scaling = segments("Scaling", { scaled: "p · ∂y/∂p", raw: "∂y/∂p" }, () => refresh());
-  const logTime = toggle("log t", (on) => ((shared.logTime = on), refresh()));
+  const logTime = toggle("log t", (on) => {
+    shared.logTime = on;
+    refresh();
+  });
   const [plots, ranking, told] = [h("div.plots"), h("div.ranking"), outcome()];
 
   /** Bars compare inputs of one kind only, as the two kinds have different units. */

@@ -82,15 +82,27 @@ export function solutionTab({ channel, opening, shared, habits }) {
     take(next);
   });
   const names = { curves: "Curves", maps: "Heat map", phase: "Phase plane" };
-  const view = segments("View", names, (value) => ((habits.phase = value === "phase"), refresh()));
-  const logTime = toggle("log t", (on) => ((shared.logTime = on), refresh()));
+  const view = segments("View", names, (value) => {
+    habits.phase = value === "phase";
+    refresh();
+  });
+  const logTime = toggle("log t", (on) => {
+    shared.logTime = on;
+    refresh();
+  });
   const logAcross = toggle("log x", draw);
   const logValues = toggle("log y", () => refresh());
   const [up, across] = ["Vertical axis", "Horizontal axis"].map((name) =>
-    select(name, [], () => ((axes = [across.value, up.value]), refresh())),
+    select(name, [], () => {
+      axes = [across.value, up.value];
+      refresh();
+    }),
   );
   const phaseAxes = h("span.group", null, up, "against", across);
-  const outputs = chooser(opening, chosen, (now) => ((chosen = now), refresh()));
+  const outputs = chooser(opening, chosen, (now) => {
+    chosen = now;
+    refresh();
+  });
   const [plots, told] = [h("div.plots"), outcome(opening.variable)];
   const csv = downloader(channel, "csv", "CSV", `${opening.name}.csv`, "Download the solution");
   const toolbar = h(

@@ -1,7 +1,7 @@
 // The Solver tab: the steps that were taken, and what compiling did.
 
 import { Axes } from "./axes.js";
-import { figure, key, markEvents, sayUndrawn, tile, timeAxis } from "./charts.js";
+import { figure, key, markEvents, nthColour, sayUndrawn, tile, timeAxis } from "./charts.js";
 import { methodName } from "./controls.js";
 import { h, heading, keepingFocus, onResize, pager, put, svg } from "./dom.js";
 import { counted, duration, number, whole } from "./format.js";
@@ -15,8 +15,8 @@ const COUNTERS = {
   jacobians: "Jacobians",
   factorizations: "factorisations",
 };
-const [ORDER, REJECTED] = ["var(--dsl-c2)", "var(--dsl-alarm)"];
-const METHOD_COLOURS = [0, 1, 4, 5].map((place) => `var(--dsl-c${place})`);
+const [ORDER, REJECTED] = [nthColour(2), "var(--dsl-alarm)"];
+const METHOD_COLOURS = [0, 1, 4, 5].map(nthColour);
 const MOST_NAMES = 6;
 
 function stepCharts(frame, width, say) {
@@ -87,9 +87,8 @@ export const buildTime = ({ seconds }) => Object.values(seconds).reduce((sum, ea
 
 function buildReport(build) {
   const stages = Object.entries(build.seconds);
-  const colour = (place) => `var(--dsl-c${place})`;
   const shares = stages.map(([, time], k) =>
-    h("i", { style: `flex:${time / buildTime(build)};background:${colour(k)}` }),
+    h("i", { style: `flex:${time / buildTime(build)};background:${nthColour(k)}` }),
   );
   const names = (verb, list) =>
     list.length > 0 &&
@@ -108,7 +107,7 @@ function buildReport(build) {
     h(
       "div.legend",
       null,
-      stages.map(([name, time], k) => key(`${name} ${duration(time)}`, colour(k))),
+      stages.map(([name, time], k) => key(`${name} ${duration(time)}`, nthColour(k))),
     ),
     names("compiled", build.compiled),
     names("reused", build.reused),

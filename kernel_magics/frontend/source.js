@@ -2,10 +2,10 @@
 
 import { button, h, mark, put, reveal } from "./dom.js";
 
-const WINDOW = 4000;
+const STEP_BACK = 4000; // Characters.
 
 /** `onpoint` and `onpick` get `{line: [start, end], offset}`, or null when the pointer leaves. */
-export function sourcePane(channel, { onpoint, onpick, ondraw }) {
+export function sourcePane(channel, { onpoint = () => {}, onpick = () => {}, ondraw }) {
   let [excerpt, tokens, lit, cursor] = [null, [], [], -1];
   const element = h("div.scroll.code.source", { tabindex: 0, "aria-label": "Source" });
   const holds = (offset) => excerpt && excerpt.start <= offset && offset < excerpt.end;
@@ -32,7 +32,7 @@ export function sourcePane(channel, { onpoint, onpick, ondraw }) {
       row.span = spans.length ? [spans[0].span[0], spans.at(-1).span[1]] : [0, 0];
       return row;
     });
-    const earlier = start > 0 && button("Earlier text", () => load(Math.max(0, start - WINDOW)));
+    const earlier = start > 0 && button("Earlier text", () => load(Math.max(0, start - STEP_BACK)));
     put(element, earlier, rows, end < length && button("Later text", () => load(end)));
     [element.scrollTop, cursor] = [0, -1];
     ondraw?.();

@@ -55,7 +55,10 @@ export function treeTab({ channel }) {
         "aria-expanded": node.count ? isOpen(node) : null,
         style: `--dsl-depth:${Math.min(depth, DEEPEST_INDENT)}`,
         onpointerenter: () => source.show(node.span),
-        onfocus: () => ((current = node), source.show(node.span)),
+        onfocus: () => {
+          current = node;
+          source.show(node.span);
+        },
         onclick: () => fold(node, !isOpen(node)),
       },
       h("span.twist"),
@@ -76,14 +79,14 @@ export function treeTab({ channel }) {
     while (pending.length) {
       const [node, depth, isRest] = pending.pop();
       if (isRest) {
-        rows.push(
-          button(`Show more: ${whole(node.children.length)} of ${whole(node.count)} so far`, () =>
-            grow(node),
-          ),
-        );
+        const text = `Show more: ${whole(node.children.length)} of ${whole(node.count)} so far`;
+        rows.push(button(text, () => grow(node)));
         continue;
       }
-      if (node !== root) (visible.push(node), rows.push(row(node, depth)));
+      if (node !== root) {
+        visible.push(node);
+        rows.push(row(node, depth));
+      }
       if (!isOpen(node)) continue;
       if (node.children.length < node.count) pending.push([node, depth, true]);
       for (const child of node.children.toReversed()) {
@@ -103,7 +106,9 @@ export function treeTab({ channel }) {
     if (lit) mark(lit, "lit", false);
     lit = node?.element;
     source.light(node?.span);
-    if (lit) (mark(lit, "lit", true), reveal(list, lit));
+    if (!lit) return;
+    mark(lit, "lit", true);
+    reveal(list, lit);
   }
 
   const unfoldTo = channel.latest(async (place) => {
@@ -132,7 +137,9 @@ export function treeTab({ channel }) {
       ArrowLeft: () => (isOpen(current) ? fold(current, false) : go(current.parent)),
       Enter: () => fold(current, !isOpen(current)),
     }[event.key];
-    if (action && event.target.role === "treeitem") (event.preventDefault(), action());
+    if (!action || event.target.role !== "treeitem") return;
+    event.preventDefault();
+    action();
   };
 
   const source = sourcePane(channel, { onpoint: point, onpick: unfoldTo });

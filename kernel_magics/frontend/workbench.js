@@ -15,7 +15,7 @@ import { solutionTab } from "./solution.js";
 import { buildTime, solverTab } from "./solver.js";
 import { treeTab } from "./tree.js";
 
-/** A live tab follows the controls. */
+/** A `live` tab follows the controls. Like one that `solves`, it needs a whole model. */
 const TABS = [
   { title: "Solution", make: solutionTab, live: true },
   { title: "Sensitivities", make: sensitivitiesTab, live: true },
@@ -28,7 +28,7 @@ const TABS = [
   { title: "Solver", make: solverTab, live: true },
 ];
 const MOST_NAMES = 4;
-const NOTICEABLE = 250;
+const NOTICEABLE = 250; // Milliseconds of waiting before the bar appears.
 const SILENCE = 4000; // Milliseconds without a word from the kernel before we say so.
 const WAITING = "Waiting for the kernel, which may be running a cell.";
 const LOST =
@@ -95,6 +95,7 @@ export function mount(host, { content, buffers }, wire) {
   const sidebar = opening.solvable ? controls(channel, opening.controls, refresh) : null;
   const habits = remembered.get(opening.variable) ?? {};
   if (opening.variable) remembered.set(opening.variable, habits);
+  // `habits` outlive this workbench, and `shared` is what its tabs agree on.
   const context = { channel, opening, habits, controls: sidebar, shared: { logTime: null } };
   const panel = h("div.panel", { role: "tabpanel" });
 
@@ -132,10 +133,10 @@ export function mount(host, { content, buffers }, wire) {
   );
   strip.onkeydown = (event) => {
     const at = tabs.indexOf(active);
-    const to = { ArrowRight: (at + 1) % tabs.length, ArrowLeft: at - 1, Home: 0, End: -1 }[
-      event.key
-    ];
-    if (to !== undefined) (event.preventDefault(), choose(tabs.at(to)));
+    const places = { ArrowRight: (at + 1) % tabs.length, ArrowLeft: at - 1, Home: 0, End: -1 };
+    if (!(event.key in places)) return;
+    event.preventDefault();
+    choose(tabs.at(places[event.key]));
   };
 
   // The attribute keeps JupyterLab from taking our keys as commands; the classes keep MathJax out.
@@ -156,6 +157,9 @@ export function mount(host, { content, buffers }, wire) {
   open(wanted.map((title) => tabs.find((tab) => tab.title === title)).find(Boolean));
   // The opening picture is old if Python has moved the inputs, or the page was loaded again.
   sidebar?.load();
-  channel.addEventListener("changed", () => (sidebar?.load(), refresh()));
+  channel.addEventListener("changed", () => {
+    sidebar?.load();
+    refresh();
+  });
   return () => channel.close();
 }

@@ -7,6 +7,7 @@ const PAGE = 65536;
 const SLICE = 50; // Milliseconds between looks at the clock.
 const MOST_BYTES = 2 ** 28;
 
+/** By the series whose terms are all positive (Abramowitz and Stegun, 7.1.6). */
 function erf(x) {
   if (!(Math.abs(x) < 6)) return Math.sign(x);
   let [term, sum] = [x, x];
@@ -103,7 +104,10 @@ export class Engine {
       __linear_memory: memory,
       __indirect_function_table: table,
       __stack_pointer: new WebAssembly.Global({ value: "i32", mutable: true }, stackTop),
-      memset: (to, byte, length) => (bytes().fill(byte, to, to + length), to),
+      memset(to, byte, length) {
+        bytes().fill(byte, to, to + length);
+        return to;
+      },
     };
     bytes().set(constants, stackTop);
     const model = instantiate(code.model, env);
@@ -114,7 +118,8 @@ export class Engine {
 
   #allocate(size) {
     const start = Math.ceil(this.#free / 64) * 64;
-    const lacking = (this.#free = start + size) - this.#memory.buffer.byteLength;
+    this.#free = start + size;
+    const lacking = this.#free - this.#memory.buffer.byteLength;
     if (lacking > 0) this.#memory.grow(Math.ceil(lacking / PAGE));
     return start;
   }
@@ -133,8 +138,10 @@ export class Engine {
     }
     request.params.set(params);
     request.varied.set(varied.map(BigInt));
-    u0?.forEach((value, at) => isNaN(value) || (request.u0[at] = value));
-    if (u0) request.has_u0 = true;
+    if (u0) {
+      request.u0.set(u0.map((value, at) => (isNaN(value) ? request.u0[at] : value)));
+      request.has_u0 = true;
+    }
     if (isUnscheduled) run.agenda.width = -1; // As if its actions, none, had been planned.
     return run;
   }
@@ -215,7 +222,11 @@ export class Engine {
     return this.#code.fieldEntries.map((entry) => {
       const [place, constants] = [0, 1].map((k) => Number(model.entries[entry + k]));
       const program = this.#programs.get(place);
-      return (t, u = []) => (floats(x).set(u), program(constants, frame, t, x, y), floats(y));
+      return (t, u = []) => {
+        floats(x).set(u);
+        program(constants, frame, t, x, y);
+        return floats(y);
+      };
     });
   }
 

@@ -29,7 +29,7 @@ function scattered(count, most) {
   return count <= most ? range(count) : union(range(most - 1).map(golden), [count - 1]);
 }
 
-function spread(marks, logStart, what, omitted) {
+function toldApart(marks, logStart, what, omitted) {
   if (marks.length <= MOST_MARKS) return marks;
   omitted.push(`The ${whole(marks.length)} ${what} are too many to have a mark each.`);
   const axis = marks.map(({ t }) => (logStart === null ? t : Math.log(Math.max(t, logStart))));
@@ -128,13 +128,13 @@ export function phasePanels(solution, series, wanted, omitted) {
 
 export function eventMarks(solution, { stateNames, inputNames }, logStart, omitted) {
   const field = (marks, name) => Float64Array.from(marks, (mark) => mark[name]);
-  const events = spread(solution.events, logStart, "events", omitted);
+  const events = toldApart(solution.events, logStart, "events", omitted);
   const [end, actions, stretches] = [solution.t.at(-1), {}, []];
   const done = solution.actions.filter((action) => action.t < end);
   for (const [kind, noun] of Object.entries(NOUNS)) {
     const given = done.filter((action) => action.kind === kind);
     if (!given.length) continue;
-    const kept = spread(given, logStart, `${noun}s`, omitted);
+    const kept = toldApart(given, logStart, `${noun}s`, omitted);
     const targets = union(kept.map((action) => action.target));
     actions[noun] = {
       t: field(kept, "t"),
@@ -148,11 +148,17 @@ export function eventMarks(solution, { stateNames, inputNames }, logStart, omitt
     if (kind === "start_infusion" && !running++) stretches.push({ t, end });
     if (kind === "end_infusion" && !--running) stretches.at(-1).end = t;
   }
-  const shaded = spread(stretches, logStart, "stretches of infusion", omitted);
+  // A stretch that has no bar of its own lengthens the one before.
+  const apart = new Set(toldApart(stretches, logStart, "stretches of infusion", omitted));
+  const bars = [];
+  for (const stretch of stretches) {
+    if (apart.has(stretch)) bars.push(stretch);
+    else bars.at(-1).end = stretch.end;
+  }
   return {
     events: { t: field(events, "t"), index: field(events, "index"), count: solution.events.length },
     actions,
-    infusions: [field(shaded, "t"), field(shaded, "end")],
+    infusions: [field(bars, "t"), field(bars, "end")],
   };
 }
 
@@ -190,13 +196,8 @@ export function sensitivityChart(solution, series, inputs, scaled, logStart, omi
         solution.column(one.rows[entry], by).map((x) => (isScaled ? x * sizes[by] : x)),
       );
     const add = (sum, row) => sum.map((x, k) => x + Math.abs(row[k]));
-    const peak = (entry) =>
-      limits(
-        slopes(entry, true).reduce(
-          add,
-          solution.t.map(() => 0),
-        ),
-      )[1];
+    const zeros = new Float64Array(solution.t.length);
+    const peak = (entry) => limits(slopes(entry, true).reduce(add, zeros))[1];
     const peaks = one.size > 1 ? range(one.size).map(peak) : [0];
     const entry = peaks.indexOf(limits(peaks)[1]);
     const curves = slopes(entry, scaled);

@@ -1,8 +1,8 @@
-// The Dynamics tab on a page. The portrait that was saved is Python's. Any other is drawn here, more
-// simply than `dynamics/portrait.py` does, and its caption says what it lacks.
+// The Dynamics tab on a page. The portrait that was saved is Python's. Any other is drawn here,
+// more simply than `dynamics/portrait.py` does, and its caption says what it lacks.
 
 import { plain } from "../frontend/format.js";
-import { limits as extent, range, spaced } from "./choices.js";
+import { limits, range, spaced } from "./choices.js";
 
 const [ARROWS, GRID, STEPS] = [19, 81, 2500];
 const NO_DIAGRAM = "A bifurcation diagram needs Python: open the model in a notebook.";
@@ -12,12 +12,17 @@ const HELD = "Arrows and nullclines hold the other states at their start. Equili
 const pathOf = (points) => [0, 1].map((axis) => Float64Array.from(points, (point) => point[axis]));
 const within = (point, frame) => point.every((x, k) => frame[k][0] <= x && x <= frame[k][1]);
 
+/** The grid has one more corner in each row than it has cells. */
+function cornersOf(corners, cell) {
+  const first = cell + Math.floor(cell / (GRID - 1));
+  return [0, 1, GRID + 1, GRID].map((step) => corners[first + step]);
+}
+
 /** Return, for each cell of the grid in which a rate changes sign, where it does on the edges. */
 function crossings(corners, axis) {
   const found = new Map();
   for (const cell of range((GRID - 1) ** 2)) {
-    const first = cell + Math.floor(cell / (GRID - 1));
-    const ring = [0, 1, GRID + 1, GRID].map((step) => corners[first + step]);
+    const ring = cornersOf(corners, cell);
     const points = ring.flatMap((a, k) => {
       const b = ring[(k + 1) % 4];
       const [p, q] = [a.rate[axis], b.rate[axis]];
@@ -33,7 +38,7 @@ function crossings(corners, axis) {
 function equilibrium(rate, guess, widths) {
   for (let [place, count] = [guess, 0]; count < 30; count++) {
     const [[a, c], [b, d]] = widths.map((width, k) => {
-      const moved = (sign) => rate(place.map((x, i) => x + (i === k) * sign * 1e-6 * width));
+      const moved = (sign) => rate(place.map((x, i) => (i === k ? x + sign * 1e-6 * width : x)));
       const [above, below] = [moved(1), moved(-1)];
       return above.map((value, i) => (value - below[i]) / (2e-6 * width));
     });
@@ -116,13 +121,13 @@ export function dynamicsViews(session) {
         ? [[...each.place, ...each.rate.map((x) => x / speed)]]
         : [];
     });
+    // A little askew, so that a nullcline on an axis or a diagonal passes between corners.
     const corners = grid(spaced(-0.011, 1.013, GRID));
     const cells = [0, 1].map((axis) => crossings(corners, axis));
     // The sign also changes at a pole, where the rate is larger than at any corner.
     const nullclines = cells.map((found, axis) => {
       const segments = [...found].filter(([cell, points]) => {
-        const first = cell + Math.floor(cell / (GRID - 1));
-        const near = [0, 1, GRID, GRID + 1].map((k) => Math.abs(corners[first + k].rate[axis]));
+        const near = cornersOf(corners, cell).map((corner) => Math.abs(corner.rate[axis]));
         return points.every((point) => Math.abs(rate(point)[axis]) < 0.5 * Math.max(...near));
       });
       return pathOf(
@@ -148,17 +153,17 @@ export function dynamicsViews(session) {
     };
   }
 
-  function portrait({ names, limits }) {
+  function portrait({ names, limits: asked }) {
     const saved = dynamics.portrait;
     const isSame = (one, other) => String(one) === String(other);
-    const frame = limits ?? (isSame(names, saved.names) ? saved.limits : null);
+    const frame = asked ?? (isSame(names, saved.names) ? saved.limits : null);
     const isAsSaved = isSame([names, frame, session.values], [saved.names, saved.limits, values]);
     if (isAsSaved) return saved;
     const { duration } = saved;
     const own = follow(names, null, duration, frame);
     const around = ([low, high]) =>
       [-1, 1].map((side, k) => [low, high][k] + (side * (high - low || Math.abs(low) || 1)) / 4);
-    const shown = { names, limits: frame ?? own.map(extent).map(around), duration };
+    const shown = { names, limits: frame ?? own.map(limits).map(around), duration };
     const none = {
       arrows: [[], [], [], []],
       nullclines: [],
@@ -175,8 +180,8 @@ export function dynamicsViews(session) {
   return {
     dynamics: () => dynamics.choices,
     portrait,
-    trajectory: ({ names, start, limits, duration }) => ({
-      path: follow(names, start, duration, limits),
+    trajectory: ({ names, start, limits: frame, duration }) => ({
+      path: follow(names, start, duration, frame),
     }),
     diagram: () => ({ reason: NO_DIAGRAM }),
   };

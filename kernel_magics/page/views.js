@@ -1,7 +1,7 @@
 // The views that follow the sliders, as `solve_views.py` gives them in a notebook.
 
 import { whole } from "../frontend/format.js";
-import { MOST_CURVES, range, timeAxis } from "./choices.js";
+import { range, timeAxis } from "./choices.js";
 import { Engine } from "./engine.js";
 import { arrangement, eventMarks, phasePanels, sensitivityChart, valuesOf } from "./panels.js";
 
@@ -9,7 +9,7 @@ const INPUTS_A_PAGE = 8;
 const PATIENCE = 15; // Seconds.
 const CUT_SHORT = `The solve was cut short, as this page waits at most ${PATIENCE} s.`;
 
-const cell = (value) =>
+const csvCell = (value) =>
   isFinite(value) ? String(value) : String(value).toLowerCase().replace("infinity", "inf");
 
 /** The settings of a page, and its solves. */
@@ -28,9 +28,10 @@ export class Session {
     this.#solved = null;
   }
 
+  /** Return the solver of the present method, with sensitivities or without. */
   kind(isVaried) {
     const { solvers } = this.saved.code;
-    return solvers.find(({ method, varied }) => method === this.method && varied > 0 === isVaried);
+    return solvers.find((each) => each.method === this.method && Boolean(each.varied) === isVaried);
   }
 
   engine(kind) {
@@ -60,7 +61,10 @@ export class Session {
 
   run(kind, asked) {
     const deadline = performance.now() + 1e3 * PATIENCE;
-    const watch = (done) => (this.reportProgress(done), performance.now() > deadline);
+    const watch = (done) => {
+      this.reportProgress(done);
+      return performance.now() > deadline;
+    };
     return this.engine(kind).solve(asked, watch);
   }
 }
@@ -108,7 +112,6 @@ export function solveViews(session) {
     solution({ chosen, maps, log_time, log_values, phase, at_start }) {
       const solution = at_start ? session.solve(saved.values) : session.solved();
       const [series, reply] = [chosen.map((at) => saved.series[at]), frame(solution, log_time)];
-      maps ??= series.some((one) => one.size > MOST_CURVES);
       const key = JSON.stringify([chosen, maps, log_values]);
       if (key !== arranged.key) arranged = { key, chart: arrangement(series, maps, log_values) };
       const panels = phase
@@ -144,7 +147,7 @@ export function solveViews(session) {
     csv() {
       const solution = session.solved();
       const columns = [solution.t, ...valuesOf(solution, outputs)];
-      const line = (row) => `${columns.map((column) => cell(column[row])).join(",")}\n`;
+      const line = (row) => `${columns.map((column) => csvCell(column[row])).join(",")}\n`;
       return { text: saved.csvHeader + range(solution.t.length).map(line).join("") };
     },
   };

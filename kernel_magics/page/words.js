@@ -1,5 +1,5 @@
-// Which of the sentences of `solver/report/sentences.py` a solve calls for. The choices are those of
-// `explain.py` and `remarks.py`, but the page cannot point at the expression that is not finite.
+// Which of the sentences of `solver/report/sentences.py` a solve calls for. The choices are those
+// of `explain.py` and `remarks.py`, but the page cannot point at an expression that is not finite.
 
 const [MOST_NAMED, MOST_OF_A_KIND] = [3, 5];
 

@@ -1,4 +1,4 @@
-// Answers the views that need a solve, off the page's own thread. Its first message is what was saved.
+// Answers the views that need a solve, off the page's own thread. It is first sent what was saved.
 
 import { dynamicsViews } from "./portrait.js";
 import { Session, solveViews } from "./views.js";
@@ -7,6 +7,7 @@ let views;
 
 onmessage = ({ data }) => {
   if (!views) {
+    // It is global so that `benchmarks/saved_page.py` can time its solves.
     self.session = new Session(data, (progress) => postMessage({ progress }));
     views = { ...solveViews(session), ...dynamicsViews(session) };
     return;

@@ -2,7 +2,7 @@
 
 import base64
 
-from playwright.sync_api import expect
+from chromium import expect
 
 _MOUNT = """async ({ state, buffers }) => {
   const bytes = (texts) => texts.map((text) => Uint8Array.from(atob(text), (c) => c.charCodeAt(0)));

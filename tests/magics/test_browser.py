@@ -1,16 +1,7 @@
 """The workbench in real JupyterLab, in Chromium."""
 
-import os
-from importlib.util import find_spec
-
 import pytest
-
-from benchmarks import browser
-
-if not os.environ.get("CI") and not (browser.find_chromium() and find_spec("playwright")):
-    pytest.skip("needs Chromium and Playwright", allow_module_level=True)
-
-from playwright.sync_api import expect
+from chromium import browser, expect
 
 MARKUP = "<script>window.broken = 1</script><img src=x onerror='window.broken = 1'>"
 CELL = f"""%%diffsl lv --time 10
@@ -39,7 +30,6 @@ SOMETHING_OF_EACH_TAB = {
 
 @pytest.fixture(scope="module")
 def opened(tmp_path_factory):
-    expect.set_options(timeout=1000 * browser.PATIENCE)
     with browser.jupyterlab(tmp_path_factory.mktemp("lab")) as lab:
         lab.open(["%load_ext diffsl_lab", CELL, "pass"])
         lab.run(0)

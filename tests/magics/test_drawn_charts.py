@@ -1,20 +1,12 @@
 """What the charts and controls draw and say, in Chromium."""
 
-import os
 import re
-from importlib.util import find_spec
 
 import numpy as np
 import pytest
+from chromium import expect
 
 import diffsl_lab as dl
-from benchmarks import browser
-
-if not os.environ.get("CI") and not (browser.find_chromium() and find_spec("playwright")):
-    pytest.skip("needs Chromium and Playwright", allow_module_level=True)
-
-from bare_page import BarePage
-from playwright.sync_api import expect
 
 CIRCLE = "in { w = 1, push = 0 } u_i { x = 1, v = 0 } F_i { w * v, push - w * x }"
 COLOURS = """(canvas) => {
@@ -22,14 +14,6 @@ COLOURS = """(canvas) => {
   const pixels = canvas.getContext("2d").getImageData(0, 0, Math.floor(0.8 * width), height);
   return new Set(new Uint32Array(pixels.data.buffer)).size;
 }"""
-
-
-@pytest.fixture(scope="module")
-def bare():
-    expect.set_options(timeout=1000 * browser.PATIENCE)
-    with browser.new_page() as page:
-        page.set_default_timeout(1000 * browser.PATIENCE)
-        yield BarePage(page)
 
 
 @pytest.fixture
@@ -120,7 +104,7 @@ def test_events_are_marked_and_listed_to_the_last(show):
     assert len(corners(shown.locator(".dsl-event"))) == 300
     press(shown, "Solver", "tab")
     press(shown, "Next page")
-    expect(shown.locator("div.dsl-events")).to_have_text(re.compile("300 events.*2 / 60.*t = 6"))
+    expect(shown.locator(".dsl-events")).to_have_text(re.compile("300 events.*2 / 60.*t = 6"))
 
 
 def test_the_solver_tab_says_which_methods_ran(show):

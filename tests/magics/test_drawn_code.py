@@ -1,29 +1,13 @@
 """What the IR, Profile, Layouts and AST tabs draw and say, in Chromium."""
 
-import os
 import secrets
-from importlib.util import find_spec
 
 import pytest
+from chromium import expect
 
 import diffsl_lab as dl
-from benchmarks import browser
-
-if not os.environ.get("CI") and not (browser.find_chromium() and find_spec("playwright")):
-    pytest.skip("needs Chromium and Playwright", allow_module_level=True)
-
-from bare_page import BarePage
-from playwright.sync_api import expect
 
 DECAY = "in { k = 2 }\nu { x = 1 }\nrate { k * x^2 * (x > 0 and not t > 99) }\nF { -rate }"
-
-
-@pytest.fixture(scope="module")
-def bare():
-    expect.set_options(timeout=1000 * browser.PATIENCE)
-    with browser.new_page() as page:
-        page.set_default_timeout(1000 * browser.PATIENCE)
-        yield BarePage(page)
 
 
 @pytest.fixture

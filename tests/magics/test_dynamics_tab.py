@@ -1,32 +1,15 @@
 """The Dynamics tab, in Chromium."""
 
-import os
-from importlib.util import find_spec
-
 import pytest
+from chromium import expect
 
 import diffsl_lab as dl
-from benchmarks import browser
-
-if not os.environ.get("CI") and not (browser.find_chromium() and find_spec("playwright")):
-    pytest.skip("needs Chromium and Playwright", allow_module_level=True)
-
-from bare_page import BarePage
-from playwright.sync_api import expect
 
 # The Hopf point is at b = 1 + a^2, and the slider of b runs from 0 to 3.
 BRUSSELATOR = """
     in_i { b = 1.5, a = 1 } u_i { x = 2, `<img>` = 1 }
     F_i { a - (b + 1) * x + x^2 * `<img>`, b * x - x^2 * `<img>` }
 """
-
-
-@pytest.fixture(scope="module")
-def bare():
-    expect.set_options(timeout=1000 * browser.PATIENCE)
-    with browser.new_page() as page:
-        page.set_default_timeout(1000 * browser.PATIENCE)
-        yield BarePage(page)
 
 
 @pytest.fixture

@@ -8,13 +8,7 @@ from pathlib import Path
 
 import nbformat
 import pytest
-
-from benchmarks import browser
-
-if not os.environ.get("CI") and not (browser.find_chromium() and find_spec("playwright")):
-    pytest.skip("needs Chromium and Playwright", allow_module_level=True)
-
-from playwright.sync_api import expect
+from chromium import browser, expect
 
 pytestmark = pytest.mark.slow
 
@@ -30,11 +24,6 @@ _STYLES = """(editor) => {
   }
   return styles;
 }"""
-
-
-@pytest.fixture(autouse=True)
-def patience():
-    expect.set_options(timeout=1000 * browser.PATIENCE)
 
 
 def started(lab, name):

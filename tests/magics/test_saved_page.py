@@ -1,23 +1,17 @@
 """A saved page in Chromium, offline, against the workbench that it was saved from."""
 
 import io
-import os
 import re
-from importlib.util import find_spec
 
 import numpy as np
 import pytest
+from chromium import browser, expect
 from notebook_shell import ask, notebook_shell, run
 from numpy.testing import assert_allclose
 
 import diffsl_lab as dl
-from benchmarks import browser, problems
+from benchmarks import problems
 from diffsl_lab import cli
-
-if not os.environ.get("CI") and not (browser.find_chromium() and find_spec("playwright")):
-    pytest.skip("needs Chromium and Playwright", allow_module_level=True)
-
-from playwright.sync_api import expect
 
 slow = pytest.mark.slow
 
@@ -90,7 +84,6 @@ class Visitor:
 
 @pytest.fixture(scope="module")
 def chromium(tmp_path_factory):
-    expect.set_options(timeout=1000 * browser.PATIENCE)
     with browser.new_page() as page:
         yield Visitor(page, tmp_path_factory.mktemp("page"))
 
@@ -272,6 +265,20 @@ def test_long_solutions_and_vectors_are_thinned_as_in_the_notebook(visitor):
         assert_alike(visitor.ask("solution", **args), ask(workbench, "solution", **args), 2e-2)
     wanted = ask(workbench, "solution", {"end": 4}, **SOLUTION)
     assert_alike(visitor.ask("solution", {"end": 4}, **SOLUTION), wanted)
+
+
+@slow
+def test_many_marks_inputs_and_outputs_are_capped_as_in_the_notebook(visitor):
+    inputs, states = (", ".join(f"{name}{n} = {n + 1}" for n in range(16)) for name in "kx")
+    model = dl.compile(f"in_i {{ {inputs} }} u_i {{ {states} }} F_i {{ -in_i * u_i / 100 }}")
+    doses = [
+        {"t": 0.1, "to": "x0", "amount": 1e-3, "every": 0.00137, "count": 2500},
+        {"t": 0.1, "to": "x1", "amount": 1e-3, "every": 0.00137, "count": 2500, "duration": 1e-4},
+    ]
+    visitor.open(workbench := model.explore(np.linspace(0, 4, 9), doses=doses))
+    wanted = ask(workbench, "sensitivities", **SENSITIVITIES)
+    assert len(wanted["omitted"]) == 6
+    assert_alike(visitor.ask("sensitivities", **SENSITIVITIES), wanted, 1e-5)
 
 
 @slow

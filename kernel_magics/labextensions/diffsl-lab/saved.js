@@ -3,7 +3,7 @@
 
 const WIDGET = "application/vnd.jupyter.widget-view+json";
 const SAVED = "application/vnd.diffsl-lab.saved-workbench";
-/** The first line of `Report`, by which we also know the outputs of every earlier release. */
+/** The first line of the text, with `Session.summary`, as every release has written it. */
 const SUMMARY = /^.+: [\d,]+ (?:states?, [\d,]+ inputs?, [\d,]+ outputs?|tensors?, and no )/;
 const HINT = "Saved when the cell last ran. Run it again for the sliders and tabs.";
 const QUIET =
