@@ -278,9 +278,8 @@ def _settle(function: Callable[..., Any], settings: Settings) -> bool | None:
     body = tree.body if ast.get_docstring(tree, clean=False) is None else tree.body[1:]
     match body:
         case [ast.Return(ast.BoolOp(op, [first, *_]))]:
-            trial = Translator(ModuleWriter(settings), function)
-            decisive: bool = isinstance(op, ast.Or)
+            trial, is_or = Translator(ModuleWriter(settings), function), isinstance(op, ast.Or)
             with suppress(TranslationError):  # A reads a parameter.
-                if trial.result is BOOL and trial.test(first).known is decisive:
-                    return decisive
+                if trial.result is BOOL and trial.test(first) == constant(is_or):
+                    return is_or
     return None

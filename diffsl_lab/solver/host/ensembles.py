@@ -31,7 +31,8 @@ class Cancellation:
         answers = _answers(cancelled, self._errors)
         next(answers)
         self._code = ctypes.CFUNCTYPE(ctypes.c_bool)(answers.__next__)
-        self.address = ctypes.cast(self._code, ctypes.c_void_p).value
+        self.address: Any = ctypes.cast(self._code, ctypes.c_void_p).value
+        """For `EnsembleJob.is_cancelled`, while this object lives."""
 
     def raise_error(self) -> None:
         if self._errors:

@@ -73,7 +73,8 @@ class Sweep:
 
         assert self._tier.code is not None
         job, void = make_job(self._runs, self._result, self._pool.system.n_states)
-        job.is_cancelled = cancellation = Cancellation(self._cancelled)
+        cancellation = Cancellation(self._cancelled)
+        job.is_cancelled = cancellation.address
         count, is_done = len(self._runs.table), job.results.finished.numpy
         try:
             while (first := self._finished) < count and not self._cancelled():
