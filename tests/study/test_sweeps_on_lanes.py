@@ -268,6 +268,14 @@ def test_doses_with_a_note_or_no_sense_go_to_the_full_solver(redone):
     assert sorted(redone) == sorted(table[1:3].tolist())
 
 
+@slow
+def test_a_row_that_overflows_fails_as_in_a_single_solve():
+    model = compiled("in { k = 1 } u { x = 0 } F { -k * x }")
+    each = [[{"t": 1, "to": "x", "amount": amount}] for amount in np.geomspace(1e305, 1.7e308, 24)]
+    runs = check(model, np.linspace(0, 9, 40), np.ones((24, 1)), {"doses": each}, method="vern9")
+    assert np.isfinite(runs.y[runs.ok]).all() and not runs.ok.all()
+
+
 def test_a_sensitivity_to_an_input_that_is_nearly_zero_gets_its_second_try(redone):
     table = np.array([[1, 3, 0.5, 2], [1, 3, 1e-17, 2], [1, 1e-3, 0.5, 2]])
     check(compiled(DRUG), [10, 20], table, doses=NAMED, **WITH_SENSITIVITIES)

@@ -5,7 +5,7 @@ import math
 from diffsl_lab.native import Floats, fma, isnan, native
 from diffsl_lab.solver.actions import ROUNDING
 from diffsl_lab.solver.ensemble.job import MODEL
-from diffsl_lab.solver.ensemble.member import Member, apply_jvp, copy, hand_back, width
+from diffsl_lab.solver.ensemble.member import Member, all_finite, apply_jvp, copy, hand_back, width
 from diffsl_lab.solver.methods.method import DEPTH
 from diffsl_lab.solver.stepping.history import newton_factor
 
@@ -42,6 +42,8 @@ def emit(m: Member) -> None:
         x, t = Floats.zeros(width()), m.next_time
         read_at = m.reached if (t - m.reached) * direction > 0.0 else t
         read_history(m, read_at, x, Floats.zeros(width()))
+        if not all_finite(x, MODEL.value.n):
+            hand_back(m)
         _write_row(m, t, x)
         m.row += 1
         m.y_at, m.sens_at = m.y_at + job.results.per_time, m.sens_at + job.results.per_time
