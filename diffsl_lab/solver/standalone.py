@@ -37,7 +37,7 @@ def memory_bytes(plan: SolvePlan) -> int:
 
 @native
 def init(plan: SolvePlan, entries: Ints, memory: Address) -> Run:
-    """Lay out a solve. `entries` is the table of the model's code: see `Model.entries`."""
+    """Lay out a solve. `entries` is the table of the model's code, for `NativeModel`."""
     s = lay_out(plan.blueprint, memory)
     s.model.entries = entries
     s.stepper.start, s.stepper.step = METHOD.value.start, METHOD.value.step
