@@ -24,6 +24,7 @@ from diffsl_lab.native import (
 from diffsl_lab.solver.actions import ROUNDING, Action
 from diffsl_lab.solver.events import schedule
 from diffsl_lab.solver.events.agenda import IS_LAST, KIND, REFUSED, TARGET, TIME
+from diffsl_lab.solver.events.timetable import sort_by_time
 from diffsl_lab.solver.model import Kernel, set_mode
 from diffsl_lab.solver.run import Run
 from diffsl_lab.solver.stepping.vectors import copy, fill
@@ -54,8 +55,15 @@ class ExportedSchedule(Record):
     params: int
 
 
+_WIDTH = f"({TIME} + 2 * columns)"
+
+
 class Planner(Record):
-    rows: Annotated[Floats, f"(2 * doses + changes + 1) * ({TIME} + 2 * columns)"]
+    rows: Annotated[Floats, f"(2 * doses + changes + 1) * {_WIDTH}"]
+    slots: Annotated[Floats, f"(3 * doses + changes) * {_WIDTH}"]
+    """A row for each change, then each start, each end and each bolus: the order at one time."""
+    order: Annotated[Ints, "2 * doses + changes"]
+    """The slots that are used."""
     values: Annotated[Floats, "names * columns"]
     """The quantity that each name stands for."""
     dose: Annotated[Floats, f"{QUANTITIES} * columns"]
@@ -74,7 +82,7 @@ def plan_actions(table: ExportedSchedule, s: Run, memory: Address) -> None:
     for change in range(table.changes):
         t, value = planner.dose, planner.dose[table.columns :]
         t[0], value[0] = table.change_t[change], table.change_value[change]
-        _insert(s, Action.CHANGE, table.change_input[change], t, value)
+        _add(planner, s, change, Action.CHANGE, table.change_input[change], t, value)
     evaluated = -1
     for dose in range(table.doses):
         made, when = 0, table.dose_t[dose] + ROUNDING * abs(table.dose_t[dose])
@@ -87,6 +95,10 @@ def plan_actions(table: ExportedSchedule, s: Run, memory: Address) -> None:
             agenda.count = REFUSED
             return
         _give(table, planner, s, dose)
+    sort_by_time(planner.order, agenda.count, planner.slots[TIME:], agenda.width, 1.0)
+    for action in range(agenda.count):
+        slot = planner.slots[planner.order[action] * agenda.width :]
+        copy(agenda.rows[action * agenda.width :], slot, agenda.width)
     _group(s)
     fill(s.model.frame, 0.0, s.sizes.frame)
 
@@ -145,37 +157,34 @@ def _give(table: ExportedSchedule, planner: Planner, s: Run, dose: int) -> None:
     start[0] += table.dose_t[dose]
     for k in range(columns):
         end[k] = start[k] + duration[k]
-    length = end[0] - start[0]
+    length, slot = end[0] - start[0], table.changes + dose
     is_late = start[0] < t0 - ROUNDING * abs(t0)
     if length <= ROUNDING * abs(end[0]):
         for k in range(1, columns):
             start[k] += duration[k] / 2.0
         if not is_late:
-            _insert(s, Action.BOLUS, to, start, amount)
+            _add(planner, s, slot + 2 * table.doses, Action.BOLUS, to, start, amount)
     elif end[0] > t0:
         amount[0] /= length
         for k in range(1, columns):
             amount[k] = amount[k] / length - amount[0] * duration[k] / length
             start[k] = 0.0 if is_late else start[k]
-        _insert(s, Action.START_INFUSION, to, start, amount)
-        _insert(s, Action.END_INFUSION, to, end, amount)
+        _add(planner, s, slot, Action.START_INFUSION, to, start, amount)
+        _add(planner, s, slot + table.doses, Action.END_INFUSION, to, end, amount)
 
 
 @native(inline=False, rolled=True)
-def _insert(s: Run, kind: int, target: int, t: Floats, value: Floats) -> None:
+def _add(
+    planner: Planner, s: Run, slot: int, kind: int, target: int, t: Floats, value: Floats
+) -> None:
     agenda, columns, t0 = s.agenda, s.sizes.columns, s.request.t0
-    when, at = t0 if t[0] <= t0 + ROUNDING * abs(t0) else t[0], agenda.count
-    while at:
-        before = agenda.rows[(at - 1) * agenda.width :]
-        if before[TIME] < when or (before[TIME] == when and before[KIND] <= kind):
-            break
-        copy(before[agenda.width :], before, agenda.width)
-        at -= 1
-    row = agenda.rows[at * agenda.width :]
+    row = planner.slots[slot * agenda.width :]
     fill(row, 1.0, TIME)
     copy(row[TIME:], t, columns)
     copy(row[TIME + columns :], value, columns)
-    row[KIND], row[TARGET], row[TIME] = kind, target, when
+    row[KIND], row[TARGET] = kind, target
+    row[TIME] = t0 if t[0] <= t0 + ROUNDING * abs(t0) else t[0]
+    planner.order[agenda.count] = slot
     agenda.count += 1
 
 

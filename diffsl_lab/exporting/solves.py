@@ -79,7 +79,7 @@ def begin(prepared: Prepared, memory: Address, rows: int) -> Run:
     copy(own.u0, usual.u0, sizes.n)
     for column in range(sizes.columns - 1):
         own.varied[column] = usual.varied[column]
-    if SCHEDULED.value:  # The planner's memory begins with the rows.
+    if SCHEDULED.value:  # Until there are rows, this keeps the place of the planner.
         s.agenda.rows = Floats.at(Address(start + standalone.memory_bytes(prepared.plan)))
     return s
 

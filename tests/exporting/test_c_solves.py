@@ -71,6 +71,7 @@ DOSES = [
     {"t": 0, "to": "gut", "amount": "amount", "lag": "delay", "every": 3, "count": 3},
     {"t": 1, "to": "blood", "amount": "weight", "duration": "length", "fraction": "k"},
     {"t": 3, "to": "blood", "amount": 5},
+    {"t": 0, "to": "blood", "amount": 0.1, "duration": 0.5, "every": 0.5, "count": 20},
     {"t": -1, "to": "gut", "amount": 5, "duration": "length"},
 ]
 CHANGES = {"t": [3, 5], "weight": [80, None], "k": [None, 0.1]}

@@ -7,7 +7,7 @@ and `entry` says which entry of `stop` each of its places stands for.
 import math
 
 from diffsl_lab.native import Floats, Ints, isfinite, native
-from diffsl_lab.solver.events.watch import TINY, Timetable, put
+from diffsl_lab.solver.events.watch import TINY, put
 from diffsl_lab.solver.model import STOP, UNTIMED, call
 from diffsl_lab.solver.run import Run
 from diffsl_lab.solver.settings import TIMETABLE
@@ -44,7 +44,7 @@ def draw_up(s: Run) -> None:
         is_ahead = isfinite(t) and ((t - s.clock.t) * direction >= 0.0 or _is_pending(s, i))
         if flags[i] & Flag.TIMED and is_ahead and not turns_false:
             table.order[table.count], table.count = i, table.count + 1
-    _sort(table, direction)
+    sort_by_time(table.order, table.count, table.time, 1, direction)
     table.width, together = 1, 1
     for place in range(1, table.count):
         t, before = table.time[table.order[place]], table.time[table.order[place - 1]]
@@ -59,15 +59,19 @@ def draw_up(s: Run) -> None:
 
 
 @native(rolled=True)
-def _sort(table: Timetable, direction: float) -> None:
-    """Shell's method."""
-    order, gap = table.order, table.count
+def sort_by_time(order: Ints, count: int, times: Floats, stride: int, direction: float) -> None:
+    """Sort indices by `times[index * stride]`, and ties by themselves. This is Shell's method."""
+    gap = count
     while gap > 1:
         gap = (5 * gap - 1) // 11 if gap > 4 else 1
-        for last in range(gap, table.count):
+        for last in range(gap, count):
             i, place = order[last], last
-            while place >= gap and (table.time[order[place - gap]] - table.time[i]) * direction > 0:
-                order[place], place = order[place - gap], place - gap
+            while place >= gap:
+                other = order[place - gap]
+                lead = (times[i * stride] - times[other * stride]) * direction
+                if lead > 0.0 or (lead == 0.0 and other < i):
+                    break
+                order[place], place = other, place - gap
             order[place] = i
 
 
