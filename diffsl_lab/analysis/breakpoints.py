@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from diffsl_lab.analysis.checked import CheckedBlock, Node, Tensor, View
-from diffsl_lab.analysis.dependencies import Depends, condition_places
+from diffsl_lab.analysis.dependencies import Depends, condition_places, is_wave
 
 _SIGMOIDS = ("tanh", "sigmoid", "erf", "arctan")
 _EXPONENTIALS = ("exp", "expm1")
@@ -64,9 +64,9 @@ def may_pulse(nodes: Sequence[Node], node: Node, is_constrained: bool) -> bool:
 def _may_pulse_in_time(nodes: Sequence[Node], node: Node) -> bool:
     op, args = node.op, [nodes[arg] for arg in node.args]
     if op == "*":  # Each wave sharpens a product of waves, whatever states stand among them.
-        return all(map(_curves_in_time, args)) and any(map(_curves_in_time_alone, args))
+        return all(is_wave(arg.depends) or Depends.MODULATED in arg.depends for arg in args)
     if op == "pow":
-        return args[1].data not in (1, 2, 3, 4) or _curves_in_time_alone(args[0])
+        return args[1].data not in (1, 2, 3, 4) or is_wave(args[0].depends)
     if op in ("min", "max", "interp1d"):  # A step ends on each bend in time alone.
         return bool(node.depends & Depends.MOVING)
     return op in (*_SIGMOIDS, *_EXPONENTIALS, "sin", "cos", "/")
@@ -105,14 +105,6 @@ def is_too_long_to_bound(root: Tensor) -> bool:
     kinds = Counter(node.depends for node in nodes)
     summed = sum(count for depends, count in kinds.items() if depends & Depends.SUMMED)
     return summed > _MOST_NODES_BOUNDED
-
-
-def _curves_in_time(node: Node) -> bool:
-    return Depends.CURVED | Depends.SLOPED in node.depends
-
-
-def _curves_in_time_alone(node: Node) -> bool:
-    return _curves_in_time(node) and Depends.MOVING not in node.depends
 
 
 def _is_steep_logistic(nodes: Sequence[Node], divisor: Node) -> bool:

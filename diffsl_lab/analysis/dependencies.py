@@ -32,6 +32,8 @@ class Depends(IntFlag):
     """Does so through a vector of such sums."""
     CENTRED = 8192
     """Does so through the distance from a fixed place, as `x - 5` and `cosh(x)` do."""
+    MODULATED = 16384
+    """Is something that does so, times a wave: a factor that curves in time alone."""
     CHANGING = SLOPED | MOVING
     VARYING = TIME | STATE | DUDT
 
@@ -65,6 +67,11 @@ def dependency_class(depends: Depends) -> str:
 def is_switch(condition: Depends) -> bool:
     """Tell whether the solver holds a condition with these dependencies."""
     return bool(condition & Depends.CHANGING) and not condition & Depends.DUDT
+
+
+def is_wave(depends: Depends) -> bool:
+    """Tell a value that curves in time, and does not change with the states."""
+    return Depends.CURVED | Depends.SLOPED in depends and Depends.MOVING not in depends
 
 
 def condition_places(op: str, count: int) -> range:
@@ -103,8 +110,12 @@ def combine(op: str, args: tuple[Depends, ...]) -> Depends:
 
 
 def _with_shape(op: str, args: tuple[Depends, ...], depends: Depends) -> Depends:
-    """Update `FOLDED`, `CLAMPED` and `CENTRED` in `depends`, which is that of all of `args`."""
+    """Update the flags from `FOLDED` on in `depends`, which is that of all of `args`."""
     movers = sum(bool(arg & Depends.MOVING) for arg in args)
+    if op == "*" and movers and any(map(is_wave, args)):
+        depends |= Depends.MODULATED
+    elif op not in ("*", "/", "neg"):
+        depends &= ~Depends.MODULATED
     if op in _SHAPES and movers:
         depends |= _SHAPES[op]
     elif op == "*" and movers == 2:

@@ -5,6 +5,9 @@ import math
 import pytest
 
 import diffsl_lab as dl
+from diffsl_lab.analysis import analyse
+from diffsl_lab.analysis.breakpoints import may_pulse
+from diffsl_lab.syntax import parse
 
 
 @pytest.mark.parametrize(
@@ -18,3 +21,20 @@ def test_a_product_of_waves_is_a_train_of_pulses_even_if_it_starts_with_a_state(
     mean = model.solve([end], method="tsit5")["y"][0] / end
     # A pulse that is stepped over costs 1 part in 300.
     assert mean == pytest.approx(math.comb(32, 16) / 4**16, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("term", "is_searched"),
+    [
+        ("a * a", True),
+        ("-(x * a) / 2 * a", True),
+        ("a * (a * x)", True),
+        ("x * a", False),
+        ("a * x * x", False),
+        ("a * (x - a)", False),
+    ],
+)
+def test_a_product_is_searched_if_both_its_sides_have_a_wave_as_a_factor(term, is_searched):
+    checked = analyse(parse(f"u {{ x = 1 }} a {{ cos(t) }} F {{ {term} }}"))
+    nodes = checked.special("F").blocks[0].nodes
+    assert may_pulse(nodes, nodes[-1], is_constrained=False) == is_searched
