@@ -1,4 +1,4 @@
-"""The order of each method, and the small dense solver."""
+"""The order of each method, its interpolant, and its steps on awkward models."""
 
 import math
 
@@ -6,12 +6,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from diffsl_lab.linalg import dense
-from diffsl_lab.native import LANES, Floats, Ints, build
+from diffsl_lab.native import LANES
 from diffsl_lab.runtime import compile_system
 from diffsl_lab.solver import Options, Solver
 from diffsl_lab.solver.methods.order import POINTS
-from diffsl_lab.solver.sizes import padded
 from diffsl_lab.solver.status import Status
 
 # Linear, so that one Newton iteration with a fresh matrix is exact. The solution is `exact`.
@@ -113,6 +111,12 @@ def test_an_interpolant_is_as_good_at_any_scale_of_state_and_time(method):
         assert_allclose(result.y[0], size * np.exp(-k * times), rtol=3e-9)  # 30 tolerances.
 
 
+@pytest.mark.parametrize("method", ["tsit5", "vern9", "rodas5p"])
+def test_the_longest_possible_step_has_an_interpolant(method):
+    solver, times = Solver(compile_system("u { 1 } F { 0 }")), np.linspace(0, 1.7e308, 9)
+    assert (solver.solve(times, np.zeros(0), Options(method=method)).y == 1).all()
+
+
 def test_the_trace_has_every_attempt():
     solver = Solver(compile_system("u_i { x = 2, v = 0 } F_i { v, 100 * (1 - x * x) * v - x }"))
     result = solver.solve(200.0, np.zeros(0), Options(rtol=1e-3, trace=True))
@@ -121,30 +125,6 @@ def test_the_trace_has_every_attempt():
     assert trace.step[trace.accepted].sum() == pytest.approx(200)
     assert set(trace.order) == {1, 2, 3, 4, 5, 6}
     assert result.stats.jacobians <= result.stats.factorizations < result.stats.steps
-
-
-def inverted(matrix):
-    size, pitch = len(matrix), padded(len(matrix))
-    columns, unit = np.zeros((pitch, pitch)), np.eye(2 * dense.LARGEST)[dense.LARGEST]
-    columns[:size, :size] = matrix.T
-    regular = build(dense.invert)(Floats(columns), size, pitch, Ints.zeros(size), Floats(unit))
-    return Floats(columns) if regular else None
-
-
-@pytest.mark.parametrize("size", [1, 2, 3, 4, 7, 13, 24])
-def test_a_dense_system_is_solved_with_pivoting(size):
-    random = np.random.default_rng(size)
-    matrix = random.standard_normal((size, size)) * (1 - np.eye(size) if size > 1 else 1)
-    b, x = Floats.zeros(padded(size)), Floats.zeros(padded(size))
-    b.numpy[:size] = random.standard_normal(size)
-    for multiply, operator in ((dense.multiply, matrix), (dense.multiply_transposed, matrix.T)):
-        build(multiply)(inverted(matrix), padded(size), b, x)
-        assert_allclose(operator @ x.numpy[:size], b.numpy[:size], atol=1e-12)
-
-
-@pytest.mark.parametrize("corner", [4, math.nan, math.inf])
-def test_a_singular_dense_system_is_reported(corner):
-    assert inverted(np.array([[1, 2], [2, corner]])) is None
 
 
 def solved(source, end, **options):
