@@ -23,6 +23,8 @@ CANCELLED = 1e-9
 """A sum that is this small beside its terms is zero."""
 _PIECE = 16
 """The entries in each piece of a full row: see `_stretched`."""
+_NEARLY_FULL = 0.25
+"""A sparse matrix with a larger share of entries, as a global sum gives, is factorised densely."""
 _LARGEST_DENSE_RANK = 600
 _MOST_NULL_ENTRIES = 20_000_000
 
@@ -105,8 +107,8 @@ class ScaledLU:
         self._rows = reciprocal(largest(matrix, 1))
         matrix = scaled(matrix, self._rows)
         self._sparse: Any = None
-        if isinstance(matrix, np.ndarray):
-            self._dense, self._swaps, fault = lapack.dgetrf(matrix)
+        if isinstance(matrix, np.ndarray) or matrix.nnz > _NEARLY_FULL * matrix.shape[0] ** 2:
+            self._dense, self._swaps, fault = lapack.dgetrf(dense(matrix))
             if fault:
                 raise SingularError
             return

@@ -48,6 +48,14 @@ class VectorField:
         """The eigenvalues of its Jacobian that are not the model's own."""
         return ()
 
+    def stored(self, matrix: Matrix) -> Matrix:
+        """Return a matrix in the form that its own have."""
+        return dense(matrix) if self.is_small else sparse.csr_array(matrix)
+
+    @property
+    def identity(self) -> Matrix:
+        return np.eye(self.size) if self.is_small else sparse.eye_array(self.size, format="csr")
+
     def with_input(self, position: int, value: float) -> VectorField:
         params = self.params.copy()
         params[position] = value
@@ -130,7 +138,7 @@ class VectorField:
     def mass(self) -> Matrix:
         if self.has_mass:
             return self._derivative("mass", "jacobian", np.zeros(self.size))
-        return np.eye(self.size) if self.is_small else sparse.eye_array(self.size, format="csr")
+        return self.identity
 
     def _derivative(self, function: str, operation: str, x: FloatArray) -> Matrix:
         points = self.core.points

@@ -6,6 +6,7 @@ on the jump. A pull back towards the jump, at a fixed `stiffness`, makes that an
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,23 +14,28 @@ import numpy as np
 
 from diffsl_lab.analysis.support import FloatArray
 from diffsl_lab.core import Core
-from diffsl_lab.dynamics.algebra import NEGLIGIBLE
+from diffsl_lab.dynamics import algebra
+from diffsl_lab.dynamics.algebra import NEGLIGIBLE, Matrix, ScaledLU, SingularError
 from diffsl_lab.dynamics.field import VectorField
 from diffsl_lab.solver.system import Flag
 
 _BESIDE = 1e-14
 """How far from the jump each side is read, as a share of each state's size."""
+_MOST_JUMPS = 500
+"""The solver slides along no more at once."""
+_MOST_COUPLINGS = 5_000_000
+"""A jump couples each rate that it changes to each state that its condition reads."""
 
 
 class _Blend(NamedTuple):
     rate: FloatArray
-    jacobian: FloatArray
+    jacobian: Matrix
     sides: list[FloatArray]
     weights: FloatArray
     """That of each side in the rate."""
-    along: FloatArray
+    along: Matrix
     """The projection that takes out of a rate what would lead off the jumps."""
-    back: FloatArray
+    back: Matrix
     """The rate for a unit of each condition."""
 
 
@@ -47,7 +53,7 @@ class SlidingField(VectorField):
             return np.array([self.rate(row) for row in u])
         return self._blend(u).rate
 
-    def jacobian(self, u: FloatArray) -> FloatArray:
+    def jacobian(self, u: FloatArray) -> Matrix:
         if u.ndim > 1:
             return np.array([self.jacobian(row) for row in u])
         return self._blend(u).jacobian
@@ -62,14 +68,17 @@ class SlidingField(VectorField):
         return np.asarray(blend.along @ np.tensordot(blend.weights, each, 1) + blend.back @ shift)
 
     def _blend(self, u: FloatArray) -> _Blend:
-        gaps, gradients = _gaps(self, u)[list(self.surfaces)], _gradients(self, u, self.surfaces)
+        chosen = list(self.surfaces)
+        gaps, gradients = _gaps(self, u)[chosen], _gradients(self, u)[chosen].toarray()
         sides = _sides(u, gaps, gradients, self.sizes)
-        slopes = np.array([VectorField.jacobian(self, side) for side in sides])
+        slopes = [VectorField.jacobian(self, side) for side in sides]
         first, *others = (
             VectorField.rate(self, side) + slope @ (u - side)
             for side, slope in zip(sides, slopes, strict=True)
         )
-        jumps, speeds = (np.array(others) - first).T, gradients @ np.linalg.pinv(self.mass)
+        changes = np.array(others) - first
+        jumps = np.where(abs(changes) <= _smooth_change(slopes[0], self.sizes), 0.0, changes).T
+        speeds = self._per_mass(gradients)
         try:
             inverse = np.linalg.inv(speeds @ jumps)
         except np.linalg.LinAlgError:
@@ -77,11 +86,28 @@ class SlidingField(VectorField):
         shares = -inverse @ speeds @ first
         if not ((shares >= 0) & (shares <= 1) & (inverse.diagonal() < 0)).all():
             inverse = inverse * np.nan
-        along, back = np.eye(len(u)) - jumps @ inverse @ speeds, -self.stiffness * jumps @ inverse
-        along[abs(along) < NEGLIGIBLE * np.eye(len(u))] = 0
-        weights = np.append(1 - shares.sum(), shares)
-        jacobian = along @ np.tensordot(weights, slopes, 1) + back @ gradients
+        pushes = self.stored(jumps) @ self.stored(inverse)
+        along = self.identity - pushes @ self.stored(speeds)
+        rounding = np.where(abs(along.diagonal()) < NEGLIGIBLE, along.diagonal(), 0.0)
+        along = along - algebra.scaled(self.identity, rounding)
+        back, weights = -self.stiffness * pushes, np.append(1 - shares.sum(), shares)
+        blended = sum(weight * slope for weight, slope in zip(weights, slopes, strict=True))
+        jacobian = along @ blended + back @ self.stored(gradients)
         return _Blend(along @ first + back @ gaps, jacobian, sides, weights, along, back)
+
+    def _per_mass(self, rows: FloatArray) -> FloatArray:
+        """Multiply by the pseudo-inverse of M; NaN if M is large and its nonzero part singular."""
+        if not self.has_mass:
+            return rows
+        if self.is_small:
+            return np.asarray(rows @ np.linalg.pinv(self.mass))
+        equations, states = (algebra.largest(self.mass, axis) > 0 for axis in (1, 0))
+        result = np.where(equations, np.nan, np.zeros(rows.shape))
+        if equations.sum() == states.sum():
+            with suppress(SingularError):
+                factors = ScaledLU(self.mass[equations][:, states])
+                result[:, equations] = factors.solve_transposed(rows[:, states].T).T
+        return result
 
     @property
     def pulls(self) -> tuple[float, ...]:
@@ -92,21 +118,9 @@ def held_on_jumps(
     field: VectorField, u: FloatArray, reach: FloatArray, sizes: FloatArray
 ) -> SlidingField | None:
     """Return the field along the jumps that lie within `reach` of `u`, if they hold the motion."""
-    if not field.core.compiled.size("surface") or not field.is_small:
+    if not field.core.compiled.size("surface"):
         return None
-    gaps = _gaps(field, u)
-    gradients = _gradients(field, u, tuple(range(len(gaps))))
-    surfaces: list[int] = []
-    for at in np.flatnonzero(abs(gaps) <= abs(gradients) @ reach).tolist():
-        rows = gradients[[*surfaces, at]] * sizes
-        if not rows[-1].any() or np.linalg.matrix_rank(
-            rows / abs(rows).max(1)[:, None], 1e-9
-        ) < len(rows):
-            continue  # The same condition is often written twice.
-        below, above = _sides(u, gaps[[at]], gradients[[at]], sizes)
-        slope = np.maximum(abs(field.jacobian(below)), abs(field.jacobian(above)))
-        if (abs(field.rate(above) - field.rate(below)) > 1e3 * _BESIDE * (slope @ sizes)).any():
-            surfaces.append(at)
+    surfaces = _jumps_within(field, u, reach, sizes)
     if not surfaces:
         return None
     stiffness = 10 * float(abs(field.jacobian(u).diagonal()).max()) + 1
@@ -122,15 +136,45 @@ def held_on_jumps(
     return sliding if np.isfinite(sliding.rate(u)).all() else None
 
 
+def _jumps_within(
+    field: VectorField, u: FloatArray, reach: FloatArray, sizes: FloatArray
+) -> list[int]:
+    """Return the independent conditions near `u` at which F jumps; none if that is too much."""
+    gaps, every = _gaps(field, u), _gradients(field, u)
+    near = np.flatnonzero((abs(gaps) <= abs(every) @ reach) & (algebra.largest(every, 1) > 0))
+    if len(near) > _MOST_JUMPS:
+        return []
+    gradients = every[near].toarray()
+    is_read, is_changed = gradients.any(axis=0), np.zeros(len(u), bool)
+    surfaces, spanned = [], np.zeros((0, is_read.sum()))
+    for at, gradient in zip(near.tolist(), gradients, strict=True):
+        normal = (gradient * sizes)[is_read]
+        normal /= abs(normal).max()
+        normal -= spanned @ normal @ spanned
+        if not (length := np.linalg.norm(normal)) > 1e-9:
+            continue  # The same condition is often written twice.
+        below, above = _sides(u, gaps[[at]], gradient[None], sizes)
+        level = np.maximum(*(_smooth_change(field.jacobian(x), sizes) for x in (below, above)))
+        if (has_jumped := abs(field.rate(above) - field.rate(below)) > level).any():
+            surfaces.append(at)
+            spanned, is_changed = np.vstack([spanned, normal / length]), is_changed | has_jumped
+    return surfaces if is_changed.sum() * is_read.sum() <= _MOST_COUPLINGS else []
+
+
+def _smooth_change(jacobian: Matrix, sizes: FloatArray) -> FloatArray:
+    """Return more than a rate that does not jump can differ by, between the two sides."""
+    return np.asarray(1e3 * _BESIDE * (abs(jacobian) @ sizes))
+
+
 def _gaps(field: VectorField, u: FloatArray) -> FloatArray:
     values = field.core.points.value("surface", field.point(u))
     is_whole = field.core.compiled.flags("surface") & Flag.WHOLE  # As for `floor`.
     return np.asarray(values - np.where(is_whole, values.round(), 0))
 
 
-def _gradients(field: VectorField, u: FloatArray, surfaces: tuple[int, ...]) -> FloatArray:
-    seeds = np.eye(field.core.compiled.size("surface"))[list(surfaces)]
-    return np.array([field.core.points.vjp("surface", field.point(u), seed) for seed in seeds])
+def _gradients(field: VectorField, u: FloatArray) -> Matrix:
+    """Return those of all conditions, sparse."""
+    return field.core.points.jacobian("surface", "jacobian", field.point(u))
 
 
 def _sides(
@@ -138,7 +182,9 @@ def _sides(
 ) -> list[FloatArray]:
     """Return a state just below all the jumps near `u`, and then one just above each in turn."""
     margins = _BESIDE * (abs(gradients) @ np.maximum(sizes, abs(u)))
-    moves = sizes[:, None] * np.linalg.pinv(np.nan_to_num(gradients) * sizes)
+    sized, moves = np.nan_to_num(gradients) * sizes, np.zeros(gradients.T.shape)
+    is_read = sized.any(axis=0)
+    moves[is_read] = sizes[is_read, None] * np.linalg.pinv(sized[:, is_read])
     below = u - moves @ (gaps + margins)
     return [below, *(below + 2 * (moves * margins).T)]
 

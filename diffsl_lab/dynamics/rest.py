@@ -137,6 +137,10 @@ class _Approach:
         size = min(1.0, float(self.peaks.max()) or 1.0)
         return np.minimum(self.options.atol * size, self.seeds)
 
+    @property
+    def tolerance(self) -> FloatArray:
+        return self.atol + self.options.rtol * abs(self.u)
+
     def run(self) -> Rest:
         try:
             return self._rest(self._follow())
@@ -167,13 +171,14 @@ class _Approach:
                 # Long implicit steps would damp what is still too small for the error control.
                 repelled, span = root, _E_FOLDINGS / rate.real
                 max_step = min(max_step, 0.2 / abs(rate))
+            elif self._is_stuck(stretch):
+                raise SolveError(unrest.stuck(self.field, self.u), self.field.t, stretch)
             is_spent = self.steps >= self.options.max_steps
             is_spent |= self.elapsed > _LONGEST * self.first_span
-            if is_cut or is_spent:
-                tolerance = self.atol + self.options.rtol * abs(self.u)
-                reason = unrest.explain(self.field, stretch, tolerance, is_spent)
-                if reason:
-                    raise SolveError(reason, self.options.t0 + self.elapsed, stretch)
+            if not (is_cut or is_spent):
+                continue
+            if reason := unrest.explain(self.field, stretch, self.tolerance, is_spent):
+                raise SolveError(reason, self.options.t0 + self.elapsed, stretch)
 
     def _first_span(self) -> float:
         fastest = algebra.largest(self.field.jacobian(self.u), 1)
@@ -248,13 +253,27 @@ class _Approach:
         compiled = self.field.core.compiled
         return not (self.events or compiled.size("surface") or compiled.depends_on("mass", "time"))
 
+    def _reach(self, leeway: float) -> FloatArray:
+        return leeway * (100 * abs(self.u) + self.peaks) + 100 * self.tolerance
+
+    def _is_stuck(self, stretch: Solution) -> bool:
+        """Tell whether a large model stood still all through, on jumps that cannot be analysed.
+
+        It would cost far more to slide on, and the solver's errors would come to look like motion.
+        """
+        result, sizes = stretch._result, typical_sizes(self.peaks)
+        if self.field.is_small or self.reads_time or not result.has_slid:
+            return False
+        assert result.states is not None
+        is_still = (np.ptp(result.states, axis=1) <= 10 * self.tolerance).all()
+        return bool(is_still) and not held_on_jumps(self.field, self.u, self._reach(_LEEWAY), sizes)
+
     def _nearby_root(self, leeway: float = _LEEWAY) -> Root | None:
         """Return the equilibrium that the motion has all but reached, if there is one."""
         field, u, rtol, atol = self.field, self.u, self.options.rtol, self.atol
         if field.t < self.quiet_from or self.pending:
             return None
-        tolerance = atol + rtol * abs(u)
-        reach = leeway * (100 * abs(u) + self.peaks) + 100 * tolerance
+        tolerance, reach = self.tolerance, self._reach(leeway)
         sizes, plain = typical_sizes(self.peaks), field
         field = held_on_jumps(plain, u, reach, sizes) or plain
         if not (abs(field.rate(u)) <= 10 * (abs(field.jacobian(u)) @ reach)).all():

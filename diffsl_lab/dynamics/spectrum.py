@@ -34,12 +34,14 @@ def eigenvalues(field: VectorField, laws: Laws, jacobian: Matrix, zeros: int = 0
     if not algebra.is_finite(jacobian):
         return np.full(1, np.nan, complex)
     found = None if field.is_small else _rightmost(field, laws, jacobian)
+    is_complete = found is None
     if found is None:
         if field.size > _LARGEST_WHOLE:
             return np.full(1, np.nan, complex)
         found = _all(reduced_matrix(field, laws, algebra.dense(jacobian))[0])
     for pull in field.pulls:
-        found = np.delete(found, abs(found - pull).argmin())
+        if is_complete or np.isclose(found, pull, rtol=1e-6).any():
+            found = np.delete(found, abs(found - pull).argmin())
     found[np.argsort(abs(found))[:zeros]] = 0
     found.real[abs(found.real) < _ON_THE_AXIS * abs(found.imag)] = 0
     found.imag[abs(found.imag) < _SPLIT * abs(found.real)] = 0

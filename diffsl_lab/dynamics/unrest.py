@@ -62,7 +62,7 @@ def explain(
             "`stop`."
         )
     if not moves.any():
-        return _stuck(field, u)
+        return stuck(field, u)
     if drifts.any() and period is None:
         at = _liveliest(drifts, ranges, u, tolerance)
         speed = (u[at] - states[at, 0]) / (t[-1] - t[0])
@@ -117,7 +117,7 @@ def _liveliest(among: Mask, ranges: FloatArray, u: FloatArray, tolerance: FloatA
     return int((among * ranges / (abs(u) + ranges + tolerance)).argmax())
 
 
-def _stuck(field: VectorField, u: FloatArray) -> str:
+def stuck(field: VectorField, u: FloatArray) -> str:
     rate = field.rate(u)
     at = int(abs(rate).argmax())
     return (

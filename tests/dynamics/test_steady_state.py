@@ -9,6 +9,7 @@ import pytest
 from scipy.special import lambertw
 
 import diffsl_lab as dl
+from diffsl_lab.dynamics import jumps
 from diffsl_lab.dynamics.derivatives import derivatives
 from diffsl_lab.dynamics.equilibrium import pose_rest
 from diffsl_lab.dynamics.rest import find_rest
@@ -208,6 +209,45 @@ def test_a_relay_holds_its_set_point_while_the_rest_settles():
     assert rest.u == pytest.approx([20, 10], rel=1e-12)
     assert rest.sensitivity("u", "wanted") == pytest.approx([1, 0.5])
     assert rest.eigenvalues == pytest.approx([-1e-6]) and "held on a jump" in rest.notes[0]
+
+
+CELLS = 250
+ROD = """
+    in { wanted = 2 }
+    A_ij { (0..{{n}}, 0..{{n}}): -2, (1..{{n}}, 0..{{n-1}}): 1, (0..{{n-1}}, 1..{{n}}): 1 }
+    u_i { (0:{{n}}): c = 0 }
+    loss_i { 100 * A_ij * c_j }
+    first_i { 1, (1:{{n}}): 0 }
+    sensor { first_i * c_i }
+    total { c_i }
+"""
+HEATED_END = "F_i { loss_i - c_i + 900 * first_i * (sensor < wanted) }"
+LOSSES = 100 * (np.eye(CELLS, k=1) + np.eye(CELLS, k=-1)) - 201 * np.eye(CELLS)
+
+
+@pytest.mark.parametrize("mass", [1, 4])
+def test_a_relay_holds_the_end_of_a_long_rod(mass):
+    weighed = "dudt_i { (0:{{n}}): dc = 0 } M_i { 4 * dc_i }" if mass > 1 else ""
+    model = dl.compile(ROD + weighed + HEATED_END, data={"n": CELLS})
+    rest, free = model.steady_state(), LOSSES[1:, 1:]
+    shape = np.append(1, np.linalg.solve(free, -LOSSES[1:, 0]))
+    assert rest.u == pytest.approx(2 * shape, rel=1e-9) and "held on a jump" in rest.notes[0]
+    assert rest.sensitivity("c", "wanted") == pytest.approx(shape, rel=1e-9)
+    assert rest.eigenvalues == pytest.approx(np.linalg.eigvalsh(free)[:-7:-1] / mass, rel=1e-8)
+
+
+def test_a_relay_holds_the_mean_of_a_long_rod():
+    heated = "F_i { loss_i - c_i + 9 * (total < {{n}} * wanted) }"
+    shape = np.linalg.solve(LOSSES, np.ones(CELLS))
+    rest = dl.compile(ROD + heated, data={"n": CELLS}).steady_state()
+    assert rest.u == pytest.approx(2 * shape / shape.mean(), rel=1e-9) and rest.stable
+
+
+def test_jumps_too_large_to_analyse_are_not_mistaken_for_motion(monkeypatch):
+    monkeypatch.setattr(jumps, "_MOST_COUPLINGS", 0)
+    with pytest.raises(dl.SolveError, match=r"hardly moved.*held on a jump") as caught:
+        dl.compile(ROD + HEATED_END, data={"n": CELLS}).steady_state()
+    assert caught.value.solution["c"][0, -1] == pytest.approx(2)
 
 
 def test_dry_friction_stops_a_spring_short_of_the_middle():
