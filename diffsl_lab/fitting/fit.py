@@ -27,6 +27,10 @@ _TOO_SMALL = (
     "The likelihood changes with `atol`, as relative errors give weight to predictions that are "
     "too small for it. Pass an `atol` well below the smallest."
 )
+_UNCHECKED = (
+    "Relative errors give weight to predictions that may be too small for `atol`, and with a "
+    "smaller one the likelihood has no value: {}"
+)
 
 
 def fit(
@@ -110,13 +114,12 @@ def _refine(
         except SolveError as error:
             advice = 'Predictions must be positive for "log" errors, and not 0 for "proportional".'
             raise SolveError(f"{error} {advice}", error.t, error.solution) from None
-        if _depends_on_atol(study, likelihood, optimum.trial):
-            notes.append(_TOO_SMALL)
+        notes += _notes_on_atol(study, likelihood, optimum.trial)
     return Fit(study, likelihood, unknowns, optimum, level, earlier + notes)
 
 
-def _depends_on_atol(study: Study, likelihood: Likelihood, trial: Trial) -> bool:
-    """Tell whether the likelihood moves when the solves are repeated with a far smaller `atol`.
+def _notes_on_atol(study: Study, likelihood: Likelihood, trial: Trial) -> list[str]:
+    """Say so if the likelihood moves when the solves are repeated with a far smaller `atol`.
 
     Noise that follows the prediction makes the tiniest ones count, which may have no right digit.
     """
@@ -125,15 +128,15 @@ def _depends_on_atol(study: Study, likelihood: Likelihood, trial: Trial) -> bool
         column.error in ("log", "proportional") and abs(own).min() < 1e-4 * abs(own).max()
         for column, own in zip(study.columns, study.split(predicted), strict=True)
     ):
-        return False
+        return []
     arms = [
         arm._replace(options=arm.options | {"atol": 1e-4 * each.problem.options.atol})
         for arm, each in zip(study.arms, likelihood.experiments, strict=True)
     ]
     try:
         finer = study._replace(arms=arms).with_error_models(predicted)[0].trial(trial.values)
-    except SolveError:  # Then it has no value at all, as where a prediction has become 0.
-        return True
+    except SolveError as error:  # A prediction has become 0, or the steps have run out.
+        return [_UNCHECKED.format(error)]
     # The residuals count too, as their changes may cancel in the likelihood by chance.
     moved = float(np.square(finer.residuals - trial.residuals).sum()) / 2
-    return not max(abs(finer.nllh - trial.nllh), moved) < 0.1
+    return [] if max(abs(finer.nllh - trial.nllh), moved) < 0.1 else [_TOO_SMALL]

@@ -255,6 +255,16 @@ def test_relative_errors_of_predictions_below_atol_get_a_note(oral):
     assert fine.params["ka"] == pytest.approx(1.2, rel=2e-3)
 
 
+def test_a_check_of_atol_that_fails_says_why(oral):
+    t = np.linspace(1, 30, 12)
+    gut = {"gut": 4 * np.exp(-t) * np.random.default_rng(0).lognormal(0, 0.02, len(t))}
+    # The decay is followed down to `atol`, so a smaller one takes more steps than are allowed.
+    steps = [oral.solve(t, sensitivities=["ka"], atol=a).stats.steps for a in (1e-15, 1e-19)]
+    options = {"free": ["ka"], "error": "log", "atol": 1e-15, "max_steps": sum(steps) // 2}
+    with pytest.warns(dl.ModelWarning, match="too small for `atol`.*no value: .*steps"):
+        assert oral.fit(t, gut, **options).params["ka"] == pytest.approx(1, rel=2e-3)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
