@@ -65,6 +65,10 @@ class _Rewriter:
         self._infinite = set() if self._has_own_inf else {"inf"}
         self._finite = {"t", "N", "pi"} - names
         self._never_nan = set(self._finite)
+        tensors = (each for each in module.definitions if each.indices)
+        self._may_be_sparse = {
+            name for each in tensors if each.key not in ("in", "u") for name in _names(each)
+        }
 
     def text(self) -> str:
         for definition in self._module.definitions:
@@ -162,6 +166,9 @@ class _Rewriter:
         a, b = self._text(dividend), self._text(divisor)
         if self._may_be_infinite(divisor) or len(a.text) + len(b.text) > _LONGEST_REPEATED:
             return None
+        references = (node for node in ast.postorder(divisor) if isinstance(node, ast.Reference))
+        if any(reference.key in self._may_be_sparse for reference in references):
+            b = _Text(f"{b.at(_SUM)} + 0", _SUM)  # It is an error to divide by a structural zero.
         whole = f"floor({a.at(_PRODUCT)} / {b.at(_ATOM)})"
         return _Text(f"{a.at(_SUM)} - {b.at(_PRODUCT)} * {whole}", _SUM)
 

@@ -118,13 +118,18 @@ def exercise(text):
         except dl.CompileError as error:
             assert 1 <= error.line <= text.count("\n") + 1 and str(error)
             return False
-        saved = dl.compile(unparse(model.ast), backend="interpreter")
+        # On one back end, as a comparison may turn on the last bit.
+        written, saved = (
+            dl.compile(each, data=DATA, backend="interpreter")
+            for each in (text, unparse(model.ast))
+        )
     assert len(model.param_names) == sum(np.size(value) for value in model.params.values())
     try:
         u = model.y0()
-        if not re.search("%|mod|hypot", text):  # Their plain forms round or overflow otherwise.
-            assert_alike(saved.y0(), u)
-            assert_alike(saved.rhs(0.5, u), model.rhs(0.5, u))
+        # The plain forms of these round otherwise, and all take the states to be finite.
+        if not re.search("%|mod|hypot", text) and np.isfinite(u).all():
+            assert_alike(saved.y0(), written.y0())
+            assert_alike(saved.rhs(0.5, u), written.rhs(0.5, u))
         model.jvp(0.5, u, model.vjp(0.5, u, model.rhs(0.5, u)))
         model.jacobian(0.5, u)
         model.solve(1.0, max_steps=300)

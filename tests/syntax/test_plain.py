@@ -61,5 +61,12 @@ def test_saved_conditions_agree_on_ties_nans_and_infinities():
         assert_array_equal(*(model.tensor("v", 0, u) for model in models))
 
 
+def test_a_remainder_by_a_sparse_vector_can_be_loaded_again():
+    text = "b_i { (1): 0.75 } v_i { u_i % b_i }"
+    for each in (text, saved(text)):
+        model = dl.compile(HEAD + each, backend="interpreter")
+        assert_array_equal(model.tensor("v"), [np.nan, 0.5])
+
+
 def test_nested_remainders_do_not_blow_the_text_up():
     assert len(saved(f"v {{ x{' % 7' * 60} }}")) < 10_000
