@@ -2,8 +2,9 @@
 
 A subexpression is computed inside its parent's loop unless it deserves a loop of its own, a
 *stage*: it has fewer axes (`A_ij * exp(x_j)` takes one exponential per j), it changes less often,
-or it has structural zeros where its parent has entries. A stage covers only the points that its
-parent needs, so `W_ij * log(x_i - x_j)` takes logarithms only where `W` has entries.
+it has structural zeros where its parent has entries, or its parent is `STEEP`. A stage covers only
+the points that its parent needs, so `W_ij * log(x_i - x_j)` takes logarithms only where `W` has
+entries.
 """
 
 from __future__ import annotations
@@ -23,6 +24,7 @@ from diffsl_lab.analysis.support import EVERYWHERE, NOWHERE, Axes, FloatArray, S
 from diffsl_lab.kernels import operations
 from diffsl_lab.kernels.builder import Builder, Value
 from diffsl_lab.kernels.ir import Buffer, Loop, Store
+from diffsl_lab.kernels.partials import STEEP
 from diffsl_lab.kernels.storage import Domain, Storage
 
 # These give zero from zeros, so they may run beyond their own pattern.
@@ -87,6 +89,7 @@ class BlockLowering:
         self._may_pulse = may_pulse
         self.watched: list[Watched] = []
         self._kinks = {kink.call: kink for kink in block.kinks}
+        self._steep_arguments = {node.args[0] for node in block.nodes if node.op in STEEP}
         self._tensor, self._block, self._storage, self._table = tensor, block, storage, table
         self._stages: defaultdict[tuple[int, int], list[_Stage]] = defaultdict(list)
         """By node and then by role: in that order, each comes after those that it reads."""
@@ -162,7 +165,9 @@ class BlockLowering:
         node = self._block.nodes[position]
         if not node.args:
             return True
-        if node.op == "sum" or node.axes != domain.axes or frequency(node.depends) < rank:
+        if node.op == "sum" or position in self._steep_arguments:
+            return False
+        if node.axes != domain.axes or frequency(node.depends) < rank:
             return False
         support = self._block.supports[position]
         return node.op in _ADDITIVE or domain.support.lies_in(support, domain.lengths)

@@ -87,6 +87,13 @@ PARTIALS: dict[str, Callable[..., Partials]] = {
     "erf": lambda out, x: ((-(x * x)).call("exp") * (2 / math.sqrt(math.pi)),),
 }
 
+STEEP = ("arcsin", "arccos", "arccosh")
+"""These have an infinite slope at a point where their value is finite.
+
+So their argument gets a loop of its own. The tangent of `arccos(x / y)` is then that slope times
+the tangent of `x / y`, which may be an exact zero, and not the sum of two opposite infinities.
+"""
+
 
 class Term(NamedTuple):
     """At each point, the stored value changes by ±`factor` times the change at `source`."""

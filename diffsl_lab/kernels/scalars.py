@@ -24,6 +24,7 @@ from diffsl_lab.kernels.blocks import PulseTest, frequency
 from diffsl_lab.kernels.builder import Builder
 from diffsl_lab.kernels.interpreter import Interpreter, Maths
 from diffsl_lab.kernels.ir import SINGLE, Buffer, Loop
+from diffsl_lab.kernels.partials import STEEP
 from diffsl_lab.kernels.storage import Storage
 
 Form = tuple[tuple[str, int], ...]
@@ -168,18 +169,19 @@ class Cutter:
             draft = drafts[at]
             return draft.leaves[0] if len(draft.form) == 1 else self._piece(draft, nodes[at])
 
-        def operand(at: int, rank: int) -> _Draft:
+        def operand(at: int, user: Node) -> _Draft:
             """Keep an operand in its user's formula, or set it aside as a piece of its own.
 
             That goes for all that changes less often, even a bare input, so that forms are fewer.
             """
-            draft, node = drafts[at], nodes[at]
+            draft, node, rank = drafts[at], nodes[at], frequency(user.depends)
             if len(draft.form) == 1:
                 source = draft.leaves[0]
                 stays = isinstance(source, float) or bool(source.leaves) or source.frequency == rank
             else:
                 is_short = 0 < len(draft.form) < _LONGEST_FORM
-                stays = is_short and uses[at] == 1 and frequency(node.depends) == rank
+                is_own = uses[at] == 1 and user.op not in STEEP
+                stays = is_short and is_own and frequency(node.depends) == rank
             return draft if stays else _leaf(self._piece(draft, node), node.span)
 
         for position, node in enumerate(nodes):
@@ -189,8 +191,7 @@ class Cutter:
             elif isinstance(data, View):
                 drafts[position] = _leaf(self._entry(data), span)
             elif position not in inner and position not in sums:
-                parts = [operand(arg, frequency(node.depends)) for arg in node.args]
-                drafts[position] = _applied(node, parts, numbers)
+                drafts[position] = _applied(node, [operand(at, node) for at in node.args], numbers)
             if position in sums:
                 weights, terms = zip(*sums[position], strict=True)
                 spans = tuple([nodes[term].span for term in terms])

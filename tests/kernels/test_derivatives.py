@@ -47,6 +47,27 @@ def test_an_exact_zero_hides_an_infinite_slope_in_every_sweep(backend):
     assert_array_equal(model.vjp(0, [0, 1], [0, 2]), [0, 2])
 
 
+@BACKENDS
+@pytest.mark.parametrize("copies", [1, 12], ids=["alone", "in shared loops"])
+def test_a_tangent_that_cancels_to_zero_hides_an_infinite_slope_too(backend, copies):
+    entries = ["arccos(y / x)", "arcsin(x - y + 1)", "arccosh(x / y)"] * copies
+    model = dl.compile(
+        f"u_i {{ x = 1, y = 1, (2:{len(entries)}): 0 }} F_i {{ {', '.join(entries)} }}",
+        backend=backend,
+    )
+    assert bool(model._core.compiled.lowered.guests) == (copies > 1)
+    u, along_x = np.full(len(entries), 2.0), np.eye(len(entries))[0]
+    assert_array_equal(model.jvp(0, u, np.ones(len(entries))), 0)
+    assert_array_equal(model.jvp(0, u, along_x), np.inf)
+
+
+def test_sensitivities_can_start_at_the_edge_of_a_domain():
+    # The angle depends on y / x alone, which k does not change. So both states are linear in k.
+    model = dl.compile("in { k = 2 } u_i { x = k, y = k } F_i { x, -y * arccos(y / x) }")
+    solution = model.solve([0.5], sensitivities=True, rtol=1e-9, atol=1e-9)
+    assert_allclose(solution.sens[0], solution.y / 2, rtol=1e-6)
+
+
 def test_constants_and_states_get_the_same_bits_from_each_function():
     x = np.random.default_rng(0).uniform(0.01, 0.99, 37)
     names = [name for name in TRUTHS if name != "arccosh"]
