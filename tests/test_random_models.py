@@ -12,8 +12,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import diffsl_lab as dl
+from diffsl_lab.kernels import gathering
 from diffsl_lab.syntax import parse
-from random_models.generator import event_model, point_model
+from random_models.generator import event_model, network_model, point_model
 from random_models.oracle import Oracle
 
 pytestmark = pytest.mark.filterwarnings("ignore::diffsl_lab.errors.ModelWarning")
@@ -85,9 +86,7 @@ def check_derivatives(model, random, point):
     assert_close(model.mass(t, params, N=mode).toarray(), mass, "mass")
 
 
-@seeds(100)
-def test_both_back_ends_agree_with_dense_numpy(seed):
-    random = point_model(seed)
+def check_both_back_ends(random):
     print(random)
     for backend in ("interpreter", "llvm"):
         print(backend)
@@ -96,6 +95,19 @@ def test_both_back_ends_agree_with_dense_numpy(seed):
         for point in (0, 1):
             check_values(model, random, point)
             check_derivatives(model, random, point)
+    return model
+
+
+@seeds(100)
+def test_both_back_ends_agree_with_dense_numpy(seed):
+    check_both_back_ends(point_model(seed))
+
+
+@seeds(3)
+def test_scalars_in_shared_loops_agree_with_dense_numpy(seed, monkeypatch):
+    monkeypatch.setattr(gathering, "FEWEST_BLOCKS", 1)
+    monkeypatch.setattr(gathering, "_FEWEST_PIECES_PER_LOOP", 1)
+    assert check_both_back_ends(network_model(seed))._core.compiled.lowered.guests
 
 
 @seeds(30)

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from diffsl_lab.analysis import analyse
 from diffsl_lab.codegen.layout import Layout, space_of
+from diffsl_lab.kernels import gathering
 from diffsl_lab.kernels.bands import along_diagonals
 from diffsl_lab.kernels.ir import X, Y
 from diffsl_lab.runtime import CompiledModel, linking
@@ -17,7 +18,7 @@ from diffsl_lab.runtime.linking import SETUP
 from diffsl_lab.runtime.sharing import Sharing
 from diffsl_lab.syntax import parse
 from diffsl_lab.threads import Team
-from random_models.generator import point_model
+from random_models.generator import network_model, point_model
 
 SEEDS = range(*map(int, os.environ.get("DIFFSL_LAB_SEEDS", "500:520").split(":")))
 GUARD = 8
@@ -129,15 +130,23 @@ def test_a_stencil_runs_without_tables_but_for_its_edges():
         assert all(access.table is None for access in band.accesses())
 
 
-@pytest.mark.parametrize(
-    ("draw", "seed"),
-    [(point_model, seed) for seed in SEEDS] + [(banded_model, seed) for seed in SEEDS[::10]],
+@pytest.fixture(
+    params=[(point_model, seed) for seed in SEEDS]
+    + [(draw, seed) for draw in (banded_model, network_model) for seed in SEEDS[::10]],
+    ids=lambda pair: f"{pair[0].__name__}-{pair[1]}",
 )
+def random(request, monkeypatch):
+    draw, seed = request.param
+    if draw is network_model:  # Its loops are shared however little that pays.
+        monkeypatch.setattr(gathering, "_FEWEST_PIECES_PER_LOOP", 1)
+    drawn = draw(seed)
+    print(drawn)
+    return drawn
+
+
 def test_kernels_fused_code_and_threads_give_the_same_bits_in_their_buffers(
-    draw, seed, guarded, monkeypatch
+    random, guarded, monkeypatch
 ):
-    random = draw(seed)
-    print(random)
     checked = analyse(parse(random.source, data=random.data))
 
     def build(backend, sharing):
@@ -169,9 +178,7 @@ def test_kernels_fused_code_and_threads_give_the_same_bits_in_their_buffers(
             )
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_every_loop_keeps_the_rules_of_the_loop_ir(seed):
-    random = point_model(seed)
+def test_every_loop_keeps_the_rules_of_the_loop_ir(random):
     model = CompiledModel(analyse(parse(random.source, data=random.data)), 1, "interpreter")
     for entry, loops in model.link(entries_of(model)).loops.items():
         sizes = dict(zip((X, Y), model.programs.sizes(*entry), strict=True))

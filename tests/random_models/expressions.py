@@ -4,6 +4,7 @@ import math
 
 MAX_TERMS = 1500
 MAX_SUMMED = 3
+BLANK = "?"
 
 # Smooth for every argument, so that a solve can go anywhere.
 SMOOTH = [
@@ -46,6 +47,10 @@ ROUGH = [
 
 def written(name):
     return name if name.isalnum() else f"`{name}`"
+
+
+def with_indices(name, indices):
+    return f"{name}_{indices}" if indices else name
 
 
 class Expressions:
@@ -109,7 +114,7 @@ class Expressions:
         while shape and shape[-1] == 1 and self.rng.random() < 0.6:
             shape.pop()
         indices = self._indices(shape)
-        return None if indices is None else written(name) + "_" * bool(indices) + indices
+        return None if indices is None else with_indices(written(name), indices)
 
     def _part(self, name, shape):
         rng, length = self.rng, max(shape)
@@ -154,3 +159,13 @@ class Expressions:
             chosen += rng.choice(fitting)
         self.lengths, self.spare = lengths, spare
         return chosen
+
+
+class Forms(Expressions):
+    """Writes scalar expressions with a `BLANK` for each leaf."""
+
+    def __init__(self, model, names):
+        super().__init__(model, names, "", {}, sums=False)
+
+    def leaf(self):
+        return BLANK

@@ -2,6 +2,7 @@
 
 import math
 import random
+from contextlib import suppress
 from itertools import count, pairwise
 
 import numpy as np
@@ -9,12 +10,16 @@ from scipy import sparse
 
 from diffsl_lab.syntax import ast, parse
 from diffsl_lab.syntax.unparsing import unparse
-from random_models.expressions import MAX_TERMS, Expressions, written
+from random_models.expressions import BLANK, MAX_TERMS, Expressions, Forms, with_indices, written
 from random_models.oracle import Invalid, Oracle, input_defaults
 
 CONSTANT = frozenset()
 INPUTS = frozenset({"in", "N", "t"})
 STATES = INPUTS | {"u"}
+
+
+class Exhausted(Exception):
+    """Every definition that was drawn was refused."""
 
 
 class RandomModel:
@@ -24,13 +29,15 @@ class RandomModel:
     are `free` random states, and then `extra_states` that the caller defines.
     """
 
-    def __init__(self, seed, smooth=False, extra_states=0):
+    def __init__(self, seed, smooth=False, extra_states=0, scalar_states=False):
         self.rng = rng = random.Random(seed)
         self.numbers = np.random.default_rng(seed)
         self.smooth = smooth
         longest = rng.choice([5, 9] if smooth else [4, 9, 17, 17, 41, 41])
         self.sizes = [rng.randint(1, 3), rng.randint(2, 6), rng.randint(longest // 2, longest)]
         self.state_sizes = [rng.choice([1, *self.sizes]) for _ in range(rng.randint(1, 3))]
+        if scalar_states:
+            self.state_sizes = [1] * rng.randint(4, 14)
         self.free = sum(self.state_sizes)
         self.lines, self.data, self.uses, self._serial = [], {}, {}, count()
         self._write_inputs()
@@ -64,9 +71,9 @@ class RandomModel:
     def fresh(self, stem):
         return f"{stem}{next(self._serial)}"
 
-    def add(self, draw):
+    def add(self, draw, tries=500):
         """Append the first definition from `draw()` that is valid and has tame values."""
-        for _ in range(500):
+        for _ in range(tries):
             text = draw()
             module = parse(text, data=self.data)
             (definition,) = module.definitions
@@ -79,7 +86,7 @@ class RandomModel:
             if all(np.isfinite(tensor.data).all() for tensor in tensors):
                 self._accept(text, definition, defined)
                 return definition.name
-        raise AssertionError(f"no valid definition was found; the last was {text}")
+        raise Exhausted(f"no valid definition was found; the last was {text}")
 
     def _accept(self, text, definition, defined):
         used = [
@@ -118,7 +125,7 @@ class RandomModel:
         header = "".join(
             rng.sample("ijk", len(shape)) if rng.random() < 0.3 else "ijk"[: len(shape)]
         )
-        name = self.fresh("svAT"[len(shape)]) + "_" * bool(shape) + header
+        name = with_indices(self.fresh("svAT"[len(shape)]), header)
         if shape and allowed == CONSTANT and rng.random() < 0.5:
             return self.add(lambda: f"{name} {{ {self._placeholder(shape)} }}")
         return self.add(lambda: _definition(name, self._blocks(allowed, header, shape)))
@@ -201,10 +208,7 @@ class RandomModel:
     def add_states(self, extra=()):
         """Define constants, input-dependent tensors, `u`, and then tensors of every class."""
         rng = self.rng
-        knots = np.cumsum(self.numbers.uniform(0.2, 1, rng.randint(1, 5))).round(2) - 1.005
-        self.add(lambda: _definition("X_i", map(str, knots.round(3))))
-        self.add(lambda: _definition("Y_i", (self.number() for _ in knots)))
-        self.uses |= {"X": 5, "Y": 5}
+        self.add_knots()
         for allowed in [CONSTANT] * rng.randint(1, 4) + [INPUTS] * rng.randint(0, 2):
             self.add_tensor(allowed)
 
@@ -215,6 +219,42 @@ class RandomModel:
         self.add(lambda: _definition("u_i", [*initial_values(), *extra]))
         for _ in range(rng.randint(1, 3 if self.smooth else 6)):
             self.add_tensor(rng.choice([INPUTS, *[STATES] * 6]))
+
+    def add_knots(self):
+        knots = np.cumsum(self.numbers.uniform(0.2, 1, self.rng.randint(1, 5))).round(2) - 1.005
+        self.add(lambda: _definition("X_i", map(str, knots.round(3))))
+        self.add(lambda: _definition("Y_i", (self.number() for _ in knots)))
+        self.uses |= {"X": 5, "Y": 5}
+
+    def add_scalars(self, allowed, count):
+        """Define up to `count` scalars of one form, which differ in their names and numbers."""
+        rng, names = self.rng, self.names(allowed)
+        form = Forms(self, names).expression(rng.randint(1, 3))
+        # Each blank is filled from one family, as a rate law's are with species or constants.
+        kinds = [self.depends[name] for name in rng.choices(names, k=form.count(BLANK))]
+        families = [[name for name in names if self.depends[name] == kind] for kind in kinds]
+
+        def draw():
+            leaves = (Expressions(self, family, "", {}, False).leaf() for family in families)
+            return f"{self.fresh('rate')} {{ {form.replace(BLANK, '{}').format(*leaves)} }}"
+
+        with suppress(Exhausted):  # A form such as `log(-exp(x))` has no tame values.
+            for _ in range(count):
+                self.add(draw, tries=20)
+
+    def add_balances(self, name, count):
+        """Define a vector of weighted sums of scalars, as species' rates of change are."""
+        self.add(lambda: _definition(f"{name}_i", (self._balance() for _ in range(count))))
+
+    def _balance(self):
+        rng, names = self.rng, self.names(STATES)
+        rates, terms = [name for name in names if name.startswith("rate")], []
+        for _ in range(rng.choice([1, 2, 3, 4, 7, 20])):
+            leaf = Expressions(self, rates if rng.random() < 0.8 else names, "", {}, False).leaf()
+            form = rng.choice(["{0}", "{0}", "-{0}", "{1} * {0}", "{0} * {1}", "{0} * {0}"])
+            terms.append(form.format(leaf, self.number()))
+        total = terms[0] + "".join(f" {rng.choice('+-')} {term}" for term in terms[1:])
+        return f"({total}) / {self.number()}" if rng.random() < 0.3 else total
 
     def add_vector(self, name, sizes, value=None, gaps=True):
         """Define a vector of exactly `sum(sizes)` entries, from the states unless told how."""
@@ -283,6 +323,32 @@ def point_model(seed):
     return model
 
 
+def network_model(seed):
+    """Return a model of many scalars of a few forms, as a reaction network is, with two points."""
+    model = RandomModel(seed, scalar_states=True)
+    rng = model.rng
+    model.add_knots()
+    for _ in range(rng.randint(1, 3)):
+        model.add(lambda: f"{model.fresh('c')} {{ {model.expression(CONSTANT)} }}")
+    model.add_scalars(INPUTS, rng.choice([1, 2, 8]))
+    states = [f"x{n}" for n in range(model.free)]
+    model.add(
+        lambda: _definition("u_i", (f"{x} = {model.expression(INPUTS, 'i')}" for x in states))
+    )
+    for _ in range(rng.randint(2, 4)):
+        model.add_scalars(STATES, rng.randint(4, 12))
+        if rng.random() < 0.3:  # What is not cut into pieces reads them, and is read by them.
+            model.add_tensor(STATES)
+    model.oracle.limit = np.inf  # The rest only adds up what is tame.
+    model.add_balances("F", model.free)
+    for name in ("out", "stop"):
+        if rng.random() < 0.5:
+            model.add_balances(name, rng.randint(1, 5))
+    if "stop" in model.depends and rng.random() < 0.7:
+        model.add_balances("reset", model.free)
+    return model
+
+
 def event_model(seed):
     """Return a smooth model that is reset about every half unit of time; half are DAEs.
 
@@ -299,7 +365,7 @@ def event_model(seed):
     def add_rate(name):
         source = model.rng.choice(inputs)
         indices = "ijk"[: len(model.oracle.names[source].shape)]
-        model.lines.append(f"{name} {{ 0.3 * {written(source)}{'_' * bool(indices)}{indices} }}")
+        model.lines.append(f"{name} {{ 0.3 * {with_indices(written(source), indices)} }}")
 
     add_rate("period")
     add_rate("inertia")
