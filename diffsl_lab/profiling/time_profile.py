@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple, Self
@@ -75,11 +75,11 @@ class TimeProfile(Report, Stored):
         )
 
     def _plain(self) -> dict[str, Any]:
-        return asdict(self)
+        return {name.removeprefix("_"): value for name, value in asdict(self).items()}
 
     @classmethod
     def _from_plain(cls, data: dict[str, Any]) -> Self:
-        return cls(**data)
+        return cls(*(data[field.name.removeprefix("_")] for field in fields(cls)))
 
     def _table(self) -> tuple[str, Sequence[str], Sequence[Sequence[str]]]:
         text = self._source.split("\n")
