@@ -46,8 +46,8 @@ def translate_in_child(
 
 def compile_in_child(ir: str, batch: disk.ObjectCode) -> bytes | None:
     """Return the code that `batch` lacks, which is then cached; or None if no child can help."""
-    if not Path(sys.executable or "").name.lower().startswith("python"):
-        return None  # We are frozen or embedded in an application, which this would start again.
+    if hasattr(sys, "frozen") or not Path(sys.executable or "").name.lower().startswith("python"):
+        return None  # We are part of an application, which this would start again.
     with (
         suppress(OSError, EOFError, pickle.UnpicklingError),
         subprocess.Popen(

@@ -267,7 +267,8 @@ def _bends(table: Buffer) -> FloatArray:
 def _places(table: Buffer) -> Buffer:
     """Return a table that rises through a whole number at each bend of `table`."""
     bends = _bends(table)
-    margin = max(bends[-1] - bends[0], *abs(bends[[0, -1]])) or 1.0
-    knots = np.r_[bends[0] - margin, bends, bends[-1] + margin]
+    first, last = float(bends[0]), float(bends[-1])
+    margin = max(last - first, abs(first), abs(last)) or 1.0
+    knots = np.r_[first - margin, bends, last + margin]
     places = np.r_[0.5, 1 : len(bends) + 1, len(bends) + 0.5]
     return Buffer.constant(f"{table.name}.places", np.r_[len(knots), knots, places])

@@ -351,13 +351,14 @@ def _interpolated(table: Buffer, x: Interval) -> Interval:
     count, knots, values = table.values[:1], *np.split(table.values[1:], 2)
     emit = x.low.builder.emit
 
-    def total(changes: np.typing.NDArray[np.float64]) -> Value:
-        summed = np.r_[count, knots, 0, np.cumsum(np.maximum(changes, 0))]
-        data = Buffer.constant(table.name, summed)
+    def total(direction: int) -> Value:
+        with np.errstate(all="ignore"):
+            moved = np.cumsum(np.maximum(direction * np.diff(values), 0))
+        data = Buffer.constant(table.name, np.r_[count, knots, 0, moved])
         return emit("interp", x.high, data=data) - emit("interp", x.low, data=data)
 
     start = emit("interp", x.low, data=table)
-    return Interval(start - total(-np.diff(values)), start + total(np.diff(values)))
+    return Interval(start - total(-1), start + total(1))
 
 
 def _each(combine: Callable[[Value, Value], Value]) -> Rule:

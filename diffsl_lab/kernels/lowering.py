@@ -196,7 +196,7 @@ class LoweredModel:
     def _table(self, table: KnotTable) -> Buffer:
         if table not in self._tables:
             knots, values = (self._dense_constant(column) for column in table)
-            if not (np.isfinite(knots).all() and (np.diff(knots) > 0).all()):
+            if not (np.isfinite(knots).all() and (knots[1:] > knots[:-1]).all()):
                 text = self.checked.module.source.text[slice(*table.knots.span)]
                 message = (
                     f"the knots of `interp1d`, `{shorten(text, 60, placeholder='...')}`, "

@@ -47,3 +47,17 @@ def test_bounds_enclose_samples_along_a_path(backend):
             )
             assert not is_wide[: len(UNARY)].any()
             assert np.ptp(bounds[:, -1]) < seen[-1] + 0.05  # Intervals alone give up to 1.
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize(
+    ("knots", "values"),
+    [("0, 1", "inf, inf"), ("0, 1", "-1e308, 1e308"), ("-1e308, 1e308", "0, 1")],
+)
+def test_a_table_that_overflows_brings_no_warning_from_numpy(knots, values):
+    system = compile_system(
+        f"X_i {{ {knots} }} Y_i {{ {values} }} u {{ 1 }} F {{ interp1d(X_k, Y_k, t) }}"
+        "stop { interp1d(X_k, Y_k, u) }",
+        backend="interpreter",
+    )
+    assert system.link([("stop", "bounds")]).loops["stop", "bounds"]
