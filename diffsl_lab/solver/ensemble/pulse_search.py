@@ -7,6 +7,7 @@ from diffsl_lab.solver.ensemble.job import MODEL
 from diffsl_lab.solver.ensemble.member import Member, column_rates, hand_back, norm, width
 from diffsl_lab.solver.ensemble.rows import read_history, state_at
 from diffsl_lab.solver.events import pulses
+from diffsl_lab.solver.events.bounds import bound_state
 from diffsl_lab.solver.events.pulses import GLARING, MOST_SUSPECTS, SECOND_LOOK, SPLIT, TIE
 from diffsl_lab.solver.events.watch import IntervalBox
 
@@ -105,10 +106,9 @@ def _bound(m: Member, a: float, b: float, y: Floats) -> None:
     given[0], given[1] = min(a, b), max(a, b)
     for i in range(MODEL.value.n if MODEL.value.pulses_read_states else 0):
         first, last, parts = state_at(m, given[0], i), state_at(m, given[1], i), given[LANES + i :]
-        bow = 2.0 * abs(state_at(m, 0.5 * (given[0] + given[1]), i) - 0.5 * (first + last))
-        excess = max(bow - 0.25 * abs(last - first), 0.0)
-        parts[0], parts[stride] = min(first, last) - excess, max(first, last) + excess
-        parts[2 * stride], parts[3 * stride], parts[4 * stride] = first, last, bow
+        middle = state_at(m, 0.5 * (given[0] + given[1]), i)
+        parts[0], parts[stride], parts[4 * stride] = bound_state(first, middle, last)
+        parts[2 * stride], parts[3 * stride] = first, last
     MODEL.value.pulse_bounds(m.frame, a, given, y)
 
 
