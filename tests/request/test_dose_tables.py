@@ -192,7 +192,7 @@ def test_only_the_very_doses_that_ended_a_solve_count_as_given():
 @pytest.mark.filterwarnings("error")
 def test_a_dose_that_overflows_fails_only_the_solve_that_reaches_it(model):
     assert not model.solve(T, doses=GOOD | {"t": 1e308, "lag": 1e308}).y.any()
-    with pytest.raises(dl.SolveError, match="`gut`.* is not finite"):
+    with pytest.raises(dl.SolveError, match=r"`gut`.* is not finite"):
         model.solve(T, doses=GOOD | {"amount": 1e308, "fraction": 2})
 
 
