@@ -32,6 +32,7 @@ _UNSETTLED = (
     "The differences by {} do not settle as their step shrinks, so they prove nothing. An output "
     "may jump at these inputs, or the solves nearby may fail."
 )
+_NOTHING_SEEN = "Every output is below `atol` at these times, so this proves little."
 _DIFFERS = "If a smaller `rtol` and `atol` do not shrink the error for {}, do not trust it."
 
 
@@ -109,10 +110,9 @@ def check_derivatives(
     forward = (solved.sens * weights).sum(axis=(1, 2))
     adjoint = solution.gradient(problem, total)[1][list(chosen)]
     tolerance = max(_LEAST_TOLERANCE, 1000 * options.rtol)
-    # An input with next to no effect is measured against what a solve can resolve.
-    floor = 1e-2 * np.abs(weights * solved.y).sum() / np.abs(input_sizes(solved))
-    scale = np.maximum(np.abs(solved.sens * weights).sum(axis=(1, 2)), np.maximum(floor, 1e-300))
-
+    scale = _scales(solved, weights, tolerance)
+    if (np.abs(solved.y) < np.min(options.atol)).all():
+        notes.append(_NOTHING_SEEN)
     found = [
         _compare(
             cache(partial(_shifted_sum, problem, weights, at)), forward[row], tolerance * scale[row]
@@ -149,10 +149,11 @@ def _choose_times(problem: Problem) -> FloatArray:
     """Return times that the solve reaches, before any event that ends it."""
     times, reached = problem.times, solution.solve(problem)
     if isinstance(times, float):
-        t, y = reached.t, reached.y
-        if wants_log_time(t, y):
-            return np.asarray(t[-1] * (max(log_time_start(t, y), t[0]) / t[-1]) ** _SHARES[::-1])
-        return np.asarray(t[0] + (t[-1] - t[0]) * _SHARES)
+        t0, span, y = reached.t[0], reached.t[-1] - reached.t[0], reached.y
+        elapsed = np.abs(reached.t - t0)
+        if wants_log_time(elapsed, y):
+            return np.asarray(t0 + span * (log_time_start(elapsed, y) / abs(span)) ** _SHARES[::-1])
+        return np.asarray(t0 + span * _SHARES)
     if reached._result.stopped and not len(times := times[: len(reached.t) - 1]):
         raise ValueError(
             f"an event ends the solve at t = {reached.t[-1]:g}, before any of the times"
@@ -165,6 +166,20 @@ def _weights(y: FloatArray, negligible: float) -> FloatArray:
     random = np.random.default_rng(0)
     signed = random.uniform(0.5, 1.5, y.shape) * random.choice([-1, 1], y.shape)
     return np.asarray(signed / np.maximum(limits(np.abs(y))[1], negligible)[:, None])
+
+
+def _scales(solved: solution.Solution, weights: FloatArray, tolerance: float) -> FloatArray:
+    """Return what the error of each derivative is relative to: the summed sizes of its terms.
+
+    An input with next to no effect is measured against what a solve can resolve instead.
+    """
+    assert solved.sens is not None
+    atol = np.min(solved._problem.options.atol)
+    resolved = max(
+        1e-2 * np.abs(weights * solved.y).sum(), np.abs(weights).sum() * atol / tolerance
+    )
+    terms = np.abs(solved.sens * weights).sum(axis=(1, 2))
+    return np.asarray(np.maximum(terms, resolved / np.abs(input_sizes(solved))))
 
 
 def _shifted_sum(problem: Problem, weights: FloatArray, at: int, shift: float) -> float:

@@ -48,3 +48,19 @@ def test_differences_across_jumps_are_not_believed():
     model = dl.compile("in { a = 1 } u { x = heaviside(a - 1) + 2 * heaviside(1 - a) } F { -x }")
     check = model.check_derivatives([1, 2])
     assert not check.ok and "do not settle" in check.notes[0]
+
+
+FAST_DECAY = "in { k = 1e4 } u { x = 1 } F { -k * x }"
+
+
+@pytest.mark.parametrize(("t0", "sign"), [(-1, 1), (1000, 1), (0, -1)])
+def test_an_early_change_is_seen_wherever_the_solve_starts(t0, sign):
+    model = dl.compile(FAST_DECAY)
+    check = model.check_derivatives(t0 + 5 * sign, {"k": 1e4 * sign}, t0=t0)
+    # The weights are about 1, and some times come while k t is: there dx/dk is about 1 / (e k).
+    assert check.ok and not check.notes and abs(check.forward[0]) > 1e-5
+
+
+def test_outputs_below_atol_raise_no_alarm_and_get_a_note():
+    check = dl.compile(FAST_DECAY).check_derivatives([1, 2])
+    assert check.ok and "proves little" in check.notes[0]
