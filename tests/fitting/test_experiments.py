@@ -210,7 +210,8 @@ def test_an_interrupt_keeps_the_starts_that_are_done(oral, monkeypatch):
 
 @pytest.mark.slow
 def test_many_inputs_are_approached_by_the_adjoint(monkeypatch):
-    model = dl.compile("in_i { (0:120): k = 1 } u_i { (0:120): x = 1 } F_i { -k_i * x_i }")
+    text = "in_i { (0:120): k = 1 } u_i { (0:120): x = 1 } F_i { -k_i * x_i }"
+    model = dl.compile(text, threads=1.0)  # A whole float will do, and counts the tapes.
     rates, t, calls = np.linspace(0.5, 2, 120), np.array([0.5, 1]), []
     for name in ("gradient", "trial"):
         method = getattr(optimiser.Likelihood, name)
