@@ -305,7 +305,7 @@ class _Approach:
 
     def _lasts(self, root: Root, tolerance: FloatArray) -> bool:
         """Tell whether no event lies on the rest of the way, and time brings no more change."""
-        field, u = self.field, root.u
+        field, u = root.field, root.u
         later = field.later(self.elapsed) if self.reads_time else []
         if any(
             (np.sign(then.stop(u)) * np.sign(field.stop(self.u)) < 0).any()

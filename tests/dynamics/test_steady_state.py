@@ -211,6 +211,20 @@ def test_a_relay_holds_its_set_point_while_the_rest_settles():
     assert rest.eigenvalues == pytest.approx([-1e-6]) and "held on a jump" in rest.notes[0]
 
 
+@pytest.mark.parametrize(
+    ("rate", "state", "slope"),
+    [
+        ("5 * (x < a + (t > 300)) - x", 2, 1),
+        ("(5 + exp(-t)) * (x < a) - x", 1, 1),
+        ("(5 - 4.5 * (t > 300)) * (x < a) - x", 0.5, 0),
+    ],
+    ids=["the set point moves", "the power fades", "it becomes too weak"],
+)
+def test_a_relay_comes_to_rest_in_a_model_that_reads_the_time(rate, state, slope):
+    rest = compiled(f"in {{ a = 1 }} u {{ x = 0 }} F {{ {rate} }}").steady_state()
+    assert (rest["x"], rest.sensitivity("x", "a")) == pytest.approx((state, slope), abs=1e-9)
+
+
 CELLS = 250
 ROD = """
     in { wanted = 2 }
