@@ -116,7 +116,7 @@ class Experiments(Sequence[Experiment]):
         self.size = sum(len(each.places) for each in self._experiments)
         self._most_inputs = max(len(each.sources) for each in self._experiments)
         core, _, _, options = self._experiments[0].problem
-        self.crew = Crew(min(available_cores(), core.recipe.threads or available_cores()))
+        self.crew = Crew(min(available_cores(), int(core.recipe.threads or available_cores())))
         self.derivative_noise = min(max(10 * options.rtol, 1e-9), 1e-4)
         """The relative size below which a feature of the Jacobian may be the solver's error."""
 
