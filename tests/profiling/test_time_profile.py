@@ -30,7 +30,8 @@ def sines():
 
 @pytest.mark.slow
 def test_a_line_with_four_times_the_work_has_about_four_times_the_share():
-    model = dl.compile(SINES)
+    # Every term is alike, and long: the processor hides much of a short line behind its neighbours.
+    model = dl.compile(SINES.replace("sin(a_i)", "sin(10 * a_i)").replace("sin(", "erf("))
     # On a busy machine, one profile's share of a small line can be out by half.
     profiles = [model.profile(ENDS, rtol=1e-10).lines for _ in range(5)]
     shares = {line: np.median([each[line] for each in profiles]) for line in profiles[0]}
