@@ -27,6 +27,7 @@ _MAP_SIZE = 600
 _MOST_NAMED_ROWS = 30
 _MAP_DECADES = 12
 _LONGEST_UPRIGHT = 18
+_LARGEST = 1e300
 
 
 def figure(width: float, height: float, given: Figure | None = None) -> Figure:
@@ -105,6 +106,11 @@ def remark(ax: Axes, text: str, side: Literal["left", "right"], colour: str = MU
     ax.set_title(text, loc=side, fontsize="small", color=colour)
 
 
+def drawable(values: FloatArray) -> FloatArray:
+    """Treat what is about to overflow as if it had: matplotlib fails to find ticks for it."""
+    return np.where(np.abs(values) < _LARGEST, values, np.nan)
+
+
 def draw_path(ax: Axes, x: FloatArray, y: FloatArray, **style: Any) -> Line2D:
     """Draw one quantity against another, with a dot at the start."""
     return ax.plot(x, y, marker="o", markevery=[0] if len(x) else [], **style)[0]
@@ -134,7 +140,7 @@ def draw_curve(ax: Axes, t: FloatArray, values: FloatArray, **style: Any) -> Non
         style = {"marker": "o", "markersize": 3.5, **style}
     if "label" in style:
         style["label"] = literal(style["label"])
-    ax.plot(t[kept], values[kept], **style)
+    ax.plot(t[kept], drawable(values[kept]), **style)
 
 
 def name_axes(ax: Axes, name: str) -> None:
@@ -188,7 +194,7 @@ def draw_map(ax: Axes, t: FloatArray, panel: Panel, log_start: float | None, log
     columns = choices.map_columns(t, log_start, _MAP_SIZE)
     if not len(columns):
         return
-    cells, merged = choices.map_rows(panel.values[:, columns], _MAP_SIZE)
+    cells, merged = choices.map_rows(drawable(panel.values[:, columns]), _MAP_SIZE)
     heights = np.minimum(np.arange(len(cells) + 1) * merged, len(panel.values)) - 0.5
     times = t[columns]
     middles = (times[1:] + times[:-1]) / 2 if log_start is None else np.sqrt(times[1:] * times[:-1])

@@ -65,6 +65,7 @@ def overview(series: Sequence[Series], values: Sequence[FloatArray]) -> Panel:
     return Panel("value / its largest magnitude", entry_labels(series), scaled, is_map=True)
 
 
+@np.errstate(over="ignore")
 def share_axes(curves: FloatArray, log_values: bool) -> list[list[int]]:
     """Group curves so that each moves visibly on its group's axis."""
     low, high = limits(curves)

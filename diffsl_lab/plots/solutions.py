@@ -42,7 +42,7 @@ def plot_solution(
     logy: bool,
 ) -> Axes:
     t = solution.t
-    values = [one.values(solution) for one in series]
+    values = [canvas.drawable(one.values(solution)) for one in series]
     log_start = canvas.choose_time_axis(t, np.concatenate(values), logx)
     if isinstance(ax, Axes):
         panels = [_one_panel(series, values)]
@@ -82,7 +82,8 @@ def plot_against(
     labels = entry_labels(series)
     if len(labels) > _MOST_CURVES_ON_GIVEN_AXES:
         raise ValueError(f"{len(labels):,} curves are too many to draw against `x`: name fewer")
-    x, curves = across[0].values(solution)[0], np.vstack([one.values(solution) for one in series])
+    x = canvas.drawable(across[0].values(solution)[0])
+    curves = canvas.drawable(np.vstack([one.values(solution) for one in series]))
     if len(labels) > 1 and (name := across[0].label(0)) in labels:
         curves = np.delete(curves, labels.index(name), axis=0)
         labels.remove(name)

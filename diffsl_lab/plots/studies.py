@@ -47,7 +47,7 @@ def plot_runs(
     """Draw the outputs `wanted`. More of them get a panel if that `is_chosen` by the user."""
     most = choices.MOST_PANELS if is_chosen else _MOST_OUTPUTS
     rows = wanted[choices.sample(len(wanted), most)]
-    y, captions = runs.y[:, rows], runs.captions
+    y, captions = canvas.drawable(runs.y[:, rows]), runs.captions
     as_curves = kind == "curves" or (kind is None and len(y) <= _MOST_RUNS_AS_CURVES)
     judged = np.concatenate(y[choices.sample(len(y), _MOST_RUNS_JUDGED)])
     log_start = canvas.choose_time_axis(runs.t, judged, logx)

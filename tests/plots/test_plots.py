@@ -118,6 +118,21 @@ def test_a_blow_up_does_not_flatten_what_came_before():
 
 
 @pytest.mark.parametrize("size", [1, 20])
+def test_values_that_are_about_to_overflow_are_left_out(size):
+    model = dl.compile(
+        f"in {{ k = 1 }} u_i {{ (0:{size}): x = 1 }} F_i {{ -x_i }}"
+        "out_i { y = 1.7e308 * cos(9 * t) * t^30 * k * x_i }"
+    )
+    t = np.linspace(0, 1, 40)
+    sol = model.solve(t, sensitivities=True)
+    assert np.abs(sol.y).max() > 5e307
+    runs = model.sweep(t, {"k": [1, 2]})
+    for ax in (sol.plot(), sol.plot("y[0]" if size > 1 else "y", x="u[0]"), runs.plot("out[0]")):
+        ax.figure.draw_without_rendering()
+        assert np.abs(ax.get_ylim()).max() < 1e301
+
+
+@pytest.mark.parametrize("size", [1, 20])
 @pytest.mark.parametrize(("start", "t"), [("log(-1)", 1), ("1", [0]), ("1", [0, 0]), ("0", -1)])
 def test_solutions_with_little_or_nothing_in_them_are_drawn(size, start, t):
     model = dl.compile(f"in {{ k = 1 }} u_i {{ (0:{size}): {start} }} F_i {{ -k * u_i }}")
