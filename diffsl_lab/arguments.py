@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.arrays import FloatArray
 from diffsl_lab.limits import MAX_RESULT_ENTRIES
 from diffsl_lab.phrases import abridged
 

@@ -16,7 +16,7 @@ from diffsl_lab import arguments
 from diffsl_lab.analysis import analyse, pybamm, with_earlier_faults
 from diffsl_lab.analysis.checked import Files, Symbol, Tensor
 from diffsl_lab.analysis.names import block_entries
-from diffsl_lab.analysis.support import FloatArray, IntArray
+from diffsl_lab.arrays import FloatArray, IntArray
 from diffsl_lab.entries import Entries
 from diffsl_lab.errors import CompileError
 from diffsl_lab.faults import with_faults_of_tables
@@ -26,6 +26,7 @@ from diffsl_lab.runtime.points import Point, Points
 from diffsl_lab.solver import Options, Solver
 from diffsl_lab.stored import Stored
 from diffsl_lab.syntax import ParseError, ast, parse
+from diffsl_lab.threads import available_cores
 
 _MOST_THREADS = 1024
 
@@ -91,7 +92,7 @@ class Core(Stored):
             tuple(name for name in reused if reused[name]),
             seconds,
         )
-        self.recipe = replace(recipe, data=module.data, files=checked.files)
+        self.recipe = replace(recipe, threads=threads, data=module.data, files=checked.files)
         self.points = Points(self.compiled)
         states, outputs = checked.special("u"), checked.special("out")
         self.inputs = Entries(checked.inputs, "input")
@@ -116,13 +117,19 @@ class Core(Stored):
         """Which of `u` and `F` the model still lacks."""
         return [name for name in ("u", "F") if not self.checked.special(name)]
 
-    def check_whole(self, verb: str) -> None:
+    @property
+    def most_threads(self) -> int:
+        """How many solves a sweep, a fit or a batch may run at once."""
+        cores = available_cores()
+        return min(cores, self.recipe.threads or cores)
+
+    def check_complete(self, verb: str) -> None:
         if self.missing:
             raise ValueError(f"the model needs both `u` and `F` before it can be {verb}")
 
     @cached_property
     def solver(self) -> Solver:
-        self.check_whole("solved")
+        self.check_complete("solved")
         return Solver(self.compiled)
 
     def solver_showing(self, tensor: Tensor) -> Solver:

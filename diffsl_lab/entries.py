@@ -12,7 +12,7 @@ import numpy as np
 from diffsl_lab import arguments
 from diffsl_lab.analysis.checked import SPECIAL_NAMES, Tensor
 from diffsl_lab.analysis.names import block_entries, indexed, vector_names
-from diffsl_lab.analysis.support import FloatArray, IntArray
+from diffsl_lab.arrays import FloatArray, IntArray
 from diffsl_lab.syntax.names import from_key
 
 

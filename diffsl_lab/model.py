@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from diffsl_lab import arguments, solution
-from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.arrays import FloatArray
 from diffsl_lab.core import Build, Core, Recipe
 from diffsl_lab.errors import ModelWarning
 from diffsl_lab.importing import read_model

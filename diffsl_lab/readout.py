@@ -5,10 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
 from diffsl_lab import arguments
-from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.arrays import FloatArray, Mask
 from diffsl_lab.request import Problem
 from diffsl_lab.runtime.points import Point, densify
 from diffsl_lab.solver.results import Trajectory
@@ -100,7 +99,7 @@ class Readout(NamedTuple):
         values = densify(_first_columns(stored, len(result.t)), symbol, core.compiled)
         return values.reshape(-1) if symbol.size == 1 else values
 
-    def _inputs(self) -> list[tuple[FloatArray, NDArray[np.bool_]]]:
+    def _inputs(self) -> list[tuple[FloatArray, Mask]]:
         """Return the inputs in force at each time, and which of them no change has replaced."""
         problem, t = self.problem, self.result.t
         if (schedule := self.schedule) is None:

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from diffsl_lab import arguments, migrations
 from diffsl_lab.analysis import pybamm
-from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.arrays import FloatArray
 from diffsl_lab.entries import entry_headers
 from diffsl_lab.errors import SolveError
 from diffsl_lab.progress import Progress
@@ -310,7 +310,7 @@ def solve(problem: Problem) -> Solution:
     """Solve to the end, or raise."""
     progress = Progress("solving")
     try:
-        return whole(attempt(problem, progress))
+        return finished(attempt(problem, progress))
     finally:
         progress.close()
 
@@ -325,11 +325,11 @@ def gradient(problem: Problem, loss: Loss) -> tuple[float, FloatArray, list[str]
         result = core.solver.gradient(np.atleast_1d(times), loss, params, options, progress)
     finally:
         progress.close()
-    whole(Solution(problem, result.trajectory))
+    finished(Solution(problem, result.trajectory))
     return result.value, result.grad, list(result.trajectory.notes)
 
 
-def whole(solution: Solution) -> Solution:
+def finished(solution: Solution) -> Solution:
     """Return a solution, or raise if it failed or was interrupted."""
     result = solution._result
     if result.failure:

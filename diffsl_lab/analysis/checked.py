@@ -14,15 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from diffsl_lab.analysis.dependencies import Depends
-from diffsl_lab.analysis.support import (
-    EVERYWHERE,
-    Axes,
-    FloatArray,
-    IntArray,
-    Mask,
-    Pattern,
-    Support,
-)
+from diffsl_lab.analysis.support import EVERYWHERE, Axes, Pattern, Support
+from diffsl_lab.arrays import FloatArray, IntArray, Mask
 from diffsl_lab.errors import Diagnostic, Span
 from diffsl_lab.syntax import ast
 

@@ -25,8 +25,8 @@ from diffsl_lab.analysis.graph import Graph
 from diffsl_lab.analysis.number_lists import check_number_list
 from diffsl_lab.analysis.references import add_file
 from diffsl_lab.analysis.scope import Scope
-from diffsl_lab.analysis.support import Mask
 from diffsl_lab.analysis.wording import count_indices, describe_shape, with_indices
+from diffsl_lab.arrays import Mask
 from diffsl_lab.limits import MAX_POSITIONS, MAX_RANK
 from diffsl_lab.phrases import counted
 from diffsl_lab.syntax import ast

@@ -9,7 +9,8 @@ from diffsl_lab.analysis.breakpoints import BENDS, is_kink
 from diffsl_lab.analysis.checked import CheckedBlock, Kink, KnotTable, Node, Rejected, Tensor, View
 from diffsl_lab.analysis.dependencies import Depends, combine, is_switch
 from diffsl_lab.analysis.scope import Scope
-from diffsl_lab.analysis.support import Axes, FloatArray, IntArray
+from diffsl_lab.analysis.support import Axes
+from diffsl_lab.arrays import FloatArray, IntArray
 from diffsl_lab.errors import Span
 from diffsl_lab.syntax import ast
 

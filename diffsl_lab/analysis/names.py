@@ -9,7 +9,8 @@ import numpy as np
 
 from diffsl_lab.analysis.checked import SPECIAL_NAMES, CheckedBlock, Tensor
 from diffsl_lab.analysis.patterns import block_keys
-from diffsl_lab.analysis.support import EVERYWHERE, IntArray, find, unravel
+from diffsl_lab.analysis.support import EVERYWHERE, find, unravel
+from diffsl_lab.arrays import IntArray
 from diffsl_lab.syntax.names import from_key
 
 

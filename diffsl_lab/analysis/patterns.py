@@ -10,9 +10,7 @@ from diffsl_lab.analysis.scope import TOO_LARGE_HINT, Scope
 from diffsl_lab.analysis.support import (
     EVERYWHERE,
     NOWHERE,
-    IntArray,
     Lengths,
-    Mask,
     Pattern,
     Support,
     both,
@@ -25,6 +23,7 @@ from diffsl_lab.analysis.support import (
     run_starts,
     unravel,
 )
+from diffsl_lab.arrays import IntArray, Mask
 from diffsl_lab.limits import MAX_MODEL_ENTRIES
 
 

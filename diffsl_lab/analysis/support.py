@@ -11,13 +11,10 @@ from math import prod
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from diffsl_lab.arrays import IntArray
 from diffsl_lab.limits import MAX_ENTRIES
 
-IntArray = NDArray[np.int64]
-FloatArray = NDArray[np.float64]
-Mask = NDArray[np.bool_]
 Axes = tuple[int, ...]
 Lengths = Mapping[int, int]
 

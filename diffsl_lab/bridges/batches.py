@@ -12,12 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from diffsl_lab import arguments
-from diffsl_lab.analysis.support import FloatArray, IntArray, Mask
+from diffsl_lab.arrays import FloatArray, IntArray, Mask
 from diffsl_lab.core import Core
 from diffsl_lab.errors import ModelWarning
 from diffsl_lab.request import pose
 from diffsl_lab.solver import BatchResult, Options
-from diffsl_lab.threads import available_cores
 
 _CHUNKS_PER_THREAD = 4
 _MOST_SENSITIVITIES = 8
@@ -45,13 +44,13 @@ class BatchSolver:
     def __init__(self, core: Core, t: Any, options: Mapping[str, Any]) -> None:
         if "sensitivities" in options:
             raise TypeError("`sensitivities` has no use here: the framework asks for derivatives")
-        core.check_whole("solved")
+        core.check_complete("solved")
         _, times, defaults, self._options = pose(core, t, None, dict(options), keep_states=False)
         self.core, self._times = core, np.atleast_1d(times)
         self.shape = core.outputs.count, len(self._times)
         own = np.full(core.states.count, np.nan) if self._options.u0 is None else self._options.u0
         self._defaults = np.concatenate([defaults, own])
-        self._threads = min(available_cores(), core.recipe.threads or math.inf)
+        self._threads = core.most_threads
         self._has_failed = False
 
     def outputs(self, places: IntArray, values: FloatArray) -> FloatArray:

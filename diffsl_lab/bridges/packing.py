@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from diffsl_lab.analysis.support import IntArray
+from diffsl_lab.arrays import IntArray
 from diffsl_lab.core import Core
 from diffsl_lab.entries import Entries, is_by_name
 

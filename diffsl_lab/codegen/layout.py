@@ -12,7 +12,7 @@ from typing import Literal
 
 import numpy as np
 
-from diffsl_lab.analysis.support import FloatArray, IntArray
+from diffsl_lab.arrays import FloatArray, IntArray
 from diffsl_lab.kernels.ir import LANES, Buffer, Loop, T, X, Y
 
 Space = Literal["frame", "image", "x", "y"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
-from diffsl_lab.analysis.support import IntArray
+from diffsl_lab.arrays import IntArray
 from diffsl_lab.codegen.layout import POINTER_SLOTS, Layout, Space, space_of
 from diffsl_lab.codegen.maths.builder import double_literal
 from diffsl_lab.errors import Span

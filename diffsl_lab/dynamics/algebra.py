@@ -10,7 +10,7 @@ from scipy import linalg, sparse
 from scipy.linalg import lapack
 from scipy.sparse.linalg import splu
 
-from diffsl_lab.analysis.support import FloatArray, IntArray, Mask
+from diffsl_lab.arrays import FloatArray, IntArray, Mask
 
 Matrix = Any
 """A NumPy array, or a SciPy CSR array, whose parts are used directly where SciPy is slow."""

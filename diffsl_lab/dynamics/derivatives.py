@@ -13,14 +13,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from diffsl_lab.analysis.support import FloatArray, Mask
+from diffsl_lab.arrays import FloatArray, Mask
 from diffsl_lab.dynamics import algebra
 from diffsl_lab.dynamics.algebra import CANCELLED, ScaledLU, SingularError, vanishes
 from diffsl_lab.dynamics.laws import law_slopes
 from diffsl_lab.dynamics.rest import Rest, find_rest
 from diffsl_lab.dynamics.roots import Root
 from diffsl_lab.errors import SolveError
-from diffsl_lab.solution import attempt, whole
+from diffsl_lab.solution import attempt, finished
 
 
 def derivatives(rest: Rest, inputs: Sequence[int], start: FloatArray | None = None) -> FloatArray:
@@ -186,6 +186,6 @@ def _integrated(rest: Rest, positions: list[int], carried: FloatArray) -> FloatA
     problem = rest.problem.with_options(sensitivities=tuple(positions))
     if carried.any():
         problem = problem.with_options(u0_sens=carried.T.copy())
-    ends = whole(attempt(problem))._result.state_sens
+    ends = finished(attempt(problem))._result.state_sens
     assert ends is not None
     return ends[:, :, -1].T.copy()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from diffsl_lab import arguments
-from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.arrays import FloatArray
 from diffsl_lab.core import Core
 from diffsl_lab.dynamics import spectrum
 from diffsl_lab.dynamics.derivatives import derivatives, with_dormant_forcing
@@ -164,7 +164,7 @@ class Equilibrium(Report, Stored):
 
 def pose_rest(core: Core, params: Any, options: Mapping[str, Any]) -> Problem:
     """Check the arguments of a search for equilibria."""
-    core.check_whole("solved")
+    core.check_complete("solved")
     if unknown := [name for name in options if name not in _OPTIONS]:
         raise TypeError(arguments.unknown_name(unknown[0], "option for an equilibrium", _OPTIONS))
     checked = check_options(core, {"rtol": RTOL, "atol": ATOL, **options})

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.arrays import FloatArray
 from diffsl_lab.core import Core
 from diffsl_lab.dynamics import algebra
 from diffsl_lab.dynamics.algebra import NEGLIGIBLE, Matrix, ScaledLU, SingularError

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from diffsl_lab.analysis.support import FloatArray, IntArray
+from diffsl_lab.arrays import FloatArray, IntArray
 from diffsl_lab.dynamics import algebra
 from diffsl_lab.dynamics.algebra import Matrix
 from diffsl_lab.dynamics.field import VectorField

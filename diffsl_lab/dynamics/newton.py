@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.arrays import FloatArray
 from diffsl_lab.dynamics.algebra import EPSILON, Matrix, ScaledLU, SingularError
 from diffsl_lab.dynamics.field import VectorField
 from diffsl_lab.dynamics.laws import Laws

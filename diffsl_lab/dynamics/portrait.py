@@ -10,7 +10,7 @@ import numpy as np
 from contourpy import contour_generator
 
 from diffsl_lab import arguments
-from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.arrays import FloatArray
 from diffsl_lab.core import Core
 from diffsl_lab.dynamics import algebra, spectrum
 from diffsl_lab.dynamics.algebra import ScaledLU, SingularError

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.arrays import FloatArray
 from diffsl_lab.dynamics import algebra, unrest
 from diffsl_lab.dynamics.field import VectorField
 from diffsl_lab.dynamics.jumps import held_on_jumps
@@ -17,7 +17,7 @@ from diffsl_lab.dynamics.newton import polish, rounding_level, with_exact_zeros
 from diffsl_lab.dynamics.roots import Root, typical_sizes
 from diffsl_lab.errors import SolveError
 from diffsl_lab.request import Problem
-from diffsl_lab.solution import Solution, attempt, whole
+from diffsl_lab.solution import Solution, attempt, finished
 from diffsl_lab.solver.results import Trajectory
 
 RTOL, ATOL = 1e-9, 1e-12
@@ -108,7 +108,7 @@ class _Approach:
 
     def __init__(self, problem: Problem, progress: Callable[[float], None] | None) -> None:
         core, _, params, options = problem
-        core.check_whole("solved")
+        core.check_complete("solved")
         self.problem = problem.with_options(sensitivities=(), keep_states=True)
         self.options, self.progress = self.problem.options, progress
         compiled = core.compiled
@@ -206,7 +206,7 @@ class _Approach:
         work = result.stats.steps + result.stats.rejected
         is_cut = result.failure is not None and 2 * work >= allowance and len(result.t) > 0
         if result.interrupted:
-            whole(stretch)
+            finished(stretch)
         if result.failure and not is_cut:
             raise self._failure(stretch, offset)
         if result.stopped:

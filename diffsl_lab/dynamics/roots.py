@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.arrays import FloatArray
 from diffsl_lab.dynamics import algebra, spectrum
 from diffsl_lab.dynamics.algebra import Matrix
 from diffsl_lab.dynamics.field import VectorField

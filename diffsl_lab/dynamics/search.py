@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from diffsl_lab import arguments
-from diffsl_lab.analysis.support import FloatArray, IntArray
+from diffsl_lab.arrays import FloatArray, IntArray
 from diffsl_lab.core import Core
 from diffsl_lab.dynamics import algebra
 from diffsl_lab.dynamics.algebra import ScaledLU, SingularError

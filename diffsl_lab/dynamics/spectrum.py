@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy import linalg
 from scipy.sparse.linalg import ArpackError, ArpackNoConvergence, LinearOperator, eigs
 
-from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.arrays import FloatArray
 from diffsl_lab.dynamics import algebra
 from diffsl_lab.dynamics.algebra import Matrix, ScaledLU, SingularError
 from diffsl_lab.dynamics.field import VectorField

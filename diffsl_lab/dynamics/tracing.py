@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.arrays import FloatArray
 from diffsl_lab.dynamics.algebra import SingularError
 from diffsl_lab.dynamics.continuation import Curve, Follower, Station, Stuck
 from diffsl_lab.dynamics.crossings import Crossing, find_crossings, ways_aside

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from diffsl_lab.analysis.support import FloatArray, Mask
+from diffsl_lab.arrays import FloatArray, Mask
 from diffsl_lab.dynamics.field import VectorField
 from diffsl_lab.solution import Solution
 

@@ -32,7 +32,7 @@ def export(core: Core, path: Path, target: str | None, solver: bool = True, **op
         raise ValueError(
             f"cannot tell what to write to {path.name!r}: end it in {', '.join(_STAGES)}"
         )
-    core.check_whole("exported")
+    core.check_complete("exported")
     if ending == ".ptx":
         target = target or "nvptx64"
     triple, header = jit.find_target(target).triple, path.with_suffix(".h")

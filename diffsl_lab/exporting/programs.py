@@ -6,7 +6,7 @@ import numpy as np
 
 from diffsl_lab.analysis.checked import Symbol
 from diffsl_lab.analysis.dependencies import Depends
-from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.arrays import FloatArray
 from diffsl_lab.core import Core
 from diffsl_lab.exporting.wrappers import Operations
 from diffsl_lab.kernels.fusion import fuse

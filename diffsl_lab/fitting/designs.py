@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from diffsl_lab.analysis.support import FloatArray, IntArray, Mask
+from diffsl_lab.arrays import FloatArray, IntArray, Mask
 from diffsl_lab.core import Core
 from diffsl_lab.fitting.observations import find_series
 from diffsl_lab.fitting.sheets import Columns, Sheet, find_column

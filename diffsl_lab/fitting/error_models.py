@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from diffsl_lab.analysis.support import FloatArray, IntArray
+from diffsl_lab.arrays import FloatArray, IntArray
 
 PARTS = {
     "additive": ("additive",),

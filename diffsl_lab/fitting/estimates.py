@@ -10,7 +10,7 @@ from scipy.optimize import lsq_linear
 from scipy.special import ndtri, stdtr, stdtrit
 
 from diffsl_lab import arguments
-from diffsl_lab.analysis.support import FloatArray, Mask
+from diffsl_lab.arrays import FloatArray, Mask
 from diffsl_lab.fitting.likelihood import Likelihood, Trial
 from diffsl_lab.fitting.optimiser import Optimum
 from diffsl_lab.fitting.profiles import Profile, profile

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from diffsl_lab import solution
-from diffsl_lab.analysis.support import FloatArray, IntArray, Mask
+from diffsl_lab.arrays import FloatArray, IntArray, Mask
 from diffsl_lab.dynamics.derivatives import derivatives
 from diffsl_lab.dynamics.rest import find_rest
 from diffsl_lab.errors import SolveError
@@ -18,7 +18,6 @@ from diffsl_lab.request import Problem, check_options
 from diffsl_lab.request.options import options_from_plain, plain_options
 from diffsl_lab.solution import Solution
 from diffsl_lab.solver.host.pullback import Pullback
-from diffsl_lab.threads import available_cores
 
 _FEW_INPUTS = 12
 """Up to this many, forward sensitivities give a gradient sooner than the adjoint does."""
@@ -116,7 +115,7 @@ class Experiments(Sequence[Experiment]):
         self.size = sum(len(each.places) for each in self._experiments)
         self._most_inputs = max(len(each.sources) for each in self._experiments)
         core, _, _, options = self._experiments[0].problem
-        self.crew = Crew(min(available_cores(), int(core.recipe.threads or available_cores())))
+        self.crew = Crew(core.most_threads)
         self.derivative_noise = min(max(10 * options.rtol, 1e-9), 1e-4)
         """The relative size below which a feature of the Jacobian may be the solver's error."""
 
@@ -268,7 +267,7 @@ class Experiments(Sequence[Experiment]):
 def whole_curves(at_data: Solution) -> Solution:
     """Solve again, at times enough to plot; or return what there is."""
     again = solution.attempt(at_data._problem.at(at_data._problem.end))
-    return at_data if again._result.failure else solution.whole(again)
+    return at_data if again._result.failure else solution.finished(again)
 
 
 def _solve(experiment: Experiment, problem: Problem) -> Solution:
@@ -277,7 +276,7 @@ def _solve(experiment: Experiment, problem: Problem) -> Solution:
 
 
 def _checked(solved: Solution) -> Solution:
-    problem = solution.whole(solved)._problem
+    problem = solution.finished(solved)._problem
     if len(solved.t) < np.size(problem.times) or solved.t[-1] != problem.end:
         end = float(solved.t[-1])
         message = f"An event ends the solve at t = {end:g}, before the last observation."

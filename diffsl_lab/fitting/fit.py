@@ -52,7 +52,7 @@ def fit(
     executor: Any,
     options: dict[str, Any],
 ) -> Fit:
-    core.check_whole("fitted")
+    core.check_complete("fitted")
     level, by = confidence_level(level), read_by(by)
     own_params = {}
     if isinstance(params, Mapping):  # As `Fit.params` gives those of `each`.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from diffsl_lab.analysis.support import FloatArray, IntArray
+from diffsl_lab.arrays import FloatArray, IntArray
 from diffsl_lab.core import Core
 from diffsl_lab.fitting.error_models import Observed
 from diffsl_lab.runtime.points import Point

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.arrays import FloatArray
 from diffsl_lab.errors import SolveError
 from diffsl_lab.fitting.error_models import ErrorModels, Observed
 from diffsl_lab.fitting.experiments import Experiments, Predictions

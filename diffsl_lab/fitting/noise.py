@@ -10,10 +10,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import log_ndtr
 
-from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.arrays import FloatArray, Mask
 
 _LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
 _LEAST_DEVIATION = 1e-6
@@ -45,7 +44,7 @@ class Measurements(NamedTuple):
     values: FloatArray
     log_base: FloatArray
     """ln b where the noise adds to the logarithm to base b; 0 where it adds to the value."""
-    is_laplace: NDArray[np.bool_]
+    is_laplace: Mask
     sides: FloatArray
     """−1 where the measurement is only known to lie below its value, 1 above, and otherwise 0."""
 

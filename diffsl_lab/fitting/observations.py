@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from diffsl_lab import arguments
-from diffsl_lab.analysis.support import FloatArray, IntArray, Mask
+from diffsl_lab.arrays import FloatArray, IntArray, Mask
 from diffsl_lab.core import Core
 from diffsl_lab.fitting.error_models import PARTS
 from diffsl_lab.fitting.sheets import Sheet

@@ -8,10 +8,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.optimize import least_squares, minimize
 
-from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.arrays import FloatArray, Mask
 from diffsl_lab.errors import SolveError
 from diffsl_lab.fitting.likelihood import Likelihood, Trial
 from diffsl_lab.fitting.parallel import poll, run_tasks
@@ -61,7 +60,7 @@ class Descent:
         likelihood: Likelihood,
         unknowns: Unknowns,
         is_near: bool = False,
-        held: NDArray[np.bool_] | None = None,
+        held: Mask | None = None,
     ) -> None:
         self._likelihood, self._unknowns, self._is_near = likelihood, unknowns, is_near
         self._free = np.ones(len(unknowns.names), bool) if held is None else ~held

@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from diffsl_lab.analysis.support import FloatArray, IntArray
+from diffsl_lab.arrays import FloatArray, IntArray, Mask
 from diffsl_lab.fitting.noise import Measurements
 
 
@@ -17,10 +16,10 @@ class Priors(NamedTuple):
     unknowns: IntArray
     location: FloatArray
     scale: FloatArray
-    is_laplace: NDArray[np.bool_]
+    is_laplace: Mask
     log_base: FloatArray
     """ln b for a distribution of the logarithm to base b; otherwise 0."""
-    is_per_value: NDArray[np.bool_]
+    is_per_value: Mask
     """Whether that of a logarithm counts as a density of the value, as a log-normal does."""
 
     @np.errstate(all="ignore")

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 from scipy.special import chdtri
 
-from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.arrays import FloatArray
 from diffsl_lab.errors import SolveError
 from diffsl_lab.fitting.likelihood import Likelihood
 from diffsl_lab.fitting.optimiser import Descent, comparable

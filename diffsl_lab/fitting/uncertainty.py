@@ -9,10 +9,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.sparse.csgraph import connected_components
 
-from diffsl_lab.analysis.support import FloatArray, IntArray
+from diffsl_lab.arrays import FloatArray, IntArray, Mask
 
 _NO_EFFECT = 1e-11
 _INVOLVED = 1e-3
@@ -22,7 +21,7 @@ class Geometry(NamedTuple):
     inverse: FloatArray
     """(JᵀJ)⁻¹, valid between the variables that are determined."""
     rank: int
-    is_idle: NDArray[np.bool_]
+    is_idle: Mask
     """Which variables have no effect."""
     tangled: list[IntArray]
     """Sets of variables in which a change of one can be made up for by the others."""
@@ -30,7 +29,7 @@ class Geometry(NamedTuple):
     """Orthonormal columns that span the changes of prediction within reach."""
 
     @property
-    def is_determined(self) -> NDArray[np.bool_]:
+    def is_determined(self) -> Mask:
         determined = ~self.is_idle
         for group in self.tangled:
             determined[group] = False
@@ -67,7 +66,7 @@ def anchored(jacobian: FloatArray, noise: float) -> FloatArray:
     return np.vstack([right * is_lost[:, None] * norms, seen * norms])
 
 
-def clusters(is_linked: NDArray[np.bool_]) -> list[IntArray]:
+def clusters(is_linked: Mask) -> list[IntArray]:
     """Return the connected sets of a symmetric relation, without what is linked to nothing."""
     labels = connected_components(is_linked, directed=False)[1]
     return [np.flatnonzero(labels == label) for label in np.unique(labels[is_linked.any(axis=0)])]

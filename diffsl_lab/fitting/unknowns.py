@@ -5,10 +5,9 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from diffsl_lab import arguments
-from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.arrays import FloatArray, Mask
 
 _SCATTER = 10.0
 """Without bounds, random starts lie within this factor of the given one."""
@@ -24,7 +23,7 @@ class Unknowns(NamedTuple):
     start: FloatArray
     low: FloatArray
     high: FloatArray
-    is_log: NDArray[np.bool_]
+    is_log: Mask
     unit: FloatArray
     log_base: FloatArray
     """ln b for an unknown that users see as its logarithm to base b, as in PEtab; otherwise 0."""
@@ -36,7 +35,7 @@ class Unknowns(NamedTuple):
         start: FloatArray,
         low: FloatArray,
         high: FloatArray,
-        is_log: NDArray[np.bool_],
+        is_log: Mask,
     ) -> Unknowns:
         span = np.where(np.isfinite(high - low), high - low, 1.0)
         unit = np.where(start == 0, span, np.abs(start))

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from diffsl_lab.analysis.dependencies import Depends
-from diffsl_lab.analysis.support import FloatArray, IntArray
+from diffsl_lab.arrays import FloatArray, IntArray
 from diffsl_lab.model import Model
 from diffsl_lab.plots import choices
 from diffsl_lab.plots.choices import Panel

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.arrays import FloatArray
 from diffsl_lab.dynamics.branch import Branch
 from diffsl_lab.dynamics.equilibrium import pose_rest
 from diffsl_lab.dynamics.field import VectorField

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.arrays import FloatArray
 from diffsl_lab.model import Model
 from diffsl_lab.plots.series import Series, entry_labels, output_captions
 from diffsl_lab.request import check_options

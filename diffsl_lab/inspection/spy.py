@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from diffsl_lab.analysis.support import IntArray, TooLargeError
+from diffsl_lab.analysis.support import TooLargeError
+from diffsl_lab.arrays import IntArray
 from diffsl_lab.model import Model
 from diffsl_lab.stages.layouts import TensorLayout
 

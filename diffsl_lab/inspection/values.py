@@ -8,7 +8,8 @@ import numpy as np
 
 from diffsl_lab.analysis.checked import Symbol
 from diffsl_lab.analysis.dependencies import Depends
-from diffsl_lab.analysis.support import FloatArray, IntArray, unravel
+from diffsl_lab.analysis.support import unravel
+from diffsl_lab.arrays import FloatArray, IntArray
 from diffsl_lab.core import Core
 from diffsl_lab.model import Model
 from diffsl_lab.request import check_options

@@ -10,7 +10,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from diffsl_lab.analysis.support import FloatArray, IntArray, Mask, find, is_increasing
+from diffsl_lab.analysis.support import find, is_increasing
+from diffsl_lab.arrays import FloatArray, IntArray, Mask
 from diffsl_lab.kernels.builder import Builder, Value
 from diffsl_lab.kernels.ir import Access, Buffer, Loop, make_loop
 from diffsl_lab.kernels.shaping import flat_nest, listed, pack, summing_in_order

@@ -20,7 +20,8 @@ import numpy as np
 
 from diffsl_lab.analysis.checked import CheckedBlock, Kink, KnotTable, Node, Tensor, View
 from diffsl_lab.analysis.dependencies import Depends, condition_places, is_switch
-from diffsl_lab.analysis.support import EVERYWHERE, NOWHERE, Axes, FloatArray, Support, ravel
+from diffsl_lab.analysis.support import EVERYWHERE, NOWHERE, Axes, Support, ravel
+from diffsl_lab.arrays import FloatArray
 from diffsl_lab.kernels import operations
 from diffsl_lab.kernels.builder import Builder, Value
 from diffsl_lab.kernels.ir import Buffer, Loop, Store

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from diffsl_lab.analysis.support import FloatArray, IntArray, check_entries
+from diffsl_lab.analysis.support import check_entries
+from diffsl_lab.arrays import FloatArray, IntArray
 from diffsl_lab.kernels.ir import Access, Buffer, Loop, Store, counters
 
 Array = np.typing.NDArray[Any]

@@ -30,7 +30,8 @@ from typing import NamedTuple
 import numpy as np
 
 from diffsl_lab.analysis.dependencies import Depends
-from diffsl_lab.analysis.support import FloatArray, IntArray, check_entries
+from diffsl_lab.analysis.support import check_entries
+from diffsl_lab.arrays import FloatArray, IntArray
 from diffsl_lab.errors import Span
 from diffsl_lab.simd import LANES as LANES
 

@@ -14,7 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from diffsl_lab.analysis.support import IntArray, expand_ranges, sorted_distinct
+from diffsl_lab.analysis.support import expand_ranges, sorted_distinct
+from diffsl_lab.arrays import IntArray
 from diffsl_lab.kernels.builder import Builder
 from diffsl_lab.kernels.ir import Access, Buffer, Instr, Loop, Store, make_loop
 from diffsl_lab.kernels.partials import Linearisation, Term

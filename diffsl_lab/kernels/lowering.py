@@ -20,7 +20,8 @@ from diffsl_lab.analysis.checked import (
     Tensor,
 )
 from diffsl_lab.analysis.dependencies import Depends
-from diffsl_lab.analysis.support import FloatArray, TooLargeError, check_entries
+from diffsl_lab.analysis.support import TooLargeError, check_entries
+from diffsl_lab.arrays import FloatArray
 from diffsl_lab.errors import CompileError, Diagnostic, Span
 from diffsl_lab.kernels.blocks import BlockLowering, Watched
 from diffsl_lab.kernels.gathering import Gathering, gather

@@ -16,7 +16,8 @@ import numpy as np
 from diffsl_lab.analysis.breakpoints import is_time_less_fixed
 from diffsl_lab.analysis.checked import Tensor
 from diffsl_lab.analysis.dependencies import Depends
-from diffsl_lab.analysis.support import Mask, TooLargeError
+from diffsl_lab.analysis.support import TooLargeError
+from diffsl_lab.arrays import Mask
 from diffsl_lab.kernels.blocks import Watched
 from diffsl_lab.kernels.ir import Access, Buffer, Loop, T, X, Y, without_dead_stores
 from diffsl_lab.kernels.jacobian import Jacobian, differentiate

@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from diffsl_lab.analysis.support import IntArray, is_increasing, run_starts
+from diffsl_lab.analysis.support import is_increasing, run_starts
+from diffsl_lab.arrays import IntArray
 from diffsl_lab.errors import Span
 from diffsl_lab.kernels.ir import LANES, Access, Buffer, Instr, Loop, Nest, Store
 

@@ -13,7 +13,6 @@ from diffsl_lab.analysis.dependencies import Depends
 from diffsl_lab.analysis.support import (
     EVERYWHERE,
     Axes,
-    IntArray,
     Lengths,
     Support,
     TooLargeError,
@@ -22,6 +21,7 @@ from diffsl_lab.analysis.support import (
     row_major_strides,
     unravel,
 )
+from diffsl_lab.arrays import IntArray
 from diffsl_lab.kernels.ir import Access, Buffer, Instr, Loop, Nest, Store, make_loop
 from diffsl_lab.kernels.shaping import flat_nest, listed, pack, tidy
 from diffsl_lab.limits import MAX_LOOP_POINTS

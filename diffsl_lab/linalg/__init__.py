@@ -16,9 +16,7 @@ the pattern's order, and is done with them once it returns `OK` or `SINGULAR`. I
 
 from __future__ import annotations
 
-import numpy as np
-from numpy.typing import NDArray
-
+from diffsl_lab.arrays import IntArray
 from diffsl_lab.linalg.factors import NEEDS_MEMORY, OK, SINGULAR, Factorizer
 from diffsl_lab.linalg.plans import Plan
 
@@ -27,7 +25,7 @@ __all__ = ["NEEDS_MEMORY", "OK", "SINGULAR", "Factorizer", "Plan", "plan"]
 _LARGEST_SMALL = 24
 
 
-def plan(size: int, indptr: NDArray[np.int64], indices: NDArray[np.int64]) -> Plan:
+def plan(size: int, indptr: IntArray, indices: IntArray) -> Plan:
     """Analyse a square pattern, given by rows (CSR) with sorted and distinct columns."""
     if size <= _LARGEST_SMALL:
         return Plan("dense", cost=2.0 * size)

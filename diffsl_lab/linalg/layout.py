@@ -16,6 +16,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
+from diffsl_lab.arrays import IntArray
 from diffsl_lab.linalg.grouping import Grouping
 from diffsl_lab.linalg.ordering import Ordering
 from diffsl_lab.linalg.pattern import Indices, Pattern, inverse, narrow, offsets, ranges
@@ -123,28 +124,28 @@ class _Panels:
         self._keys = np.repeat(nodes, self.length) << 32 | self.fronts
         self._column_position = self._column_positions()
 
-    def _padded(self, counts: Indices) -> NDArray[np.int64]:
+    def _padded(self, counts: Indices) -> IntArray:
         padded = counts.astype(np.int64)
         padded[self.singles :] += -padded[self.singles :] % LANES
         return padded
 
-    def _column_positions(self) -> NDArray[np.int64]:
+    def _column_positions(self) -> IntArray:
         """Return where each slot's column would start, were it stored from the front's top."""
         strip, lane = np.divmod(np.arange(self.slots) - self.first_slot[self.node_at], LANES)
         tiles = strip * (self.length[self.node_at] // LANES) - strip * (strip + 1) // 2
-        positions: NDArray[np.int64] = self.start[self.node_at] + TILE * tiles + LANES * lane
+        positions: IntArray = self.start[self.node_at] + TILE * tiles + LANES * lane
         return positions
 
-    def _row_offset(self, rows: Indices, columns: Indices) -> NDArray[np.int64]:
+    def _row_offset(self, rows: Indices, columns: Indices) -> IntArray:
         node = self.node_at[columns]
         place = np.searchsorted(self._keys, node << 32 | rows) - self.front_start[node]
         return np.where(node < self.singles, place, place + (TILE - LANES) * (place // LANES))
 
-    def position(self, rows: Indices, columns: Indices) -> NDArray[np.int64]:
+    def position(self, rows: Indices, columns: Indices) -> IntArray:
         """Locate entries of L, given as slots."""
         return self._column_position[columns] + self._row_offset(rows, columns)
 
-    def diagonal_positions(self) -> NDArray[np.int64]:
+    def diagonal_positions(self) -> IntArray:
         slots = np.arange(self.slots)
         return self.position(slots, slots)
 

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from diffsl_lab.arrays import IntArray
+
 Indices = NDArray[np.integer[Any]]
 
 
@@ -17,7 +19,7 @@ class Pattern(NamedTuple):
     indptr: NDArray[np.int32]
     indices: NDArray[np.int32]
 
-    def rows(self) -> NDArray[np.int64]:
+    def rows(self) -> IntArray:
         """Return the row of each entry."""
         return np.repeat(np.arange(self.size), np.diff(self.indptr))
 
@@ -33,17 +35,17 @@ def narrow(indices: Indices) -> NDArray[np.int32]:
     return np.ascontiguousarray(indices, np.int32)
 
 
-def offsets(lengths: Indices) -> NDArray[np.int64]:
+def offsets(lengths: Indices) -> IntArray:
     """Return where each of some consecutive runs starts, and then where the last one ends."""
     starts = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=starts[1:])
     return starts
 
 
-def ranges(starts: Indices, lengths: Indices) -> NDArray[np.int64]:
+def ranges(starts: Indices, lengths: Indices) -> IntArray:
     """Return `range(start, start + length)` for each pair, joined end to end."""
     places = offsets(lengths)
-    joined: NDArray[np.int64] = np.repeat(starts - places[:-1], lengths)
+    joined: IntArray = np.repeat(starts - places[:-1], lengths)
     joined += np.arange(places[-1])
     return joined
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 
+from diffsl_lab.arrays import FloatArray
 from diffsl_lab.native.kinds import VECTOR, Kind
 from diffsl_lab.simd import LANES
 
@@ -18,7 +18,7 @@ class Lanes:
     __array_ufunc__ = None  # Makes a NumPy scalar on the left defer to the methods here.
 
     def __init__(self, values: Any) -> None:
-        self.values: NDArray[np.float64] = np.full(LANES, values, np.float64)
+        self.values: FloatArray = np.full(LANES, values, np.float64)
 
     def __getitem__(self, lane: int) -> float:
         return self.values[lane]  # type: ignore[no-any-return]
@@ -54,5 +54,5 @@ class Lanes:
         return Lanes(other / self.values)
 
 
-def lane_values(x: Lanes | float) -> NDArray[np.float64]:
+def lane_values(x: Lanes | float) -> FloatArray:
     return x.values if isinstance(x, Lanes) else np.full(LANES, x, np.float64)

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.arrays import FloatArray
 from diffsl_lab.plots import choices
 from diffsl_lab.plots.choices import Panel
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.arrays import FloatArray
 
 
 def rate_name(name: str) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 
 from diffsl_lab.analysis.checked import CheckedBlock
 from diffsl_lab.analysis.names import block_entries
-from diffsl_lab.analysis.support import FloatArray, IntArray
+from diffsl_lab.arrays import FloatArray, IntArray
 
 if TYPE_CHECKING:
     from diffsl_lab.core import Core

@@ -12,7 +12,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 
-from diffsl_lab.analysis.support import FloatArray, IntArray
+from diffsl_lab.arrays import FloatArray, IntArray
 from diffsl_lab.phrases import counted
 from diffsl_lab.plots import canvas, choices
 

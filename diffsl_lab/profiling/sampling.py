@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from threading import Thread, get_ident
 from typing import Any
 
-from diffsl_lab.analysis.support import IntArray
+from diffsl_lab.arrays import IntArray
 from diffsl_lab.native import Ints, Record, atomic_load, build, native
 
 

@@ -10,7 +10,7 @@ from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple, Self
 
-from diffsl_lab.analysis.support import IntArray
+from diffsl_lab.arrays import IntArray
 from diffsl_lab.native import Ints
 from diffsl_lab.phrases import counted
 from diffsl_lab.profiling.marks import MarkedCode
@@ -108,7 +108,7 @@ def profile(
 ) -> TimeProfile:
     """Profile a solve, or as much of it as takes `patience` seconds."""
     core = problem.core
-    core.check_whole("profiled")
+    core.check_complete("profiled")
     if not core.compiled.is_native:
         raise ValueError('a profile is of machine code: compile without backend="interpreter"')
     solver = ObservedSolver(core.compiled)

@@ -9,11 +9,10 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from diffsl_lab import arguments
 from diffsl_lab.analysis.dependencies import Depends
-from diffsl_lab.analysis.support import FloatArray, IntArray
+from diffsl_lab.arrays import FloatArray, IntArray, Mask
 from diffsl_lab.core import Core
 from diffsl_lab.limits import MAX_DOSES
 from diffsl_lab.request import nonmem
@@ -40,7 +39,7 @@ class Doses(NamedTuple):
     """Likewise: which of `names` stands in place of the number, or -1."""
     names: tuple[str, ...]
 
-    def select(self, at: slice | NDArray[np.bool_]) -> Doses:
+    def select(self, at: slice | Mask) -> Doses:
         t, to, row, values, named, names = self
         return Doses(t[at], to[at], row[at], values[:, at], named[:, at], names)
 
@@ -109,7 +108,7 @@ def is_list_of_tables(given: Any) -> bool:
     return isinstance(given, list | tuple) and not all(map(is_row, given))
 
 
-def _read(core: Core, rows: Rows, is_dose: NDArray[np.bool_]) -> Doses:
+def _read(core: Core, rows: Rows, is_dose: Mask) -> Doses:
     if nonmem.is_nonmem(rows):
         is_dose = is_dose & nonmem.translate(rows, core.states.count)
     for header in rows.columns:
@@ -138,7 +137,7 @@ def _read(core: Core, rows: Rows, is_dose: NDArray[np.bool_]) -> Doses:
     return Doses(times, to[row], row, values[:, row], named[:, row], tuple(names))
 
 
-def _repeats(rows: Rows, is_dose: NDArray[np.bool_]) -> tuple[FloatArray, IntArray]:
+def _repeats(rows: Rows, is_dose: Mask) -> tuple[FloatArray, IntArray]:
     every, count = rows.numbers("every", 0.0), np.where(is_dose, rows.numbers("count"), 0)
     rows.require(~np.isnan(count) | (every == 0), "`every` needs a `count` of doses beside it")
     count = np.nan_to_num(count, nan=1.0)
@@ -150,7 +149,7 @@ def _repeats(rows: Rows, is_dose: NDArray[np.bool_]) -> tuple[FloatArray, IntArr
     return np.where(is_spaced, every, 0), count.astype(np.int64)
 
 
-def _targets(core: Core, rows: Rows, is_dose: NDArray[np.bool_]) -> IntArray:
+def _targets(core: Core, rows: Rows, is_dose: Mask) -> IntArray:
     to, known = np.zeros(rows.count, np.int64), dict[str, int]()
     for row, cell in enumerate(rows.cells("to")):
         if is_dose[row]:
@@ -184,7 +183,7 @@ def _state(core: Core, name: str) -> int:
 
 
 def _quantity(
-    core: Core, rows: Rows, header: str, is_dose: NDArray[np.bool_], names: dict[str, int]
+    core: Core, rows: Rows, header: str, is_dose: Mask, names: dict[str, int]
 ) -> tuple[FloatArray, IntArray]:
     """Return a column's numbers, and for each name in it a position in `names`, which grows."""
     default, named = QUANTITIES[header], np.full(rows.count, -1)

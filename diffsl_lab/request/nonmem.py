@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.arrays import FloatArray, Mask
 from diffsl_lab.request.rows import Rows
 from diffsl_lab.tables import is_missing
 
@@ -20,7 +19,7 @@ def is_nonmem(rows: Rows) -> bool:
     return "AMT" in _headers(rows)
 
 
-def subjects(rows: Rows) -> list[NDArray[np.bool_]]:
+def subjects(rows: Rows) -> list[Mask]:
     """Return which rows belong to each ID, in the order met. Without IDs all belong to one."""
     headers = _headers(rows)
     if not (rows.count and is_nonmem(rows) and "ID" in headers):
@@ -31,7 +30,7 @@ def subjects(rows: Rows) -> list[NDArray[np.bool_]]:
     return [ids == subject for subject in range(max(len(order), 1))]
 
 
-def translate(rows: Rows, states: int) -> NDArray[np.bool_]:
+def translate(rows: Rows, states: int) -> Mask:
     """Replace the columns by ours, and return which rows are doses. Covariates are left out."""
     headers = _headers(rows)
     _check_headers(rows, headers)
@@ -71,7 +70,7 @@ def _check_headers(rows: Rows, headers: dict[str, Any]) -> None:
         )
 
 
-def _find_doses(rows: Rows) -> NDArray[np.bool_]:
+def _find_doses(rows: Rows) -> Mask:
     """A dose has an EVID of 1; or none, and an AMT."""
     has_amount, evid = _column(rows, "AMT") != 0, _column(rows, "EVID", np.nan)
     evid = np.where(np.isnan(evid), has_amount, evid)
@@ -81,7 +80,7 @@ def _find_doses(rows: Rows) -> NDArray[np.bool_]:
     return np.asarray(evid == 1)
 
 
-def _refuse_what_we_lack(rows: Rows, is_dose: NDArray[np.bool_]) -> None:
+def _refuse_what_we_lack(rows: Rows, is_dose: Mask) -> None:
     rows.require(
         _column(rows, "SS") == 0, "SS (steady state) is not supported: repeat the dose with ADDL"
     )
@@ -94,7 +93,7 @@ def _refuse_what_we_lack(rows: Rows, is_dose: NDArray[np.bool_]) -> None:
         rows.require(is_first | ~is_dose, "ADM is not supported: name the state in CMT")
 
 
-def _counts(rows: Rows, is_dose: NDArray[np.bool_]) -> FloatArray:
+def _counts(rows: Rows, is_dose: Mask) -> FloatArray:
     extra, interval = _column(rows, "ADDL"), _column(rows, "II")
     is_whole = (extra >= 0) & (extra == np.floor(extra))
     rows.require(is_whole | ~is_dose, "ADDL must be a whole number, 0 or more")
@@ -102,7 +101,7 @@ def _counts(rows: Rows, is_dose: NDArray[np.bool_]) -> FloatArray:
     return extra + 1
 
 
-def _durations(rows: Rows, is_dose: NDArray[np.bool_]) -> FloatArray:
+def _durations(rows: Rows, is_dose: Mask) -> FloatArray:
     amount, rate = _column(rows, "AMT"), _column(rows, "RATE")
     rows.require((amount != 0) | (rate == 0), "it has a RATE, but no AMT")
     if "FRACTION" in _headers(rows):

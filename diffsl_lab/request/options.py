@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
 import numpy as np
 
 from diffsl_lab import arguments, solver
-from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.arrays import FloatArray
 from diffsl_lab.core import Core
 from diffsl_lab.entries import is_by_name
 from diffsl_lab.solver import Options

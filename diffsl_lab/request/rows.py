@@ -7,9 +7,8 @@ from collections.abc import Iterable
 from typing import Any, NoReturn
 
 import numpy as np
-from numpy.typing import NDArray
 
-from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.arrays import FloatArray, Mask
 from diffsl_lab.tables import named_columns, numbers, read_table, row_name
 
 
@@ -60,7 +59,7 @@ class Rows:
     def refuse(self, row: int, reason: str) -> NoReturn:
         raise ValueError(f"{self.place(row)}: {reason}")
 
-    def require(self, holds: NDArray[np.bool_], reason: str) -> None:
+    def require(self, holds: Mask, reason: str) -> None:
         if not holds.all():
             self.refuse(int(holds.argmin()), reason)
 

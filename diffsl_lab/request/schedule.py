@@ -11,9 +11,8 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from diffsl_lab.analysis.support import FloatArray, IntArray
+from diffsl_lab.arrays import FloatArray, IntArray, Mask
 from diffsl_lab.core import Core
 from diffsl_lab.request.changes import Changes
 from diffsl_lab.request.doses import DURATION, QUANTITIES, Doses
@@ -36,10 +35,10 @@ class _Timing(NamedTuple):
     end: FloatArray
     amount: FloatArray
     """Of an infusion, its rate."""
-    is_bolus: NDArray[np.bool_]
-    is_late: NDArray[np.bool_]
+    is_bolus: Mask
+    is_late: Mask
     """Whether it starts before `t0`."""
-    is_given: NDArray[np.bool_]
+    is_given: Mask
     """Whether any of it is."""
 
 
@@ -124,8 +123,8 @@ class Schedule:
         return self.doses.select(at), np.asarray(added, float)
 
     def params_over(
-        self, params: FloatArray, t: FloatArray, is_after: NDArray[np.bool_]
-    ) -> list[tuple[FloatArray, NDArray[np.bool_]]]:
+        self, params: FloatArray, t: FloatArray, is_after: Mask
+    ) -> list[tuple[FloatArray, Mask]]:
         """Return the inputs in force at each of some sorted times, and which have not changed.
 
         At the very time of a change they are the old ones, unless `is_after` says otherwise.
@@ -154,9 +153,7 @@ class Schedule:
     def _fixed_actions(self) -> Actions:
         return self._work_out(self._core.defaults, ())
 
-    def _params_after(
-        self, params: FloatArray, counts: IntArray
-    ) -> list[tuple[FloatArray, NDArray[np.bool_]]]:
+    def _params_after(self, params: FloatArray, counts: IntArray) -> list[tuple[FloatArray, Mask]]:
         """Return the inputs, and which are still the given ones, after so many changes each."""
         found, is_given, done = [], np.ones(len(params), bool), 0
         for count in counts:
@@ -216,7 +213,7 @@ class Schedule:
         columns = t[order, 0], kind[order], target[order], value[order, 0]
         return Actions(*columns, inputs, slopes, self._notes(is_late)), runs[order]
 
-    def _notes(self, is_late: NDArray[np.bool_]) -> tuple[str, ...]:
+    def _notes(self, is_late: Mask) -> tuple[str, ...]:
         if self._goes_on or not is_late.any():
             return ()
         count, first = is_late.sum(), self.doses.row[is_late.argmax()]
@@ -272,7 +269,7 @@ class Schedule:
             )
 
 
-def _is_bad(values: FloatArray) -> NDArray[np.bool_]:
+def _is_bad(values: FloatArray) -> Mask:
     is_bad = np.asarray(~np.isfinite(values))
     is_bad[DURATION] |= values[DURATION] < 0
     return is_bad

@@ -17,7 +17,7 @@ from diffsl_lab.analysis.checked import CheckedModel, Tensor
 from diffsl_lab.analysis.dependencies import Depends
 from diffsl_lab.analysis.expansions import SMALLEST
 from diffsl_lab.analysis.names import entry_names, vector_names
-from diffsl_lab.analysis.support import FloatArray, IntArray
+from diffsl_lab.arrays import FloatArray, IntArray
 from diffsl_lab.codegen import functions, maths
 from diffsl_lab.errors import Diagnostic, Span
 from diffsl_lab.kernels.blocks import Watched

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from diffsl_lab.analysis.support import FloatArray, check_entries
+from diffsl_lab.analysis.support import check_entries
+from diffsl_lab.arrays import FloatArray
 from diffsl_lab.native import Address, Compiled, Floats, Record, build, native
 from diffsl_lab.runtime.compiled import CompiledModel
 from diffsl_lab.runtime.linking import SETUP

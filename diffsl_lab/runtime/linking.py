@@ -13,7 +13,7 @@ from itertools import accumulate, chain
 import numpy as np
 
 from diffsl_lab import jit
-from diffsl_lab.analysis.support import FloatArray, IntArray
+from diffsl_lab.arrays import FloatArray, IntArray
 from diffsl_lab.codegen import functions
 from diffsl_lab.codegen.layout import TEAM_SLOT, Layout, space_of
 from diffsl_lab.codegen.writer import Argument

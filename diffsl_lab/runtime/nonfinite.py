@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.arrays import FloatArray
 from diffsl_lab.errors import Diagnostic, Span
 from diffsl_lab.kernels.interpreter import Interpreter
 from diffsl_lab.kernels.ir import Access, Instr, Loop, counters

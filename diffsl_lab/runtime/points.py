@@ -9,7 +9,8 @@ import numpy as np
 
 from diffsl_lab.analysis import analyse
 from diffsl_lab.analysis.checked import Symbol
-from diffsl_lab.analysis.support import FloatArray, check_entries
+from diffsl_lab.analysis.support import check_entries
+from diffsl_lab.arrays import FloatArray
 from diffsl_lab.runtime.compiled import CompiledModel
 from diffsl_lab.runtime.evaluation import Evaluator, Point, dense_jacobian, jacobian_matrix
 

@@ -12,7 +12,7 @@ from functools import cache
 
 import numpy as np
 
-from diffsl_lab.analysis.support import IntArray
+from diffsl_lab.arrays import IntArray
 from diffsl_lab.codegen import maths
 from diffsl_lab.codegen.layout import POINTER_SLOTS, Layout, space_of
 from diffsl_lab.kernels.ir import Access, Buffer, Loop

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple, Protocol
 
-import numpy as np
-from numpy.typing import NDArray
+from diffsl_lab.arrays import FloatArray, IntArray
 
 ROUNDING = 16 * sys.float_info.epsilon
 """An action's time that is this near another, relative to its size, counts as the same."""
@@ -29,12 +28,12 @@ class Action(IntEnum):
 class Actions(NamedTuple):
     """In the order of time, from the start of the solve on. Changes at the start come before it."""
 
-    t: NDArray[np.float64]
-    kind: NDArray[np.int64]
-    target: NDArray[np.int64]
-    value: NDArray[np.float64]
-    inputs: NDArray[np.int64]
-    slopes: NDArray[np.float64]
+    t: FloatArray
+    kind: IntArray
+    target: IntArray
+    value: FloatArray
+    inputs: IntArray
+    slopes: FloatArray
     """`[action, 0, i]` is the derivative of its time by `inputs[i]`, and 1 that of its value."""
     notes: tuple[str, ...]
 
@@ -48,12 +47,12 @@ class ActionSource(Protocol):
     def is_fixed(self) -> bool:
         """Whether the actions are the same for all inputs."""
 
-    def actions(self, params: NDArray[np.float64], varied: Sequence[int]) -> Actions:
+    def actions(self, params: FloatArray, varied: Sequence[int]) -> Actions:
         """Return them with their derivatives by the inputs `varied`, or raise `BadAction`."""
 
     def of_runs(
-        self, schedules: Sequence[ActionSource], table: NDArray[np.float64], varied: Sequence[int]
-    ) -> tuple[Actions, NDArray[np.int64], NDArray[np.int64]]:
+        self, schedules: Sequence[ActionSource], table: FloatArray, varied: Sequence[int]
+    ) -> tuple[Actions, IntArray, IntArray]:
         """Work out the actions of many runs like this one at once, each with its row of inputs.
 
         Return them run after run, the run of each, and the runs that have notes or a `BadAction`.

@@ -8,12 +8,9 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, NamedTuple, Self
 
-import numpy as np
-from numpy.typing import NDArray
-
+from diffsl_lab.arrays import FloatArray, IntArray, Mask
 from diffsl_lab.solver.actions import ActionSource
 
-FloatArray = NDArray[np.float64]
 Loss = Callable[[FloatArray], tuple[float, FloatArray]]
 """Maps `y[output, time]` to a value and its derivative by `y`, a float64 array of that shape."""
 
@@ -87,9 +84,9 @@ class Trace(NamedTuple):
 
     t: FloatArray
     step: FloatArray
-    order: NDArray[np.int64]
-    accepted: NDArray[np.bool_]
-    method: NDArray[np.int64]
+    order: IntArray
+    accepted: Mask
+    method: IntArray
     """A position in `methods`."""
     methods: tuple[str, ...]
 
@@ -159,7 +156,7 @@ class BatchResult(NamedTuple):
 
     y: FloatArray
     """[run, output, time]; NaN from where a run stopped or failed."""
-    ok: NDArray[np.bool_]
+    ok: Mask
     reasons: dict[int, str]
     """Why each failed run failed."""
     finished: int
@@ -168,5 +165,5 @@ class BatchResult(NamedTuple):
     """[run, sensitivity, output, time]"""
     notes: dict[int, tuple[str, ...]]
     """Of the runs that have any."""
-    events: NDArray[np.int64]
+    events: IntArray
     """How many each run had."""

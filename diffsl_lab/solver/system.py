@@ -44,8 +44,7 @@ from collections.abc import Sequence
 from enum import IntEnum
 from typing import Any, Literal, NamedTuple, Protocol
 
-import numpy as np
-from numpy.typing import NDArray
+from diffsl_lab.arrays import FloatArray, IntArray
 
 Function = Literal[
     "setup", "init", "rhs", "mass", "out", "stop", "reset", "switch", "surface", "pulse", "untimed"
@@ -85,8 +84,8 @@ class Sparsity(NamedTuple):
     """A square pattern by rows (CSR), with sorted and distinct columns in each row."""
 
     size: int
-    indptr: NDArray[np.int64]
-    indices: NDArray[np.int64]
+    indptr: IntArray
+    indices: IntArray
 
 
 class Slots(NamedTuple):
@@ -196,7 +195,7 @@ class System(Protocol):
     @property
     def out_reads_surfaces(self) -> bool: ...
 
-    def flags(self, function: Watchable) -> NDArray[np.int64]:
+    def flags(self, function: Watchable) -> IntArray:
         """Return the `Flag`s of each entry."""
 
     def describe(self, function: Literal["switch", "surface"], index: int) -> str:
@@ -205,9 +204,9 @@ class System(Protocol):
     def describe_cusp(
         self,
         t: float,
-        x: NDArray[np.float64],
-        blur: NDArray[np.float64],
-        params: NDArray[np.float64],
+        x: FloatArray,
+        blur: FloatArray,
+        params: FloatArray,
         mode: int,
     ) -> str | None:
         """Quote a square root in `rhs` that is zero, as far as states within `blur` can tell."""
@@ -237,8 +236,8 @@ class System(Protocol):
         self,
         function: Function,
         t: float,
-        x: NDArray[np.float64],
-        params: NDArray[np.float64],
+        x: FloatArray,
+        params: FloatArray,
         mode: int,
     ) -> str | None:
         """Point at the first expression that gives NaN or infinity here, with its arguments."""

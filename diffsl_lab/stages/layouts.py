@@ -9,7 +9,8 @@ import numpy as np
 
 from diffsl_lab.analysis.checked import Tensor
 from diffsl_lab.analysis.dependencies import dependency_class
-from diffsl_lab.analysis.support import IntArray, unravel
+from diffsl_lab.analysis.support import unravel
+from diffsl_lab.arrays import IntArray
 from diffsl_lab.core import Core
 from diffsl_lab.errors import Span
 from diffsl_lab.kernels.blocks import frequency

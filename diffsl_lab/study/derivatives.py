@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from diffsl_lab import solution
-from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.arrays import FloatArray
 from diffsl_lab.core import Core
 from diffsl_lab.errors import SolveError
 from diffsl_lab.plots.choices import input_sizes, limits, log_time_start, wants_log_time

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from diffsl_lab import solver
-from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.arrays import FloatArray
 from diffsl_lab.core import Core
 from diffsl_lab.request import Problem
 from diffsl_lab.request.options import options_from_plain, plain_options
@@ -78,7 +78,7 @@ def hire(problem: Problem, executor: Any) -> Iterator[Workers]:
         return
     # Compile here, once, where Ctrl-C can reach it.
     core.solver.sweep(times, np.zeros((0, core.inputs.count)), options)
-    threads = min(cores, int(core.recipe.threads or cores))
+    threads = core.most_threads
     pool: Any = executor or futures.ThreadPoolExecutor(threads, "diffsl-lab-sweep")
 
     tier = core.solver.lane_tier(options, has_actions=options.schedule is not None)

@@ -7,10 +7,9 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from diffsl_lab import arguments, migrations
-from diffsl_lab.analysis.support import FloatArray, IntArray
+from diffsl_lab.arrays import FloatArray, IntArray, Mask
 from diffsl_lab.core import Core
 from diffsl_lab.entries import entry_headers
 from diffsl_lab.stored import Stored
@@ -56,7 +55,7 @@ class Runs(Stored):
         self._core, self.t, self.table = core, t, table
         shape = core.outputs.count, len(t)
         self.y: FloatArray = np.empty((len(table), *shape))
-        self.ok: NDArray[np.bool_] = np.zeros(len(table), bool)
+        self.ok: Mask = np.zeros(len(table), bool)
         self.reasons: dict[int, str] = {}
         self.notes: dict[int, tuple[str, ...]] = {}
         self._starts: dict[str, FloatArray] = {}

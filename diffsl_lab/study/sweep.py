@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from diffsl_lab import arguments, solver
-from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.arrays import FloatArray
 from diffsl_lab.core import Core
 from diffsl_lab.errors import ModelWarning
 from diffsl_lab.progress import Progress

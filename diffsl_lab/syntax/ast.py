@@ -11,9 +11,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
+from diffsl_lab.arrays import FloatArray, IntArray
 from diffsl_lab.errors import Diagnostic, Span
 from diffsl_lab.syntax import names
 from diffsl_lab.syntax.source import Source
@@ -54,8 +52,8 @@ class Array:
     """
 
     shape: tuple[int, ...]
-    coords: NDArray[np.int64] | None = field(repr=False)
-    values: NDArray[np.float64] = field(repr=False)
+    coords: IntArray | None = field(repr=False)
+    values: FloatArray = field(repr=False)
     span: Span
 
 
@@ -162,9 +160,9 @@ class NumberList(Definition):
     def __init__(
         self,
         head: Definition,
-        starts: NDArray[np.int64],
-        lengths: NDArray[np.int64],
-        values: NDArray[np.float64],
+        starts: IntArray,
+        lengths: IntArray,
+        values: FloatArray,
         parse: Callable[[], tuple[Block, ...]],
     ) -> None:
         super().__init__(head.name, head.indices, (), head.header, head.span, head.is_quoted)

@@ -8,8 +8,8 @@ import re
 from array import array
 
 import numpy as np
-from numpy.typing import NDArray
 
+from diffsl_lab.arrays import FloatArray, IntArray
 from diffsl_lab.limits import MAX_TABLE_LENGTH
 from diffsl_lab.syntax.files import read_text
 from diffsl_lab.syntax.lexer import plain_characters
@@ -19,7 +19,7 @@ _COORDINATE = re.compile(r"[+-]?[0-9]{1,30}")
 
 def read_frostt(
     path: str | os.PathLike[str], shape: tuple[int, ...]
-) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+) -> tuple[IntArray, FloatArray]:
     """Return `coords[axis, entry]`, from 0 and in row-major order, and the entries' values.
 
     Raises `ValueError` with a message that names the file and, where there is one, the line.
@@ -89,7 +89,7 @@ def _value(field: str) -> float:
     return value
 
 
-def _check_distinct(name: str, coords: NDArray[np.int64], lines: NDArray[np.int64]) -> None:
+def _check_distinct(name: str, coords: IntArray, lines: IntArray) -> None:
     repeats = np.flatnonzero((coords[:, 1:] == coords[:, :-1]).all(axis=0))
     if repeats.size:
         first = repeats[np.argmin(lines[repeats + 1])]

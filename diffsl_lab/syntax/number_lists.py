@@ -6,7 +6,8 @@ import functools
 import re
 
 import numpy as np
-from numpy.typing import NDArray
+
+from diffsl_lab.arrays import FloatArray, IntArray
 
 NUMBER = r"(?:[0-9]+(?:\.(?!\.)[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 _FEWEST = 16
@@ -35,7 +36,7 @@ def _pattern(form: str) -> re.Pattern[str]:
     return re.compile(rf"{entry}(?:,{entry}){{{_FEWEST - 1},}}+,?\s*+(?=\}})", re.ASCII)
 
 
-def read(text: str) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.float64]]:
+def read(text: str) -> tuple[IntArray, IntArray, FloatArray]:
     """Return the `starts` and `lengths`, by axis and block, and the value of each block."""
     numbers = np.array([*map(float, text.translate(_BLANKED).split())])
     first = _FIRST.match(text)

@@ -14,8 +14,8 @@ from decimal import Decimal
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from diffsl_lab.arrays import FloatArray
 from diffsl_lab.limits import MAX_PLACEHOLDER_ENTRIES, MAX_PLACEHOLDER_LENGTH
 from diffsl_lab.syntax import ast
 from diffsl_lab.syntax.lexer import Token
@@ -159,7 +159,7 @@ def _sparse(name: str, value: Any) -> Any:
     return matrix
 
 
-def _reals(name: str, value: Any) -> NDArray[np.float64]:
+def _reals(name: str, value: Any) -> FloatArray:
     """Return a read-only copy of `value`, which must hold finite real numbers."""
     try:
         given = np.asarray(value)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.arrays import FloatArray
 
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "."}
 PADDING = "\ufeff\u200b\xa0 \t\r\n"

@@ -12,6 +12,7 @@ ROOT = Path(__file__).parents[2]
 SOURCE = ROOT / "diffsl_lab"
 # Each part of diffsl_lab, and those that it may import besides what they may.
 BELOW = {
+    "arrays": [],
     "errors": [],
     "limits": [],
     "simd": [],
@@ -21,10 +22,10 @@ BELOW = {
     "version": [],
     "progress": [],
     "lessons": [],
-    "syntax": ["errors", "limits", "phrases"],
+    "syntax": ["arrays", "errors", "limits", "phrases"],
     "analysis": ["syntax"],
     "kernels": ["analysis", "simd"],
-    "jit": ["version"],
+    "jit": ["arrays", "version"],
     "codegen": ["kernels", "jit"],
     "native": ["jit", "simd"],
     "threads": ["native"],

@@ -5,9 +5,10 @@ import functools
 from collections.abc import Callable, Iterable
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from diffsl_lab import jit
+from diffsl_lab.arrays import FloatArray
 from diffsl_lab.codegen.maths.catalogue import WIDTHS, arity, definitions, revision, symbol
 
 # Calls a scalar function on each of n ≥ 1 entries. A function of one argument ignores the second.
@@ -56,7 +57,7 @@ def address(name: str) -> int:
     return _loaded[name, 1].addresses[symbol(name, 1)]
 
 
-def apply(name: str, *arrays: ArrayLike) -> NDArray[np.float64]:
+def apply(name: str, *arrays: ArrayLike) -> FloatArray:
     """Apply a function to arrays, which broadcast, with the very code that kernels call."""
     if len(arrays) != arity(name):
         raise TypeError(f"{name} takes {arity(name)} argument(s), not {len(arrays)}")

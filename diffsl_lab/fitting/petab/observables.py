@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from diffsl_lab.analysis.support import FloatArray, IntArray
+from diffsl_lab.arrays import FloatArray, IntArray
 from diffsl_lab.core import Core, Recipe
 from diffsl_lab.errors import CompileError
 from diffsl_lab.fitting.formulas import Formulas

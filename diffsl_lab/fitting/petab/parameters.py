@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.arrays import FloatArray
 from diffsl_lab.fitting.petab.files import is_empty, listed_values, number_or_id, word
 from diffsl_lab.fitting.priors import Priors
 from diffsl_lab.fitting.unknowns import Unknowns

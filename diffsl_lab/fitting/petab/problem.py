@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from diffsl_lab import arguments
-from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.arrays import FloatArray
 from diffsl_lab.entries import is_by_name
 from diffsl_lab.errors import ModelWarning, SolveError
 from diffsl_lab.fitting import optimiser

@@ -9,7 +9,7 @@ from itertools import product
 
 import numpy as np
 
-from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.arrays import FloatArray
 from diffsl_lab.core import Core, Recipe
 from diffsl_lab.fitting.experiments import Experiment, Experiments, RestedStart
 from diffsl_lab.fitting.likelihood import Likelihood

@@ -14,7 +14,8 @@ import numpy as np
 
 from diffsl_lab.analysis.checked import CheckedBlock, Tensor
 from diffsl_lab.analysis.patterns import block_keys
-from diffsl_lab.analysis.support import EVERYWHERE, IntArray, Support, listed, run_starts
+from diffsl_lab.analysis.support import EVERYWHERE, Support, listed, run_starts
+from diffsl_lab.arrays import IntArray
 
 _MOST_POINTS = 2_000_000
 

@@ -13,7 +13,7 @@ from html import escape
 
 import numpy as np
 
-from diffsl_lab.analysis.support import FloatArray
+from diffsl_lab.arrays import FloatArray
 
 # How tightly a piece binds. Up to `RELATION` it is a statement, and from `CASES` on a number.
 OR, AND, NOT, RELATION, CASES, SUM, NEGATION, PRODUCT, FRACTION, POWER, ATOM = range(11)
@@ -56,7 +56,7 @@ def upright(text: str) -> str:
     return f'<mi mathvariant="normal">{escape(text)}</mi>'
 
 
-def whole(value: int) -> str:
+def integer(value: int) -> str:
     return f"<mn>{str(value).replace('-', '−')}</mn>"
 
 
@@ -80,7 +80,7 @@ def number(value: float) -> Markup:
     digits = f"{Decimal(figures).scaleb(-shift + zeros):f}{'…' if is_cut else ''}"
     markup, binding = f"<mn>{digits}</mn>", ATOM
     if shift:
-        power = f"<msup><mn>10</mn>{whole(shift)}</msup>"
+        power = f"<msup><mn>10</mn>{integer(shift)}</msup>"
         markup, binding = (
             (power, POWER) if digits == "1" else (f"{markup}<mo>×</mo>{power}", PRODUCT)
         )

@@ -55,9 +55,9 @@ class Coordinate(NamedTuple):
     def markup(self) -> str:
         terms = [term for term in (self.shift, self.letter and f"<mi>{self.letter}</mi>") if term]
         if not terms:
-            return mathml.whole(self.offset)
+            return mathml.integer(self.offset)
         sign = mathml.operator("+" if self.offset > 0 else "−")
-        tail = sign + mathml.whole(abs(self.offset)) if self.offset else ""
+        tail = sign + mathml.integer(abs(self.offset)) if self.offset else ""
         return mathml.operator("+").join(terms) + tail
 
 

@@ -12,7 +12,8 @@ import numpy as np
 
 from diffsl_lab.analysis.checked import CheckedBlock, Tensor
 from diffsl_lab.analysis.names import block_entries
-from diffsl_lab.analysis.support import FloatArray, IntArray, unravel
+from diffsl_lab.analysis.support import unravel
+from diffsl_lab.arrays import FloatArray, IntArray
 from diffsl_lab.errors import Span
 from diffsl_lab.inspection.equations import mathml
 from diffsl_lab.inspection.equations.coverage import (
@@ -162,7 +163,7 @@ class _Writer:
                 chunks = self._typesetter.expression(value, self._indices("stop", part)).chunks
                 row = self._row("stop", words("when\N{NBSP}"), part, "", chunks)
             else:
-                row = self._row("stop", mathml.whole(0), part)
+                row = self._row("stop", mathml.integer(0), part)
             place = f"{at.letter} + {run.start}".removesuffix(" + 0") if at.letter else run.start
             yield row._replace(remark="; ".join(filter(None, [f"stop[{place}]", row.remark])))
 

@@ -23,12 +23,12 @@ from diffsl_lab.inspection.equations.mathml import (
     Markup,
     bracketed,
     fenced,
+    integer,
     joined,
     negated,
     operator,
     row,
     upright,
-    whole,
     words,
 )
 from diffsl_lab.inspection.equations.notation import Coordinate, Notation
@@ -92,8 +92,8 @@ class Typesetter:
             return piece
         piece = self._factors(piece)
         signs = (
-            f"<munderover><mo>∑</mo>{row(f'<mi>{letter}</mi><mo>=</mo>', whole(0))}"
-            f"{whole(length - 1)}</munderover>"
+            f"<munderover><mo>∑</mo>{row(f'<mi>{letter}</mi><mo>=</mo>', integer(0))}"
+            f"{integer(length - 1)}</munderover>"
             for letter, length in indices.summed.items()
         )
         piece.chunks[0] = "".join(signs) + piece.chunks[0]
@@ -227,7 +227,9 @@ class Typesetter:
         piece = self.operand(_as_number(self.expression(root, indices)))
         outer.inner |= {*indices.summed, *indices.inner}
         for letter, length in indices.summed.items():
-            return piece, row(f"<mi>{letter}</mi><mo>=</mo>{whole(0)}<mo>…</mo>{whole(length - 1)}")
+            return piece, row(
+                f"<mi>{letter}</mi><mo>=</mo>{integer(0)}<mo>…</mo>{integer(length - 1)}"
+            )
         return piece, ""
 
     def _vector(self, root: ast.Expr, outer: Indices) -> Markup:

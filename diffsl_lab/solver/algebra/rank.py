@@ -6,12 +6,8 @@ from collections import defaultdict
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from diffsl_lab.solver.results import FloatArray
-
-Indices = NDArray[np.int64]
-Mask = NDArray[np.bool_]
+from diffsl_lab.arrays import FloatArray, IntArray, Mask
 
 _NEGLIGIBLE = 1e-13
 """What elimination may leave of a dependent row, once rows and columns are scaled to size 1."""
@@ -40,7 +36,7 @@ class Rank(NamedTuple):
         return self.zero_rows if self.lacks_zero_columns else self.zero_columns
 
 
-def find_rank(size: int, rows: Indices, columns: Indices, values: FloatArray) -> Rank:
+def find_rank(size: int, rows: IntArray, columns: IntArray, values: FloatArray) -> Rank:
     """Analyse a square matrix, given by its entries."""
     rows, columns, values = rows[values != 0], columns[values != 0], values[values != 0]
     in_row, in_column = np.bincount(rows, minlength=size), np.bincount(columns, minlength=size)
@@ -62,13 +58,13 @@ def find_rank(size: int, rows: Indices, columns: Indices, values: FloatArray) ->
     return rank
 
 
-def _is_dominant(size: int, rows: Indices, columns: Indices, values: FloatArray) -> bool:
+def _is_dominant(size: int, rows: IntArray, columns: IntArray, values: FloatArray) -> bool:
     """Say whether each row's diagonal outweighs the rest, which makes the rows independent."""
     signed = abs(values) * np.where(rows == columns, 0.999, -1.0)
     return bool((np.bincount(rows, signed, size)[rows] > 0).all())
 
 
-def _mark_blocks(rank: Rank, rows: Indices, columns: Indices, values: FloatArray) -> None:
+def _mark_blocks(rank: Rank, rows: IntArray, columns: IntArray, values: FloatArray) -> None:
     """Analyse the connected blocks, all those of one shape together."""
     size = len(rank.rows)
     label = _label_blocks(size, rows, columns)
@@ -95,7 +91,7 @@ def _mark_blocks(rank: Rank, rows: Indices, columns: Indices, values: FloatArray
         rank.columns[column_ids[column_start[blocks, None] + np.arange(width)]] = kept_columns
 
 
-def _label_blocks(size: int, rows: Indices, columns: Indices) -> Indices:
+def _label_blocks(size: int, rows: IntArray, columns: IntArray) -> IntArray:
     """Number the entries' blocks from 0."""
     if size <= _LARGEST_WHOLE:  # Not worth importing SciPy for.
         return np.zeros_like(rows)
@@ -107,7 +103,9 @@ def _label_blocks(size: int, rows: Indices, columns: Indices) -> Indices:
     return np.unique(labels[rows], return_inverse=True)[1]
 
 
-def _number_within(label: Indices, axis: Indices, size: int) -> tuple[Indices, Indices, Indices]:
+def _number_within(
+    label: IntArray, axis: IntArray, size: int
+) -> tuple[IntArray, IntArray, IntArray]:
     """Return an axis's indices by block, where each block starts, and each entry's place in it."""
     keys, position = np.unique(label * size + axis, return_inverse=True)
     start = np.searchsorted(keys, np.arange(label.max() + 2) * size)
@@ -131,7 +129,7 @@ def _eliminate(blocks: FloatArray) -> tuple[Mask, Mask]:
 
 
 def _sparse_rank(
-    height: int, width: int, rows: Indices, columns: Indices, values: FloatArray
+    height: int, width: int, rows: IntArray, columns: IntArray, values: FloatArray
 ) -> tuple[Mask, Mask]:
     """Do the same for one large block, from its null vectors."""
     from scipy.sparse import csc_array, diags_array

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from diffsl_lab import linalg
+from diffsl_lab.arrays import FloatArray, IntArray, Mask
 from diffsl_lab.native import Ints
 from diffsl_lab.solver.algebra.mass import MassPattern, RankAnalysis, Shape
 from diffsl_lab.solver.algebra.matrix import CONSTANTS, DIAGONAL, ZERO, MatrixRecipe
-from diffsl_lab.solver.algebra.rank import Indices, Mask, Rank, find_rank
-from diffsl_lab.solver.results import FloatArray
+from diffsl_lab.solver.algebra.rank import Rank, find_rank
 from diffsl_lab.solver.sizes import padded
 from diffsl_lab.solver.system import Sparsity, System
 
@@ -22,9 +22,9 @@ _MOST_REMEMBERED = 16
 class MatrixEntries(NamedTuple):
     """Places in a matrix, and where in an array of values each comes from."""
 
-    rows: Indices
-    columns: Indices
-    sources: Indices
+    rows: IntArray
+    columns: IntArray
+    sources: IntArray
 
     @classmethod
     def of(cls, pattern: Sparsity) -> MatrixEntries:
@@ -54,7 +54,7 @@ class Constraints(NamedTuple):
 
     rates: MatrixDesign
     mover: MatrixDesign
-    movable: Indices
+    movable: IntArray
     rows_are_independent: bool
     """Leaving aside those that are zero."""
 

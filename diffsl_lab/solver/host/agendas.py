@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from diffsl_lab.arrays import FloatArray
 from diffsl_lab.native import Address, Binding, Compiled, Floats, build
 from diffsl_lab.solver.actions import ROUNDING, Actions, ActionSource, BadAction
 from diffsl_lab.solver.events.agenda import IS_LAST, KIND, REFUSED, TARGET, TIME
 from diffsl_lab.solver.host.program import Program
 from diffsl_lab.solver.report.scene import Scene
-from diffsl_lab.solver.results import FloatArray
 from diffsl_lab.solver.settings import MASS, SENS, TAPE, WATCH
 
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from diffsl_lab.arrays import FloatArray
 from diffsl_lab.native import Floats, MemoryBlock, footprint, place
 from diffsl_lab.native.blocks import placed_arrays
 from diffsl_lab.solver.derivatives import tape
 from diffsl_lab.solver.derivatives.cotangents import Adjoint
-from diffsl_lab.solver.results import FloatArray
 from diffsl_lab.solver.run import Run
 
 

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from diffsl_lab.arrays import FloatArray, IntArray
 from diffsl_lab.native import Address, Compiled, Floats, Ints, Record, address_of, build, native
 from diffsl_lab.solver.actions import ActionSource
 from diffsl_lab.solver.host.program import Code
@@ -17,7 +17,7 @@ from diffsl_lab.solver.host.workspace import Workspace
 from diffsl_lab.solver.report.explain import explain_failure
 from diffsl_lab.solver.report.remarks import put_notes_in_words
 from diffsl_lab.solver.report.tables import ROW_FIELDS
-from diffsl_lab.solver.results import BatchResult, FloatArray, Options
+from diffsl_lab.solver.results import BatchResult, Options
 from diffsl_lab.solver.run import Run
 from diffsl_lab.solver.status import Status
 from diffsl_lab.solver.stepping.clock import slack
@@ -79,7 +79,7 @@ class Batch(Record):
 def run_batch(
     ws: Workspace,
     runs: RunTable,
-    rows: NDArray[np.int64],
+    rows: IntArray,
     result: BatchResult,
     pause: Callable[[], bool],
 ) -> tuple[int, int]:

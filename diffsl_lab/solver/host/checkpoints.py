@@ -12,13 +12,13 @@ from collections.abc import Callable
 
 import numpy as np
 
+from diffsl_lab.arrays import FloatArray
 from diffsl_lab.native import Floats
 from diffsl_lab.solver.algebra.linear import forget_factors
 from diffsl_lab.solver.derivatives import tape
 from diffsl_lab.solver.host.program import Code
 from diffsl_lab.solver.host.workspace import Workspace
 from diffsl_lab.solver.model import set_mode
-from diffsl_lab.solver.results import FloatArray
 from diffsl_lab.solver.status import Status
 
 TAPE_BYTES = 2**26

@@ -8,11 +8,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from diffsl_lab.arrays import FloatArray
 from diffsl_lab.solver.host.checkpoints import Checkpointed
 from diffsl_lab.solver.host.pool import Pool, kind_of
 from diffsl_lab.solver.host.workspace import Workspace, until_interrupted
 from diffsl_lab.solver.report.collect import collect
-from diffsl_lab.solver.results import Cotangents, Doubt, Failure, FloatArray, Options, Trajectory
+from diffsl_lab.solver.results import Cotangents, Doubt, Failure, Options, Trajectory
 from diffsl_lab.solver.status import DONE
 
 _CLOSE = 0.02

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from diffsl_lab.arrays import FloatArray
 from diffsl_lab.solver.actions import ActionSource
 from diffsl_lab.solver.host.pool import Pool, SolveKind, kind_of
 from diffsl_lab.solver.host.workspace import Workspace, until_interrupted
 from diffsl_lab.solver.report.collect import collect
 from diffsl_lab.solver.report.tables import SMOOTH_ROWS
-from diffsl_lab.solver.results import BatchResult, FloatArray, Gradient, Loss, Options, Trajectory
+from diffsl_lab.solver.results import BatchResult, Gradient, Loss, Options, Trajectory
 from diffsl_lab.solver.safeguards import SAFEGUARDS
 from diffsl_lab.solver.status import DONE
 from diffsl_lab.solver.system import System

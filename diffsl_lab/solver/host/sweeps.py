@@ -8,12 +8,12 @@ from contextlib import suppress
 from time import perf_counter
 
 import numpy as np
-from numpy.typing import NDArray
 
+from diffsl_lab.arrays import FloatArray, IntArray
 from diffsl_lab.solver.host.batches import INTERRUPTED, RunTable, run_batch
 from diffsl_lab.solver.host.lanes import LaneTier
 from diffsl_lab.solver.host.pool import Pool, kind_of
-from diffsl_lab.solver.results import BatchResult, FloatArray
+from diffsl_lab.solver.results import BatchResult
 from diffsl_lab.solver.status import Status
 
 
@@ -89,7 +89,7 @@ class Sweep:
             is_done[self._finished :] = 0
             self._result.notes.update(read_notes(job, self._tier.method.name))
 
-    def _in_full(self, rows: NDArray[np.int64], end: int, pause: Callable[[], bool]) -> None:
+    def _in_full(self, rows: IntArray, end: int, pause: Callable[[], bool]) -> None:
         """Solve the runs that are missing before `end`."""
         ws = self._pool.take(self._kind, solves=len(rows))
         pause()

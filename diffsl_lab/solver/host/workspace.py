@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from diffsl_lab import linalg
+from diffsl_lab.arrays import FloatArray
 from diffsl_lab.native import Floats, MemoryBlock, footprint, using
 from diffsl_lab.solver.algebra.mass import adopt_rank
 from diffsl_lab.solver.algebra.matrix import Matrix, place_matrix
@@ -22,7 +23,7 @@ from diffsl_lab.solver.methods.method import METHOD
 from diffsl_lab.solver.report.scene import Scene
 from diffsl_lab.solver.report.tables import Table, rows_of
 from diffsl_lab.solver.request import STEP_COST, Request
-from diffsl_lab.solver.results import FloatArray, Options
+from diffsl_lab.solver.results import Options
 from diffsl_lab.solver.status import DONE, Status
 from diffsl_lab.threads import Team
 

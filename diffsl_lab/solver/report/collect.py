@@ -6,10 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
+from diffsl_lab.arrays import FloatArray
 from diffsl_lab.solver.report.remarks import put_notes_in_words
 from diffsl_lab.solver.report.scene import RowLayout, Scene
 from diffsl_lab.solver.report.tables import ENTRY, EVENT_FIELDS, ROW_FIELDS, rows_of
-from diffsl_lab.solver.results import Event, FloatArray, Stats, Trace, Trajectory
+from diffsl_lab.solver.results import Event, Stats, Trace, Trajectory
 from diffsl_lab.solver.run import Run
 from diffsl_lab.solver.status import DONE, Status
 

@@ -6,11 +6,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from diffsl_lab.arrays import FloatArray
 from diffsl_lab.native import LANES
 from diffsl_lab.solver.model import RHS, call_kernel
 from diffsl_lab.solver.report.scene import Scene
 from diffsl_lab.solver.report.sentences import say
-from diffsl_lab.solver.results import Failure, FloatArray
+from diffsl_lab.solver.results import Failure
 from diffsl_lab.solver.settings import EPS
 from diffsl_lab.solver.status import Setback, Status
 from diffsl_lab.solver.system import Function

@@ -7,9 +7,9 @@ another that coincided or -1, and then dt/dp. A row of `trace` is one of `result
 
 from typing import Annotated
 
+from diffsl_lab.arrays import FloatArray
 from diffsl_lab.native import Embed, Floats, Record, native
 from diffsl_lab.solver.request import Request, span_of
-from diffsl_lab.solver.results import FloatArray
 from diffsl_lab.solver.sizes import Sizes
 
 ROW_FIELDS = 2
