@@ -25,7 +25,7 @@ PACKAGES = [*PROJECT["dependencies"], "pytest"]
 EXTRAS = [PROJECT["optional-dependencies"][name] for name in ("pandas", "excel", "petab", "dask")]
 USERS_PACKAGES = sum(EXTRAS, PROJECT["dependencies"])
 TEST_TOOLS = ["ipykernel", "mpmath", "nbclient", "pytest", "pytest-xdist"]
-PIP = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+PIP = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--prefer-binary"]
 
 # The child of an emulated process is not emulated, so these start none.
 NUMERICS = ["tests/test_conformance.py", "tests/platforms/test_numerics.py"]
@@ -175,7 +175,7 @@ def with_python(name: str, version: str, packages: list[str]) -> Platform:
         with filling(folder, [version, *packages]):
             options = ["--quiet", "--yes", "--channel", "conda-forge"]
             run(mamba, "create", *options, "--prefix", folder / "env", version, "pip")
-            run(python, *PIP, "--prefer-binary", *packages)
+            run(python, *PIP, *packages)
             run(python, *PIP, "--no-deps", "--editable", ROOT)  # For the command.
     return Platform([python], {"PYTHONPATH": str(ROOT), "CI": ""}, WITHOUT_A_BROWSER)
 
