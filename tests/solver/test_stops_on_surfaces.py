@@ -70,3 +70,20 @@ def test_the_time_of_arriving_has_its_derivative():
     for rtol in TOLERANCES[10:]:
         (event,) = model.solve([3], rtol=rtol, atol=0.01 * rtol, sensitivities=True).events
         assert_allclose(event.dt_dp, 20, rtol=0.01, err_msg=f"{rtol}")
+
+
+@pytest.mark.parametrize(
+    ("entry", "times"),
+    [
+        ("t > 2 + 9 * (on > 0)", [2]),
+        ("t - 9 * sign(on) > 2", [2]),
+        ("t > 2 + 9 * (x > 1)", [2]),
+        ("cos(2 * t) >= 3 * ceil(on)", [0.75 * np.pi]),
+        ("sin(2 * t) - 3 * (on > 0)", [0.5 * np.pi, np.pi]),
+    ],
+)
+def test_a_jump_in_an_entry_is_not_taken_for_its_noise(entry, times):
+    model = dl.compile(f"""
+        u_i {{ x = 2, on = 0 }} F_i {{ -1 - (x < 1), 0 }} stop {{ {entry} }} reset_i {{ x, on }}
+    """)
+    assert [event.t for event in model.solve([4]).events] == pytest.approx(times)

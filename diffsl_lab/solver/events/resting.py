@@ -28,18 +28,28 @@ _MARGIN = 4.0
 @native(rolled=True)
 def allow_for_rounding(s: Run) -> None:
     """At a restart, keep rounding from arming or firing an entry that is at its root."""
-    w, work = s.stops, s.work
+    w = s.stops
+    _evaluate_rounded(s, 1.0, w.trial)
+    _evaluate_rounded(s, 2.0, w.ahead)
+    for i in range(w.count):
+        # A jump, as of `(on > 0)` where `on` is 0, is no noise. It spoils only one of two moves.
+        g, size = w.value[i], max(abs(w.value[i]), w.dead[i])
+        first, second = abs(w.trial[i] - g), abs(w.ahead[i] - w.trial[i])
+        if size < first and size < second and not (has_crossed(w, i, g) or _awaits_zero(s, i)):
+            w.dead[i] = min(first, second)
+            put(w, i, w.side[i])
+
+
+@native(inline=False, rolled=True)
+def _evaluate_rounded(s: Run, moves: float, g: Floats) -> None:
+    """Evaluate `stop` with each state moved so many times as far as rounding may move it."""
+    work = s.work
     for j in range(s.sizes.n):
         weight = 1.0 + j * _GOLDEN - floor(j * _GOLDEN)  # No two alike, or `x - y` would not move.
         size = abs(work.x[j]) + s.clock.h * abs(work.v[j])
         size += s.tolerances.atol[j] / usual_rtol(s.tolerances)
-        work.point[j] = work.x[j] + weight * _ROUNDING * size
-    evaluate(s, w, s.clock.t, work.point, w.trial)
-    for i in range(w.count):
-        g, noise = w.value[i], abs(w.trial[i] - w.value[i])
-        if max(abs(g), w.dead[i]) < noise and not (has_crossed(w, i, g) or _awaits_zero(s, i)):
-            w.dead[i] = noise
-            put(w, i, w.side[i])
+        work.point[j] = work.x[j] + moves * weight * _ROUNDING * size
+    evaluate(s, s.stops, s.clock.t, work.point, g)
 
 
 @native(rolled=True)
