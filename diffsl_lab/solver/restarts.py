@@ -139,8 +139,19 @@ def _make_consistent(s: Run) -> int:
         s.course.phase = Phase.RESET
     elif status == Status.DONE:
         s.course.phase = _phase_once_consistent()
+    elif SURFACES.value and s.firings.is_put_off:
+        copy(s.work.x, s.consistency.guess, s.sizes.stride)
+        return _escape(s)
     else:
         return status
+    return Status.GOING
+
+
+@native
+def _escape(s: Run) -> int:
+    """The model has no meaning beyond a surface, which is what an entry such as `x > 1` guards."""
+    stops.take_back_from_surface(s)
+    s.course.phase = Phase.CROSS
     return Status.GOING
 
 
@@ -163,6 +174,8 @@ def _take_sides(s: Run) -> int:
 @native
 def _launch(s: Run) -> int:
     status = launch(s)
+    if SURFACES.value and status == Status.NONFINITE_RATE and s.firings.is_put_off:
+        return _escape(s)
     if status:
         return status
     if WATCH.value:

@@ -87,3 +87,29 @@ def test_a_jump_in_an_entry_is_not_taken_for_its_noise(entry, times):
         u_i {{ x = 2, on = 0 }} F_i {{ -1 - (x < 1), 0 }} stop {{ {entry} }} reset_i {{ x, on }}
     """)
     assert [event.t for event in model.solve([4]).events] == pytest.approx(times)
+
+
+def test_nor_is_one_at_the_surface_that_is_slid_along():
+    model = dl.compile(constrained("t >= 1.5 + 9 * (z > 1.000001)"))
+    assert [event.t for event in model.solve([2]).events] == pytest.approx([1.5])
+
+
+MEANINGLESS_BEYOND = {
+    "no solution": "dudt_i { dx = 0, dz = 0 } M_i { dx, 0 } F_i { a * z, z * z - 1 + 5 * (x > b) }",
+    "no finite rate": "F_i { a * z, 1 - sqrt(1 - 2 * (x > b)) }",
+}
+
+
+@pytest.mark.parametrize("name", MEANINGLESS_BEYOND)
+def test_a_strict_entry_guards_a_branch_that_has_no_meaning(name):
+    head = "in_i { a = 2, b = 1 } u_i { x = 0, z = 1 }"
+    text = f"{head} {MEANINGLESS_BEYOND[name]} stop {{ x > b }}"
+    assert_allclose(dl.compile(text).solve([0.2, 2]).t, [0.2, 0.5])
+
+    sawtooth = dl.compile(text + "reset_i { 0, z }")  # x = a t - 2 b, at t = 1.2.
+    sol = sawtooth.solve([1.2], sensitivities=True)
+    assert_allclose([event.t for event in sol.events], [0.5, 1])
+    assert_allclose([event.dt_dp for event in sol.events], [[-0.25, 0.5], [-0.5, 1]], rtol=1e-6)
+    assert_allclose(sol.y[:, 0], [0.4, 1], rtol=1e-6)
+    _, grad = sawtooth.gradient([1.2], lambda y: (y[0, 0], np.array([[1.0], [0.0]])))
+    assert_allclose(grad, [1.2, -2], rtol=1e-6)

@@ -56,7 +56,8 @@ def _evaluate_rounded(s: Run, moves: float, g: Floats) -> None:
 def rest_on_surfaces(s: Run) -> None:
     """At a restart while sliding, do the same for drift, and fire those that have just arrived."""
     w, t = s.stops, s.clock.t
-    share = _ROUNDING / (_evaluate_adrift(s, w.trial) * usual_rtol(s.tolerances))
+    _evaluate_adrift(s, 2.0, w.ahead)
+    share = _ROUNDING / (_evaluate_adrift(s, 1.0, w.trial) * usual_rtol(s.tolerances))
     if MASS.value and s.mass.singular:  # Algebraic states are as noisy as they may drift.
         share = 1.0
     for i in range(w.count):
@@ -71,7 +72,8 @@ def rest_on_surfaces(s: Run) -> None:
             if not w.flags[i] & Flag.STRICT:
                 side = 1.0 if w.flags[i] & Flag.DIRECTED else 0.0
             put(w, i, side)
-        elif _awaits_zero(s, i) and abs(g) < share * drift:  # Noise put the surface before it.
+        elif _awaits_zero(s, i) and abs(g) < share * min(drift, abs(w.ahead[i] - w.trial[i])):
+            # Noise put the surface before it. As above, a jump is none.
             w.due[i], w.scale[i], w.dead[i], w.last_root[i] = 1, 0.0, drift, t
 
 
@@ -84,7 +86,7 @@ def follow_drift(s: Run) -> None:
     if not is_resting:
         return
     evaluate(s, w, s.clock.t, s.work.x, w.ahead)
-    _evaluate_adrift(s, w.trial)
+    _evaluate_adrift(s, 1.0, w.trial)
     for i in range(w.count):
         drift = abs(w.trial[i] - w.ahead[i])
         if 0.0 < w.dead[i] < drift:
@@ -93,8 +95,10 @@ def follow_drift(s: Run) -> None:
 
 
 @native(inline=False, rolled=True)
-def _evaluate_adrift(s: Run, g: Floats) -> float:
-    """Evaluate `stop` as far across the surfaces as drift may go. Return how many tolerances."""
+def _evaluate_adrift(s: Run, moves: float, g: Floats) -> float:
+    """Evaluate `stop` so many times as far across the surfaces as drift may go. Return how many
+    tolerances it may go.
+    """
     x, point, conditions = s.work.x, s.work.point, s.surfaces.trial
     call(s.model, SURFACE + LINEARIZE, s.clock.t, x, conditions)
     fill(point, 0.0, s.sizes.n)
@@ -106,7 +110,7 @@ def _evaluate_adrift(s: Run, g: Floats) -> float:
         for j in range(s.sizes.n):  # The gradient has the algebraic states, which the normal lacks.
             point[j] = point[j] or s.sliding_point.a[j] or normal[j]
     for j in range(s.sizes.n):
-        drift = tolerances * (s.tolerances.atol[j] + s.tolerances.rtol * abs(x[j]))
+        drift = moves * tolerances * (s.tolerances.atol[j] + s.tolerances.rtol * abs(x[j]))
         point[j] = x[j] + (drift if point[j] > 0.0 else -drift if point[j] < 0.0 else 0.0)
     evaluate(s, s.stops, s.clock.t, point, g)
     return tolerances

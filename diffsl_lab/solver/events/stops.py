@@ -12,7 +12,7 @@ from diffsl_lab.solver.events.resting import allow_for_rounding, rest_on_surface
 from diffsl_lab.solver.events.roots import evaluate, restart, sample
 from diffsl_lab.solver.events.switches import follow_jump
 from diffsl_lab.solver.events.timetable import draw_up, entry_of, is_timed, move_on
-from diffsl_lab.solver.events.watch import first_crossed, has_crossed, put
+from diffsl_lab.solver.events.watch import first_crossed, has_crossed, mark_crossed, put
 from diffsl_lab.solver.model import LINEARIZE, RESET, call, set_mode
 from diffsl_lab.solver.report.notes import fail
 from diffsl_lab.solver.report.output import write_output
@@ -41,6 +41,7 @@ _MOST_HASTY = 1000
 def arm(s: Run) -> None:
     """Start watching at the current time."""
     w, start = s.stops, s.course.start
+    s.firings.is_put_off = False
     if TIMETABLE.value and start == Start.FIRST:
         draw_up(s)
     elif is_timed(s) and start == Start.AFTER_RESET:
@@ -144,7 +145,16 @@ def leave_to_surface(s: Run) -> bool:
     if is_all:
         for i in range(w.count):
             w.found, w.crossed[i] = False, 0
+    s.firings.is_put_off = is_all
     return is_all
+
+
+@native(rolled=True)
+def take_back_from_surface(s: Run) -> None:
+    """Have the event that was put off happen after all, now that the surface has been crossed."""
+    s.stops.found = mark_crossed(s.stops, s.stops.ahead)
+    for i in range(s.surfaces.count):
+        s.sliding.throws.is_fresh[i] = 0
 
 
 @native(rolled=True)
@@ -166,12 +176,15 @@ def cross_event(s: Run) -> int:
     w, firings = s.stops, s.firings
     if is_full(s.tables.events) or is_full(s.tables.output):
         return Status.TABLE_FULL
-    _mark_coincident(s)
+    has_arrived, firings.is_put_off = firings.is_put_off, False
+    if not has_arrived:
+        _mark_coincident(s)
     one_by_one = s.model.reset_reads_mode
     index = _next_below(s, w.count) if one_by_one else first_crossed(w)
     firings.cascade = firings.cascade + 1 if w.root == s.clock.started else 0
     firings.applied = 0
-    arrive(s, w, index)
+    if not has_arrived:
+        arrive(s, w, index)
     if SENS.value:
         _defer(s, one_by_one)
     status = _record(s, index)

@@ -109,6 +109,8 @@ class Firings(Record):
     """How many events of such comparisons have come in next to no time."""
     is_lost: bool
     """Whether one got the other sign: its bounce was too small to see."""
+    is_put_off: bool
+    """Whether an event waits to see if the surface at its root holds fast."""
     is_exact: bool
     """Whether any entry is a comparison, which fires at the very float where it becomes true."""
     cascade: int
@@ -144,7 +146,8 @@ def reset_watch(w: Watch, longest: float) -> None:
 
 @native(rolled=True)
 def reset_firings(firings: Firings, count: int) -> None:
-    firings.is_lost, firings.cascade, firings.hasty = False, 0, 0
+    firings.is_lost = firings.is_put_off = False
+    firings.cascade = firings.hasty = 0
     for i in range(count):
         firings.time[i] = firings.gap[i] = math.inf
         firings.is_undone[i], firings.rebound[i] = 0, 0.0
