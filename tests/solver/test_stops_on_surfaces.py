@@ -42,6 +42,7 @@ CASES = {
         "u_i { x = 1, v = 0 } F_i { v, -x - 0.15 * sign(v) } stop { v > 0 } reset_i { x, v }",
         [np.pi],
     ),
+    "true on both sides": (circle("abs(r - 1) > 0"), [10]),
     "drifting far": (
         "u { x = 2 } F { -3 * sign(x - sin(t)) } stop { x - sin(t) } reset { x }",
         [brentq(lambda t: 2 - 3 * t - np.sin(t), 0, 1)],

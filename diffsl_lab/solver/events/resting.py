@@ -64,16 +64,19 @@ def rest_on_surfaces(s: Run) -> None:
         g, drift, side = w.value[i], abs(w.trial[i] - w.value[i]), w.side[i]
         if w.due[i] or not abs(g) < 0.5 * drift:
             continue
-        is_at_root = side == 0.0 or w.dead[i] != 0.0 or g == 0.0
         # Where it has just fired, its reset may have left it a little off its root.
-        is_at_root |= abs(w.last_root[i] - t) <= max(abs(slack(s.clock, t)), s.clock.h)
-        if is_at_root:
+        has_fired = abs(w.last_root[i] - t) <= max(abs(slack(s.clock, t)), s.clock.h)
+        is_noise = abs(g) < share * min(drift, abs(w.ahead[i] - w.trial[i]))  # As above, no jump.
+        is_strict = w.flags[i] & Flag.STRICT != 0
+        if is_strict and is_noise and not has_fired:  # `abs(v) > 0` turns false with no crossing.
             w.dead[i], s.firings.rebound[i] = drift, 0.0
-            if not w.flags[i] & Flag.STRICT:
+            put(w, i, -1.0)
+        elif has_fired or side == 0.0 or w.dead[i] != 0.0 or g == 0.0:
+            w.dead[i], s.firings.rebound[i] = drift, 0.0
+            if not is_strict:
                 side = 1.0 if w.flags[i] & Flag.DIRECTED else 0.0
             put(w, i, side)
-        elif _awaits_zero(s, i) and abs(g) < share * min(drift, abs(w.ahead[i] - w.trial[i])):
-            # Noise put the surface before it. As above, a jump is none.
+        elif is_noise and _awaits_zero(s, i):  # Noise put the surface before it.
             w.due[i], w.scale[i], w.dead[i], w.last_root[i] = 1, 0.0, drift, t
 
 
