@@ -64,12 +64,17 @@ def may_pulse(nodes: Sequence[Node], node: Node, is_constrained: bool) -> bool:
 def _may_pulse_in_time(nodes: Sequence[Node], node: Node) -> bool:
     op, args = node.op, [nodes[arg] for arg in node.args]
     if op == "*":  # Each wave sharpens a product of waves, whatever states stand among them.
-        return all(is_wave(arg.depends) or Depends.MODULATED in arg.depends for arg in args)
+        return all(map(_has_wave, args))
     if op == "pow":
-        return args[1].data not in (1, 2, 3, 4) or is_wave(args[0].depends)
+        return args[1].data not in (1, 2, 3, 4) or _has_wave(args[0])
     if op in ("min", "max", "interp1d"):  # A step ends on each bend in time alone.
         return bool(node.depends & Depends.MOVING)
     return op in (*_SIGMOIDS, *_EXPONENTIALS, "sin", "cos", "/")
+
+
+def _has_wave(node: Node) -> bool:
+    """Tell a wave, or a function of one's product with the states."""
+    return is_wave(node.depends) or Depends.MODULATED in node.depends
 
 
 def _is_sharp_in_states(nodes: Sequence[Node], node: Node) -> bool:

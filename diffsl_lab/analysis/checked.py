@@ -68,7 +68,10 @@ class Node(NamedTuple):
 
 
 class Kink(NamedTuple):
-    """A `node` that depends on time alone, and changes sign where the node `call` bends."""
+    """A `node` that depends on time alone, and changes sign where the node `call` bends.
+
+    Old pickles need this name. Elsewhere, as in `has_kink`, a kink is a bend with the states.
+    """
 
     node: int
     call: int

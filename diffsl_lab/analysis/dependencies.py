@@ -33,7 +33,7 @@ class Depends(IntFlag):
     CENTRED = 8192
     """Does so through the distance from a fixed place, as `x - 5` and `cosh(x)` do."""
     MODULATED = 16384
-    """Is something that does so, times a wave: a factor that curves in time alone."""
+    """Does so through a product with a wave: a factor that curves in time alone."""
     CHANGING = SLOPED | MOVING
     VARYING = TIME | STATE | DUDT
 
@@ -114,8 +114,6 @@ def _with_shape(op: str, args: tuple[Depends, ...], depends: Depends) -> Depends
     movers = sum(bool(arg & Depends.MOVING) for arg in args)
     if op == "*" and movers and any(map(is_wave, args)):
         depends |= Depends.MODULATED
-    elif op not in ("*", "/", "neg"):
-        depends &= ~Depends.MODULATED
     if op in _SHAPES and movers:
         depends |= _SHAPES[op]
     elif op == "*" and movers == 2:

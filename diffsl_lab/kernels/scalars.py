@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from diffsl_lab.analysis.checked import CheckedBlock, Node, Tensor, View
-from diffsl_lab.analysis.dependencies import condition_places, is_switch
+from diffsl_lab.analysis.dependencies import Depends, condition_places, is_switch
 from diffsl_lab.analysis.support import EVERYWHERE
 from diffsl_lab.errors import Span
 from diffsl_lab.kernels import operations
@@ -82,12 +82,14 @@ def is_scalar(block: CheckedBlock) -> bool:
 def is_watched(block: CheckedBlock, may_pulse: PulseTest) -> bool:
     """Tell whether the solver holds or bounds a part of `block`."""
     nodes = block.nodes
+    if not nodes[-1].depends & Depends.SLOPED and all(node.op in _PLAIN for node in nodes):
+        return False  # A shortcut for networks: without time, sums and products hide no pulse.
 
     def has_switch(node: Node) -> bool:
         places = condition_places(node.op, len(node.args))
         return any(is_switch(nodes[node.args[at]].depends) for at in places)
 
-    calls = (node for node in nodes if node.op not in _PLAIN)
+    calls = (node for node in nodes if node.args)
     return bool(block.kinks) or any(may_pulse(nodes, call) or has_switch(call) for call in calls)
 
 

@@ -7,13 +7,19 @@ import pytest
 import diffsl_lab as dl
 from diffsl_lab.analysis import analyse
 from diffsl_lab.analysis.breakpoints import may_pulse
+from diffsl_lab.kernels.gathering import FEWEST_BLOCKS
 from diffsl_lab.syntax import parse
 
 
 @pytest.mark.parametrize(
     "rates",
-    ["F_i { 0, x" + 16 * " * a" + " }", "b { x" + 8 * " * a" + " } F_i { 0, b" + 8 * " * a" + " }"],
-    ids=["one block", "two"],
+    [
+        "F_i { 0, x" + 16 * " * a" + " }",
+        "b { x" + 8 * " * a" + " } F_i { 0, b" + 8 * " * a" + " }",
+        "F_i { 0, pow(pow(x * a, 4), 4) }",
+        "b { x * a / 4 + 3 * x * a / 4 } F_i { 0, b" + 15 * " * b" + " }",
+    ],
+    ids=["one block", "two", "powers", "sums"],
 )
 def test_a_product_of_waves_is_a_train_of_pulses_even_if_it_starts_with_a_state(rates):
     model = dl.compile(f"u_i {{ x = 1, y = 0 }} a {{ 0.5 - 0.5 * cos(t) }} {rates}")
@@ -29,6 +35,10 @@ def test_a_product_of_waves_is_a_train_of_pulses_even_if_it_starts_with_a_state(
         ("a * a", True),
         ("-(x * a) / 2 * a", True),
         ("a * (a * x)", True),
+        ("pow(x * a, 4)", True),
+        ("(x * a + x) * a", True),
+        ("abs(x * a) * a", True),
+        ("pow(x + a, 4)", False),
         ("x * a", False),
         ("a * x * x", False),
         ("a * (x - a)", False),
@@ -38,3 +48,18 @@ def test_a_product_is_searched_if_both_its_sides_have_a_wave_as_a_factor(term, i
     checked = analyse(parse(f"u {{ x = 1 }} a {{ cos(t) }} F {{ {term} }}"))
     nodes = checked.special("F").blocks[0].nodes
     assert may_pulse(nodes, nodes[-1], is_constrained=False) == is_searched
+
+
+@pytest.mark.parametrize(
+    "term",
+    ["x * a * a * a", "abs(x - 1) - 2 * abs(x - 2) + abs(x - 3)"],
+    ids=["product", "tent"],
+)
+def test_a_term_is_searched_among_many_scalars_as_it_is_among_few(term):
+    def searched(count):
+        states = "".join(f", z{k} = 1" for k in range(count))
+        rates = "".join(f", -z{k} * z{(k + 1) % count}" for k in range(count))
+        text = f"u_i {{ x = 1{states} }} a {{ cos(t) }} F_i {{ {term}{rates} }}"
+        return dl.compile(text)._core.compiled.size("pulse")
+
+    assert searched(4 * FEWEST_BLOCKS) == searched(1) > 0
