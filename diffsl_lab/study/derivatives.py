@@ -14,7 +14,7 @@ from diffsl_lab import solution
 from diffsl_lab.arrays import FloatArray
 from diffsl_lab.core import Core
 from diffsl_lab.errors import SolveError
-from diffsl_lab.plots.choices import input_sizes, limits, log_time_start, wants_log_time
+from diffsl_lab.plots.choices import input_sizes, limits, log_time_start, magnitude, wants_log_time
 from diffsl_lab.request import Problem, pose
 from diffsl_lab.solver import Options
 from diffsl_lab.stored import Stored
@@ -24,6 +24,7 @@ _TOLERANCES: dict[str, Any] = {"rtol": 1e-9, "atol": 1e-12}
 _MOST_INPUTS = 20
 _RELATIVE_STEPS = (1e-2, 1e-3, 1e-4, 1e-5, 1e-6)
 _LEAST_TOLERANCE = 1e-4
+_NO_EFFECT = 1e-2
 # Irrational shares of the span, so that no time falls on an event at a round number.
 _SHARES = np.sort(np.arange(1, 13) * (5**0.5 - 1) / 2 % 1)
 _ABOVE = "The outputs bend or jump at this value of {}: the derivative is that from above."
@@ -171,13 +172,15 @@ def _weights(y: FloatArray, negligible: float) -> FloatArray:
 def _scales(solved: solution.Solution, weights: FloatArray, tolerance: float) -> FloatArray:
     """Return what the error of each derivative is relative to: the summed sizes of its terms.
 
-    An input with next to no effect is measured against what a solve can resolve instead.
+    An input with next to no effect is measured against a share of the outputs instead. Where they
+    have died away, an error below `atol` passes; but not where they were never much above that.
     """
     assert solved.sens is not None
-    atol = np.min(solved._problem.options.atol)
-    resolved = max(
-        1e-2 * np.abs(weights * solved.y).sum(), np.abs(weights).sum() * atol / tolerance
-    )
+    problem, total = solved._problem.with_options(sensitivities=()), np.abs(weights).sum()
+    resolved = _NO_EFFECT * np.abs(weights * solved.y).sum()
+    if (at_atol := total * np.min(problem.options.atol) / tolerance) > resolved:
+        peak = magnitude(solution.solve(problem.at(problem.end)).y)
+        resolved = max(resolved, min(at_atol, _NO_EFFECT * total * peak))
     terms = np.abs(solved.sens * weights).sum(axis=(1, 2))
     return np.asarray(np.maximum(terms, resolved / np.abs(input_sizes(solved))))
 

@@ -64,3 +64,9 @@ def test_an_early_change_is_seen_wherever_the_solve_starts(t0, sign):
 def test_outputs_below_atol_raise_no_alarm_and_get_a_note():
     check = dl.compile(FAST_DECAY).check_derivatives([1, 2])
     assert check.ok and "proves little" in check.notes[0]
+
+
+def test_a_wrong_derivative_of_tiny_outputs_does_not_pass_under_atol():
+    model = dl.compile("in { k = 1 } u_i { x = 1e-10, v = 0 } F_i { v, -k * x }")
+    rough, fine = (model.check_derivatives([1, 2, 3], atol=atol) for atol in (1e-12, 1e-21))
+    assert fine.ok and not rough.ok
