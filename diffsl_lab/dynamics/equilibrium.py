@@ -16,7 +16,7 @@ from diffsl_lab.dynamics.derivatives import derivatives, with_dormant_forcing
 from diffsl_lab.dynamics.field import VectorField
 from diffsl_lab.dynamics.jumps import field_from_plain, plain_field
 from diffsl_lab.dynamics.laws import Laws
-from diffsl_lab.dynamics.rest import AGREEMENT, ATOL, RTOL, Rest, find_rest, refined
+from diffsl_lab.dynamics.rest import ATOL, RTOL, Rest, find_rest, refined
 from diffsl_lab.dynamics.roots import Root
 from diffsl_lab.entries import Entries
 from diffsl_lab.phrases import abridged
@@ -41,14 +41,6 @@ _TWO_FACED = (
     "and do not decide whether it is stable"
 )
 _TIMED = "an output goes on changing with `t`, and is read at t = {:.6g}"
-_DELICATE = (
-    "where the motion ends depends on the way there, so delicately that tighter tolerances "
-    "still moved it by {:.0e} of a state's size"
-)
-_ROUGH = (
-    "the approach is too slow to follow to its end. If this is one of a curve of equilibria, its "
-    "place on that curve may be out by about 1e-4"
-)
 
 
 class Equilibrium(Report, Stored):
@@ -189,16 +181,14 @@ def read_entry(entries: Entries, name: Any) -> int:
 def steady_state(core: Core, params: Any, options: Mapping[str, Any]) -> Equilibrium:
     problem = pose_rest(core, params, options)
     with closing(Progress("settling")) as progress:
-        rest, doubt = refined(find_rest(problem, progress), progress)
+        rest, doubts = refined(find_rest(problem, progress), progress)
     is_unstable = bool(rest.root.eigenvalues.real.max(initial=0) > 0)
     notes = {
-        _ROUGH: rest.is_rough,
-        _DELICATE.format(doubt): doubt > AGREEMENT,
         _UNSTABLE: is_unstable,
         _TIMED.format(rest.root.field.t): _outputs_move(rest),
     }
     applying = tuple(note for note, applies in notes.items() if applies)
-    return Equilibrium(rest, applying + _notes_on_jumps(rest.root))
+    return Equilibrium(rest, doubts + applying + _notes_on_jumps(rest.root))
 
 
 def _outputs_move(rest: Rest) -> bool:

@@ -21,7 +21,7 @@ from diffsl_lab.solution import Solution, attempt, finished
 from diffsl_lab.solver.results import Trajectory
 
 RTOL, ATOL = 1e-9, 1e-12
-AGREEMENT, _TIGHTEST = 1e-6, 1e-13
+_AGREEMENT, _TIGHTEST = 1e-6, 1e-13
 _GROWTH = 100.0
 """Each span is this many times as long as all before it."""
 _LONGEST = 1e40
@@ -34,6 +34,14 @@ _LEEWAY = 1e-6
 """How near an equilibrium the motion must have come, as a share of each state's peak."""
 _E_FOLDINGS = 100.0
 """How long the motion is given to leave an unstable equilibrium, in units of its growth time."""
+_DELICATE = (
+    "where the motion ends depends on the way there, so delicately that tighter tolerances "
+    "still moved it by {:.0e} of a state's size"
+)
+_ROUGH = (
+    "the approach is too slow to follow to its end. If this is one of a curve of equilibria, its "
+    "place on that curve may be out by about 1e-4"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,15 +78,19 @@ def find_rest(problem: Problem, progress: Callable[[float], None] | None = None)
         return _Approach(problem, progress).run()
 
 
-def refined(rest: Rest, progress: Callable[[float], None] | None = None) -> tuple[Rest, float]:
+def refined(
+    rest: Rest, progress: Callable[[float], None] | None = None
+) -> tuple[Rest, tuple[str, ...]]:
     """Where only the way decides the end, follow it ever more closely, until two ends agree.
 
-    Also return the last change, as a share of each state's size. Newton's method cannot remove
-    errors along a curve of equilibria, and fast growth on the way may have magnified them.
+    Also return a note if the end stays in doubt. Newton's method cannot remove errors along a
+    curve of equilibria, and fast growth on the way may have magnified them.
     """
+    if rest.is_rough:
+        return rest, (_ROUGH,)
+    if not (rest.root.zeros or (len(rest.root.laws.rows) and not rest.is_smooth)):
+        return rest, ()
     change = 0.0
-    if rest.is_rough or not (rest.root.zeros or (len(rest.root.laws.rows) and not rest.is_smooth)):
-        return rest, change
     while (options := rest.problem.options).rtol > 2 * _TIGHTEST:
         factor = max(1e-2, _TIGHTEST / options.rtol)
         tighter = rest.problem.with_options(rtol=factor * options.rtol, atol=factor * options.atol)
@@ -89,9 +101,9 @@ def refined(rest: Rest, progress: Callable[[float], None] | None = None) -> tupl
         if closer.is_rough:
             break
         rest, change = closer, float((abs(closer.u - rest.u) / rest.root.sizes).max())
-        if change <= AGREEMENT:
+        if change <= _AGREEMENT:
             break
-    return rest, change
+    return rest, (_DELICATE.format(change),) if change > _AGREEMENT else ()
 
 
 def motion(problem: Problem) -> tuple[Trajectory, FloatArray]:
@@ -173,11 +185,11 @@ class _Approach:
                 max_step = min(max_step, 0.2 / abs(rate))
             elif self._is_stuck(stretch):
                 raise SolveError(unrest.stuck(self.field, self.u), self.field.t, stretch)
-            is_spent = self.steps >= self.options.max_steps
-            is_spent |= self.elapsed > _LONGEST * self.first_span
-            if not (is_cut or is_spent):
+            has_steps = self.steps < self.options.max_steps
+            is_final = not has_steps or self.elapsed > _LONGEST * self.first_span
+            if not (is_cut or is_final):
                 continue
-            if reason := unrest.explain(self.field, stretch, self.tolerance, is_spent):
+            if reason := unrest.explain(self.field, stretch, self.tolerance, is_final, has_steps):
                 raise SolveError(reason, self.options.t0 + self.elapsed, stretch)
 
     def _first_span(self) -> float:

@@ -9,7 +9,7 @@ from diffsl_lab.dynamics.field import VectorField
 from diffsl_lab.solution import Solution
 
 _HEAD = "The model does not come to rest"
-_FORCED = f"{_HEAD}: it is forced in time. `F` goes on changing with `t`"
+_FORCED = "it is forced in time. `F` goes on changing with `t`"
 _UNFORCE = "Make the forcing's amplitude an input, and set that to 0."
 _ELSEWHERE = "`equilibria` and `branch` also find the equilibria that the motion avoids."
 _FEWEST_CYCLES = 12
@@ -30,15 +30,18 @@ def failed(field: VectorField, u: FloatArray, message: str, offset: float) -> st
     if field.reads_time:
         rates = field.rates_over(_far_times(field), u)
         if (np.ptp(rates, axis=0) > 1e-3 * abs(rates).max(axis=0)).any():
-            return f"{_FORCED}. {_UNFORCE}"
+            return f"{_HEAD}: {_FORCED}. {_UNFORCE}"
     clock = f" (Its clock was set back to 0 at t = {offset:.6g}.)" if offset else ""
     return f"No steady state was reached. {message}{clock}"
 
 
 def explain(
-    field: VectorField, stretch: Solution, tolerance: FloatArray, is_final: bool
+    field: VectorField, stretch: Solution, tolerance: FloatArray, is_final: bool, has_steps: bool
 ) -> str | None:
-    """Return the reason. Unless this stretch `is_final`, give one only if it is beyond doubt."""
+    """Return the reason. Unless this stretch `is_final`, give one only if it is beyond doubt.
+
+    Unless the search `has_steps` left, what it saw last may be only the way to rest.
+    """
     t, states = stretch.t, stretch._result.states
     assert states is not None
     t, states = t[len(t) // 3 :], states[:, len(t) // 3 :]
@@ -52,24 +55,35 @@ def explain(
         return None
     travelled = abs(np.diff(states)).sum(axis=1)
     drifts = moves & (abs(u - states[:, 0]) > 0.5 * travelled)
+    is_sure = has_steps or is_forced or (period is not None and not may_end)
+    head = _HEAD if is_sure else f"{_HEAD} within `max_steps`"
+    hedge = "" if is_sure else " If that ends later, raise `max_steps`."
     if is_forced or (reads_time and _varies(field, u, field.t - t[-1] + t[:: 1 + len(t) // 500])):
         rhythm = f", with a period of {period:.4g}" if period else ""
-        return f"{_FORCED} at t = {field.t:.3g}{rhythm}. {_UNFORCE}"
+        advice = f" {_UNFORCE}" if is_sure else hedge
+        return f"{head}: {_FORCED} at t = {field.t:.3g}{rhythm}.{advice}"
     if events := [event for event in stretch.events if event.t >= t[0]]:
         return (
-            f"{_HEAD}: it oscillates, as events keep firing. At t = {field.t:.3g} there is one "
+            f"{head}: it oscillates, as events keep firing. At t = {field.t:.3g} there is one "
             f"every {(t[-1] - t[0]) / len(events):.3g}, the last from entry {events[-1].index} of "
-            "`stop`."
+            f"`stop`.{hedge}"
         )
     if not moves.any():
-        return stuck(field, u)
+        if is_sure or stretch._result.has_slid:
+            return stuck(field, u)
+        return f"{head}, which reach only t = {field.t:.3g}. Raise `max_steps`."
     if drifts.any() and period is None:
         at = _liveliest(drifts, ranges, u, tolerance)
         speed = (u[at] - states[at, 0]) / (t[-1] - t[0])
+        trend = (
+            f"`{field.core.states.names[at]}` is {u[at]:.6g} at t = {field.t:.3g}, and still "
+            f"{'rises' if speed > 0 else 'falls'} by {abs(speed):.3g} per unit of time."
+        )
+        if not is_sure:
+            return f"{head}: {trend} Unless it is a clock or a running total, raise `max_steps`."
         return (
-            f"{_HEAD}: it drifts. `{field.core.states.names[at]}` is {u[at]:.6g} at t = "
-            f"{field.t:.3g}, and still {'rises' if speed > 0 else 'falls'} by {abs(speed):.3g} per "
-            "unit of time. Is it a clock or a running total, or is an outflow missing?"
+            f"{head}: it drifts. {trend} Is it a clock or a running total, or is an outflow "
+            "missing?"
         )
     at = _liveliest(moves, ranges, u, tolerance)
     swing = (

@@ -11,7 +11,7 @@ import numpy as np
 from diffsl_lab import solution
 from diffsl_lab.arrays import FloatArray, IntArray, Mask
 from diffsl_lab.dynamics.derivatives import derivatives
-from diffsl_lab.dynamics.rest import find_rest
+from diffsl_lab.dynamics.rest import find_rest, refined
 from diffsl_lab.errors import SolveError
 from diffsl_lab.fitting.parallel import Crew, poll
 from diffsl_lab.request import Problem, check_options
@@ -42,6 +42,7 @@ class _Settled(NamedTuple):
     slopes: FloatArray
     """[state, unknown]"""
     t: float
+    doubts: tuple[str, ...]
 
 
 class Experiment(NamedTuple):
@@ -76,6 +77,10 @@ class Experiment(NamedTuple):
             if self.start.stays:
                 times, options = np.array([rest.t]), options._replace(t0=rest.t)
         return Problem(core, times, params, options)
+
+    def doubts(self, settled: Sequence[_Settled]) -> tuple[str, ...]:
+        """Return the notes on the steady state that it starts from."""
+        return settled[self.start.rest].doubts if self.start else ()
 
     def plain(self) -> dict[str, Any]:
         core, times, params, options = self.problem
@@ -151,7 +156,7 @@ class Experiments(Sequence[Experiment]):
 
         def work(each: Experiment) -> tuple[str, ...]:
             problem = each.posed(values, settled).with_options(sensitivities=(), u0_sens=None)
-            solved = _solve(each, problem)
+            solved = _solve(each, problem, settled)
             predicted[each.places] = self.quantities(solved)[each.rows, each.columns]
             return solved.notes
 
@@ -159,7 +164,9 @@ class Experiments(Sequence[Experiment]):
 
     def linearise(self, values: FloatArray) -> Predictions:
         settled = self._settle(values)
-        solutions = self.crew.map(lambda each: _solve(each, each.posed(values, settled)), self)
+        solutions = self.crew.map(
+            lambda each: _solve(each, each.posed(values, settled), settled), self
+        )
         return self.read(solutions, len(values))
 
     def read(self, solutions: list[Solution], unknowns: int) -> Predictions:
@@ -208,7 +215,7 @@ class Experiments(Sequence[Experiment]):
             np.add.at(own, each.sources, by.params[list(each.problem.options.sensitivities)])
             if each.start:
                 own += (by.u0 * each.start.carried) @ settled[each.start.rest].slopes
-            return own, tape.trajectory.notes + by.notes
+            return own, tape.trajectory.notes + by.notes + each.doubts(settled)
 
         length = _TAPES_AT_ONCE * self.crew.size
         for first in range(0, len(self), length):
@@ -255,12 +262,13 @@ class Experiments(Sequence[Experiment]):
         for each in self.rests:
             problem = each.posed(values, settled)
             with _naming(each):
-                rest = find_rest(problem.with_options(u0_sens=None), poll)
+                rest, notes = refined(find_rest(problem.with_options(u0_sens=None), poll), poll)
             slopes, options = np.zeros((len(values), len(rest.u))), problem.options
             if has_slopes:
                 start = None if options.u0_sens is None else options.u0_sens.T
                 np.add.at(slopes, each.sources, derivatives(rest, options.sensitivities, start).T)
-            settled.append(_Settled(rest.u, slopes.T, rest.problem.end))
+            doubts = (*each.doubts(settled), *(f"At the steady state, {note}." for note in notes))
+            settled.append(_Settled(rest.u, slopes.T, rest.problem.end, doubts))
         return settled
 
 
@@ -270,9 +278,11 @@ def whole_curves(at_data: Solution) -> Solution:
     return at_data if again._result.failure else solution.finished(again)
 
 
-def _solve(experiment: Experiment, problem: Problem) -> Solution:
+def _solve(experiment: Experiment, problem: Problem, settled: Sequence[_Settled]) -> Solution:
     with _naming(experiment):
-        return _checked(solution.attempt(problem, poll))
+        solved = _checked(solution.attempt(problem, poll))
+    solved.notes += experiment.doubts(settled)
+    return solved
 
 
 def _checked(solved: Solution) -> Solution:

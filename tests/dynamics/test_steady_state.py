@@ -297,6 +297,14 @@ def test_a_model_that_does_not_rest_says_why(text, reason):
     assert len(caught.value.solution.t)
 
 
+@pytest.mark.parametrize("steps", [1, 50])
+@pytest.mark.parametrize("rate", ["-x", "exp(-t) - x"])
+def test_too_few_steps_are_not_blamed_on_the_model(rate, steps):
+    with pytest.raises(dl.SolveError, match=r"within `max_steps`.*aise `max_steps`") as caught:
+        compiled(f"u {{ x = 1 }} F {{ {rate} }}").steady_state(max_steps=steps)
+    assert "drifts" not in str(caught.value)
+
+
 @pytest.mark.parametrize("rates", ["a * sin(t) + y - x, x - y", "y - x - a * x, x - y"])
 def test_an_input_that_would_end_the_rest_has_no_derivative(rates):
     rest = compiled(f"in {{ a = 0 }} u_i {{ x = 1, y = 0 }} F_i {{ {rates} }}").steady_state()

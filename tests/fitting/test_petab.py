@@ -1,6 +1,7 @@
 """A PEtab problem of our own, against its closed form and SciPy's densities."""
 
 import pickle
+import re
 import shutil
 from pathlib import Path
 
@@ -11,7 +12,9 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 import diffsl_lab as dl
+from diffsl_lab.dynamics import rest
 from diffsl_lab.fitting import experiments
+from diffsl_lab.importing.sbml.library import libsbml
 
 FOLDER = Path(__file__).with_name("isomers")
 DATA = pd.read_csv(FOLDER / "measurements.tsv", sep="\t").fillna("")
@@ -92,6 +95,37 @@ def test_the_likelihood_and_its_gradient_are_those_of_the_closed_form(
     nllh, gradient = pickle.loads(pickle.dumps(problem)).objective(AWAY, rtol=1e-10)
     assert nllh == pytest.approx(known_nllh(AWAY), rel=1e-7)
     assert_allclose(gradient, slopes(known_nllh, AWAY), rtol=1e-5)
+
+
+@pytest.fixture(scope="module")
+def near_extinction(tmp_path_factory):
+    """`cis` falls by e^-20 and recovers, while time is counted by `trans`, which runs out."""
+    folder = shutil.copytree(FOLDER, tmp_path_factory.mktemp("petab"), dirs_exist_ok=True)
+    rules = {"cis": "160 * cis * trans * (1 - 4 * trans)", "trans": "-trans"}
+    rules = "".join(
+        f'<rateRule variable="{name}">'
+        + libsbml.writeMathMLToString(libsbml.parseL3Formula(rate)).split("?>")[1]
+        + "</rateRule>"
+        for name, rate in rules.items()
+    )
+    text = (FOLDER / "model.xml").read_text(encoding="utf-8")
+    text = re.sub("(?s)<listOfReactions>.*Reactions>", f"<listOfRules>{rules}</listOfRules>", text)
+    (folder / "model.xml").write_text(text, encoding="utf-8")
+    rows = DATA[(DATA.time == np.inf) & (DATA.observableId == "signal")][:1]
+    rows.to_csv(folder / "measurements.tsv", sep="\t", index=False)
+    return dl.load_petab(folder / "problem.yaml")
+
+
+def test_a_steady_state_that_hangs_on_the_way_there_is_followed_closely(near_extinction):
+    # ln(cis) changes by the integral of 160 (1 - 4 trans) from 0 to 1/2, which is 0.
+    assert near_extinction.simulate().simulation[0] == pytest.approx(0.2 + 3, rel=1e-5)
+
+
+def test_a_steady_state_that_stays_in_doubt_says_so(near_extinction, monkeypatch):
+    monkeypatch.setattr(rest, "_TIGHTEST", 1e-10)
+    for call in (near_extinction.simulate, near_extinction.objective):
+        with pytest.warns(dl.ModelWarning, match="At the steady state.*tighter tolerances"):
+            call()
 
 
 def test_a_failure_gives_an_infinite_objective_and_says_why(problem):
