@@ -308,8 +308,6 @@ class Oracle:
             function, pattern = lambda x: 1 - truth(x), True
         elif isinstance(node, ast.Call):
             function, pattern = FUNCTIONS[node.function], True
-            if node.function == "mod":
-                pattern = _pattern("%", *args)
             for at in range(0, len(args) - 1, 2) if node.function == "piecewise" else ():
                 values[at] = values[at] - 0.5 * ast.is_condition(node.args[at])
         else:
@@ -365,9 +363,9 @@ def input_defaults(module):
 
 
 def _pattern(operator, left, right):
-    if operator in ("/", "%") and (left.pattern & ~right.pattern).any():
+    if operator == "/" and (left.pattern & ~right.pattern).any():
         raise Invalid
-    if operator in ("+", "-", "%"):
+    if operator in ("+", "-"):
         return left.pattern | right.pattern
     return left.pattern & right.pattern if operator in ("*", "/") else True
 
