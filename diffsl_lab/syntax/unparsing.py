@@ -53,21 +53,42 @@ def _respelt(token: Token) -> Edit | None:
 
 
 def _array_edits(module: ast.Module, definition: ast.Definition, taken: set[str]) -> Iterator[Edit]:
+    above = Span(definition.span.start, definition.span.start)
     for block in definition.formulas:
         if isinstance(block.value, ast.Read):
             continue
         for node in ast.postorder(block.value):
             if not isinstance(node, ast.Array):
                 continue
-            if _fits_in_place(module, definition, node):
-                yield node.span, ",\n  ".join(_blocks(node))
-                continue
-            name = _fresh_name(module.source.text[node.span.start : node.span.end], taken)
+            placeholder = module.source.text[node.span.start : node.span.end]
             spare = (index for index in names.INDICES if index not in definition.indices)
-            reference = f"{name}_{(definition.indices + ''.join(spare))[: len(node.shape)]}"
-            body = "".join(f"  {entry},\n" for entry in _blocks(node))
-            yield Span(definition.span.start, definition.span.start), f"{reference} {{\n{body}}}\n"
+            indices = (definition.indices + "".join(spare))[: len(node.shape)]
+            blocks = list(_entries(node))
+            if _lacks_only_its_last(node):
+                # A vector is dense if every entry is written, if only as 0. So its length comes
+                # from a first block that writes none.
+                (length,), blank = node.shape, _fresh_name(placeholder, "Blank", taken)
+                yield above, f"{blank}_i {{ ({max(length - 1, 1)}): 0 }}\n"
+                blocks.insert(0, f"{blank}_{indices}{'[0:1]' if length == 1 else ''}")
+            elif _lacks_its_full_shape(node):
+                blocks.append(f"{_position([length - 1 for length in node.shape])}: 0")
+            if _fits_in_place(module, definition, node):
+                yield node.span, ",\n  ".join(blocks)
+                continue
+            reference = f"{_fresh_name(placeholder, 'Values', taken)}_{indices}"
+            body = "".join(f"  {entry},\n" for entry in blocks)
+            yield above, f"{reference} {{\n{body}}}\n"
             yield node.span, reference
+
+
+def _lacks_only_its_last(array: ast.Array) -> bool:
+    return array.shape == (len(array.values) + 1,) and _lacks_its_full_shape(array)
+
+
+def _lacks_its_full_shape(array: ast.Array) -> bool:
+    """Tell whether the entries of a sparse array stop short of its end, along any axis."""
+    coords = array.coords
+    return coords is not None and tuple(coords.max(axis=1, initial=-1) + 1) != array.shape
 
 
 def _fits_in_place(module: ast.Module, definition: ast.Definition, array: ast.Array) -> bool:
@@ -79,16 +100,16 @@ def _fits_in_place(module: ast.Module, definition: ast.Definition, array: ast.Ar
     return array.coords is None or definition.key not in (*names.SPECIAL, *listed)
 
 
-def _fresh_name(placeholder: str, taken: set[str]) -> str:
-    stem = (spelled_out(placeholder) + "Values").lstrip("0123456789")
+def _fresh_name(placeholder: str, suffix: str, taken: set[str]) -> str:
+    stem = (spelled_out(placeholder) + suffix).lstrip("0123456789")
     numbered = (f"{stem}{number}" for number in count(2))
     name = next(name for name in chain([stem], numbered) if name not in taken)
     taken.add(name)
     return name
 
 
-def _blocks(array: ast.Array) -> Iterator[str]:
-    """Yield blocks that give the array's shape, values and pattern."""
+def _entries(array: ast.Array) -> Iterator[str]:
+    """Yield a block for each of the array's entries."""
     values = array.values.tolist()
     if array.coords is None and len(array.shape) == 1:
         yield from map(_literal, values)
@@ -96,13 +117,9 @@ def _blocks(array: ast.Array) -> Iterator[str]:
     coords = array.coords
     if coords is None:
         coords = np.indices(array.shape).reshape(len(array.shape), -1)
-    positions = coords.T.tolist()
-    for position, value in zip(positions, values, strict=True):
+    for position, value in zip(coords.T.tolist(), values, strict=True):
         # A bare 0 would take its entry out of the pattern.
         yield f"{_position(position)}: {_literal(value)}{' * 1' if value == 0 else ''}"
-    corner = [length - 1 for length in array.shape]
-    if not positions or coords.max(axis=1).tolist() != corner:
-        yield f"{_position(corner)}: 0"
 
 
 def _position(coordinates: list[int]) -> str:

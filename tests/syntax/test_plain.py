@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from scipy import sparse
 
 import diffsl_lab as dl
 from diffsl_lab.syntax import parse
@@ -70,3 +71,11 @@ def test_a_remainder_by_a_sparse_vector_can_be_loaded_again():
 
 def test_nested_remainders_do_not_blow_the_text_up():
     assert len(saved(f"v {{ x{' % 7' * 60} }}")) < 10_000
+
+
+@pytest.mark.parametrize("use", ["v_i { {{v}} }", "v_i { 1 * {{v}} }"])
+@pytest.mark.parametrize("entries", [[0.0], [2.0, 0.0], [2.0, 3.0, 0.0], [0.0, 3.0, 0.0]])
+def test_a_saved_sparse_vector_keeps_its_structural_zeros(use, entries):
+    text = use + " u { 1 } w_i { v_i * log(-u) } F { -u }"
+    model = dl.compile(unparse(parse(text, data={"v": sparse.coo_array(np.array(entries))})))
+    assert_array_equal(model.tensor("w"), np.where(entries, np.nan, 0))
