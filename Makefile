@@ -46,7 +46,7 @@ fuzz: $(VENV)/.has-dev
 	cd tests && ../$(BIN)/python -m fuzzing texts 1000 100000
 	cd tests && ../$(BIN)/python -m fuzzing tables 1000 20000
 	cd tests && ../$(BIN)/python -m fuzzing networks 1000 3000
-	DIFFSL_LAB_SEEDS=1000:1500 $(BIN)/python -m pytest -q tests/test_random_models.py tests/codegen/test_machine_code.py
+	DIFFSL_LAB_SEEDS=1000:1500 $(BIN)/python -m pytest -q tests/test_random_models.py tests/test_random_events.py tests/codegen/test_machine_code.py
 
 notebooks: $(VENV)/.has-dev $(VENV)/.has-bench
 	$(BIN)/python tools/refresh_notebooks.py $(ARGS)

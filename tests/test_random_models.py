@@ -4,7 +4,6 @@ To search further, set DIFFSL_LAB_SEEDS to a range such as `1000:5000`.
 """
 
 import json
-import os
 from pathlib import Path
 
 import numpy as np
@@ -14,15 +13,11 @@ from numpy.testing import assert_allclose
 import diffsl_lab as dl
 from diffsl_lab.kernels import gathering
 from diffsl_lab.syntax import parse
-from random_models.generator import event_model, network_model, point_model
+from random_models.generator import network_model, point_model
 from random_models.oracle import Oracle
+from random_models.seeding import seeds
 
 pytestmark = pytest.mark.filterwarnings("ignore::diffsl_lab.errors.ModelWarning")
-
-
-def seeds(count):
-    chosen = os.environ.get("DIFFSL_LAB_SEEDS", f"0:{count}")
-    return pytest.mark.parametrize("seed", range(*map(int, chosen.split(":"))))
 
 
 def assert_close(got, expected, what, tolerance=1e-9):
@@ -117,33 +112,3 @@ def test_a_model_means_the_same_when_it_is_saved(seed):
     saved = dl.compile(str(random), backend="interpreter")
     check_values(saved, random, 1)
     check_derivatives(saved, random, 1)
-
-
-@seeds(12)
-def test_forward_adjoint_and_differences_agree_across_resets(seed):
-    random = event_model(seed)
-    print(random)
-    model, params = dl.compile(random.source, data=random.data), random.params[1]
-    tolerances = {"rtol": 1e-10, "atol": 1e-10}
-    events = model.solve(1.7, params, **tolerances).events
-    assert {event.index for event in events} == {0, 1}
-    # Between the events, so that a small change of the inputs moves none across a sample.
-    edges = np.array([0, *(event.t for event in events)])
-    times = [0, *(edges[:-1] + edges[1:]) / 2, edges[-1] + 0.1]
-    solution = model.solve(times, params, sensitivities=True, **tolerances)
-    observed = solution.y + random.numbers.normal(size=solution.y.shape)
-
-    def loss(y):
-        return 0.5 * np.sum((y - observed) ** 2), y - observed
-
-    value, gradient = model.gradient(times, loss, params, **tolerances)
-    assert_close(value, loss(solution.y)[0], "loss", 1e-6)
-    forward = np.tensordot(solution.sens, solution.y - observed)
-    assert_close(gradient, forward, "adjoint against forward", 1e-6)
-
-    # Differences over h and 2h, extrapolated, are good to about h⁴ + tolerance / h.
-    h, direction = 1e-4, random.numbers.normal(size=len(params)) / np.sqrt(len(params))
-    y = {k: model.solve(times, params + k * h * direction, **tolerances).y for k in (-2, -1, 1, 2)}
-    differences = (8 * (y[1] - y[-1]) - (y[2] - y[-2])) / (12 * h)
-    along = np.tensordot(direction, solution.sens, 1)
-    assert_close(along, differences, "forward against differences", 2e-4)
