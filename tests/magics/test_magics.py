@@ -8,6 +8,7 @@ import re
 import subprocess
 import sys
 
+import IPython
 import numpy as np
 import pytest
 from IPython.core.completer import provisionalcompleter
@@ -252,6 +253,7 @@ def test_config_sets_the_defaults_and_help_lists_the_options(shell):
     assert "--set INPUT=X" in shell.find_cell_magic("diffsl").__doc__
 
 
+@pytest.mark.skipif(IPython.version_info < (8, 6), reason="it has no matchers of this kind")
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
