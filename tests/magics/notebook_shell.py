@@ -4,6 +4,7 @@ import json
 from contextlib import contextmanager
 from itertools import count
 
+import ipywidgets  # noqa: F401  If first imported in a shell, version 7 needs a real kernel.
 import numpy as np
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.capture import capture_output
