@@ -175,7 +175,9 @@ def run_scaling(arguments, effort, primed, results):
 def measure(arguments, results):
     effort = QUICK if arguments.quick else FULL
     peers = [*map(PACKAGES.get, arguments.peers), *filter(None, map(ROW_PEERS.get, arguments.rows))]
+    kept = results.get("machine", {}).get("versions", {})  # Of the rows that are not run again.
     results |= {"machine": machine(peers), "effort": asdict(effort)}
+    results["machine"]["versions"] = kept | results["machine"]["versions"]
     peer_compile = run_races(arguments, effort, results)
     for name in arguments.problems if "methods" in arguments.rows else ():
         progress(f"methods {name}")
