@@ -47,6 +47,11 @@ def _at(rtol, **options):
     return Options(rtol=rtol, **{"atol": 1e-3 * rtol, **options})
 
 
+def _rectifier(tolerance, options):
+    title = f"a rectifier at a {tolerance} tolerance"
+    return Case(title, _RECTIFIER, [0.06], np.linspace(3, 30, 28), options=options)
+
+
 def _held_by_diode(tau):
     release = math.pi / 2 + math.atan(1 / tau)
     return math.sin(release) * math.exp((release - 5) / tau)
@@ -102,13 +107,7 @@ CASES = {
         lambda _: _LIMITED,
         _at(1e-5)._replace(max_steps=2_000),  # Ten times what it needs: its steps are costly.
     ),
-    "curvature": Case(
-        "a rectifier at a loose tolerance",
-        _RECTIFIER,
-        [0.06],
-        np.linspace(3, 30, 28),
-        options=_at(1e-3, atol=1e-3),
-    ),
+    "curvature": _rectifier("loose", _at(1e-3, atol=1e-3)),
     "sensitivity_jumps": Case(
         "a sensitivity at a kink in a constraint",
         f"in {{ k = 1 }} {_PAIR} M_i {{ dx, 0 }} out {{ z }}F_i {{ z, min(z, 1) + z - 2 * k * t }}",
@@ -155,20 +154,8 @@ CASES = {
         lambda k: 2 / k,
         _at(1e-3),
     ),
-    "constraint_restart": Case(
-        "a rectifier at a loose tolerance",
-        _RECTIFIER,
-        [0.06],
-        np.linspace(3, 30, 28),
-        options=_at(1e-2, atol=1e-2),
-    ),
-    "constraint_noise": Case(
-        "a rectifier at a tight tolerance",
-        _RECTIFIER,
-        [0.06],
-        np.linspace(3, 30, 28),
-        options=_at(1e-8, atol=1e-10),
-    ),
+    "constraint_restart": _rectifier("loose", _at(1e-2, atol=1e-2)),
+    "constraint_noise": _rectifier("tight", _at(1e-8, atol=1e-10)),
 }
 
 
